@@ -1,0 +1,41 @@
+"""What every reader offers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.windows import Shape, Window
+
+
+@dataclass(frozen=True)
+class ChunkCache:
+    """Lets the reads of one run share decoded chunks, up to `size` bytes in each process.
+
+    Chunks are never shared between runs, because the files may have changed in between.
+    """
+
+    run: str
+    size: int
+
+
+class Source(ABC):
+    """A stored array that can be read by window, from several threads, and pickled to a worker."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    """Always in native byte order."""
+    chunks: Shape
+    """The least that a read must decode. Every length is at least 1."""
+    gridded: bool
+    """Whether `chunks` is a grid that somebody chose and that a result should keep."""
+
+    @abstractmethod
+    def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
+        """Fill `out`, which is C-contiguous and has the window's shape and this source's dtype."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """Facts about the stored form for a person to read, such as format and codecs."""

@@ -1,0 +1,87 @@
+"""Geometry: windows, which are boxes of voxels, and the reach that grows them."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+Shape = tuple[int, ...]
+
+Window = tuple[slice, ...]
+"""One slice an axis, each with an explicit start and stop and no step."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far an operator reads before and after a voxel, along each axis."""
+
+    before: Shape
+    after: Shape
+
+    @classmethod
+    def none(cls, ndim: int) -> "Reach":
+        return cls((0,) * ndim, (0,) * ndim)
+
+    def __add__(self, other: "Reach") -> "Reach":
+        """The reach of one operator applied to the result of the other."""
+        return Reach(
+            tuple(a + b for a, b in zip(self.before, other.before, strict=True)),
+            tuple(a + b for a, b in zip(self.after, other.after, strict=True)),
+        )
+
+    def __mul__(self, times: int) -> "Reach":
+        return Reach(tuple(n * times for n in self.before), tuple(n * times for n in self.after))
+
+    def __or__(self, other: "Reach") -> "Reach":
+        """The reach of two operators applied to the same input."""
+        return Reach(tuple(map(max, self.before, other.before)), tuple(map(max, self.after, other.after)))
+
+    def mirrored(self) -> "Reach":
+        return Reach(self.after, self.before)
+
+    def symmetric(self) -> "Reach":
+        return self | self.mirrored()
+
+
+def whole(shape: Sequence[int]) -> Window:
+    return tuple(slice(0, n) for n in shape)
+
+
+def shape_of(window: Window) -> Shape:
+    return tuple(s.stop - s.start for s in window)
+
+
+def size_of(window: Window) -> int:
+    return math.prod(shape_of(window))
+
+
+def grow(window: Window, reach: Reach, shape: Shape) -> Window:
+    """`window` with its halo, cut off at the edges of the volume."""
+    return tuple(
+        slice(max(s.start - before, 0), min(s.stop + after, n))
+        for s, before, after, n in zip(window, reach.before, reach.after, shape, strict=True)
+    )
+
+
+def hull(a: Window, b: Window) -> Window:
+    return tuple(slice(min(s.start, t.start), max(s.stop, t.stop)) for s, t in zip(a, b, strict=True))
+
+
+def contains(outer: Window, inner: Window) -> bool:
+    return all(s.start <= t.start and t.stop <= s.stop for s, t in zip(outer, inner, strict=True))
+
+
+def within(outer: Window, inner: Window) -> Window:
+    """The index of `inner` in an array that holds `outer`."""
+    return tuple(slice(t.start - s.start, t.stop - s.start) for s, t in zip(outer, inner, strict=True))
+
+
+def tiles(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
+    """The windows of a regular grid, in C order; the last along an axis may be short."""
+    return itertools.product(
+        *([slice(i, min(i + t, n)) for i in range(0, n, t)] for n, t in zip(shape, tile, strict=True))
+    )
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
