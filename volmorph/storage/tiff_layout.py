@@ -1,0 +1,223 @@
+"""Where the voxels of a TIFF file lie, and whether all of them are there.
+
+tifffile forgives damage: it logs a line and offers the pages that it found. Here damage is an error.
+"""
+
+from __future__ import annotations
+
+import functools
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.windows import Shape, ceil_div
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage
+
+
+@dataclass(frozen=True)
+class Page:
+    """One image of the file, as a grid of segments: strips, tiles or, where it is raw, rows."""
+
+    segment: Shape
+    """Along the five axes of `Layout.page_shape`."""
+    offsets: NDArray[np.int64]
+    lengths: NDArray[np.int64]
+    decode: Callable[[bytes | None, int], Any] | None
+    """None for a raw page, whose voxels lie in C order from the first offset on."""
+    fill: float
+    """The value of a tile that the file leaves out."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: Shape
+    """The pages in C order; apart from axes of length 1, it ends in `page_shape`."""
+    page_shape: Shape
+    """Separate samples, depth, rows, columns and interleaved samples."""
+    dtype: np.dtype[Any]
+    """In the byte order of the file."""
+    pages: list[Page]
+    description: dict[str, str]
+
+
+class _RefusalError(ValueError):
+    """A finding of this module, as opposed to an error out of tifffile."""
+
+
+def read_layout(path: Path) -> Layout:
+    import tifffile
+
+    try:
+        # For ScanImage files tifffile would guess where the pages are, and not look.
+        with _quietly(), tifffile.TiffFile(path, is_scanimage=False) as tiff:
+            return _layout(tiff)
+    except _RefusalError as error:
+        raise ValueError(f"{path} {error}") from None
+    except (PermissionError, FileNotFoundError, MemoryError):
+        raise
+    except Exception as error:  # tifffile lets through whatever its parsers raise.
+        raise ValueError(f"{path} is truncated, damaged or not a TIFF file: {error}") from error
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    logger = logging.getLogger("tifffile")
+    logger.addFilter(drop)
+    try:
+        yield
+    finally:
+        logger.removeFilter(drop)
+
+
+def _layout(tiff: TiffFile) -> Layout:
+    images = _images(tiff)
+    first = images[0]
+    if first.dtype is None:
+        raise _RefusalError(f"has {first.bitspersample}-bit samples of a kind that cannot be read")
+    shape, images = _arrange(tiff, images)
+    pages = [_page(image) for image in images]
+
+    count = math.prod(shape) // first.size
+    if count != len(pages):
+        if len(pages) > 1 or pages[0].decode is not None:
+            raise _RefusalError(f"is truncated: it has {len(pages)} of its {count} pages")
+        # ImageJ describes only the first page of a stack over 4 GB, and the others follow it directly.
+        pages = [replace(pages[0], offsets=pages[0].offsets + i * first.nbytes) for i in range(count)]
+    for number, page in enumerate(pages):
+        if (page.offsets + page.lengths).max() > tiff.filehandle.size:
+            raise _RefusalError(f"is truncated: page {number} of {count} runs past the end of the file")
+
+    codecs = {(image.compression, image.predictor): image for image in images}
+    for image in codecs.values():
+        _try_codec(tiff, image)
+    description = {
+        "format": ("BigTIFF" if tiff.is_bigtiff else "TIFF") + (" (ImageJ)" if tiff.is_imagej else ""),
+        "pages": str(count),
+        "codecs": ", ".join(sorted(set(map(_codec_name, codecs.values())))),
+    }
+    return Layout(shape, first.shaped, first.dtype.newbyteorder(tiff.byteorder), pages, description)
+
+
+def _images(tiff: TiffFile) -> list[TiffPage]:
+    """Every page but thumbnails, all of one shape and dtype."""
+    found = len(tiff.pages)
+    if found == 0:
+        raise _RefusalError("is truncated: it has no pages")
+    # The last page of a whole file points to no further page.
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+        raise _RefusalError(f"is truncated: its list of pages breaks off after {found}")
+
+    pages: list[Any] = list(tiff.pages)
+    images = [page for page in pages if not page.keyframe.is_reduced] or pages
+    first = images[0]
+    if first.size == 0:
+        raise _RefusalError("is not a volume: its first page is empty")
+    for image in images:
+        if (image.shaped, image.dtype) != (first.shaped, first.dtype):
+            raise _RefusalError(
+                f"has pages of different shapes or dtypes: page {first.index} is {first.shape} {first.dtype}, "
+                f"but page {image.index} is {image.shape} {image.dtype}"
+            )
+    return images
+
+
+def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, list[TiffPage]]:
+    """The shape that the metadata gives, or else that of a plain stack, and the pages in its C order."""
+    first = images[0]
+    by_offset = {image.offset: image for image in images}
+    series = [s for s in tiff.series if s.keyframe.shaped == first.shaped and not s.keyframe.is_subifd]
+    counts = [s.size // first.size for s in series]
+    found = max(sum(counts), len(images))
+    if (promised := _pages_promised(tiff, first)) > found:
+        raise _RefusalError(f"is truncated: it has {found} of its {promised} pages")
+
+    stack = (found, *first.shape) if found > 1 else first.shape
+    if sum(counts) < len(images) or series[0].kind == "generic":
+        return stack, images
+    if series[0].kind == "ome":
+        # OME may list the pages in any order, and spread them over files.
+        listed = [page for s in series for page in s]
+        if any(page is None or page.parent is not tiff for page in listed):
+            raise _RefusalError(
+                "is truncated, or one file of several: it lacks pages that its metadata lists"
+            )
+        images = [by_offset[page.offset] for page in listed if page is not None]
+
+    shape = tuple(series[0].shape)
+    if len(series) > 1:
+        if max(counts) == 1:
+            return stack, images
+        if any(s.shape != shape for s in series):
+            shapes = ", ".join(dict.fromkeys(str(s.shape) for s in series))
+            raise _RefusalError(f"holds stacks of different shapes, not one volume: {shapes}")
+        shape = (len(series), *shape)
+    ends_in_pages = _squeezed(shape)[::-1][: len(_squeezed(first.shape))] == _squeezed(first.shape)[::-1]
+    return (shape if ends_in_pages else stack), images
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
+
+
+def _pages_promised(tiff: TiffFile, first: TiffPage) -> int:
+    """The count in metadata that tifffile sets aside when too few pages are there to match it."""
+    if tiff.imagej_metadata and tiff.series[0].kind == "generic":
+        return int(tiff.imagej_metadata.get("images", 0))
+    sizes = [math.prod(entry["shape"]) for entry in tiff.shaped_metadata or ()]
+    return sum(size // first.size for size in sizes if size % first.size == 0)
+
+
+def _page(image: TiffPage) -> Page:
+    key = image.keyframe
+    columns, samples = key.shaped[3:]
+    offsets, lengths = np.array(image.dataoffsets, np.int64), np.array(image.databytecounts, np.int64)
+    if key.is_final and offsets[0] > 0:
+        return Page((1, 1, 1, columns, samples), offsets[:1], np.array([key.nbytes]), None, 0)
+
+    if key.is_tiled:
+        segment = (1, key.tiledepth, key.tilelength, key.tilewidth, samples)
+    else:
+        segment = (1, 1, key.rowsperstrip, columns, samples)
+    count = math.prod(map(ceil_div, key.shaped, segment))
+    # Sparse files leave out tiles; a strip is left out only by a writer that was cut short.
+    if min(len(offsets), len(lengths)) < count or not (key.is_tiled or lengths[:count].all()):
+        raise _RefusalError(f"is truncated or damaged: page {image.index} lacks some of its data")
+    return Page(segment, offsets[:count], lengths[:count], _decoder(image), key.nodata)
+
+
+def _decoder(image: TiffPage) -> Callable[[bytes | None, int], Any]:
+    key = image.keyframe
+    return functools.partial(key.decode, jpegtables=image.jpegtables, jpegheader=key.jpegheader)
+
+
+def _try_codec(tiff: TiffFile, image: TiffPage) -> None:
+    """Decode one segment, so that a missing codec shows at opening and not in the middle of a run."""
+    if image.keyframe.is_final:
+        return
+    tiff.filehandle.seek(image.dataoffsets[0])
+    try:
+        _decoder(image)(tiff.filehandle.read(image.databytecounts[0]) or None, 0)
+    except Exception as error:
+        if isinstance(error, ImportError) or "'imagecodecs'" in str(error):
+            raise _RefusalError(
+                f"needs the imagecodecs package to decode its pages ({_codec_name(image)}); "
+                "install it with: pip install 'volmorph[tiff]'"
+            ) from error
+        raise _RefusalError(f"is damaged, or its codec is not supported: {error}") from error
+
+
+def _codec_name(image: TiffPage) -> str:
+    return str(getattr(image.compression, "name", image.compression)).lower()

@@ -1,0 +1,223 @@
+"""Reading zarr arrays: zarr-python for the metadata, and tensorstore for the chunks where it can."""
+
+from __future__ import annotations
+
+import itertools
+import sys
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.storage.cache import once_per_run
+from volmorph.storage.paths import absolute
+from volmorph.storage.source import ChunkCache, Source
+from volmorph.windows import Shape, Window, ceil_div
+
+if TYPE_CHECKING:
+    import tensorstore as ts
+    import zarr
+    from zarr.storage import StorePath
+
+_ARRAYS_LISTED = 20
+
+
+def is_zarr_array(x: object) -> bool:
+    # Nobody can hold a zarr array before zarr is imported.
+    return isinstance(x, getattr(sys.modules.get("zarr"), "Array", ()))
+
+
+def is_zarr_folder(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def zarr_source(array: zarr.Array[Any]) -> Source:
+    """A source for an open zarr array, in any store."""
+    return ZarrSource(array)
+
+
+def open_zarr(location: Path | str) -> Source:
+    """A source for the zarr array in a folder or at a URL."""
+    import zarr
+
+    try:
+        node = zarr.open(location, mode="r", zarr_format=_format_at(location))
+        if isinstance(node, zarr.Group):
+            inside = sorted(name for name, member in node.members(max_depth=None) if is_zarr_array(member))
+    except FileNotFoundError as error:
+        if isinstance(location, Path):
+            raise ValueError(f"{location} has damaged zarr metadata: {error}") from error
+        raise FileNotFoundError(f"there is no zarr array at {location}") from error
+    except (OSError, ImportError):
+        raise
+    except Exception as error:  # zarr lets through whatever its parsers raise.
+        raise ValueError(f"{location} has damaged or unsupported zarr metadata: {error!r}") from error
+    if isinstance(node, zarr.Group):
+        raise ValueError(_group_message(str(location).rstrip("/"), inside))
+    return ZarrSource(node)
+
+
+class ZarrSource(Source):
+    """Holds only where the array is, and opens it afresh for each run, as it may have been saved over."""
+
+    gridded = True
+
+    def __init__(self, array: zarr.Array[Any]) -> None:
+        from zarr.storage import LocalStore
+
+        self._location: Path | StorePath = array.store_path
+        # A subclass may keep its bytes in a way that tensorstore knows nothing of.
+        if type(array.store) is LocalStore:
+            self._location = absolute(array.store.root.absolute() / array.path)
+        if array.dtype.kind not in "biufc":
+            raise ValueError(f"{self._location} is not a volume: it holds {array.dtype}, not numbers")
+        try:
+            self.shape, self.dtype, self.chunks = _grid(array)
+        except NotImplementedError as error:
+            raise ValueError(f"{self._location} has chunks of varying size; rechunk it evenly") from error
+        self._description = _describe(array)
+        self._key = uuid.uuid4().hex
+
+    def __getstate__(self) -> dict[str, Any]:
+        from zarr.storage import ZipStore
+
+        store = getattr(self._location, "store", None)
+        # Unpickling reopens the zip file in the same mode, and mode "w" empties it.
+        if isinstance(store, ZipStore) and not store.read_only:
+            raise TypeError(
+                f"{store.path} is open for writing; reopen it with mode='r' to send it to workers"
+            )
+        return self.__dict__
+
+    def describe(self) -> dict[str, str]:
+        return dict(self._description)
+
+    def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
+        if out.size == 0:
+            return
+        if cache is None:
+            array, store = self._open(None)
+        else:
+            array, store = once_per_run(cache, self._key, lambda: self._open(cache))
+        if store is None or not self._read_with_tensorstore(store, window, out):
+            self._read_with_zarr(array, window, out)
+
+    def _open(self, cache: ChunkCache | None) -> tuple[zarr.Array[Any], ts.TensorStore | None]:
+        import zarr
+
+        location = self._location
+        try:
+            if isinstance(location, Path):
+                array = zarr.open_array(location, mode="r", zarr_format=_format_at(location))
+            else:
+                # With no mode, as not every store can be reopened read-only, and no creating either.
+                array = zarr.Array(zarr.core.sync.sync(zarr.AsyncArray.open(location, zarr_format=None)))
+        except FileNotFoundError as error:
+            # Its chunks would read as the fill value.
+            raise FileNotFoundError(f"{location} was deleted after it was opened") from error
+        except ValueError as error:
+            raise OSError(f"{location} has changed since it was opened: {error}") from error
+        shape, dtype, chunks = _grid(array)
+        if (shape, dtype, chunks) != (self.shape, self.dtype, self.chunks):
+            raise OSError(
+                f"{location} has changed since it was opened, from {self.shape} {self.dtype} in chunks of "
+                f"{self.chunks} to {shape} {dtype} in chunks of {chunks}; open it again"
+            )
+        if not isinstance(location, Path):
+            return array, None
+        return array, _open_tensorstore(location, array.metadata.zarr_format, cache)
+
+    def _read_with_tensorstore(self, store: ts.TensorStore, window: Window, out: NDArray[Any]) -> bool:
+        """Whether `out` was filled; if not, the chunks are sound but only zarr-python reads them."""
+        import tensorstore as ts
+
+        try:
+            ts.array(out, copy=False, write=True).write(store[window]).result()
+        except ValueError as error:
+            if "Invalid bool value" in str(error):
+                return False
+            cause = str(error).partition(" [source locations")[0]
+            raise OSError(f"cannot read a chunk of {self._location}: {cause}") from error
+        return True
+
+    def _read_with_zarr(self, array: zarr.Array[Any], window: Window, out: NDArray[Any]) -> None:
+        try:
+            voxels = np.asarray(array[window])
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec raises its own kind, and none names the chunk.
+            key = _unreadable_chunk(array, window)
+            name = f"the chunk {self._location}/{key}" if key else self._location
+            raise OSError(f"cannot read {name}: {error}") from error
+        out[...] = voxels.view(np.uint8) != 0 if self.dtype == bool else voxels
+
+
+def _format_at(location: Path | str) -> Literal[2, 3] | None:
+    """Naming the format spares a warning on every read of a folder that has the metadata of both."""
+    if isinstance(location, Path):
+        return 3 if (location / "zarr.json").exists() else 2
+    return None
+
+
+def _grid(array: zarr.Array[Any]) -> tuple[Shape, np.dtype[Any], Shape]:
+    dtype = np.dtype(array.dtype.newbyteorder("=").str)
+    return tuple(array.shape), dtype, tuple(max(n, 1) for n in array.chunks)
+
+
+def _open_tensorstore(folder: Path, zarr_format: int, cache: ChunkCache | None) -> ts.TensorStore | None:
+    """None if the array has a codec, a filter or a field that tensorstore lacks."""
+    import tensorstore as ts
+
+    spec: dict[str, Any] = {
+        "driver": "zarr3" if zarr_format == 3 else "zarr",
+        "kvstore": {"driver": "file", "path": str(folder)},
+    }
+    context = None
+    if cache is not None:
+        pool = {"cache_pool": {"total_bytes_limit": cache.size}}
+        context = once_per_run(cache, "pool", lambda: ts.Context(pool))
+        spec["recheck_cached_data"] = False
+    try:
+        return ts.open(spec, read=True, context=context).result()
+    except ValueError:
+        return None
+
+
+def _unreadable_chunk(array: zarr.Array[Any], window: Window) -> str | None:
+    """The key of the first chunk or shard in `window` that fails when read alone."""
+    unit = array.shards or array.chunks
+    spans = [range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(window, unit, strict=True)]
+    for index in itertools.product(*spans):
+        part = zip(index, unit, window, strict=True)
+        try:
+            array[tuple(slice(max(i * n, s.start), min((i + 1) * n, s.stop)) for i, n, s in part)]
+        except Exception:
+            return array.metadata.encode_chunk_key(index)
+    return None
+
+
+def _describe(array: zarr.Array[Any]) -> dict[str, str]:
+    facts = {"format": f"zarr {array.metadata.zarr_format}"}
+    if array.shards:
+        facts["shards"] = str(array.shards)
+    facts["codecs"] = ", ".join(map(_codec_name, (*array.filters, *array.compressors))) or "none"
+    return facts
+
+
+def _codec_name(codec: Any) -> str:
+    if hasattr(codec, "to_dict"):
+        entry = codec.to_dict()
+        name, settings = entry["name"], entry.get("configuration", {})
+    else:
+        name, settings = codec.codec_id, codec.get_config()
+    return f"{name}-{settings['cname']}" if "cname" in settings else str(name)
+
+
+def _group_message(group: str, arrays: list[str]) -> str:
+    if not arrays:
+        return f"{group} is a zarr group, not an array, and has no arrays in it"
+    listed = ", ".join(f"{group}/{name}" for name in arrays[:_ARRAYS_LISTED])
+    more = f" and {len(arrays) - _ARRAYS_LISTED} more" if len(arrays) > _ARRAYS_LISTED else ""
+    return f"{group} is a zarr group, not an array; open one of its arrays instead: {listed}{more}"
