@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import logging
 import math
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ from volmorph.windows import Shape, ceil_div
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
+
+_DESCRIPTION_TAG = 270
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,8 @@ def _images(tiff: TiffFile) -> list[TiffPage]:
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
         raise _RefusalError(f"is truncated: its list of pages breaks off after {found}")
+    if _description_is_lost(tiff):
+        raise _RefusalError("is truncated: the description of its axes is cut off")
 
     pages: list[Any] = list(tiff.pages)
     images = [page for page in pages if not page.keyframe.is_reduced] or pages
@@ -128,10 +133,20 @@ def _images(tiff: TiffFile) -> list[TiffPage]:
     for image in images:
         if (image.shaped, image.dtype) != (first.shaped, first.dtype):
             raise _RefusalError(
-                f"has pages of different shapes or dtypes: page {first.index} is {first.shape} {first.dtype}, "
+                f"has pages of different shapes or dtypes: "
+                f"page {first.index} is {first.shape} {first.dtype}, "
                 f"but page {image.index} is {image.shape} {image.dtype}"
             )
     return images
+
+
+def _description_is_lost(tiff: TiffFile) -> bool:
+    """OME keeps its description at the end of the file, and tifffile drops a tag that it cannot read."""
+    page, file, form = tiff.pages.first, tiff.filehandle, tiff.tiff
+    file.seek(page.offset)
+    (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
+    codes = [struct.unpack_from(tiff.byteorder + "H", file.read(form.tagsize))[0] for _ in range(count)]
+    return _DESCRIPTION_TAG in codes and _DESCRIPTION_TAG not in page.tags
 
 
 def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, list[TiffPage]]:

@@ -135,7 +135,9 @@ class ZarrSource(Source):
 
         try:
             ts.array(out, copy=False, write=True).write(store[window]).result()
-        except ValueError as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # The kind depends on which decoder met the damage.
             if "Invalid bool value" in str(error):
                 return False
             cause = str(error).partition(" [source locations")[0]
@@ -181,7 +183,7 @@ def _open_tensorstore(folder: Path, zarr_format: int, cache: ChunkCache | None) 
         spec["recheck_cached_data"] = False
     try:
         return ts.open(spec, read=True, context=context).result()
-    except ValueError:
+    except (ValueError, NotImplementedError):
         return None
 
 

@@ -86,7 +86,9 @@ class ZarrWriter:
             # so tensorstore may encode straight from it.
             store = ts.open(spec, open=True, assume_metadata=True).result()
             store[window].write(block, can_reference_source_data_indefinitely=True).result()
-        except ValueError as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # tensorstore reports a full disk, say, as a ValueError.
             cause = str(error).partition(" [source locations")[0]
             raise OSError(f"cannot write to {self._folder}: {cause}") from error
         # tensorstore makes a deleted folder anew without complaint.

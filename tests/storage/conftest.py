@@ -1,0 +1,69 @@
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from volmorph.storage import ZarrWriter, publishing
+from volmorph.windows import shape_of, whole
+
+
+@pytest.fixture
+def read():
+    def read(source, window=None, cache=None):
+        window = whole(source.shape) if window is None else window
+        out = np.full(shape_of(window), 77, source.dtype)
+        source.read(window, out, cache)
+        return out
+
+    return read
+
+
+@pytest.fixture
+def assert_holds(read):
+    """Checks a source against an array, whole and in random windows."""
+
+    def assert_holds(source, expected):
+        assert source.shape == expected.shape
+        assert source.dtype == expected.dtype.newbyteorder("=")
+        assert source.dtype.isnative
+        np.testing.assert_array_equal(read(source), expected)
+        rng = np.random.default_rng(0)
+        for _ in range(6):
+            starts = [int(rng.integers(n)) for n in expected.shape]
+            window = tuple(
+                slice(i, int(rng.integers(i, n)) + 1) for i, n in zip(starts, expected.shape, strict=True)
+            )
+            np.testing.assert_array_equal(read(source, window), expected[window])
+
+    return assert_holds
+
+
+@pytest.fixture
+def save():
+    def save(path, array, overwrite=False):
+        with publishing(path, overwrite=overwrite) as folder:
+            writer = ZarrWriter(folder, array.shape, array.dtype, (4,) * array.ndim, None, durable=False)
+            writer.write(whole(array.shape), array)
+            writer.finish()
+
+    return save
+
+
+@pytest.fixture
+def python(request):
+    """Starts a script in a child process, whose output is a pipe."""
+    children = []
+
+    def python(script, *arguments):
+        command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+        children.append(
+            subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=request.config.rootpath)
+        )
+        return children[-1]
+
+    yield python
+    for child in children:
+        child.kill()
+        child.communicate()
