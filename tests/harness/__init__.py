@@ -1,0 +1,177 @@
+"""Runs the real CUDA sources and launchers without a GPU.
+
+`HostRuntime` fills the seam of `volmorph.kernels.cuda.seam`: device arrays are NumPy arrays, and kernels
+are compiled by g++. It shows that the logic is right; only a GPU shows speed and real races.
+"""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import math
+import os
+import subprocess
+import threading
+from pathlib import Path
+
+import numpy as np
+
+from volmorph.kernels.cuda.source import source_text
+
+HERE = Path(__file__).parent
+BUILD = HERE.parents[1] / ".pytest_cache" / "harness"
+POISON, GUARD = 0xA5, 256
+# A misaligned vector or an index beyond a local array stops the process, as it would fault on a GPU.
+FLAGS = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off"]
+KERNEL_FLAGS = ["-fvisibility=hidden", "-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
+
+
+class DeviceArray(np.ndarray):
+    """Stands for a CuPy array, and like one refuses to be mixed with host arrays."""
+
+    __cuda_array_interface__ = None
+
+    def __array_ufunc__(self, ufunc, method, *inputs, out=(), **kwargs):
+        assert not any(type(x) is np.ndarray and x.ndim for x in inputs), "a host array meets a device array"
+        if out:
+            kwargs["out"] = tuple(map(np.asarray, out))
+        plain = [np.asarray(x) if isinstance(x, DeviceArray) else x for x in inputs]
+        with np.errstate(all="ignore"):
+            result = getattr(ufunc, method)(*plain, **kwargs)
+        return out[0] if out else np.asarray(result).view(DeviceArray)
+
+    def get(self):
+        return np.array(self)
+
+
+class ArrayModule:
+    """NumPy, returning device arrays."""
+
+    def empty(self, shape, dtype):
+        shape, dtype = (shape,) if np.isscalar(shape) else shape, np.dtype(dtype)
+        size = math.prod(shape) * dtype.itemsize
+        memory = np.full(size + 3 * GUARD, POISON, np.uint8)
+        start = GUARD + -memory.ctypes.data % GUARD
+        return memory[start : start + size].view(dtype).reshape(shape).view(DeviceArray)
+
+    def __getattr__(self, name):
+        def on_device(*args, **kwargs):
+            return np.asarray(getattr(np, name)(*args, **kwargs)).view(DeviceArray)
+
+        return on_device
+
+
+class HostRuntime:
+    xp = ArrayModule()
+    description = "host harness"
+    multiprocessors = 2
+    shared_limit = 64 * 1024  # the least of any supported GPU
+
+    def __init__(self):
+        self.launched = []
+        self.uploads = self.downloads = 0
+        self._lock = threading.Lock()
+
+    def launch(self, kernel, blocks, threads, arguments, shared=0):
+        columns, rows = (*threads, 1)[:2]
+        assert 0 < blocks < 2**31
+        assert 0 < columns * rows <= 1024
+        assert shared <= self.shared_limit
+        arrays = [x for x in arguments if isinstance(x, DeviceArray)]
+        assert all(x.flags.c_contiguous for x in arrays)
+        buffers = [ctypes.create_string_buffer(raw, len(raw)) for raw in map(_bytes_of, arguments)]
+        pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
+        with self._lock:
+            library = _kernel_library(kernel)
+            assert [*map(len, buffers), 0] == library.argument_sizes()[: len(buffers) + 1], kernel
+            guards = [_surroundings(x) for x in arrays]
+            self.launched.append(kernel)
+            # Threads run first to last and last to first in turn, which exposes a missing barrier.
+            failure = _fibers().run_grid(
+                library.entry,
+                pointers,
+                blocks,
+                columns,
+                rows,
+                ctypes.c_size_t(shared),
+                "sync" in source_text(kernel.file),
+                len(self.launched) % 2,
+            )
+            assert failure is None, (kernel, failure)
+            assert guards == [_surroundings(x) for x in arrays], f"{kernel} wrote outside an array"
+
+    def own_stream(self):
+        return contextlib.nullcontext()
+
+    def device_of(self, block):
+        return contextlib.nullcontext()
+
+    def address(self, block):
+        return block.ctypes.data
+
+    def pinned(self, shape, dtype):
+        return np.asarray(self.xp.empty(shape, dtype))
+
+    def upload(self, host):
+        assert type(host) is np.ndarray
+        assert host.flags.c_contiguous
+        assert host.dtype.isnative
+        self.uploads += 1
+        block = self.xp.empty(host.shape, host.dtype)
+        block[...] = host
+        return block
+
+    def download(self, block):
+        self.downloads += 1
+        return block.get()
+
+
+def _bytes_of(argument):
+    if isinstance(argument, DeviceArray):
+        return np.uintp(argument.ctypes.data).tobytes()
+    assert isinstance(argument, np.generic) or (argument.dtype.names and argument.size == 1), argument
+    return argument.tobytes()
+
+
+def _surroundings(array):
+    """The bytes just before and after an array, as far as they belong to its allocation."""
+    owner = array
+    while isinstance(owner.base, np.ndarray):
+        owner = owner.base
+    start, stop = array.ctypes.data, array.ctypes.data + array.nbytes
+    before = min(GUARD, max(start - owner.ctypes.data, 0))
+    after = min(GUARD, max(owner.ctypes.data + owner.nbytes - stop, 0))
+    return ctypes.string_at(start - before, before), ctypes.string_at(stop, after)
+
+
+def _compile(code, flags):
+    path = BUILD / f"{hashlib.sha256(repr((code, flags)).encode()).hexdigest()[:24]}.so"
+    if not path.exists():
+        BUILD.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")
+        done = subprocess.run(
+            ["g++", *flags, "-x", "c++", "-", "-o", partial], input=code, text=True, capture_output=True
+        )
+        assert done.returncode == 0, done.stderr
+        partial.replace(path)
+    return str(path)
+
+
+@functools.cache
+def _fibers():
+    library = ctypes.CDLL(_compile((HERE / "fibers.cpp").read_text(), FLAGS), mode=ctypes.RTLD_GLOBAL)
+    library.run_grid.restype = ctypes.c_char_p
+    return library
+
+
+def host_source(text, name):
+    return f"{(HERE / 'builtins.h').read_text()}\n{text}\nEXPORT_KERNEL({name})\n"
+
+
+@functools.cache
+def _kernel_library(kernel):
+    _fibers()
+    code = host_source(source_text(kernel.file), kernel.name)
+    library = ctypes.CDLL(_compile(code, [*FLAGS, *KERNEL_FLAGS, "-nostdlib"]))
+    library.argument_sizes.restype = ctypes.POINTER(ctypes.c_int)
+    return library

@@ -1,0 +1,38 @@
+"""Blocks, which are NumPy or CuPy arrays, and the back end that each belongs to."""
+
+import functools
+import importlib
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Block = NDArray[Any]
+"""A NumPy or a CuPy array. Only what the two have in common is used."""
+
+DType = np.dtype[Any]
+
+
+def on_gpu(x: object) -> bool:
+    return hasattr(type(x), "__cuda_array_interface__")
+
+
+def backend(block: Block) -> Any:
+    """The package of kernels for `block`. Neither numba nor CuPy is imported before it is needed."""
+    return _load("cuda" if on_gpu(block) else "cpu")
+
+
+def array_module(block: Block) -> Any:
+    return backend(block).runtime().xp if on_gpu(block) else np
+
+
+def contiguous(block: Block) -> Block:
+    if block.flags.c_contiguous:
+        return block
+    return block.copy(order="C")
+
+
+@functools.cache
+def _load(name: str) -> ModuleType:
+    return importlib.import_module(f"volmorph.kernels.{name}")

@@ -1,0 +1,59 @@
+"""How kernels are compiled, and cached on disk where that is possible."""
+
+import contextlib
+import functools
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numba
+from numba.core.caching import FunctionCache
+
+# Kernels are serial and take their threads from outside: numba's own pool aborts the process when dask's
+# threads enter it together. They allocate nothing, which lets them go without reference counting.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that Python calls."""
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError, OSError):  # no folder is writable: compile in each process
+        dispatcher._cache = _SharedCache(function)
+    return dispatcher  # type: ignore[no-any-return]
+
+
+def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only kernels call, so that constant arguments are folded into it."""
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)  # type: ignore[no-any-return]
+
+
+class _SharedCache(FunctionCache):  # type: ignore[misc]
+    """numba's cache, made safe for many processes. A cache that fails only costs a compilation."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with contextlib.suppress(Exception), self._lock():
+            return super().load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(Exception), self._lock():
+            super().save_overload(signature, compiled)
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # numba watches only the kernel's own file, but kernels inline code from their neighbours.
+        return (*super()._index_key(signature, codegen), _sources_digest())
+
+    def _lock(self) -> filelock.BaseFileLock:
+        # Unlocked, two processes can give different signatures the same data file.
+        return filelock.FileLock(os.path.join(self.cache_path, "numba.lock"), timeout=30)
+
+
+@functools.cache
+def _sources_digest() -> str:
+    shared = ("jit.py", "simd.py")
+    return hashlib.sha256(
+        b"".join((Path(__file__).parent / name).read_bytes() for name in shared)
+    ).hexdigest()

@@ -1,0 +1,164 @@
+"""Explicit vectors for numba kernels.
+
+LLVM vectorises a plain loop well only when it is long. Rows of a block are short, so alias checks and
+scalar remainders would take most of the time. These vectors are LLVM's own, which it maps onto whatever
+registers the processor has. Nothing here checks bounds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+VECTOR = 64
+"""Bytes in a vector: a cache line, and one register with AVX-512."""
+WIDE = 4 * VECTOR
+"""Enough independent registers to hide the latency of an operation."""
+SCALAR = 0
+"""Stands for a vector of one element."""
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any, target: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index]), target.as_pointer())
+
+
+def _call(builder: Any, name: str, *operands: Any) -> Any:
+    """Call an LLVM intrinsic whose operands and result share one vector type."""
+    vector = operands[0].type
+    element = {"float": "f32", "double": "f64"}.get(str(vector.element), str(vector.element))
+    signature = ir.FunctionType(vector, [vector] * len(operands))
+    function = cgutils.get_or_insert_function(
+        builder.module, signature, f"llvm.{name}.v{vector.count}{element}"
+    )
+    return builder.call(function, operands)
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, _I32(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(_I32, lanes)(None))
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, index: Any, size: Any) -> Any:
+    """`size` bytes, a constant, from `array[index]` on."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, max(8 * size.literal_value // array.dtype.bitwidth, 1))
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        target = context.get_value_type(vector)
+        return builder.load(_address(context, builder, array, args[0], args[1], target), align=1, typ=target)
+
+    return vector(array, types.intp, size), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.store(args[2], _address(context, builder, array, args[0], args[1], args[2].type), align=1)
+
+    return types.void(array, types.intp, vector), generate
+
+
+@intrinsic
+def splat(_: Any, value: Any, like: Any) -> Any:
+    """A vector of `like`'s type with `value` in every lane."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _splat(builder, context.cast(builder, args[0], value, like.dtype), like.lanes)
+
+    return like(value, like), generate
+
+
+@intrinsic
+def pick(_: Any, a: Any, b: Any, maximum: Any) -> Any:
+    """The lesser or greater of each pair of lanes. NaN wins, and -0.0 is less than 0.0."""
+    if isinstance(a.dtype, types.Float):
+        names = ("maximum", "minimum")
+    else:
+        names = ("smax", "smin") if a.dtype.signed else ("umax", "umin")
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.select(args[2], *(_call(builder, name, args[0], args[1]) for name in names))
+
+    return a(a, a, types.boolean), generate
+
+
+@intrinsic
+def pick_bits(_: Any, a: Any, b: Any, maximum: Any) -> Any:
+    """`pick` for lanes of one bit."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.select(args[2], builder.or_(args[0], args[1]), builder.and_(args[0], args[1]))
+
+    return a(a, a, types.boolean), generate
+
+
+@intrinsic
+def lift(_: Any, a: Any, low: Any, high: Any, step: Any) -> Any:
+    """`a + step`; integers are first clipped to `low..high`, and wrap around."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        lows, highs, steps = (_splat(builder, value, a.lanes) for value in args[1:])
+        if isinstance(a.dtype, types.Float):
+            return builder.fadd(args[0], steps)
+        sign = "s" if a.dtype.signed else "u"
+        return builder.add(
+            _call(builder, f"{sign}min", _call(builder, f"{sign}max", args[0], lows), highs), steps
+        )
+
+    return a(a, a.dtype, a.dtype, a.dtype), generate
+
+
+@intrinsic
+def funnel(_: Any, low: Any, high: Any, bits: Any) -> Any:
+    """The low word of each pair `high:low` shifted right by `bits`, which is less than a word."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return _call(builder, "fshr", args[1], args[0], _splat(builder, args[2], low.lanes))
+
+    return low(low, low, low.dtype), generate
+
+
+@intrinsic
+def test_64(_: Any, array: Any, index: Any, mask: Any) -> Any:
+    """A word whose bit `k` tells whether `array[index + k] & mask` is not zero."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        target = ir.VectorType(args[2].type, 64)
+        values = builder.load(
+            _address(context, builder, array, args[0], args[1], target), align=1, typ=target
+        )
+        masked = builder.and_(values, _splat(builder, args[2], 64))
+        return builder.bitcast(builder.icmp_unsigned("!=", masked, target(None)), _I64)
+
+    return types.uint64(array, types.intp, array.dtype), generate
+
+
+@intrinsic
+def spread_64(_: Any, word: Any) -> Any:
+    """A vector of bytes whose lane `k` is bit `k` of `word`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), 64))
+        return builder.zext(bits, ir.VectorType(ir.IntType(8), 64))
+
+    return Vector(types.uint8, 64)(types.uint64), generate

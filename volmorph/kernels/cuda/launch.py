@@ -1,0 +1,52 @@
+"""What launchers share: sizes of grids, and arguments that are structs."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.cuda.seam import runtime
+from volmorph.kernels.cuda.source import Kernel
+from volmorph.windows import Shape, ceil_div
+
+VECTOR = 16
+"""Bytes in the widest load."""
+THREADS = 256
+
+_VECTOR_STRUCT = np.dtype([("bytes", "u1", VECTOR)])
+
+
+class Pass(NamedTuple):
+    """A planned launch of a kernel that takes `(in, out, *arguments, outside)`."""
+
+    kernel: Kernel
+    blocks: int
+    threads: Shape
+    arguments: tuple[Any, ...]
+    shared: int = 0
+
+
+def struct(dtype: DType, *fields: Any) -> NDArray[Any]:
+    """An argument that is passed by value."""
+    return np.array([fields], dtype)
+
+
+def filled_vector(value: int | float, dtype: DType) -> NDArray[Any]:
+    """A `Vector` argument."""
+    return np.array([value] * (VECTOR // dtype.itemsize), dtype).view(_VECTOR_STRUCT)
+
+
+def blocks_for(items: int) -> int:
+    """Thread blocks of `THREADS` for a grid-stride loop."""
+    return min(ceil_div(items, THREADS), 256 * runtime().multiprocessors)
+
+
+def power_of_two(n: int) -> int:
+    """The least that is at least `n`."""
+    return 1 << (n - 1).bit_length()
+
+
+def is_aligned(block: Block) -> bool:
+    """Whether a block starts on a vector; a view need not."""
+    return runtime().address(block) % VECTOR == 0

@@ -1,0 +1,45 @@
+"""The CUDA sources, and the names by which their templates are specialised."""
+
+import functools
+import re
+from importlib import resources
+from typing import NamedTuple
+
+from volmorph.kernels.blocks import DType
+
+
+class Kernel(NamedTuple):
+    file: str
+    name: str
+    """A C++ expression, such as `box<Minimum<uint16>, 3, 3, 7, 7>`."""
+
+
+def specialise(file: str, template: str, *arguments: DType | int | str) -> Kernel:
+    return Kernel(file, f"{template}<{', '.join(map(_spelling, arguments))}>")
+
+
+@functools.cache
+def extremum_type(dtype: DType, maximum: bool, packed: bool = False) -> str:
+    """The operation of `extremum.cuh`."""
+    return f"{'Maximum' if maximum else 'Minimum'}<{'Bit' if packed else _spelling(dtype)}>"
+
+
+@functools.cache
+def source_text(file: str) -> str:
+    """A file with its headers pasted in. CuPy's cache is keyed on this text and would miss their changes."""
+    seen: set[str] = set()
+
+    def expand(name: str) -> str:
+        if name in seen:
+            return ""
+        seen.add(name)
+        text = resources.files(__package__).joinpath(name).read_text("utf-8")
+        return re.sub(r'^#include "(.+)"$', lambda match: expand(match[1]), text, flags=re.MULTILINE)
+
+    return expand(file)
+
+
+@functools.lru_cache(maxsize=None, typed=True)
+def _spelling(argument: DType | int | str) -> str:
+    # `common.cuh` defines NumPy's names for the types.
+    return str(argument).lower() if isinstance(argument, bool) else str(argument)
