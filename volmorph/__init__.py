@@ -1,1 +1,58 @@
+"""SciPy's exact morphology for volumes too large for memory, on CUDA and on the CPU."""
+
+from volmorph import config
+from volmorph.kernels.devices import CudaUnavailableError
+from volmorph.ops.binary import (
+    binary_closing,
+    binary_dilation,
+    binary_erosion,
+    binary_hit_or_miss,
+    binary_opening,
+    iterate_structure,
+)
+from volmorph.ops.custom import map_windows
+from volmorph.ops.elements import ball, box, diamond, generate_binary_structure
+from volmorph.ops.grey import (
+    black_tophat,
+    grey_closing,
+    grey_dilation,
+    grey_erosion,
+    grey_opening,
+    maximum_filter,
+    minimum_filter,
+    morphological_gradient,
+    morphological_laplace,
+    white_tophat,
+)
+from volmorph.volume import Volume, open, save
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "CudaUnavailableError",
+    "Volume",
+    "ball",
+    "binary_closing",
+    "binary_dilation",
+    "binary_erosion",
+    "binary_hit_or_miss",
+    "binary_opening",
+    "black_tophat",
+    "box",
+    "config",
+    "diamond",
+    "generate_binary_structure",
+    "grey_closing",
+    "grey_dilation",
+    "grey_erosion",
+    "grey_opening",
+    "iterate_structure",
+    "map_windows",
+    "maximum_filter",
+    "minimum_filter",
+    "morphological_gradient",
+    "morphological_laplace",
+    "open",
+    "save",
+    "white_tophat",
+]

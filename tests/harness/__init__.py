@@ -103,6 +103,9 @@ class HostRuntime:
     def own_stream(self):
         return contextlib.nullcontext()
 
+    def synchronize(self):
+        pass
+
     def device_of(self, block):
         return contextlib.nullcontext()
 

@@ -49,12 +49,12 @@ class Bits:
     def same_as(self, other: "Bits") -> bool:
         return bool((self._with_tail(False) == other._with_tail(False)).all())
 
-    def fold(self, footprint: Footprint | None, outside: bool | None, dilate: bool) -> "Bits":
+    def fold(self, footprint: Footprint, outside: bool | None, dilate: bool) -> "Bits":
         """Whether any (`dilate`) or all of the voxels under the footprint are set.
 
-        `footprint=None` has no cells, and with `outside=None` voxels beyond the edge take no part.
+        With `outside=None`, voxels beyond the edge take no part.
         """
-        if footprint is None:
+        if footprint.is_empty:
             words = self.words.copy()
             words.fill(0 if dilate else _ONES)
             return Bits(words, self.layout)
@@ -78,10 +78,10 @@ class Bits:
 
 
 def repeat(
-    bits: Bits, footprint: Footprint | None, outside: bool | None, dilate: bool, times: int, mask: Bits | None
+    bits: Bits, footprint: Footprint, outside: bool | None, dilate: bool, times: int, mask: Bits | None
 ) -> Bits:
     """`fold` `times` over, or until nothing changes if `times < 1`. Only voxels in `mask` may change."""
-    if times > 1 and mask is None and footprint is not None and footprint.is_box:
+    if times > 1 and mask is None and footprint.is_box:
         return bits.fold(Footprint.box(footprint.reach * times), outside, dilate)
     remembered = bits
     for step in itertools.count(1):

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ def on_gpu(x: object) -> bool:
 
 def backend(block: Block) -> Any:
     """The package of kernels for `block`. Neither numba nor CuPy is imported before it is needed."""
-    return _load("cuda" if on_gpu(block) else "cpu")
+    return backend_named("cuda" if on_gpu(block) else "cpu")
 
 
 def array_module(block: Block) -> Any:
@@ -34,5 +33,5 @@ def contiguous(block: Block) -> Block:
 
 
 @functools.cache
-def _load(name: str) -> ModuleType:
+def backend_named(name: str) -> Any:
     return importlib.import_module(f"volmorph.kernels.{name}")

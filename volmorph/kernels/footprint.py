@@ -34,7 +34,9 @@ class Footprint:
     def of(
         cls, mask: NDArray[np.bool_], corner: Sequence[int], heights: NDArray[Any] | None = None
     ) -> "Footprint":
-        """The footprint of a mask with at least one set cell, less its empty margins."""
+        """The footprint of a mask, less its empty margins."""
+        if not mask.any():
+            return cls((1,) * mask.ndim, (0,) * mask.ndim, b"\0")
         bounds = bounding_box(mask)
         corner = tuple(c + s.start for c, s in zip(corner, bounds, strict=True))
         lifts = tuple(heights[mask].tolist()) if heights is not None and heights[mask].any() else None
@@ -47,6 +49,10 @@ class Footprint:
     @property
     def is_box(self) -> bool:
         return self.cells is None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.cells is not None and 1 not in self.cells
 
     @property
     def mask(self) -> NDArray[np.bool_]:
@@ -83,7 +89,7 @@ class Footprint:
 
     def negated(self) -> "Footprint":
         """Every height negated."""
-        return replace(self, heights=self.heights and tuple(-h for h in self.heights))
+        return replace(self, heights=tuple(-h for h in self.heights)) if self.heights else self
 
     def along(self, axes: Sequence[int]) -> "Footprint":
         """The factor of a box that lies along `axes`."""

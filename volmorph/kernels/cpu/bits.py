@@ -4,7 +4,7 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.cpu.jit import kernel
-from volmorph.kernels.cpu.simd import spread_64, store, test_64
+from volmorph.kernels.cpu.simd import spread_64, store, gather_64
 from volmorph.kernels.threads import over_range
 from volmorph.windows import ceil_div
 
@@ -34,7 +34,7 @@ def _pack(voxels: Block, rows: Block, width: int, magnitude: int, first: int, la
             at = row * width + 64 * column
             # Running into the next row is harmless: the bits after a row's end mean nothing.
             if at + 64 <= len(voxels):
-                rows[row, column] = test_64(voxels, at, magnitude)
+                rows[row, column] = gather_64(voxels, at, magnitude)
             else:
                 word = np.uint64(0)
                 for bit in range(len(voxels) - at):

@@ -139,7 +139,7 @@ def funnel(_: Any, low: Any, high: Any, bits: Any) -> Any:
 
 
 @intrinsic
-def test_64(_: Any, array: Any, index: Any, mask: Any) -> Any:
+def gather_64(_: Any, array: Any, index: Any, mask: Any) -> Any:
     """A word whose bit `k` tells whether `array[index + k] & mask` is not zero."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:

@@ -10,14 +10,11 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block, DType, contiguous
 from volmorph.kernels.cuda.source import Kernel, source_text
+from volmorph.kernels.devices import CudaUnavailableError
 from volmorph.windows import Shape
 
 NVRTC_OPTIONS = ("--std=c++17",)
 _DEFAULT_SHARED = 48 * 1024
-
-
-class CudaUnavailableError(RuntimeError):
-    """CUDA was asked for where it cannot run."""
 
 
 class Runtime:
@@ -73,6 +70,10 @@ class Runtime:
         finally:
             idle.append(stream)
 
+    def synchronize(self) -> None:
+        """Wait for the current stream."""
+        self.xp.cuda.get_current_stream().synchronize()
+
     def device_of(self, block: Block) -> contextlib.AbstractContextManager[Any]:
         """Make the GPU that holds `block` the current one."""
         return self.xp.cuda.Device(block.device.id)  # type: ignore[attr-defined, no-any-return]
@@ -90,7 +91,7 @@ class Runtime:
         """`host` must be C-contiguous, and may be reused on return."""
         block = self.xp.empty(host.shape, host.dtype)
         block.set(host)
-        self.xp.cuda.get_current_stream().synchronize()
+        self.synchronize()
         return block  # type: ignore[no-any-return]
 
     def download(self, block: Block) -> Block:

@@ -1,0 +1,147 @@
+"""Chooses the shape of blocks, by what a block in the middle of the volume would cost."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from volmorph.graph.chain import key_of, schedule
+from volmorph.graph.nodes import Applied, Node, Stored
+from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of
+
+_TASK_OVERHEAD = 2**21
+"""A task takes about as long as processing this many bytes."""
+_LEAST_BLOCK = 2**22
+"""Blocks are not made smaller than this many bytes just to occupy every thread."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    memory: int
+    """Peak bytes."""
+    work: int
+    """Bytes decoded and computed."""
+    reads: tuple[tuple[Stored, Window], ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    block: Shape
+    piece: Shape
+    memory: int
+    """Peak bytes of one task."""
+    tasks: int
+
+
+def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
+    """Grow `unit` into the cheapest block that fits the budget and leaves work for every thread."""
+
+    def price(block: Shape) -> float:
+        return (estimate(node, block, unit).work + _TASK_OVERHEAD) / math.prod(block)
+
+    shape = tuple(max(n, 1) for n in node.shape)
+    block = tuple(map(min, unit, shape))
+    while node.shape and 0 not in node.shape:
+        options = [
+            option
+            for axis in reversed(range(len(shape)))
+            if block[axis] < shape[axis]
+            for option in [_with(block, axis, _next_length(block[axis], unit[axis], shape[axis]))]
+            if estimate(node, option, unit).memory <= budget
+            and (
+                _count(shape, option) >= _tasks_for(threads)
+                or math.prod(option) * node.dtype.itemsize <= _LEAST_BLOCK
+            )
+        ]
+        if not options:
+            break
+        block = min(options, key=price)
+    return plan_pieces(node, block, budget)
+
+
+def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
+    """Cut a block that is over the budget into pieces, for as long as that saves much."""
+    if 0 in node.shape:
+        return Plan(block, block, 0, 0)
+    piece = block = tuple(map(min, block, node.shape))
+    cost = estimate(node, piece, block)
+    while cost.memory > budget:
+        halves = [_with(piece, axis, ceil_div(n, 2)) for axis, n in enumerate(piece) if n > 1]
+        costs = [(estimate(node, half, block), half) for half in halves]
+        useful = [(c, half) for c, half in costs if c.memory < 0.7 * cost.memory]
+        if not useful:
+            break
+        cost, piece = min(useful, key=lambda option: option[0].work / math.prod(option[1]))
+    buffer = math.prod(block) * node.dtype.itemsize * (piece != block)
+    return Plan(block, piece, cost.memory + buffer, _count(node.shape, block))
+
+
+def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
+    """The cost of the block that starts on the grid of `unit`, nearest to the middle."""
+    starts = [(n - b) // 2 // u * u for n, b, u in zip(node.shape, block, unit, strict=True)]
+    jobs = list(schedule([(node, tuple(slice(s, s + b) for s, b in zip(starts, block, strict=True)))]))
+    uses = Counter(key_of(part) for _, parts in jobs for part, _ in parts)
+    sizes, reads = {}, []
+    live = peak = work = 0
+    for (step, window), parts in jobs:
+        voxels = size_of(step.extent(window))
+        size = sizes[key_of((step, window))] = voxels * step.dtype.itemsize
+        scratch = voxels * step.stencil.scratch if isinstance(step, Applied) else 0
+        live += size
+        peak = max(peak, live + scratch)
+        work += size + scratch
+        if isinstance(step, Stored):
+            reads.append((step, window))
+            work += decoded_voxels(window, step.source.chunks, step.shape) * step.dtype.itemsize
+        for part, _ in parts:
+            uses[key_of(part)] -= 1
+            live -= 0 if uses[key_of(part)] else sizes[key_of(part)]
+    # Encoding the result takes up to one more copy of it.
+    return Cost(max(peak, live + math.prod(block) * node.dtype.itemsize), work, tuple(reads))
+
+
+def decoded_voxels(window: Window, chunks: Shape, shape: Shape) -> int:
+    spans = zip(window, chunks, shape, strict=True)
+    return math.prod(min(ceil_div(s.stop, c) * c, n) - s.start // c * c for s, c, n in spans)
+
+
+def badly_chunked(node: Node, plan: Plan) -> dict[Stored, Shape]:
+    """The sources that would be decoded many times over because their chunks are far wider than the
+    windows, as with slices; for each, the shape of a window."""
+    found = {}
+    for stored, window in estimate(node, plan.piece, plan.block).reads:
+        chunks = tuple(map(min, stored.source.chunks, stored.shape))
+        overhang = math.prod(max(c / n, 1) for c, n in zip(chunks, shape_of(window), strict=True))
+        decoded = decoded_voxels(window, chunks, stored.shape) * _count(node.shape, plan.piece)
+        if overhang >= 8 and decoded >= 8 * math.prod(stored.shape):
+            found[stored] = shape_of(window)
+    return found
+
+
+def default_chunks(shape: Shape, itemsize: int) -> Shape:
+    """As near to a cube as the last three axes allow, in powers of two, and at most 4 MiB."""
+    chunks = [1] * len(shape)
+    for axes in (range(len(shape))[-3:], range(len(shape))[:-3]):
+        while growing := [axis for axis in reversed(axes) if chunks[axis] < shape[axis]]:
+            if 2 * math.prod(chunks) * itemsize > 2**22 or 2 * math.prod(chunks) > 2**21:
+                break
+            axis = min(growing, key=chunks.__getitem__)
+            chunks[axis] = min(2 * chunks[axis], shape[axis])
+    return tuple(chunks)
+
+
+def _tasks_for(threads: int) -> int:
+    return 1 if threads == 1 else 2 * threads
+
+
+def _next_length(length: int, unit: int, total: int) -> int:
+    """About twice `length`, in whole units, and dividing `total` as evenly as it can."""
+    parts = ceil_div(total, 2 * length)
+    return min(ceil_div(ceil_div(total, parts), unit) * unit, total)
+
+
+def _with(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _count(shape: Shape, block: Shape) -> int:
+    return math.prod(map(ceil_div, shape, block))

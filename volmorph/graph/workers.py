@@ -1,0 +1,151 @@
+"""Runs one task a block, on dask's threads or on the current `distributed.Client`."""
+
+import itertools
+import secrets
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from volmorph.windows import Window
+
+T = TypeVar("T")
+
+
+def local_threads() -> int:
+    import dask.config
+    from dask.system import CPU_COUNT
+
+    if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
+        return 1
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+@dataclass(frozen=True)
+class Threads:
+    count: int
+
+    @property
+    def threads_in_process(self) -> int:
+        return self.count
+
+    def memory(self) -> int | None:
+        from distributed.system import MEMORY_LIMIT
+
+        return int(MEMORY_LIMIT)
+
+    def run(
+        self,
+        task: Callable[[Window], T],
+        windows: Iterator[Window],
+        total: int,
+        done: Callable[[Window, T], None],
+    ) -> None:
+        """Call `done` on each result, one at a time. No task is running when this returns or raises."""
+        import dask.threaded
+
+        taking, reporting = threading.Lock(), threading.Lock()
+
+        # Each task takes whichever window is next, so that neighbours run together and share cached chunks.
+        def next_block() -> None:
+            with taking:
+                window = next(windows)
+            result = task(window)
+            with reporting:
+                done(window, result)
+
+        graph: dict[Any, Any] = {("volmorph-block", number): (next_block,) for number in range(total)}
+        with ThreadPoolExecutor(self.count, "volmorph") as pool:
+            dask.threaded.get(graph, list(graph), pool=pool, chunksize=1)
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self._workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        threads = [worker["nthreads"] for worker in self._workers] or [1]
+        self.count, self.threads_in_process = sum(threads), min(threads)
+        self._counted = time.monotonic()
+
+    def memory(self) -> int | None:
+        limits = [worker["memory_limit"] for worker in self._workers]
+        return max(limits) if limits and all(limits) else None
+
+    def run(
+        self,
+        task: Callable[[Window], T],
+        windows: Iterator[Window],
+        total: int,
+        done: Callable[[Window, T], None],
+    ) -> None:
+        """As `Threads.run`. Only a few tasks for each thread are submitted at a time."""
+        import distributed
+
+        name = f"volmorph-block-{secrets.token_hex(8)}"
+        # The task travels once, and the scheduler can send it again if a worker dies.
+        shared = self.client.submit(_Sealed(task).open, key=f"volmorph-plan-{secrets.token_hex(8)}")
+        numbered, running = enumerate(windows), {}
+        finished = distributed.as_completed(loop=self.client.loop)
+        try:
+            while True:
+                room = max(4 * self.count, 16) - len(running)
+                for number, window in itertools.islice(numbered, max(room, 0)):
+                    future = self.client.submit(_call, shared, _Sealed(window), key=(name, number))
+                    running[future] = window
+                    finished.add(future)
+                if not running:
+                    return
+                future = next(finished)
+                done(running.pop(future), future.result())
+                future.release()
+                self._notice_workers()
+        except Exception:
+            # A running task cannot be stopped, and may still write.
+            distributed.wait([future for future in running if not future.cancelled()])
+            raise
+        finally:
+            self.client.cancel([*running, shared])
+
+    def _notice_workers(self) -> None:
+        """Workers may join during a run."""
+        if time.monotonic() > self._counted + 5:
+            self.count, self._counted = max(sum(self.client.nthreads().values()), 1), time.monotonic()
+
+
+Workers = Threads | Cluster
+
+
+def current_workers(local: bool = False) -> Workers:
+    """The default client's cluster, unless the work must stay `local`; else threads."""
+    if "distributed" in sys.modules and not local:
+        import dask.base
+        import distributed
+
+        client = getattr(dask.base.get_scheduler(), "__self__", None)
+        if isinstance(client, distributed.Client) and not _inside_task():
+            return Cluster(client)
+    return Threads(local_threads())
+
+
+def _inside_task() -> bool:
+    """A task that waited for other tasks could hold the very thread that they need."""
+    from distributed.worker import thread_state
+
+    return hasattr(thread_state, "key")
+
+
+class _Sealed:
+    """Keeps dask from searching a value for tasks and keys."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def open(self) -> Any:
+        return self.value
+
+
+def _call(task: Callable[[Window], T], window: _Sealed) -> T:
+    return task(window.value)

@@ -1,0 +1,68 @@
+"""Runs a stencil in the way that its input's kind calls for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from volmorph import config
+from volmorph.graph.nodes import Applied
+from volmorph.graph.overlap import map_stencil
+from volmorph.graph.passes import gather
+from volmorph.graph.stencil import Stencil
+from volmorph.graph.workers import local_threads
+from volmorph.kernels.blocks import Block, on_gpu
+from volmorph.kernels.devices import gpu, to_device, to_host, uses_gpu
+from volmorph.kernels.threads import BYTES_PER_THREAD, allow_threads
+from volmorph.ops.arguments import is_lazy
+from volmorph.volume import Volume, is_dask_array, node_of
+
+
+def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
+    """The result is of the first input's kind, except that a lazy one is dask if any input is."""
+    first = inputs[0]
+    if not is_lazy(first):
+        if on_gpu(first) or stencil.place != "device" or config.get("device") != "cuda":
+            return deliver(in_memory(stencil.function, inputs), out)
+        # In blocks, because the GPU may have less memory than the host.
+        nodes = [node_of(x.compute() if is_dask_array(x) else x) for x in inputs]
+        return deliver(gather(Applied.of(stencil, nodes)), out)
+    if any(map(is_dask_array, inputs)):
+        return deliver(map_stencil(stencil, [as_dask(x, inputs) for x in inputs]), out)
+    return deliver(Volume(Applied.of(stencil, [node_of(x) for x in inputs])), out)
+
+
+def in_memory(function: Callable[..., Block], inputs: Sequence[Any], device: str = "cpu") -> Block:
+    """Call `function` once on whole arrays: where the first lies, or on the GPU if `device` insists."""
+    first, arrays = inputs[0], [load(x) for x in inputs]
+    if on_gpu(first):
+        with gpu().device_of(first):
+            return function(*(to_device(x, True) for x in arrays))
+    if device == "cuda" and uses_gpu(device):
+        return np.array(to_host(function(*(to_device(x, True) for x in arrays))))
+    with allow_threads(local_threads() if first.size * 8 >= BYTES_PER_THREAD else 1):
+        return function(*(to_device(x, False) for x in arrays))
+
+
+def load(x: Any) -> Block:
+    block: Block = x.compute() if is_dask_array(x) else np.asarray(x) if isinstance(x, Volume) else x
+    return block
+
+
+def as_dask(x: Any, others: Sequence[Any]) -> Any:
+    import dask.array as da
+
+    if isinstance(x, Volume):
+        return x.data
+    if is_dask_array(x):
+        return x
+    like = next(other for other in others if is_dask_array(other))
+    return da.from_array(x, like.chunks if like.shape == x.shape else "auto", name=False, asarray=False)
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """Fill `out` if there is one. It may be an input, so the result is whole before it is touched."""
+    if out is None:
+        return result
+    out[...] = to_device(load(result), on_gpu(out))
+    return out

@@ -1,0 +1,268 @@
+"""`Volume`, a lazy array that can produce any window of itself, and `open` and `save`."""
+
+import functools
+import math
+import operator
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike, NDArray
+
+from volmorph.graph.nodes import Applied, InMemory, Node, Sliced, Stored
+from volmorph.graph.passes import as_dask, gather
+from volmorph.graph.plan import default_chunks
+from volmorph.graph.stencil import Stencil
+from volmorph.graph.store import scratch_space, store_dask, store_node
+from volmorph.kernels.blocks import Block, DType, on_gpu
+from volmorph.kernels.devices import gpu
+from volmorph.kernels.pointwise import apply_ufunc, cast
+from volmorph.storage import ZarrWriter, is_zarr_array, open_source, publishing, zarr_source
+from volmorph.windows import Reach, Shape
+
+
+class Volume(NDArrayOperatorsMixin):
+    """A lazy N-D array, from `volmorph.open` or from an operator on a volume or a zarr array.
+
+    Slicing, arithmetic, comparisons, NumPy's ufuncs and volmorph's operators all give another `Volume`
+    and read nothing. `numpy.asarray` and `volmorph.save` compute it, with one task for each block of
+    the whole chain. For anything else, such as a sum, use the dask array `data`.
+    """
+
+    def __init__(self, node: Node) -> None:
+        if not isinstance(node, Node):
+            raise TypeError("a Volume comes from volmorph.open(path); operators take arrays as they are")
+        self._node = node
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def dtype(self) -> DType:
+        """Always in native byte order."""
+        return self._node.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def chunks(self) -> Shape:
+        """The chunk shape of the zarr array behind it, or else a near cube. `data` and `save` keep it."""
+        return self._node.chunks or default_chunks(self.shape, self.dtype.itemsize)
+
+    @functools.cached_property
+    def data(self) -> Any:
+        """The volume as a dask array, with one task for each chunk."""
+        return as_dask(self._node)
+
+    def astype(self, dtype: DTypeLike) -> "Volume":
+        """As in NumPy, but floats beyond an integer's range saturate and NaN becomes 0."""
+        dtype = np.dtype(dtype).newbyteorder("=")
+        return _pointwise("astype", functools.partial(cast, dtype=dtype), dtype, [self._node])
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a volume without axes has no length")
+        return self.shape[0]
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            raise ValueError("the truth of a volume is ambiguous; use volume.data.any() or volume.data.all()")
+        return bool(np.asarray(self).item())
+
+    def __int__(self) -> int:
+        return int(self._item())
+
+    def __float__(self) -> float:
+        return float(self._item())
+
+    def __repr__(self) -> str:
+        return f"Volume(shape={self.shape}, dtype={self.dtype}, chunks={self.chunks})"
+
+    def __getitem__(self, index: Any) -> "Volume":
+        return Volume(Sliced.of(self._node, _resolve_index(index, self.shape)))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a Volume is not in memory, so it cannot become an array without a copy")
+        return np.asarray(gather(self._node), dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or ufunc.signature or ufunc.nout != 1 or options:
+            raise TypeError(
+                f"a Volume takes only plain elementwise calls of {ufunc.__name__}; "
+                "use the dask array volume.data, or numpy.asarray(volume)"
+            )
+        if any(map(is_dask_array, inputs)):
+            return ufunc(*(x.data if isinstance(x, Volume) else x for x in inputs))
+        scalars = {k: x for k, x in enumerate(inputs) if np.isscalar(x)}
+        nodes = [node_of(x) for k, x in enumerate(inputs) if k not in scalars]
+        function = functools.partial(_call_ufunc, ufunc, scalars)
+        # NumPy itself settles the dtype, and refuses what it would refuse on arrays.
+        return _pointwise(
+            ufunc.__name__, function, function(*(np.empty(0, n.dtype) for n in nodes)).dtype, nodes
+        )
+
+    def _item(self) -> Any:
+        if self.size != 1:
+            raise TypeError(f"a volume of shape {self.shape} is not one number")
+        return np.asarray(self).item()
+
+
+# A volume never changes, so `v += 1` makes a new one.
+for _name in (
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lshift",
+    "rshift",
+    "and",
+    "or",
+    "xor",
+):
+    setattr(Volume, f"__i{_name}__", getattr(Volume, f"__{_name}__"))
+
+
+def open(path: str | os.PathLike[str]) -> Volume:
+    """Open a zarr array (format 2 or 3, sharded or not) or a multi-page TIFF. Only metadata is read."""
+    return Volume(Stored.of(open_source(path)))
+
+
+def save(
+    x: Any,
+    path: str | os.PathLike[str],
+    chunks: int | Sequence[int] | None = None,
+    shards: int | Sequence[int] | None = None,
+    overwrite: bool = False,
+) -> Volume:
+    """Compute `x` and write it as a zarr array, format 3, with checksums, in bounded memory.
+
+    The array appears at `path` only once it is whole. Until then an old one stays as it is, so `x` may be
+    made from the array that it replaces.
+
+    Parameters
+    ----------
+    x : Volume, or a NumPy, CuPy, dask or zarr array
+    path : path
+        On a file system that every worker sees.
+    chunks : int or sequence of int, optional
+        By default those of `x`, or a near cube of up to 4 MiB if it has none.
+    shards : int or sequence of int, optional
+        The shape of each file, a multiple of `chunks`. By default each chunk is a file.
+    overwrite : bool
+        Whether a zarr array at `path` may be replaced. Nothing else ever is.
+
+    Returns
+    -------
+    Volume
+        The saved array.
+    """
+    volume = x if is_dask_array(x) else Volume(node_of(x))
+    require_known_shape(volume, "x")
+    if shards is not None:
+        shards = _per_axis(shards, volume.ndim)
+    if chunks is None:
+        chunks = tuple(max(n, 1) for n in (x.chunksize if is_dask_array(x) else volume.chunks))
+        if shards is not None and len(shards) == volume.ndim:
+            chunks = tuple(map(_largest_divisor, shards, chunks))
+    with publishing(path, overwrite=overwrite) as folder, scratch_space(folder.parent) as scratch:
+        writer = ZarrWriter(folder, volume.shape, volume.dtype, _per_axis(chunks, volume.ndim), shards)
+        if is_dask_array(x):
+            store_dask(x, writer, scratch)
+        else:
+            store_node(volume._node, writer, scratch)
+    return open(path)
+
+
+def is_dask_array(x: object) -> bool:
+    return "dask.array" in sys.modules and isinstance(x, getattr(sys.modules["dask.array"], "Array", ()))
+
+
+def require_known_shape(x: Any, name: str) -> None:
+    if any(math.isnan(n) for n in x.shape):
+        raise ValueError(f"{name} has chunks of unknown size; call its compute_chunk_sizes() first")
+
+
+def as_array(x: Any, name: str = "x") -> Any:
+    """`x` as one of the four kinds that volmorph works on: NumPy, CuPy, dask or `Volume`."""
+    if type(x) is np.ndarray or isinstance(x, Volume) or is_dask_array(x):
+        return x
+    if is_zarr_array(x):
+        return Volume(Stored.of(zarr_source(x)))
+    if isinstance(x, str | os.PathLike):
+        raise TypeError(f"{name} is the path {os.fspath(x)!r}; pass volmorph.open(path)")
+    if "torch" in sys.modules and isinstance(x, getattr(sys.modules["torch"], "Tensor", ())):
+        raise TypeError(f"{name} is a torch tensor; convert it with numpy.from_dlpack or cupy.from_dlpack")
+    return gpu().xp.asarray(x) if on_gpu(x) else np.asarray(x)
+
+
+def node_of(x: Any) -> Node:
+    """Of anything but a dask array."""
+    x = as_array(x)
+    if isinstance(x, Volume):
+        return x._node
+    if on_gpu(x):
+        gpu().synchronize()  # tasks read it on streams of their own
+    return InMemory.of(x)
+
+
+def _pointwise(name: str, function: Any, dtype: DType, nodes: list[Node]) -> Volume:
+    reach = Reach.none(max(len(node.shape) for node in nodes))
+    return Volume(Applied.of(Stencil(name, function, dtype, reach, place="anywhere"), nodes))
+
+
+def _call_ufunc(ufunc: np.ufunc, scalars: dict[int, Any], *blocks: Block) -> Block:
+    remaining = iter(blocks)
+    return apply_ufunc(ufunc, *(scalars[k] if k in scalars else next(remaining) for k in range(ufunc.nin)))
+
+
+def _resolve_index(index: Any, shape: Shape) -> tuple[int | range | None, ...]:
+    entries = list(index) if isinstance(index, tuple) else [index]
+    used = sum(entry is not None and entry is not ... for entry in entries)
+    ellipses = [k for k, entry in enumerate(entries) if entry is ...]
+    if used > len(shape) or len(ellipses) > 1:
+        raise IndexError(f"too many indices for a volume of shape {shape}")
+    at = ellipses[0] if ellipses else len(entries)
+    entries[at : at + 1] = [slice(None)] * (len(shape) - used)
+    axes = iter(enumerate(shape))
+    return tuple(None if entry is None else _resolve_entry(entry, *next(axes)) for entry in entries)
+
+
+def _resolve_entry(entry: Any, axis: int, length: int) -> int | range:
+    if isinstance(entry, slice):
+        return range(length)[entry]
+    if isinstance(entry, bool) or not isinstance(entry, int | np.integer):
+        raise IndexError(
+            f"a Volume takes integers, slices, ... and None as indices, not {type(entry).__name__}; "
+            "use the dask array volume.data"
+        )
+    if not -length <= entry < length:
+        raise IndexError(f"index {entry} is out of bounds for axis {axis} of length {length}")
+    return operator.index(entry) % length
+
+
+def _per_axis(value: Any, ndim: int) -> Shape:
+    return tuple(value) if np.iterable(value) else (value,) * ndim
+
+
+def _largest_divisor(shard: Any, most: int) -> int:
+    if not isinstance(shard, int | np.integer) or shard < 1:
+        return most  # the writer names the fault
+    return next(n for n in range(min(most, shard), 0, -1) if shard % n == 0)
