@@ -19,15 +19,12 @@ _FOR_FLOATS = _COMPARISONS | {"add", "subtract", "multiply", "divide"}
 _FOR_FLOAT32 = _FOR_FLOATS | {"minimum", "maximum"}
 _FOR_INTEGERS = _FOR_FLOAT32 | {"bitwise_and", "bitwise_or", "bitwise_xor", "invert", "absolute", "negative"}
 _FOR_INTEGERS |= {"logical_and", "logical_or", "logical_xor", "logical_not"}
+_OWN_CASTS = {("float32", "float64"), ("float64", "float32"), ("float32", "bool")}
 
 
 def convert(block: Block, dtype: DType) -> Block:
     gpu = runtime()
-    if (block.dtype.name, dtype.name) not in {
-        ("float32", "float64"),
-        ("float64", "float32"),
-        ("float32", "bool"),
-    }:
+    if (block.dtype.name, dtype.name) not in _OWN_CASTS:
         return block.astype(dtype)
     out: Block = gpu.xp.empty(block.shape, dtype)
     if out.size:

@@ -1,0 +1,1 @@
+"""volmorph beside its peers: `python -m benchmarks --help`."""

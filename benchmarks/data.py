@@ -1,0 +1,29 @@
+"""The volumes that the rows run on, as NumPy or CuPy arrays."""
+
+import functools
+import importlib
+
+import numpy as np
+
+
+def modules(gpu):
+    """The array module and its `ndimage`."""
+    names = ("cupy", "cupyx.scipy.ndimage") if gpu else ("numpy", "scipy.ndimage")
+    return tuple(map(importlib.import_module, names))
+
+
+def noise(shape, gpu, seed):
+    return modules(gpu)[0].random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+
+
+@functools.lru_cache(maxsize=2)
+def porous(shape, gpu=False):
+    """Smoothed noise at unit variance, cut so that 60% is foreground."""
+    field = modules(gpu)[1].gaussian_filter(noise(shape, gpu, 0), 4, mode="wrap")
+    return field / field.std() > -0.25
+
+
+@functools.lru_cache(maxsize=2)
+def grey(shape, gpu=False):
+    """The porous mask as a noisy uint16 scan."""
+    return (20000 + 15000 * porous(shape, gpu) + 3000 * noise(shape, gpu, 1)).clip(0, 65535).astype(np.uint16)

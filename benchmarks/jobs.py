@@ -1,0 +1,174 @@
+"""Whole jobs from zarr to zarr: an opening by a ball of radius 5, on blosc-lz4 in chunks of 128³."""
+
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+from functools import partial
+
+import dask.array as da
+import numpy as np
+import tensorstore as ts
+import zarr
+
+import volmorph
+from benchmarks.data import grey
+from benchmarks.measure import duration, report
+from volmorph.graph.passes import plan_for
+from volmorph.graph.workers import current_workers
+from volmorph.volume import node_of
+from volmorph.windows import tiles
+
+CHUNKS = (128,) * 3
+BALL = volmorph.ball(5)
+
+_JOB = """
+import sys, time, volmorph
+started = time.perf_counter()
+with volmorph.config.set(device=sys.argv[3]):
+    volmorph.save(volmorph.grey_opening(volmorph.open(sys.argv[1]), footprint="ball:5"), sys.argv[2])
+peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
+print(time.perf_counter() - started, 1024 * int(peak.split()[1]))
+"""
+
+
+def make_scan(path, shape):
+    """The grey volume, repeated."""
+    tile = da.from_array(grey((256,) * 3), chunks=256)
+    volmorph.save(da.tile(tile, [n // 256 for n in shape]), path, chunks=CHUNKS)
+    return path
+
+
+def seconds(job, source, target, repeats):
+    """The median, each time into a new store."""
+    times = []
+    for _ in range(repeats):
+        shutil.rmtree(target, ignore_errors=True)
+        started = time.perf_counter()
+        job(source, target)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times)
+
+
+def ours(source, target):
+    volmorph.save(volmorph.grey_opening(volmorph.open(source), footprint=BALL), target)
+
+
+def dask_image(gpu, source, target):
+    from dask_image import ndfilters
+
+    stored, ball = zarr.open_array(source), BALL
+    x = da.from_zarr(stored, chunks=256 if gpu else 128)
+    if gpu:
+        import cupy
+
+        x, ball = x.map_blocks(cupy.asarray), cupy.asarray(BALL)
+    opened = ndfilters.maximum_filter(ndfilters.minimum_filter(x, footprint=ball), footprint=ball)
+    if gpu:
+        opened = opened.map_blocks(cupy.asnumpy, meta=np.empty((0, 0, 0), x.dtype))
+    out = zarr.create_array(
+        target, shape=x.shape, dtype=x.dtype, chunks=CHUNKS, compressors=stored.compressors
+    )
+    da.store(opened, out, lock=False)
+
+
+def plain_copy(sync, source, target):
+    stored = ts.open({"driver": "zarr3", "kvstore": {"driver": "file", "path": str(source)}}).result()
+    spec = stored.spec().to_json() | {
+        "kvstore": {"driver": "file", "path": str(target), "file_io_sync": sync}
+    }
+    ts.open(spec, create=True).result().write(stored).result()
+
+
+def against_dask_image(folder, gpu):
+    shape, target = ((2048, 1024, 1024), 3) if gpu else ((256,) * 3, 25)
+    small = make_scan(folder / "warm-up.zarr", (256,) * 3)
+    source = make_scan(folder / "scan.zarr", shape)
+    peer = partial(dask_image, gpu)
+    with volmorph.config.set(device="cuda" if gpu else "cpu"):
+        seconds(ours, small, folder / "ours.zarr", 1)
+        our_time = seconds(ours, source, folder / "ours.zarr", 3)
+    if gpu:
+        seconds(peer, small, folder / "peer.zarr", 1)
+    peer_time = seconds(peer, source, folder / "peer.zarr", 1)
+    found, expected = (volmorph.open(folder / name) for name in ("ours.zarr", "peer.zarr"))
+    with volmorph.config.set(device="cpu"):
+        if (found != expected).data.any().compute():
+            raise SystemExit("whole job: volmorph and dask-image disagree")
+    detail = f"{duration(our_time)} against {duration(peer_time)}"
+    report(f"whole job, {shape}, against dask-image", peer_time / our_time, target, detail)
+    if gpu:
+        for sync, name in ((True, "plain copy"), (False, "plain copy without fsync")):
+            copy_time = seconds(partial(plain_copy, sync), source, folder / "peer.zarr", 3)
+            detail = f"{duration(our_time)} against tensorstore {duration(copy_time)}"
+            report(f"whole job over a {name}", our_time / copy_time, 1.3, detail, at_most=True)
+
+
+def in_new_process(source, target, device):
+    """Seconds and peak bytes."""
+    shutil.rmtree(target, ignore_errors=True)
+    printed = subprocess.check_output([sys.executable, "-c", _JOB, source, target, device], text=True)
+    return tuple(map(float, printed.split()))
+
+
+def scaling(folder):
+    results = []
+    for shape in ((512, 1024, 1024), (1280, 2048, 2048)):
+        source = make_scan(folder / "scaling.zarr", shape)
+        results.append(in_new_process(source, folder / "scaled.zarr", "cpu"))
+        shutil.rmtree(source)
+    (small_time, small_peak), (time_, peak) = results
+    report(
+        "1 GiB to 10 GiB, time", time_ / small_time, 11, f"{duration(small_time)}, {duration(time_)}", True
+    )
+    report("1 GiB to 10 GiB, peak memory", peak / small_peak, 1.2, f"from {small_peak / 2**20:.0f} MiB", True)
+    report("10 GiB, peak memory", peak / 2**30, 2, "", True, " GiB")
+
+
+def planning(folder):
+    """Plans the job and runs its whole graph, with tasks that do nothing."""
+    zarr.create_array(folder / "huge.zarr", shape=(8192,) * 3, dtype="uint16", chunks=CHUNKS)
+
+    def plan_and_schedule():
+        node = node_of(volmorph.grey_opening(volmorph.open(folder / "huge.zarr"), footprint=BALL))
+        workers = current_workers()
+        plan = plan_for(node, CHUNKS, workers)
+        workers.run(len, tiles(node.shape, plan.block), plan.tasks, lambda *_: None)
+        return plan.tasks
+
+    started = time.perf_counter()
+    tasks = plan_and_schedule()
+    report("plan and schedule 1 TB", time.perf_counter() - started, 5, f"{tasks:,} tasks", True, " s")
+    tracemalloc.start()
+    plan_and_schedule()
+    report(
+        "plan and schedule 1 TB, memory", tracemalloc.get_traced_memory()[1] / 2**20, 300, "", True, " MiB"
+    )
+    tracemalloc.stop()
+
+
+def start_up(folder):
+    def process(code):
+        started = time.perf_counter()
+        subprocess.run([sys.executable, "-c", code], check=True)
+        return time.perf_counter() - started
+
+    first = (
+        "import volmorph, numpy; volmorph.grey_opening(numpy.ones((64, 64, 64), 'u2'), footprint='ball:5')"
+    )
+    for name, code, target in (("import volmorph", "import volmorph", 0.5), ("first result", first, 3)):
+        process(code)
+        report(
+            f"new process: {name}", statistics.median(process(code) for _ in range(3)), target, "", True, " s"
+        )
+
+
+CPU = {
+    "whole job": partial(against_dask_image, gpu=False),
+    "scaling": scaling,
+    "planning": planning,
+    "start-up": start_up,
+}
+GPU = {"whole job": partial(against_dask_image, gpu=True)}

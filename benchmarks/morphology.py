@@ -1,0 +1,78 @@
+"""Erosions in memory. Each function yields the name of a row and a function that sets up its race."""
+
+from functools import partial
+
+import numpy as np
+
+import volmorph
+from benchmarks.data import grey, porous
+from benchmarks.measure import Race
+
+CPU_SHAPE, GPU_SHAPE = (256,) * 3, (512,) * 3
+
+
+def cpu():
+    import cv2
+    import diplib
+    import edt
+
+    diplib.SetNumberOfThreads(1)
+    cv2.setNumThreads(1)
+
+    def against_diplib(target, element, **arguments):
+        x = grey(CPU_SHAPE)
+        ours = partial(volmorph.grey_erosion, x, mode="ignore", **arguments)
+        return Race(ours, partial(diplib.Erosion, x, element), "DIPlib", target, x.copy)
+
+    def image():
+        x = grey((4096, 4096))
+        peer = partial(cv2.erode, x, np.ones((7, 7), np.uint8))
+        return Race(partial(volmorph.grey_erosion, x, 7, mode="ignore"), peer, "OpenCV", 1, x.copy)
+
+    def binary():
+        x = porous(CPU_SHAPE)
+        ours = partial(volmorph.binary_erosion, x, ball, border_value=1)
+        return Race(ours, lambda: edt.edtsq(x, parallel=1) > 25, "edt", 50, x.copy)
+
+    ball = volmorph.ball(5)
+    yield "grey erosion, 7³ box, uint16", lambda: against_diplib(15, diplib.SE(7, "rectangular"), size=7)
+    yield "grey erosion, 31³ box", lambda: against_diplib(10, diplib.SE(31, "rectangular"), size=31)
+    yield "grey erosion, ball r=5", lambda: against_diplib(20, diplib.SE(diplib.Image(ball)), footprint=ball)
+    yield "grey erosion, 7x7 on 4096²", image
+    yield "binary erosion, ball r=5", binary
+
+
+def gpu():
+    import cupy
+    from cucim.skimage import morphology
+    from cupyx.scipy import ndimage
+
+    def against_cupy(target, shape=GPU_SHAPE, dtype=np.uint16, **arguments):
+        x = grey(shape, gpu=True).astype(dtype)
+        on_gpu = {k: cupy.asarray(v) if isinstance(v, np.ndarray) else v for k, v in arguments.items()}
+        peer = partial(ndimage.grey_erosion, x, **on_gpu)
+        return Race(partial(volmorph.grey_erosion, x, **arguments), peer, "CuPy", target, x.copy)
+
+    def grey_ball():
+        x = grey(GPU_SHAPE, gpu=True)
+        peer = partial(morphology.erosion, x, cupy.asarray(ball))
+        return Race(partial(volmorph.grey_erosion, x, footprint=ball), peer, "cuCIM", 40, x.copy)
+
+    def binary():
+        x = porous(GPU_SHAPE, gpu=True)
+        ours = partial(volmorph.binary_erosion, x, ball, border_value=1)
+        return Race(ours, partial(morphology.isotropic_erosion, x, 5), "cuCIM", 25, x.copy)
+
+    ball = volmorph.ball(5)
+    yield "grey erosion, 7³ box, uint16", partial(against_cupy, 12, size=7)
+    yield "grey erosion, 31³ box", partial(against_cupy, 15, size=31)
+    yield "grey erosion, ball r=5", grey_ball
+    yield "binary erosion, ball r=5", binary
+    yield "grey erosion, 7³ box, uint8", partial(against_cupy, None, dtype=np.uint8, size=7)
+    yield "grey erosion, 7³ box, float32", partial(against_cupy, None, dtype=np.float32, size=7)
+    yield "grey erosion, 7³ box, 509³", partial(against_cupy, None, (509,) * 3, size=7)
+    yield "grey erosion, ball r=1", partial(against_cupy, None, footprint=volmorph.ball(1))
+    yield (
+        "grey erosion, 3³ heights",
+        partial(against_cupy, None, dtype=np.float32, structure=np.arange(27.0).reshape(3, 3, 3)),
+    )

@@ -1,0 +1,112 @@
+import contextlib
+import os
+from pathlib import Path
+from unittest import mock
+
+import dask
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import HealthCheck, settings
+
+import volmorph
+from tests.harness import HostRuntime
+from volmorph.kernels.cuda import seam
+from volmorph.kernels.devices import gpu, to_device, uses_gpu
+
+# The same examples in every run. `make test-slow` asks for more.
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("VOLMORPH_EXAMPLES", "60")),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+class Backend:
+    """Puts arrays where a back end wants them."""
+
+    def __init__(self, name):
+        self.name = name
+
+    def put(self, array):
+        return array if self.name == "cpu" or array is None else to_device(np.asarray(array), True)
+
+    def get(self, array):
+        assert hasattr(type(array), "__cuda_array_interface__") == (self.name != "cpu")
+        return array if self.name == "cpu" else array.get()
+
+    def call(self, function, x, *args, **kwargs):
+        return self.get(function(self.put(x), *args, **kwargs))
+
+
+@pytest.fixture(autouse=True)
+def _on_cpu_unless_asked():
+    with volmorph.config.set(device="cpu"):
+        yield
+
+
+@pytest.fixture
+def harness(monkeypatch, _on_cpu_unless_asked):
+    """The CUDA sources on the host, in place of any real GPU."""
+    monkeypatch.setattr(seam, "_runtime", HostRuntime())
+    with volmorph.config.set(device="cuda"):
+        yield gpu()
+
+
+@pytest.fixture
+def cupy(_on_cpu_unless_asked):
+    if not uses_gpu("auto"):
+        pytest.skip("no GPU")
+    with volmorph.config.set(device="cuda"):
+        yield gpu().xp
+
+
+@pytest.fixture(params=["cpu", "harness", pytest.param("cupy", marks=pytest.mark.gpu)])
+def backend(request):
+    if request.param != "cpu":
+        request.getfixturevalue(request.param)
+    return Backend(request.param)
+
+
+@pytest.fixture
+def no_compute():
+    """A context in which any dask computation or read of a chunk fails the test."""
+
+    def refuse(*_, **__):
+        pytest.fail("something was computed")
+
+    @contextlib.contextmanager
+    def context():
+        with dask.config.set(scheduler=refuse), mock.patch("volmorph.graph.nodes.Stored.compute", refuse):
+            yield
+
+    return context
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "worker_dashboard_address": "127.0.0.1:0",
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as connected:
+        yield connected
+
+
+@pytest.fixture
+def real_scans():
+    folder = Path(__file__).parents[2] / "shared" / "data" / "real"
+    if not folder.is_dir():
+        pytest.skip("no real scans beside the checkout")
+    return folder

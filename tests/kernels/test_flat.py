@@ -1,0 +1,91 @@
+"""Blocks and footprints large enough for tiles, threads, long boxes and footprints in several parts."""
+
+import dask
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import volmorph
+from tests import cases
+from tests.cases import assert_same
+from volmorph.kernels import threads
+from volmorph.kernels.cpu import sweep
+
+RNG = np.random.default_rng(0)
+
+
+def shifted_minimum(x, mask):
+    """SciPy's table of offsets is too large for these."""
+    padded = np.pad(x, [(n // 2, (n - 1) // 2) for n in mask.shape], "symmetric")
+    windows = (padded[tuple(map(slice, cell, cell + x.shape))] for cell in np.argwhere(mask))
+    best = next(windows).copy()
+    for window in windows:
+        np.minimum(best, window, out=best)
+    return best
+
+
+@pytest.fixture(autouse=True)
+def _many_tiles_and_threads(monkeypatch):
+    monkeypatch.setattr(sweep, "CACHE_BYTES", 2**12)
+    monkeypatch.setattr(threads, "BYTES_PER_THREAD", 2**8)
+    monkeypatch.setattr("volmorph.ops.dispatch.BYTES_PER_THREAD", 2**8)
+    sweep.plan_sweep.cache_clear()
+    with dask.config.set(num_workers=3):
+        yield
+
+
+@pytest.mark.parametrize("mode", ["reflect", "wrap", "constant"])
+@pytest.mark.parametrize(
+    ("shape", "size", "dtype"),
+    [
+        ((40, 130, 80), (7, 7, 7), "u2"),
+        ((45, 50, 77), (31, 12, 33), "u2"),
+        ((60, 1100), (10, 301), "f4"),
+        ((9000,), (700,), "u1"),
+        ((3, 25, 20, 40), (1, 20, 3, 19), "f8"),
+    ],
+)
+def test_boxes(backend, shape, size, dtype, mode):
+    ramp = sum(np.abs(i - n / 3) for i, n in zip(np.indices(shape), shape, strict=True))
+    x = (ramp * 200 / ramp.max() + RNG.uniform(0, 55, shape)).astype(dtype)
+    arguments = {"size": size, "mode": mode, "cval": 120, "origin": [-(n // 5) for n in size]}
+    assert_same(backend.call(volmorph.grey_dilation, x, **arguments), ndimage.grey_dilation(x, **arguments))
+    expected = ndimage.minimum_filter(x > 40, size, mode="constant", cval=1)
+    assert_same(backend.call(volmorph.binary_erosion, x > 40, np.ones(size), border_value=1), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "mask", "dtype"),
+    [
+        ((50, 120, 80), volmorph.ball(5), "u2"),
+        ((30, 34, 40), volmorph.ball(13), "i4"),
+        ((90, 700), volmorph.ball(40, 2), "f8"),
+        ((20, 30, 64), RNG.random((12, 14, 20)) < 0.5, "i4"),
+        ((8, 40, 32), np.indices((16, 24, 7)).sum(axis=0) % 2 == 0, "f4"),
+        ((2, 5, 900), RNG.random((1, 3, 401)) < 0.02, "u2"),
+    ],
+)
+def test_other_footprints(backend, shape, mask, dtype):
+    x = cases.random_values(RNG, shape, dtype)
+    assert_same(backend.call(volmorph.grey_erosion, x, footprint=mask), shifted_minimum(x, mask))
+    holes = RNG.random(shape) > 1 / mask.sum()
+    inner = tuple(slice(n // 2, n // 2 + length) for n, length in zip(mask.shape, shape, strict=True))
+    expected = shifted_minimum(
+        np.pad(holes, [(n // 2,) * 2 for n in mask.shape], constant_values=True), mask
+    )[inner]
+    assert_same(backend.call(volmorph.binary_erosion, holes, mask, border_value=1), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"), [((20, 30, 3), (0, 1)), ((9, 2, 20, 18, 3), (0, 2, 3)), ((40, 40, 2), None)]
+)
+def test_interleaved_channels_and_short_rows(backend, shape, axes):
+    x, ball = cases.random_values(RNG, shape, "u1"), volmorph.ball(2, len(axes or shape))
+    heights = np.where(ball, -1, 0)
+    assert_same(
+        backend.call(volmorph.grey_closing, x, footprint=ball, axes=axes),
+        ndimage.grey_closing(x, footprint=ball, axes=axes),
+    )
+    heights.flat[0] = -9
+    expected = ndimage.grey_erosion(x // 2, structure=heights, axes=axes)
+    assert_same(backend.call(volmorph.grey_erosion, x // 2, structure=heights, axes=axes), expected)

@@ -1,0 +1,89 @@
+"""NVIDIA's own compiler accepts every kernel for every dtype, without a GPU."""
+
+import ctypes
+import functools
+import re
+from importlib import metadata, resources
+
+import numpy as np
+import pytest
+
+from volmorph.kernels.cuda import box, chords, pointwise
+from volmorph.kernels.cuda.seam import NVRTC_OPTIONS
+from volmorph.kernels.cuda.source import extremum_type, source_text, specialise
+
+DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
+UNSIGNED = [dtype for dtype in DTYPES if dtype.kind == "u"]
+ON_VALUES = [extremum_type(dtype, maximum) for dtype in DTYPES for maximum in (False, True)]
+ON_WORDS = ON_VALUES + [extremum_type(DTYPES[0], maximum, packed=True) for maximum in (False, True)]
+
+
+def specialisations():
+    """Every dtype and operation. The sizes that are compiled in take turns, up to their limits."""
+    for turn, operation in enumerate(ON_WORDS):
+        fused = 1 + turn % box.MOST_FUSED, 1 + turn // 2 % box.MOST_FUSED
+        yield specialise("box.cu", "box", operation, *fused, turn % 9, turn % 5)
+        yield specialise("box.cu", "long_box", operation, box.RUN)
+        yield specialise("chords.cu", "chords", operation, 1 + turn % chords.MOST_DEPTH)
+    for operation in ON_VALUES:
+        yield specialise("general.cu", "general", operation)
+    for dtype in UNSIGNED:
+        yield specialise("bits.cu", "pack", dtype)
+        yield specialise("reframe.cu", "reframe", dtype, 8)
+    for whole in (False, True):
+        yield specialise("bits.cu", "unpack", whole)
+    for name in sorted(pointwise._FOR_FLOAT32):
+        result = "bool" if name in pointwise._COMPARISONS else "float32"
+        yield specialise("pointwise.cu", "apply_ufunc", f"Ufunc::{name}", result)
+    for pair in sorted(pointwise._OWN_CASTS):
+        yield specialise("pointwise.cu", "convert_all", *pair)
+
+
+FILES = sorted(
+    path.name for path in resources.files("volmorph.kernels.cuda").iterdir() if path.name.endswith(".cu")
+)
+
+
+@functools.cache
+def nvrtc():
+    try:
+        paths = {path.name: path.locate() for path in metadata.files("nvidia-cuda-nvrtc")}
+    except metadata.PackageNotFoundError:
+        pytest.skip("NVRTC is not available for this platform")
+    libraries = sorted(name for name in paths if re.fullmatch(r"libnvrtc(-builtins)?\.so[.\d]+", name))
+    return [ctypes.CDLL(paths[name], mode=ctypes.RTLD_GLOBAL) for name in libraries][-1]
+
+
+def compile_to_cubin(text, names, architecture):
+    """The compiler's log, and the size of the machine code."""
+    library, program, size = nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
+    library.nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"kernel.cu", 0, None, None)
+    for name in names:
+        library.nvrtcAddNameExpression(program, name.encode())
+    options = [option.encode() for option in (*NVRTC_OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
+    library.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+    log = ctypes.create_string_buffer(size.value)
+    library.nvrtcGetProgramLog(program, log)
+    library.nvrtcGetCUBINSize(program, ctypes.byref(size))
+    library.nvrtcDestroyProgram(ctypes.byref(program))
+    return log.value.decode(), size.value
+
+
+# The sources take another path below sm_80.
+@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("file", FILES)
+def test_every_kernel_compiles_without_a_warning(file, architecture):
+    text, names = source_text(file), [kernel.name for kernel in specialisations() if kernel.file == file]
+    assert {name.partition("<")[0] for name in names} == set(
+        re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)\(", text)
+    )
+    log, size = compile_to_cubin(text, names, architecture)
+    assert log == ""
+    assert size > 0
+
+
+def test_a_fault_is_noticed():
+    log, size = compile_to_cubin(source_text("box.cu"), ["box<Minimum<void>, 1, 1, 1, 1>"], "sm_90")
+    assert "error" in log
+    assert size == 0

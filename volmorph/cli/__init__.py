@@ -1,0 +1,5 @@
+"""The `volmorph` command."""
+
+from volmorph.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,59 @@
+"""`volmorph doctor`: what can run here, and whether it gives the right answers."""
+
+import platform
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+import volmorph
+from volmorph.graph.workers import local_threads
+from volmorph.kernels.devices import gpu, uses_gpu
+
+_PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "tensorstore")
+
+# Between them, these launch every kernel.
+_CHECKS: dict[str, Callable[[Any], Any]] = {
+    "box": lambda x: volmorph.grey_erosion(x, size=5),
+    "long box": lambda x: volmorph.grey_dilation(x, size=(13, 11, 3), mode="wrap"),
+    "chords": lambda x: volmorph.white_tophat(x.astype(np.float32), footprint="ball:3"),
+    "heights": lambda x: volmorph.grey_dilation(x, structure=np.arange(27).reshape(3, 3, 3)),
+    "packed bits": lambda x: volmorph.binary_closing(x > 60000, "ball:2"),
+}
+
+
+def examine() -> bool:
+    """Print the report. False if a check failed."""
+    print(f"volmorph {volmorph.__version__}, Python {platform.python_version()}")
+    print(", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
+    device = volmorph.config.get("device")
+    sample = np.random.default_rng(0).integers(0, 2**16, (30, 70, 100), dtype=np.uint16)
+    with volmorph.config.set(device="cpu"):
+        along_rows = volmorph.minimum_filter(sample, size=(1, 1, 3))[..., 1:-1]
+    healthy = np.array_equal(
+        along_rows, np.lib.stride_tricks.sliding_window_view(sample, 3, axis=2).min(axis=3)
+    )
+    print(f"cpu:  numba on {local_threads()} threads, {'ok' if healthy else 'WRONG RESULT'}")
+    try:
+        print(f"cuda: {gpu().description}")
+    except volmorph.CudaUnavailableError as error:
+        print(f"cuda: not available. {error}")
+    else:
+        for name, check in _CHECKS.items():
+            verdict = _compare(check, sample)
+            print(f"  {name}: {verdict or 'equals the CPU'}")
+            healthy &= verdict is None
+    print(f"device={device}: blocks run on the {'GPU' if uses_gpu(device) else 'CPU'}")
+    return healthy
+
+
+def _compare(check: Callable[[Any], Any], sample: Any) -> str | None:
+    with volmorph.config.set(device="cpu"):
+        expected = check(sample)
+    try:
+        with volmorph.config.set(device="cuda"):
+            found = check(sample)
+    except Exception as error:  # whatever stops a kernel is what this command is asked to tell
+        return f"FAILED, {type(error).__name__}: {error}"
+    return None if np.array_equal(found, expected) else "DIFFERS FROM THE CPU"

@@ -1,0 +1,59 @@
+"""Progress on standard error: a bar on a terminal, and a line now and then in a log."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+
+from rich import filesize, progress
+from rich.console import Console
+
+from volmorph.graph.progress import Advance, observed_by
+
+LOG_EVERY = 10.0
+"""Seconds between lines."""
+
+
+@contextlib.contextmanager
+def showing_progress() -> Iterator[None]:
+    with contextlib.ExitStack() as bars, observed_by(lambda name, total: _start(bars, name, total)):
+        yield
+
+
+def _start(bars: contextlib.ExitStack, name: str, total: int) -> Advance:
+    console = Console(stderr=True)
+    if not console.is_terminal or not total:
+        return _log_lines(name, total)
+    bar = progress.Progress(
+        progress.TextColumn(name),
+        progress.BarColumn(),
+        progress.DownloadColumn(),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bars.enter_context(bar).add_task(name, total=total)
+
+    def advance(size: int) -> None:
+        bar.advance(task, size)
+        if bar.finished:
+            bar.stop()
+
+    return advance
+
+
+def _log_lines(name: str, total: int) -> Advance:
+    started = logged = time.monotonic()
+    done = 0
+
+    def advance(size: int) -> None:
+        nonlocal done, logged
+        done += size
+        if (now := time.monotonic()) >= logged + LOG_EVERY:
+            logged, speed = now, done / (now - started)
+            left = f"{(total - done) / speed:.0f} s left"
+            print(f"{name}: {done / total:.0%}, {filesize.decimal(int(speed))}/s, {left}", file=sys.stderr)
+
+    return advance
