@@ -1,4 +1,5 @@
 import pickle
+import pickletools
 import re
 import shutil
 import uuid
@@ -158,3 +159,10 @@ def test_text_is_not_a_volume(tmp_path):
     zarr.create_array(tmp_path, shape=(2,), dtype=str)
     with pytest.raises(ValueError, match="not numbers"):
         open_source(tmp_path)
+
+
+def test_a_worker_imports_zarr_from_its_top_whatever_it_unpickles():
+    source = zarr_source(zarr.create_array(zarr.storage.MemoryStore(), data=np.arange(4)))
+    named = [text for _, text, _ in pickletools.genops(pickle.dumps(source)) if isinstance(text, str)]
+    assert not [text for text in named if text.startswith("zarr.")]
+    assert pickle.loads(pickle.dumps(source)).shape == (4,)

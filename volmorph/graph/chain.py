@@ -8,7 +8,7 @@ import numpy as np
 
 from volmorph import config
 from volmorph.graph.nodes import Applied, Need, Node, Setting, in_order
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, crop
 from volmorph.kernels.devices import to_host, working_on
 from volmorph.storage import ChunkCache
 from volmorph.windows import Shape, Window, contains, hull, shape_of, size_of, tiles, within
@@ -62,7 +62,7 @@ def evaluate(roots: Sequence[Need], setting: Setting) -> list[Block]:
     def take(job: Job, window: Window) -> Block:
         key = key_of(job)
         uses[key] -= 1
-        return (held[key] if uses[key] else held.pop(key))[(*within(job[1], window), ...)]
+        return crop(held[key] if uses[key] else held.pop(key), within(job[1], window))
 
     for job, parts in jobs:
         held[key_of(job)] = job[0].compute(job[1], [take(*part) for part in parts], setting)

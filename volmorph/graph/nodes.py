@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from volmorph.graph.stencil import Stencil
-from volmorph.kernels.blocks import Block, DType, array_module
+from volmorph.kernels.blocks import Block, DType, array_module, crop
 from volmorph.kernels.devices import host_buffer, to_device, to_gpu, to_host
 from volmorph.storage import ChunkCache, Source
 from volmorph.windows import Shape, Window, grow, shape_of, within
@@ -68,7 +68,7 @@ class InMemory(Node):
         return cls(array.shape, array.dtype.newbyteorder("="), None, (), array)
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        return to_device(self.array[(*window, ...)], setting.on_gpu)
+        return to_device(crop(self.array, window), setting.on_gpu)
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,10 +165,10 @@ class Applied(Node):
         return [(node, broadcast_window(grown, node.shape)) for node in self.inputs]
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
+        inner = within(self.extent(window), window)
         if self.stencil.place == "host" and setting.on_gpu:
-            block = self.stencil.function(*map(to_host, parts))
-            return to_gpu(block[(*within(self.extent(window), window), ...)])
-        return self.stencil.function(*parts)[(*within(self.extent(window), window), ...)]
+            return to_gpu(crop(self.stencil.function(*map(to_host, parts)), inner))
+        return crop(self.stencil.function(*parts), inner)
 
 
 def broadcast_window(window: Window, shape: Shape) -> Window:

@@ -99,8 +99,8 @@ def write(name: str, node: Node, writer: ZarrWriter, plan: Plan, workers: Worker
 def as_dask(node: Node) -> Any:
     """One task for each chunk of the node's grid."""
     import dask.array as da
-    from dask._task_spec import DataNode, Task, TaskRef
     from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import DataNode, Task, TaskRef
 
     grid = node.chunks or default_chunks(node.shape, node.dtype.itemsize)
     chunks = da.core.normalize_chunks(tuple(map(min, grid, node.shape)), node.shape)
@@ -109,7 +109,7 @@ def as_dask(node: Node) -> Any:
     piece = plan_pieces(node, grid, config.get("block_memory")).piece
     # No cache: the array may be computed again after its files have changed.
     chain = DataNode(plan_key, _Blocks(Chain(node, piece, config.get("device"), None), chunks))
-    keys = [(name, *index) for index in itertools.product(*(range(len(axis)) for axis in chunks))]
+    keys: list[Any] = [(name, *index) for index in itertools.product(*(range(len(axis)) for axis in chunks))]
     layer = {key: Task(key, _Blocks.at, TaskRef(plan_key), *key[1:]) for key in keys}
     graph = HighLevelGraph({plan_key: {plan_key: chain}, name: layer}, {plan_key: set(), name: {plan_key}})
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(node.shape), node.dtype))

@@ -87,7 +87,8 @@ class Cluster:
         name = f"volmorph-block-{secrets.token_hex(8)}"
         # The task travels once, and the scheduler can send it again if a worker dies.
         shared = self.client.submit(_Sealed(task).open, key=f"volmorph-plan-{secrets.token_hex(8)}")
-        numbered, running = enumerate(windows), {}
+        numbered = enumerate(windows)
+        running: dict[Any, Window] = {}
         finished = distributed.as_completed(loop=self.client.loop)
         try:
             while True:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.windows import Window
+
 Block = NDArray[Any]
 """A NumPy or a CuPy array. Only what the two have in common is used."""
 
@@ -35,3 +37,10 @@ def contiguous(block: Block) -> Block:
 @functools.cache
 def backend_named(name: str) -> Any:
     return importlib.import_module(f"volmorph.kernels.{name}")
+
+
+def crop(block: Block, window: Window) -> Block:
+    """A view, which stays an array even without axes."""
+    index: Any = (*window, ...)
+    view: Block = block[index]
+    return view

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.kernels.blocks import crop
 from volmorph.windows import Reach, Shape, Window
 
 
@@ -40,7 +41,7 @@ class Footprint:
         bounds = bounding_box(mask)
         corner = tuple(c + s.start for c, s in zip(corner, bounds, strict=True))
         lifts = tuple(heights[mask].tolist()) if heights is not None and heights[mask].any() else None
-        mask = mask[(*bounds, ...)]
+        mask = crop(mask, bounds)
         centred = all(c <= 0 < c + n for c, n in zip(corner, mask.shape, strict=True))
         if lifts is None and centred and mask.all():
             return cls(mask.shape, corner)

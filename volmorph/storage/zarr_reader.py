@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import pickle
 import sys
 import uuid
 from pathlib import Path
@@ -65,11 +66,11 @@ class ZarrSource(Source):
     gridded = True
 
     def __init__(self, array: zarr.Array[Any]) -> None:
-        from zarr.storage import LocalStore
+        import zarr
 
         self._location: Path | StorePath = array.store_path
         # A subclass may keep its bytes in a way that tensorstore knows nothing of.
-        if type(array.store) is LocalStore:
+        if type(array.store) is zarr.storage.LocalStore:
             self._location = absolute(array.store.root.absolute() / array.path)
         if array.dtype.kind not in "biufc":
             raise ValueError(f"{self._location} is not a volume: it holds {array.dtype}, not numbers")
@@ -80,16 +81,23 @@ class ZarrSource(Source):
         self._description = _describe(array)
         self._key = uuid.uuid4().hex
 
-    def __getstate__(self) -> dict[str, Any]:
-        from zarr.storage import ZipStore
+    def __getstate__(self) -> bytes:
+        import zarr
 
         store = getattr(self._location, "store", None)
         # Unpickling reopens the zip file in the same mode, and mode "w" empties it.
-        if isinstance(store, ZipStore) and not store.read_only:
+        if isinstance(store, zarr.storage.ZipStore) and not store.read_only:
             raise TypeError(
                 f"{store.path} is open for writing; reopen it with mode='r' to send it to workers"
             )
-        return self.__dict__
+        return pickle.dumps(self.__dict__)
+
+    def __setstate__(self, state: bytes) -> None:
+        # zarr's modules import each other. If one thread of a worker starts with `zarr` while another
+        # starts with a store's module, one of them finds a module half made. So all start with `zarr`.
+        import zarr  # noqa: F401
+
+        self.__dict__.update(pickle.loads(state))
 
     def describe(self) -> dict[str, str]:
         return dict(self._description)

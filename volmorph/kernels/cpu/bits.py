@@ -4,7 +4,7 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.cpu.jit import kernel
-from volmorph.kernels.cpu.simd import spread_64, store, gather_64
+from volmorph.kernels.cpu.simd import gather_64, spread_64, store
 from volmorph.kernels.threads import over_range
 from volmorph.windows import ceil_div
 

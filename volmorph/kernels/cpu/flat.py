@@ -12,7 +12,7 @@ import numpy as np
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.border import Border
 from volmorph.kernels.cpu.jit import inlined, kernel
-from volmorph.kernels.cpu.simd import VECTOR, WIDE, funnel, load, pick, pick_bits, splat, store
+from volmorph.kernels.cpu.simd import VECTOR, WIDE, funnel, load, pick, pick_bits, prefetch, splat, store
 from volmorph.kernels.cpu.sweep import (
     DEPTH,
     FIRST_TERM,
@@ -33,12 +33,32 @@ from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.threads import run_all, split, threads_for
 from volmorph.windows import ceil_div
 
+Terms = tuple[Indices, Indices | None, int, int]
+"""Where each term is read, its shift in bits, and the first and the end of those that a table uses."""
+
+_DEEP = 16
 _LONG_ROW = 1024
 """Bytes from which one row is enough work for a step of the sweep."""
 
 
 def flat(block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool = False) -> Block:
     out = np.empty_like(block)
+    deep_box = (
+        footprint.is_box and block.ndim > 3 and footprint.shape[1] > _DEEP and any(footprint.active[2:])
+    )
+    if deep_box and not border.mode.reads_block:
+        # Many planes with wide halos overflow the cache. By itself, the first axis needs no halo.
+        _flat_into(out, block, footprint.along(range(2, block.ndim)), border, maximum, packed)
+        _flat_into(out, out, footprint.along([1]), border, maximum, packed)
+    else:
+        _flat_into(out, block, footprint, border, maximum, packed)
+    return out
+
+
+def _flat_into(
+    out: Block, block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool
+) -> None:
+    """`out` may be `block` if no tile has a halo and no plane is read twice."""
     shape = block.shape
     if block.ndim == 2:
         shape, footprint = (1, 1, *shape), footprint.rearranged((None, 0, 1))
@@ -62,9 +82,9 @@ def flat(block: Block, footprint: Footprint, border: Border, maximum: bool, pack
     threads = threads_for(block.nbytes * (8 if packed else 1))
     parts = ceil_div(threads, math.gcd(threads, len(sweep.maps))) if len(sweep.maps) < 4 * threads else 1
     batches = split(shape[0], parts)
-    slabs = split(shape[1], min(ceil_div(parts, len(batches)), shape[1] // footprint.shape[0]))
+    most_slabs = 1 if out is block else shape[1] // footprint.shape[0]
+    slabs = split(shape[1], min(ceil_div(parts, len(batches)), most_slabs))
     run_all(run, [(maps, b, s) for maps in sweep.maps for b in batches for s in slabs], threads)
-    return out
 
 
 def _aligned(size: int, like: Block) -> Block:
@@ -99,6 +119,7 @@ def _sweep(
 ) -> None:
     result = len(tables) - 1
     lanes = VECTOR // source.itemsize
+    upcoming = (tables[0, LEAD] + 1) * plane_size
     # Loading a plane never touches what lies outside the block, so that is filled only once.
     _fill(scratch, 0, tables[0, DEPTH] * slot, fill)
     for image in range(first_image, last_image):
@@ -129,13 +150,15 @@ def _sweep(
                     ring_slot = (plane + terms[term, PLANE]) % tables[read, DEPTH]
                     reads[term] = (tables[read, RING] + ring_slot) * slot + terms[term, OFFSET]
                 target = (image * plane_count + plane) * plane_size
+                fold = reads, shifts, first, last
                 if table == result and width >= lanes:
                     for row in range(len(results)):
                         to, at = target + results[row, 1], results[row, 0]
-                        _fold(out, to, scratch, at, width, reads, shifts, first, last, maximum)
+                        _fold(out, to, scratch, at, width, fold, maximum, source, to + upcoming)
                     continue
                 start, length = tables[table, START], tables[table, STOP] - tables[table, START]
-                _fold(scratch, here + start, scratch, start, length, reads, shifts, first, last, maximum)
+                next_result = (image * plane_count + now) * plane_size + results[0, 1]
+                _fold(scratch, here + start, scratch, start, length, fold, maximum, out, next_result)
                 if table == result:
                     for row in range(len(results)):
                         _copy(out, target + results[row, 1], scratch, here + results[row, 0], width)
@@ -178,18 +201,20 @@ def _fold(
     scratch: Block,
     at: int,
     length: int,
-    reads: Indices,
-    shifts: Indices | None,
-    first: int,
-    last: int,
+    terms: Terms,
     maximum: bool,
+    soon: Block,
+    soon_at: int,
 ) -> None:
-    """`out[to + i]` is the extremum of `scratch[at + i + reads[term]]`, for at least a vector of `i`."""
+    """`out[to + i]` is the extremum of `scratch[at + i + reads[term]]`, for at least a vector of `i`.
+
+    Main memory would be idle meanwhile, so `soon[soon_at + i]` is fetched into the cache.
+    """
     # Each call has a constant direction, so that its loops hold a single instruction.
     if maximum:
-        _fold_toward(out, to, scratch, at, length, reads, shifts, first, last, True)
+        _fold_toward(out, to, scratch, at, length, terms, True, soon, soon_at)
     else:
-        _fold_toward(out, to, scratch, at, length, reads, shifts, first, last, False)
+        _fold_toward(out, to, scratch, at, length, terms, False, soon, soon_at)
 
 
 @inlined
@@ -199,15 +224,16 @@ def _fold_toward(
     scratch: Block,
     at: int,
     length: int,
-    reads: Indices,
-    shifts: Indices | None,
-    first: int,
-    last: int,
+    terms: Terms,
     maximum: bool,
+    soon: Block,
+    soon_at: int,
 ) -> None:
+    reads, shifts, first, last = terms
     lanes, wide = VECTOR // out.itemsize, WIDE // out.itemsize
     done = length - length % wide
     for i in range(0, done, wide):
+        prefetch(soon, soon_at + i)
         store(out, to + i, _gather(scratch, at + i, reads, shifts, first, last, maximum, WIDE))
     for tail in range(done, length, lanes):
         i = min(tail, length - lanes)

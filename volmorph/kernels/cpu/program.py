@@ -25,7 +25,7 @@ Program = tuple[tuple[Term, ...], ...]
 
 _TABLE_COST = 3
 """Storing a table costs about as much as this many reads."""
-_MOST_COPIES = 7
+_MOST_COPIES = 5
 """A run is built from at most this many shorter ones."""
 
 

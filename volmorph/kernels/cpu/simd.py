@@ -79,6 +79,20 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring the `WIDE` bytes from `array[index]` on into the level-2 cache. Any index is safe."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        start = _address(context, builder, array, args[0], args[1], ir.IntType(8))
+        signature = ir.FunctionType(ir.VoidType(), [start.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+        for line in range(0, WIDE, VECTOR):
+            builder.call(function, [builder.gep(start, [_I64(line)]), _I32(0), _I32(2), _I32(1)])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
 def splat(_: Any, value: Any, like: Any) -> Any:
     """A vector of `like`'s type with `value` in every lane."""
 

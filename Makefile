@@ -1,0 +1,38 @@
+# Every target sets up .venv by itself. For a GPU: make test EXTRAS=test,cuda13
+PYTHON ?= python3
+EXTRAS ?= test
+BIN := .venv/bin
+comma := ,
+READY := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
+
+.PHONY: demo test test-slow lint bench
+
+demo: .venv/.installed-base
+	$(BIN)/volmorph demo --overwrite
+
+test: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+test-slow: $(READY)
+	$(BIN)/pytest -q -m slow
+	VOLMORPH_EXAMPLES=1000 $(BIN)/pytest -q -n auto --maxprocesses 8 -m "hypothesis and not slow"
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.installed-bench
+	$(BIN)/python -m benchmarks $(ROWS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed-base: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+.venv/.installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$(subst -,$(comma),$*)]"
+	touch $@

@@ -1,0 +1,21 @@
+# conda env create -f environment.yml, from the project's folder. For a GPU, add cupy.
+name: volmorph
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python >=3.11
+  - dask-core >=2025.5
+  - distributed >=2025.5
+  - filelock >=3.16
+  - imagecodecs
+  - numba >=0.61
+  - numpy >=2.0
+  - rich >=14
+  - tensorstore >=0.1.75
+  - tifffile >=2025.5.10
+  - typer >=0.16
+  - zarr >=3.1.3
+  - pip
+  - pip:
+      - .

@@ -1,0 +1,47 @@
+"""The harness notices the faults that it is there to notice."""
+
+import numpy as np
+import pytest
+
+from tests import harness as host
+from volmorph.kernels.cuda.source import Kernel
+
+SOURCE = """
+template <bool BARRIER> __global__ void rotate(int* out) {
+    int* shared = dynamic_shared<int>();
+    shared[threadIdx.x] = threadIdx.x;
+    if (BARRIER) __syncthreads();
+    out[threadIdx.x] = shared[threadIdx.x ? threadIdx.x - 1 : 0];
+}
+__global__ void diverge(int* out) { if (threadIdx.x) __syncthreads(); }
+"""
+
+
+@pytest.fixture
+def launch(harness, monkeypatch):
+    monkeypatch.setattr(host, "source_text", lambda _: SOURCE)
+
+    def run(name, length=4, shared=16):
+        out = harness.xp.empty(length, np.int32)
+        harness.launch(Kernel("example.cu", name), 1, (4,), (out,), shared)
+        return out.tolist()
+
+    return run
+
+
+def test_a_missing_barrier(launch):
+    assert [launch("rotate<true>") for _ in range(2)] == [[0, 0, 1, 2]] * 2
+    assert [launch("rotate<false>") for _ in range(2)].count([0, 0, 1, 2]) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("rotate<true>", {"length": 3}, "outside an array"),
+        ("rotate<true>", {"shared": 12}, "end of shared memory"),
+        ("diverge", {}, "skipped a barrier"),
+    ],
+)
+def test_other_faults(launch, name, options, message):
+    with pytest.raises(AssertionError, match=message):
+        launch(name, **options)

@@ -1,0 +1,187 @@
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from scipy import ndimage
+
+import volmorph
+from tests import cases
+from tests.cases import assert_same
+from volmorph.cli import main
+from volmorph.kernels.cuda import seam
+from volmorph.ops.registry import OPERATORS
+
+X = cases.random_values(np.random.default_rng(0), (9, 10, 11), "u2")
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `volmorph` in a folder that holds x.zarr, and gives its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    cases.stored(X, (4, 4, 4), "x.zarr")
+
+    def run(line, *more):
+        monkeypatch.setattr(sys, "argv", ["volmorph", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (
+            "grey_opening footprint=ball:2 mode=nearest --workers 3",
+            lambda: ndimage.grey_opening(X, footprint=volmorph.ball(2), mode="nearest"),
+        ),
+        (
+            "grey_erosion size=3,5 axes=0,-1 origin=-1 output=float32",
+            lambda: ndimage.grey_erosion(X, (3, 5), axes=(0, 2), origin=-1, output="f4"),
+        ),
+        (
+            "maximum_filter footprint=[[1,0],[0,1]] axes=(1,2)",
+            lambda: ndimage.maximum_filter(X, footprint=np.eye(2), axes=(1, 2)),
+        ),
+        (
+            "minimum_filter footprint=element.npy",
+            lambda: ndimage.minimum_filter(X, footprint=X[:3, :2, :2] % 2),
+        ),
+        (
+            "binary_erosion mask=mask.zarr iterations=2 brute_force=true",
+            lambda: ndimage.binary_erosion(X, iterations=2, mask=X > 9000),
+        ),
+    ],
+)
+def test_apply(command, words, expected):
+    np.save("element.npy", X[:3, :2, :2] % 2)
+    volmorph.save(X > 9000, "mask.zarr")
+    name, *rest = words.split()
+    code, out, _ = command(f"apply {name} x.zarr", "ré sult [1].zarr", *rest)
+    assert code == 0
+    assert out.startswith("wrote ré sult [1].zarr")
+    result = zarr.open_array("ré sult [1].zarr")
+    assert result.chunks == (4, 4, 4)
+    assert_same(result[:], expected())
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("name", ["white_tophat", "grey_opening"])
+@pytest.mark.parametrize("scan", ["fiberform_microct.tif", "nuclei_fluor.tif", "golgi_fluor_16bit.tif"])
+def test_real_scans_equal_scipy(command, real_scans, request, scan, name, on_cluster):
+    client = request.getfixturevalue("client") if on_cluster else None
+    volmorph.save(volmorph.open(real_scans / scan), "scan.zarr", chunks=(8, 24, 20))
+    started = client and client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    with volmorph.config.set(block_memory="500KiB"):
+        assert command(f"apply {name} scan.zarr out.zarr footprint=ball:3")[0] == 0
+    expected = getattr(ndimage, name)(tifffile.imread(real_scans / scan), footprint=volmorph.ball(3))
+    assert_same(zarr.open_array("out.zarr")[:], expected)
+    if client:
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > started + 4
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("apply grey_erosion missing.zarr out.zarr size=3", "missing.zarr"),
+        ("apply gray_erosion x.zarr out.zarr size=3", "did you mean 'grey_erosion'"),
+        ("apply grey_erosion x.zarr out.zarr sise=3", "did you mean 'size'"),
+        ("apply grey_erosion x.zarr out.zarr size", "name=value"),
+        ("apply grey_erosion x.zarr out.zarr size=3 size=5", "twice"),
+        ("apply grey_erosion x.zarr out.zarr size=three", "whole number"),
+        ("apply grey_erosion x.zarr out.zarr footprint=ball:2,2", "footprint has rank 2"),
+        ("apply grey_erosion x.zarr out.zarr footprint=[[1,", "not a list"),
+        ("apply grey_erosion x.zarr out.zarr footprint=absent.npy", "absent.npy"),
+        ("apply grey_erosion complex.zarr out.zarr size=3", "complex64"),
+        ("apply grey_erosion x.zarr x.zarr size=3", "overwrite"),
+        ("apply grey_erosion x.zarr out.zarr size=3 --device cuda", "CuPy is not installed"),
+        ("apply grey_erosion x.zarr out.zarr size=3 --device gpu", "'auto', 'cpu' or 'cuda'"),
+        ("apply binary_erosion x.zarr out.zarr iterations=0", "in memory"),
+        ("info missing.zarr", "missing.zarr"),
+        ("doctor --device cuda", "CuPy is not installed"),
+    ],
+)
+def test_errors_are_one_line_and_write_nothing(command, monkeypatch, line, message):
+    monkeypatch.setattr(seam, "_runtime", None)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    cases.stored(X.astype("c8"), (4, 4, 4), "complex.zarr")
+    before = sorted(Path().rglob("*"))
+    code, _, errors = command(line)
+    assert code == 1
+    assert errors.count("\n") == 1
+    assert message in errors
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_overwrite(command):
+    assert command("apply grey_erosion x.zarr x.zarr size=3 --overwrite")[0] == 0
+    assert_same(zarr.open_array("x.zarr")[:], ndimage.grey_erosion(X, 3))
+
+
+def test_ops_and_info(command):
+    assert [line.split()[0] for line in command("ops")[1].splitlines()] == sorted(OPERATORS)
+    assert "mode=reflect" in command("ops white_tophat")[1]
+    assert command("info x.zarr")[1].startswith("shape:  (9, 10, 11)\ndtype:  uint16\n")
+
+
+def test_doctor_checks_every_kernel_and_notices_a_wrong_one(command, harness, monkeypatch):
+    code, out, _ = command("doctor")
+    assert (code, "DIFFERS" in out, "on the GPU" in out) == (0, False, True)
+    sources = Path(seam.__file__).parent.glob("*.cu")
+    assert {kernel.file for kernel in harness.launched} == {path.name for path in sources}
+    launch = harness.launch
+    monkeypatch.setattr(
+        harness, "launch", lambda kernel, *rest: kernel.file == "general.cu" or launch(kernel, *rest)
+    )
+    code, out, _ = command("doctor")
+    assert (code, "heights: DIFFERS" in out) == (1, True)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("cupy")
+def test_doctor_on_a_gpu(command):
+    code, out, _ = command("doctor")
+    assert (code, "chords: equals the CPU" in out) == (0, True)
+
+
+def test_demo(command):
+    code, out, _ = command("demo --size 48")
+    scan, opened = (zarr.open_array(f"volmorph-demo/{name}.zarr")[:] for name in ("scan", "opened"))
+    assert (code, out.endswith(" 0 after the opening\n"), scan.max()) == (0, True, 65000)
+    assert_same(opened, ndimage.grey_opening(scan, footprint=volmorph.ball(3)))
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_progress_shows_throughput(command, monkeypatch, terminal):
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("volmorph.cli.progress.LOG_EVERY", 0)
+    errors = command("apply grey_erosion x.zarr out.zarr size=3")[2]
+    assert "writing" in errors
+    assert "2.0/2.0 kB" in errors if terminal else "/s, 0 s left" in errors
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_an_interrupted_run_leaves_nothing(tmp_path, number, code):
+    zarr.create_array(tmp_path / "x.zarr", shape=(4096,) * 3, chunks=(128,) * 3, dtype="u2", fill_value=1)
+    words = [sys.executable, "-m", "volmorph", "apply", "grey_erosion", "x.zarr", "out.zarr", "size=3"]
+    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  (a background shell ignores it)
+    with subprocess.Popen(
+        words, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=restore
+    ) as process:
+        while process.poll() is None and not list(tmp_path.glob(".out.zarr.partial/*/c")):
+            time.sleep(0.05)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == code
+    assert [path.name for path in tmp_path.iterdir()] == ["x.zarr"]
