@@ -5,6 +5,7 @@ import time
 import warnings
 from pathlib import Path
 
+import dask
 import numpy as np
 import pytest
 import tifffile
@@ -185,3 +186,11 @@ def test_an_interrupted_run_leaves_nothing(tmp_path, number, code):
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == code
     assert [path.name for path in tmp_path.iterdir()] == ["x.zarr"]
+
+
+def test_a_scheduler_address_in_the_configuration_is_used(command, cluster):
+    before = cluster.scheduler.n_tasks
+    with dask.config.set({"scheduler-address": cluster.scheduler_address}):
+        assert command("apply grey_erosion x.zarr out.zarr size=3")[0] == 0
+    assert cluster.scheduler.n_tasks > before
+    assert_same(zarr.open_array("out.zarr")[:], ndimage.grey_erosion(X, 3))

@@ -24,6 +24,15 @@ def running(device: str | None, workers: int | None) -> Iterator[None]:
     with (
         config.set({} if device is None else {"device": device}),
         dask.config.set({} if workers is None else {"num_workers": workers}),
+        _cluster(dask.config.get("scheduler-address", None)),
         showing_progress(),
     ):
         yield
+
+
+def _cluster(address: str | None) -> contextlib.AbstractContextManager[object]:
+    if address is None:
+        return contextlib.nullcontext()
+    from distributed import Client
+
+    return Client(address)

@@ -1,0 +1,23 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import volmorph
+from volmorph.cli import demo
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    demo.run(Path("volmorph-demo"), 64, overwrite=False)
+    exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
+    assert all(volmorph.open(path).data.any().compute() for path in tmp_path.glob("*.zarr"))
+    assert list(tmp_path.glob("*.zarr"))
+
+
+def test_every_public_name_is_in_the_docs():
+    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    assert [name for name in volmorph.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
