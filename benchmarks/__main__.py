@@ -6,11 +6,11 @@ from pathlib import Path
 
 import dask
 
-from benchmarks import jobs, morphology
+from benchmarks import filters, jobs, morphology, thresholds
 from benchmarks.measure import cpu_seconds, gpu_seconds, run_race
 from volmorph.kernels.devices import gpu, uses_gpu
 
-FAMILIES = [morphology]
+FAMILIES = [morphology, filters, thresholds]
 
 
 def main():

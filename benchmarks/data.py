@@ -5,6 +5,8 @@ import importlib
 
 import numpy as np
 
+CPU_SHAPE, GPU_SHAPE = (256,) * 3, (512,) * 3
+
 
 def modules(gpu):
     """The array module and its `ndimage`."""

@@ -5,10 +5,8 @@ from functools import partial
 import numpy as np
 
 import volmorph
-from benchmarks.data import grey, porous
+from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, porous
 from benchmarks.measure import Race
-
-CPU_SHAPE, GPU_SHAPE = (256,) * 3, (512,) * 3
 
 
 def cpu():

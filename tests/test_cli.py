@@ -1,3 +1,4 @@
+import json
 import signal
 import subprocess
 import sys
@@ -194,3 +195,19 @@ def test_a_scheduler_address_in_the_configuration_is_used(command, cluster):
         assert command("apply grey_erosion x.zarr out.zarr size=3")[0] == 0
     assert cluster.scheduler.n_tasks > before
     assert_same(zarr.open_array("out.zarr")[:], ndimage.grey_erosion(X, 3))
+
+
+def test_threshold_and_what_follows_from_it(command):
+    assert command("apply cylinder_mask x.zarr field.zarr radius=4")[0] == 0
+    field = zarr.open_array("field.zarr")[:]
+    expected = volmorph.multi_threshold_otsu(X[field], 3)
+    assert (
+        json.loads(command("threshold x.zarr --classes 3 --mask field.zarr --json")[1])["thresholds"]
+        == expected
+    )
+    printed = command("threshold x.zarr --classes 3 --mask field.zarr")[1].split()
+    assert command(f"apply classify x.zarr classes.zarr thresholds={','.join(printed)}")[0] == 0
+    assert_same(zarr.open_array("classes.zarr")[:], np.digitize(X, expected).astype("u1"))
+    assert command("apply binarize x.zarr solid.zarr mask=field.zarr")[0] == 0
+    assert_same(zarr.open_array("solid.zarr")[:], field & (volmorph.threshold_otsu(X[field]) < X))
+    assert "needs sigma" in command("apply gaussian_filter x.zarr smooth.zarr")[2]

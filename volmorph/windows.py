@@ -85,3 +85,9 @@ def tiles(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def broadcast_window(window: Window, shape: Shape) -> Window:
+    """The part of an array of `shape` that broadcasts to `window`."""
+    spans = window[len(window) - len(shape) :]
+    return tuple(slice(0, 1) if n == 1 else span for span, n in zip(spans, shape, strict=True))

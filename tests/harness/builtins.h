@@ -2,6 +2,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
+#define __noinline__
 #define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static
@@ -19,6 +20,18 @@ void __syncthreads();
 template <class T> T* dynamic_shared() { return reinterpret_cast<T*>(shared_memory); }
 template <class T> constexpr T min(T a, T b) { return b < a ? b : a; }
 template <class T> constexpr T max(T a, T b) { return a < b ? b : a; }
+
+inline double __dadd_rn(double a, double b) { return a + b; }
+inline double __dsub_rn(double a, double b) { return a - b; }
+inline double __dmul_rn(double a, double b) { return a * b; }
+
+// Fibers switch only at barriers.
+template <class T>
+T atomicAdd(T* address, T step) {
+    const T old = *address;
+    *address += step;
+    return old;
+}
 
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned bits) {
     return (static_cast<unsigned long long>(high) << 32 | low) >> (bits & 31);

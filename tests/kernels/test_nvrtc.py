@@ -8,7 +8,8 @@ from importlib import metadata, resources
 import numpy as np
 import pytest
 
-from volmorph.kernels.cuda import box, chords, pointwise
+from volmorph.kernels.cuda import box, chords, classes, median, pointwise
+from volmorph.kernels.cuda.correlate import RUN
 from volmorph.kernels.cuda.seam import NVRTC_OPTIONS
 from volmorph.kernels.cuda.source import extremum_type, source_text, specialise
 
@@ -30,6 +31,21 @@ def specialisations():
     for dtype in UNSIGNED:
         yield specialise("bits.cu", "pack", dtype)
         yield specialise("reframe.cu", "reframe", dtype, 8)
+        yield specialise("median.cu", "by_bits", dtype)
+    for turn, dtype in enumerate(DTYPES):
+        yield specialise("median.cu", "by_network", dtype, median.lane_for(dtype), 3 * turn + 5)
+        yield specialise("classes.cu", "classify", dtype)
+        yield specialise("correlate.cu", "correlate", dtype, dtype, bool(turn % 2), RUN)
+        if dtype.itemsize > 2:
+            yield specialise("classes.cu", "class_sums", dtype, classes.GROUP)
+            yield specialise(
+                "histogram.cu", "count", dtype, f"ByEdges<{'float32' if dtype == 'f4' else 'float64'}>"
+            )
+    for pair in (("uint16", "float32"), ("float32", "uint8")):
+        yield specialise("correlate.cu", "correlate", *pair, False, RUN)
+    for narrow, wide in (("uint8", "int32"), ("uint16", "int64")):
+        yield specialise("histogram.cu", "count", narrow, "ByValue")
+        yield specialise("histogram.cu", "key_range", wide)
     for whole in (False, True):
         yield specialise("bits.cu", "unpack", whole)
     for name in sorted(pointwise._FOR_FLOAT32):

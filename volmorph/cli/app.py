@@ -1,6 +1,7 @@
 """The commands, their flags and the exit codes."""
 
 import inspect
+import json
 import signal
 import sys
 import warnings
@@ -21,7 +22,7 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 
-_USER_ERRORS = (ValueError, TypeError, OSError, MemoryError, volmorph.CudaUnavailableError)
+_USER_ERRORS = (ValueError, TypeError, OverflowError, OSError, MemoryError, volmorph.CudaUnavailableError)
 
 
 def _show_version(asked: bool) -> None:
@@ -57,6 +58,29 @@ def apply(
     arguments = parse_parameters(operator, parameters or [])
     with running(device, workers):
         print(timed_save(operator(volmorph.open(src), **arguments), dst, overwrite))
+
+
+@app.command()
+def threshold(
+    src: Annotated[str, typer.Argument(metavar="SRC", help="A zarr array or a multi-page TIFF.")],
+    classes: Annotated[int, typer.Option(help="How many classes to tell apart.")] = 2,
+    bins: Annotated[int, typer.Option(help="Bins of the histogram.")] = 1024,
+    mask: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Count only where this is not zero.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object.")] = False,
+    device: Device = None,
+    workers: Workers = None,
+) -> None:
+    """Print the thresholds of multi-class Otsu; a value below one is in the classes below it."""
+    with running(device, workers):
+        valid = None if mask is None else volmorph.open(mask)
+        found = volmorph.multi_threshold_otsu(volmorph.open(src), classes, bins, valid)
+    print(
+        json.dumps({"classes": classes, "bins": bins, "thresholds": found})
+        if as_json
+        else "\n".join(map(repr, found))
+    )
 
 
 @app.command()

@@ -20,6 +20,11 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "chords": lambda x: volmorph.white_tophat(x.astype(np.float32), footprint="ball:3"),
     "heights": lambda x: volmorph.grey_dilation(x, structure=np.arange(27).reshape(3, 3, 3)),
     "packed bits": lambda x: volmorph.binary_closing(x > 60000, "ball:2"),
+    "Gaussian": lambda x: volmorph.gaussian_filter(x, 1.5),
+    "median": lambda x: volmorph.median_filter(volmorph.median_filter(x, 3), (1, 7, 5)),
+    "histogram": lambda x: [volmorph.histogram(y, mask=x[0] > 999)[0] for y in (x, x.astype(np.float32))],
+    "classes": lambda x: volmorph.classify(volmorph.grey_erosion(x, 2), [1e3, 1e4]),
+    "class sums": lambda x: volmorph.class_statistics(x.astype(np.int32), [1e3, 1e4]),
 }
 
 

@@ -46,7 +46,7 @@ def parse_parameters(operator: Callable[..., Any], words: Sequence[str]) -> dict
 
 
 def _argument(name: str, text: str) -> Any:
-    if name in _VOLUMES:
+    if name in _VOLUMES and text.lower() != "none":
         return open_volume(text)
     if name in _ELEMENTS and text.lower().endswith(".npy"):
         try:

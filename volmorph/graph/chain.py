@@ -1,8 +1,9 @@
 """Evaluates a window of a chain of steps in one go: one read of each source, and one trip to the GPU."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from volmorph.kernels.blocks import Block, crop
 from volmorph.kernels.devices import to_host, working_on
 from volmorph.storage import ChunkCache
 from volmorph.windows import Shape, Window, contains, hull, shape_of, size_of, tiles, within
+
+T = TypeVar("T")
 
 Job = tuple[Node, Window]
 """One call of `Node.compute`."""
@@ -87,20 +90,29 @@ class Chain:
             return np.empty(shape, self.node.dtype)
         with working_on(self._device()) as on_gpu:
             setting = Setting(on_gpu, self.cache)
-            pieces = list(tiles(shape, self.piece))
+            pieces = self._pieces(window)
             if len(pieces) == 1:
                 return to_host(evaluate([(self.node, window)], setting)[0])
             block = np.empty(shape, self.node.dtype)
             for piece in pieces:
-                moved = tuple(
-                    slice(w.start + p.start, w.start + p.stop) for w, p in zip(window, piece, strict=True)
-                )
-                block[piece] = to_host(evaluate([(self.node, moved)], setting)[0])
+                block[within(window, piece)] = to_host(evaluate([(self.node, piece)], setting)[0])
             return block
 
     def own_block(self, window: Window) -> Block:
         """`block`, in ordinary memory of its own."""
         return np.array(self.block(window), order="C")
+
+    def summaries(self, summarise: Callable[..., T], window: Window) -> list[T]:
+        """`summarise` of the node's inputs, on the device, for each piece of the window."""
+        with working_on(self._device()) as on_gpu:
+            setting = Setting(on_gpu, self.cache)
+            return [summarise(*evaluate(self.node.needs(piece), setting)) for piece in self._pieces(window)]
+
+    def _pieces(self, window: Window) -> list[Window]:
+        return [
+            tuple(slice(w.start + p.start, w.start + p.stop) for w, p in zip(window, piece, strict=True))
+            for piece in tiles(shape_of(window), self.piece)
+        ]
 
     def _device(self) -> str:
         if not any(isinstance(n, Applied) and n.stencil.place == "device" for n in in_order(self.node)):

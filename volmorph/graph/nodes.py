@@ -10,7 +10,7 @@ from volmorph.graph.stencil import Stencil
 from volmorph.kernels.blocks import Block, DType, array_module, crop
 from volmorph.kernels.devices import host_buffer, to_device, to_gpu, to_host
 from volmorph.storage import ChunkCache, Source
-from volmorph.windows import Shape, Window, grow, shape_of, within
+from volmorph.windows import Shape, Window, broadcast_window, grow, shape_of, within
 
 Need = tuple["Node", Window]
 
@@ -169,12 +169,6 @@ class Applied(Node):
         if self.stencil.place == "host" and setting.on_gpu:
             return to_gpu(crop(self.stencil.function(*map(to_host, parts)), inner))
         return crop(self.stencil.function(*parts), inner)
-
-
-def broadcast_window(window: Window, shape: Shape) -> Window:
-    """The part of an array of `shape` that broadcasts to `window`."""
-    spans = window[len(window) - len(shape) :]
-    return tuple(slice(0, 1) if n == 1 else span for span, n in zip(spans, shape, strict=True))
 
 
 def in_order(*roots: Node) -> list[Node]:

@@ -1,5 +1,6 @@
 """Runs one task a block, on dask's threads or on the current `distributed.Client`."""
 
+import contextlib
 import itertools
 import secrets
 import sys
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from volmorph.graph.tree import Combine, Tree
 from volmorph.windows import Window
 
 T = TypeVar("T")
@@ -61,6 +63,24 @@ class Threads:
         with ThreadPoolExecutor(self.count, "volmorph") as pool:
             dask.threaded.get(graph, list(graph), pool=pool, chunksize=1)
 
+    def reduce(
+        self,
+        task: Callable[[Window], T],
+        windows: Iterator[Window],
+        total: int,
+        combine: Combine[T],
+        done: Callable[[Window], None],
+    ) -> T:
+        """Combine the results of at least one window, in any order."""
+        tree = Tree(combine)
+
+        def add(window: Window, result: T) -> None:
+            tree.add(result)
+            done(window)
+
+        self.run(task, windows, total, add)
+        return tree.result()
+
 
 class Cluster:
     def __init__(self, client: Any) -> None:
@@ -81,7 +101,37 @@ class Cluster:
         total: int,
         done: Callable[[Window, T], None],
     ) -> None:
-        """As `Threads.run`. Only a few tasks for each thread are submitted at a time."""
+        """As `Threads.run`."""
+        with self._futures(task, windows) as finished:
+            for window, future in finished:
+                done(window, future.result())
+
+    def reduce(
+        self,
+        task: Callable[[Window], T],
+        windows: Iterator[Window],
+        total: int,
+        combine: Combine[T],
+        done: Callable[[Window], None],
+    ) -> T:
+        """As `Threads.reduce`. Results are combined on the workers; only the last one comes here."""
+        tree: Tree[Any] = Tree(
+            lambda parts: self.client.submit(_combine, _Sealed(combine), *parts, priority=1, pure=False)
+        )
+        with self._futures(task, windows) as finished:
+            for window, future in finished:
+                if future.status != "finished":
+                    future.result()
+                tree.add(future)
+                done(window)
+            result: T = tree.result().result()
+        return result
+
+    @contextlib.contextmanager
+    def _futures(
+        self, task: Callable[[Window], T], windows: Iterator[Window]
+    ) -> Iterator[Iterator[tuple[Window, Any]]]:
+        """The tasks as they end. Only a few for each thread are submitted at a time."""
         import distributed
 
         name = f"volmorph-block-{secrets.token_hex(8)}"
@@ -90,7 +140,8 @@ class Cluster:
         numbered = enumerate(windows)
         running: dict[Any, Window] = {}
         finished = distributed.as_completed(loop=self.client.loop)
-        try:
+
+        def as_they_end() -> Iterator[tuple[Window, Any]]:
             while True:
                 room = max(4 * self.count, 16) - len(running)
                 for number, window in itertools.islice(numbered, max(room, 0)):
@@ -100,9 +151,11 @@ class Cluster:
                 if not running:
                     return
                 future = next(finished)
-                done(running.pop(future), future.result())
-                future.release()
+                yield running.pop(future), future
                 self._notice_workers()
+
+        try:
+            yield as_they_end()
         except Exception:
             # A running task cannot be stopped, and may still write.
             distributed.wait([future for future in running if not future.cancelled()])
@@ -150,3 +203,7 @@ class _Sealed:
 
 def _call(task: Callable[[Window], T], window: _Sealed) -> T:
     return task(window.value)
+
+
+def _combine(combine: _Sealed, *parts: Any) -> Any:
+    return combine.value(parts)

@@ -132,5 +132,17 @@ def border_in(dtype: DType, mode: Mode, cval: int | float) -> Border:
     return Border(mode, int(max(low, min(cval, high))))
 
 
+def with_mask(x: Any, mask: Any, name: str = "mask") -> list[Any]:
+    """A checked input, followed by its mask if it has one."""
+    if mask is None:
+        return [x]
+    mask, _ = check_input(mask, name)
+    if mask.ndim > x.ndim or any(
+        m not in (1, n) for m, n in zip(mask.shape[::-1], x.shape[::-1], strict=False)
+    ):
+        raise ValueError(f"{name} of shape {mask.shape} does not broadcast to the input's shape {x.shape}")
+    return [x, mask]
+
+
 def is_lazy(x: Any) -> bool:
     return isinstance(x, Volume) or is_dask_array(x)

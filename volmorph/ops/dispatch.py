@@ -1,7 +1,7 @@
 """Runs a stencil in the way that its input's kind calls for."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from volmorph import config
 from volmorph.graph.nodes import Applied
 from volmorph.graph.overlap import map_stencil
 from volmorph.graph.passes import gather
+from volmorph.graph.reduction import Reduction, reduce_dask, reduce_nodes
 from volmorph.graph.stencil import Stencil
 from volmorph.graph.workers import local_threads
 from volmorph.kernels.blocks import Block, on_gpu
@@ -17,12 +18,14 @@ from volmorph.kernels.threads import BYTES_PER_THREAD, allow_threads
 from volmorph.ops.arguments import is_lazy
 from volmorph.volume import Volume, is_dask_array, node_of
 
+T = TypeVar("T")
+
 
 def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
     """The result is of the first input's kind, except that a lazy one is dask if any input is."""
     first = inputs[0]
     if not is_lazy(first):
-        if on_gpu(first) or stencil.place != "device" or config.get("device") != "cuda":
+        if on_gpu(first) or stencil.place == "host" or config.get("device") != "cuda":
             return deliver(in_memory(stencil.function, inputs), out)
         # In blocks, because the GPU may have less memory than the host.
         nodes = [node_of(x.compute() if is_dask_array(x) else x) for x in inputs]
@@ -30,6 +33,20 @@ def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
     if any(map(is_dask_array, inputs)):
         return deliver(map_stencil(stencil, [as_dask(x, inputs) for x in inputs]), out)
     return deliver(Volume(Applied.of(stencil, [node_of(x) for x in inputs])), out)
+
+
+def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> T:
+    """Computed at the call. Inputs after the first broadcast to it, and it must not be empty."""
+    first = inputs[0]
+    if any(map(is_dask_array, inputs)):
+        return reduce_dask(reduction, [as_dask(x, inputs) for x in inputs])
+    if on_gpu(first):
+        with gpu().device_of(first):
+            return reduction.summarise(*map(load, inputs))
+    if any(map(is_lazy, inputs)) or config.get("device") == "cuda":
+        return reduce_nodes(reduction, [node_of(x) for x in inputs])
+    with allow_threads(local_threads()):
+        return reduction.summarise(*inputs)
 
 
 def in_memory(function: Callable[..., Block], inputs: Sequence[Any], device: str = "cpu") -> Block:
@@ -57,7 +74,13 @@ def as_dask(x: Any, others: Sequence[Any]) -> Any:
     if is_dask_array(x):
         return x
     like = next(other for other in others if is_dask_array(other))
-    return da.from_array(x, like.chunks if like.shape == x.shape else "auto", name=False, asarray=False)
+    same = {
+        -1 - k: c
+        for k, (c, n) in enumerate(zip(like.chunks[::-1], x.shape[::-1], strict=False))
+        if sum(c) == n
+    }
+    chunks = tuple(same.get(axis - x.ndim, "auto") for axis in range(x.ndim))
+    return da.from_array(x, chunks, name=False, asarray=False)
 
 
 def deliver(result: Any, out: Any) -> Any:

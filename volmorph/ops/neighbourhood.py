@@ -49,11 +49,7 @@ def neighbourhood(
 ) -> Neighbourhood:
     """`structure` outranks `footprint`, which outranks `size`."""
     axes = check_axes(axes, ndim)
-    if size is not None and footprint is not None:
-        warnings.warn("size is ignored because footprint is given", stacklevel=4)
-    mask = None if footprint is None else mask_from(footprint, len(axes), "footprint")
-    if mask is not None and not mask.any():
-        raise ValueError("footprint has no cell that is set")
+    mask = footprint_mask(size, footprint, len(axes))
     if structure is not None:
         heights = _heights(structure, mask, len(axes))
         placed = place(np.ones(heights.shape, bool) if mask is None else mask, origin, axes, ndim, heights)
@@ -71,6 +67,17 @@ def neighbourhood(
         raise ValueError(f"mode={mode!r} differs by axis, which only a full box without heights allows")
     modes = tuple(by_mode.items()) or ((Mode.IGNORE, ()),)
     return Neighbourhood(placed, modes, check_cval(cval, dtype, Mode.CONSTANT in by_mode))
+
+
+def footprint_mask(size: Any, footprint: Any, ndim: int) -> Mask | None:
+    if footprint is None:
+        return None
+    if size is not None:
+        warnings.warn("size is ignored because footprint is given", stacklevel=5)
+    mask = mask_from(footprint, ndim, "footprint")
+    if not mask.any():
+        raise ValueError("footprint has no cell that is set")
+    return mask
 
 
 def place(mask: Mask, origin: Any, axes: Shape, ndim: int, heights: NDArray[Any] | None = None) -> Footprint:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from volmorph.kernels.blocks import Block
-from volmorph.kernels.cpu.jit import kernel
+from volmorph.kernels.cpu.jit import kernel, read_only
 from volmorph.kernels.cpu.simd import gather_64, spread_64, store
 from volmorph.kernels.threads import over_range
 from volmorph.windows import ceil_div
@@ -13,8 +13,7 @@ def pack(block: Block, magnitude: int) -> Block:
     """Set the bit of each unsigned voxel that shares a bit with `magnitude`."""
     width = block.shape[-1]
     words = np.empty((*block.shape[:-1], ceil_div(width, 64)), np.uint64)
-    voxels = block.reshape(-1).view()
-    voxels.flags.writeable = False
+    voxels = read_only(block)
     rows, mask = words.reshape(-1, words.shape[-1]), block.dtype.type(magnitude)
     over_range(lambda first, last: _pack(voxels, rows, width, mask, first, last), len(rows), block.nbytes)
     return words

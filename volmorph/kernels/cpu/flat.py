@@ -11,8 +11,19 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.border import Border
-from volmorph.kernels.cpu.jit import inlined, kernel
-from volmorph.kernels.cpu.simd import VECTOR, WIDE, funnel, load, pick, pick_bits, prefetch, splat, store
+from volmorph.kernels.cpu.jit import inlined, kernel, read_only
+from volmorph.kernels.cpu.simd import (
+    VECTOR,
+    WIDE,
+    aligned,
+    funnel,
+    load,
+    pick,
+    pick_bits,
+    prefetch,
+    splat,
+    store,
+)
 from volmorph.kernels.cpu.sweep import (
     DEPTH,
     FIRST_TERM,
@@ -68,13 +79,12 @@ def _flat_into(
         footprint = footprint.rearranged(range(1, block.ndim))
     sweep = plan_sweep(shape[1:], block.itemsize, footprint, border.mode, packed)
     fill = block.dtype.type(border.fill(block.dtype, maximum))
-    source = block.reshape(-1).view()
-    source.flags.writeable = False  # one compiled signature serves read-only input too
+    source = read_only(block)
 
     def run(job: tuple[TileMaps, tuple[int, int], tuple[int, int]]) -> None:
         maps, images, planes = job
         _sweep(
-            *(source, out.reshape(-1), _aligned(sweep.slots * sweep.slot, block), sweep.slot),
+            *(source, out.reshape(-1), aligned(sweep.slots * sweep.slot, block.dtype), sweep.slot),
             *(sweep.tables, sweep.terms, sweep.shifts, np.empty(len(sweep.terms), np.int64)),
             *(sweep.planes, shape[1], math.prod(shape[2:]), *images, *planes, *maps, fill, maximum),
         )
@@ -85,11 +95,6 @@ def _flat_into(
     most_slabs = 1 if out is block else shape[1] // footprint.shape[0]
     slabs = split(shape[1], min(ceil_div(parts, len(batches)), most_slabs))
     run_all(run, [(maps, b, s) for maps in sweep.maps for b in batches for s in slabs], threads)
-
-
-def _aligned(size: int, like: Block) -> Block:
-    spare = np.empty(size + VECTOR, like.dtype)
-    return spare[-spare.ctypes.data % VECTOR // like.itemsize :]
 
 
 @kernel

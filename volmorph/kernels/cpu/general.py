@@ -8,7 +8,7 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.border import Border, Mode, limits, source_indices
-from volmorph.kernels.cpu.jit import inlined, kernel
+from volmorph.kernels.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import SCALAR, VECTOR, lift, load, pick, splat, store
 from volmorph.kernels.cpu.sweep import Indices
 from volmorph.kernels.footprint import Footprint
@@ -25,8 +25,7 @@ def general(block: Block, footprint: Footprint, border: Border, maximum: bool) -
     sources = np.concatenate(maps)
     origins = np.cumsum([0, *map(len, maps[:-1])]) + reach.before
     heights = height_table(footprint.heights, block.dtype)
-    source = block.reshape(-1).view()
-    source.flags.writeable = False
+    source = read_only(block)
     shape, offsets = np.array(block.shape), np.ascontiguousarray(footprint.offsets)
     constant = np.array([border.value] if border.mode == Mode.CONSTANT else [], block.dtype)
 

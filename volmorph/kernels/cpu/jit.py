@@ -12,6 +12,8 @@ import filelock
 import numba
 from numba.core.caching import FunctionCache
 
+from volmorph.kernels.blocks import Block
+
 # Kernels are serial and take their threads from outside: numba's own pool aborts the process when dask's
 # threads enter it together. They allocate nothing, which lets them go without reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -23,6 +25,13 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     with contextlib.suppress(RuntimeError, OSError):  # no folder is writable: compile in each process
         dispatcher._cache = _SharedCache(function)
     return dispatcher  # type: ignore[no-any-return]
+
+
+def read_only(block: Block) -> Block:
+    """A flat view. Marking all input so spares compiling a kernel again for input that really is."""
+    view = block.reshape(-1).view()
+    view.flags.writeable = False
+    return view
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -5,12 +5,16 @@ scalar remainders would take most of the time. These vectors are LLVM's own, whi
 registers the processor has. Nothing here checks bounds.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+
+from volmorph.kernels.blocks import Block, DType
 
 VECTOR = 64
 """Bytes in a vector: a cache line, and one register with AVX-512."""
@@ -20,6 +24,12 @@ SCALAR = 0
 """Stands for a vector of one element."""
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+def aligned(size: int, dtype: DType) -> Block:
+    """Scratch of at least `size` elements that starts on a vector."""
+    spare = np.empty(size + VECTOR, dtype)
+    return spare[-spare.ctypes.data % VECTOR // spare.itemsize :]
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -49,6 +59,12 @@ def _call(builder: Any, name: str, *operands: Any) -> Any:
         builder.module, signature, f"llvm.{name}.v{vector.count}{element}"
     )
     return builder.call(function, operands)
+
+
+def _extrema(dtype: Any) -> tuple[str, str]:
+    if isinstance(dtype, types.Float):
+        return "maximum", "minimum"
+    return ("smax", "smin") if dtype.signed else ("umax", "umin")
 
 
 def _splat(builder: Any, value: Any, lanes: int) -> Any:
@@ -105,10 +121,7 @@ def splat(_: Any, value: Any, like: Any) -> Any:
 @intrinsic
 def pick(_: Any, a: Any, b: Any, maximum: Any) -> Any:
     """The lesser or greater of each pair of lanes. NaN wins, and -0.0 is less than 0.0."""
-    if isinstance(a.dtype, types.Float):
-        names = ("maximum", "minimum")
-    else:
-        names = ("smax", "smin") if a.dtype.signed else ("umax", "umin")
+    names = _extrema(a.dtype)
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.select(args[2], *(_call(builder, name, args[0], args[1]) for name in names))
@@ -176,3 +189,76 @@ def spread_64(_: Any, word: Any) -> Any:
         return builder.zext(bits, ir.VectorType(ir.IntType(8), 64))
 
     return Vector(types.uint8, 64)(types.uint64), generate
+
+
+@intrinsic
+def scaled(_: Any, a: Any, weight: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.fmul(args[0], _splat(builder, args[1], a.lanes))
+
+    return a(a, a.dtype), generate
+
+
+@intrinsic
+def plus(_: Any, a: Any, b: Any, subtract: Any) -> Any:
+    """For floats. It is never fused with a product, which would round differently from SciPy."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.select(args[2], builder.fsub(args[0], args[1]), builder.fadd(args[0], args[1]))
+
+    return a(a, a, types.boolean), generate
+
+
+@intrinsic
+def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """For unsigned lanes."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.select(builder.icmp_unsigned("<", args[0], args[1]), args[2], args[3])
+
+    return a(a, a, a, a), generate
+
+
+@intrinsic
+def increased(_: Any, a: Any, step: Any) -> Any:
+    """For integer lanes."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.add(args[0], _splat(builder, context.cast(builder, args[1], step, a.dtype), a.lanes))
+
+    return a(a, step), generate
+
+
+@intrinsic
+def median_at(_: Any, array: Any, index: Any, offsets: Any) -> Any:
+    """Lane by lane, the median of the vectors at `index` plus each of a tuple of offsets. NaN wins.
+
+    This is Batcher's odd-even merge sort, of which LLVM keeps what the middle output depends on.
+    """
+    vector, count = Vector(array.dtype, 8 * VECTOR // array.dtype.bitwidth), len(offsets)
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        target = context.get_value_type(vector)
+        places = [builder.add(args[1], offset) for offset in cgutils.unpack_tuple(builder, args[2])]
+        values = [
+            builder.load(_address(context, builder, array, args[0], at, target), align=1, typ=target)
+            for at in places
+        ]
+        for low, high in _exchanges(count):
+            values[high], values[low] = [
+                _call(builder, name, values[low], values[high]) for name in _extrema(array.dtype)
+            ]
+        return values[count // 2]
+
+    return vector(array, types.intp, offsets), generate
+
+
+def _exchanges(count: int) -> Iterator[tuple[int, int]]:
+    for level in range((count - 1).bit_length()):
+        merged = 1 << level
+        for gap in (merged >> k for k in range(level + 1)):
+            for low in range(gap % merged, count - gap):
+                if (low - gap % merged) % (2 * gap) < gap and low // (2 * merged) == (low + gap) // (
+                    2 * merged
+                ):
+                    yield low, low + gap

@@ -22,9 +22,13 @@ __device__ __forceinline__ bool less_equal(float a, float b) { EXACT(uint32, "r"
 __device__ __forceinline__ bool equal(float a, float b) { EXACT(uint32, "r", "set.eq.u32.f32", a == b); }
 #undef EXACT
 
-__device__ __forceinline__ double add(double a, double b) { return a + b; }
-__device__ __forceinline__ bool less(double a, double b) { return a < b; }
-__device__ __forceinline__ bool equal(double a, double b) { return a == b; }
+// These are never fused into a multiply-add, which would round differently.
+__device__ __forceinline__ double add(double a, double b) { return __dadd_rn(a, b); }
+__device__ __forceinline__ double subtract(double a, double b) { return __dsub_rn(a, b); }
+__device__ __forceinline__ double multiply(double a, double b) { return __dmul_rn(a, b); }
+template <class T> __device__ __forceinline__ bool less(T a, T b) { return a < b; }
+template <class T> __device__ __forceinline__ bool less_equal(T a, T b) { return a <= b; }
+template <class T> __device__ __forceinline__ bool equal(T a, T b) { return a == b; }
 
 // A C cast.
 template <class To, class From>

@@ -1,0 +1,67 @@
+import dask.array as da
+import numpy as np
+import pytest
+from hypothesis import given
+from skimage import filters
+
+import volmorph
+from tests import cases
+from tests.cases import DTYPES, assert_every_way, assert_same, choose, generators
+
+
+@given(rng=generators)
+def test_classes_and_their_statistics(backend, rng):
+    x = cases.random_values(rng, cases.random_shape(rng, 2, least=2), choose(rng, DTYPES))
+    candidates = [-1e30, 0.1, 1e30, *x.ravel()[:6].tolist()]
+    thresholds = sorted(choose(rng, candidates) for _ in range(rng.integers(1, 7)))
+    if x.dtype.kind == "f":
+        x[-1, -2:] = np.nan, np.inf
+    exact, chunks = x.astype("f8"), cases.random_chunks(rng, x.shape)
+    classes = np.sum([exact >= t for t in thresholds], axis=0, dtype="u1")
+    assert_every_way(backend, volmorph.classify, x, chunks, classes, thresholds=thresholds)
+    mask = np.arange(x.shape[1]) % 3 != 1
+    members = [exact[(classes == k) & mask & np.isfinite(x)] for k in range(len(thresholds) + 1)]
+    for array in (backend.put(x), da.from_array(x, chunks), cases.volume_of(x, chunks)):
+        counts, means = volmorph.class_statistics(array, thresholds, mask)
+        assert counts.tolist() == [len(m) for m in members]
+        np.testing.assert_allclose(means, [m.mean() if len(m) else np.nan for m in members], rtol=1e-12)
+
+
+def test_64_bit_thresholds_are_exact(backend):
+    assert backend.call(volmorph.classify, np.array([2**62, 2**62 + 1]), 2**62 + 1).tolist() == [0, 1]
+    assert backend.call(volmorph.binarize, np.array([2**64 - 2, 2**64 - 1], "u8"), 2**64 - 2).tolist() == [
+        False,
+        True,
+    ]
+
+
+@pytest.mark.parametrize("threshold", [0.1, np.float64(0.1), 0, 2.5, -3, 999, np.inf, -np.inf])
+@pytest.mark.parametrize("dtype", ["?", "u1", "f2", "f4"])
+def test_binarize_is_numpys_comparison(backend, dtype, threshold):
+    x = np.array([0, 0.1, 2, 2.5, 3, 255] + [np.nan, np.inf, -np.inf, 1e-45] * (dtype[0] == "f")).astype(
+        dtype
+    )
+    assert_same(backend.call(volmorph.binarize, x, threshold), x > threshold)
+
+
+def test_binarize_inside_a_mask(backend):
+    x = cases.random_values(np.random.default_rng(0), (6, 9, 10), "u2")
+    mask = x[0] % 3
+    expected = (x > filters.threshold_otsu(x[:, mask != 0])) & (mask != 0)
+    assert_every_way(backend, volmorph.binarize, x, (4, 4, 10), expected, mask=mask)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: volmorph.classify([1], [2, 1]), "increasing"),
+        (lambda: volmorph.classify([1], [np.nan]), "NaN"),
+        (lambda: volmorph.classify([1], range(256)), "over the limit"),
+        (lambda: volmorph.binarize([1], "li"), "a number or 'otsu'"),
+        (lambda: volmorph.binarize([1], 1, [1, 1]), "does not broadcast"),
+        (lambda: volmorph.class_statistics([1.0], 1, [0]), "mask is empty"),
+    ],
+)
+def test_errors_name_the_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+import zarr
+
+import volmorph
+from tests.cases import assert_every_way
+
+
+@pytest.mark.parametrize("axis", [1, 2, -1])
+def test_cylinder(backend, axis):
+    like = np.empty((2, 7, 8, 9), "u2")
+    index = list(np.indices(like.shape))
+    along = index.pop(axis)
+    squares = sum((i - i.max() / 2) ** 2 for i in index[1:])
+    expected = (squares <= 2.5**2) & (along >= 1) & (along <= along.max() - 2)
+    assert_every_way(
+        backend, volmorph.cylinder_mask, like, (1, 4, 5, 9), expected, radius=2.5, axis=axis, margins=(1, 2)
+    )
+
+
+def test_a_huge_cylinder_is_lazy(no_compute):
+    like = zarr.create_array(zarr.storage.MemoryStore(), shape=(10**5,) * 3, chunks=(100,) * 3, dtype="u2")
+    with no_compute():
+        mask = volmorph.cylinder_mask(like)
+    assert (mask.shape, mask.chunks) == (like.shape, like.chunks)
+    assert np.asarray(mask[7, 50_000, :2]).all()
+    assert not np.asarray(mask[7, :9, :9]).any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "message"),
+    [
+        ((4, 4), {}, "three axes"),
+        ((4,) * 4, {"axis": 0}, "last three"),
+        ((4,) * 3, {"radius": -1}, "radius=-1"),
+    ],
+)
+def test_errors_name_the_cause(shape, options, message):
+    with pytest.raises(ValueError, match=message):
+        volmorph.cylinder_mask(np.empty(shape), **options)

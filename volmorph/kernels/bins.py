@@ -1,0 +1,53 @@
+"""Bin edges and thresholds, restated exactly in the dtype in which a kernel compares."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.blocks import DType
+from volmorph.kernels.border import limits
+
+
+class Bins(NamedTuple):
+    """A value from `starts[0]` to `top` is in the last bin whose start it reaches.
+
+    `(value - starts[0]) * scale` puts every start within `margin` of its bin's number, and never
+    decreases. So a value that it puts farther than that from a whole number needs no search.
+    """
+
+    starts: NDArray[Any]
+    top: Any
+    scale: Any
+    margin: Any
+
+    @classmethod
+    def of(cls, edges: NDArray[Any], dtype: DType) -> "Bins":
+        """As in NumPy, integers are compared as float64."""
+        compared = dtype if dtype == np.float32 else np.dtype(np.float64)
+        most = np.finfo(compared).max  # infinities are left out, even of a bin without an end
+        starts = np.maximum(_rounded_up(edges[:-1], compared), -most)
+        top = np.minimum(-_rounded_up(-edges[-1:].astype(np.float64), compared), most)
+        with np.errstate(all="ignore"):
+            scale = compared.type(len(starts) / (top[0] - starts[0]))
+            positions = (np.concatenate([starts, top]) - starts[0]) * scale
+            margin = np.abs(positions - np.arange(len(edges))).max() + np.finfo(compared).eps
+        if not margin < 0.5:
+            scale, margin = compared.type(0), 1
+        return cls(starts, top[0], scale, compared.type(margin))
+
+
+def class_starts(thresholds: Sequence[int | float], dtype: DType) -> NDArray[Any]:
+    """The least value of `dtype` that reaches each threshold, for those that any value reaches."""
+    if dtype.kind == "f":
+        return _rounded_up(np.array(thresholds, np.float64), dtype)
+    low, high = limits(dtype)
+    return np.array([math.ceil(max(t, low)) for t in thresholds if t <= high], dtype)
+
+
+def _rounded_up(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    with np.errstate(over="ignore"):
+        nearest = values.astype(dtype)
+        return np.where(nearest < values, np.nextafter(nearest, dtype.type(np.inf)), nearest)

@@ -1,0 +1,178 @@
+"""Correlation along one axis with symmetric or antisymmetric weights, to SciPy's very bits.
+
+Sums are in double precision and in SciPy's order: the centre, then pairs of taps from the outside in.
+Voxels are converted once, into a line or a ring of rows that stays in the level-1 cache.
+"""
+
+import numpy as np
+
+from volmorph.kernels.blocks import Block
+from volmorph.kernels.border import Border, source_indices
+from volmorph.kernels.cpu.jit import inlined, kernel, read_only
+from volmorph.kernels.cpu.simd import WIDE, aligned, load, plus, prefetch, scaled, store
+from volmorph.kernels.cpu.sweep import Indices
+from volmorph.kernels.threads import over_range
+from volmorph.windows import ceil_div
+
+_LANES = WIDE // 8
+_STRIP = 256
+"""Columns that go through the ring together."""
+_SEGMENT = 2048
+"""Voxels of a line that are done together."""
+_FLOAT64 = np.dtype(np.float64)
+
+
+def correlate(
+    block: Block, out: Block, weights: Block, odd: bool, border: Border, bounds: tuple[float, float]
+) -> None:
+    """Along the middle one of three axes. `weights` go from the centre backward; the other half is the same,
+    or if `odd` negated. Results for integers are kept within `bounds`."""
+    outer, length, inner = block.shape
+    radius = len(weights) - 1
+    sources = source_indices(-radius, length + radius, length, border.mode)
+    if inner < _LANES:
+        step = _SEGMENT // inner
+        sweep, parts, room = _along_lines, ceil_div(length, step), (step + 2 * radius) * inner
+    else:
+        sweep, parts, room = _across_rows, ceil_div(inner, _STRIP), (2 * radius + 1) * _STRIP
+    common = (
+        read_only(block),
+        out.reshape(-1),
+        length,
+        inner,
+        parts,
+        sources,
+        float(border.value),
+        weights,
+        odd,
+    )
+    limits = np.array(bounds if out.dtype.kind != "f" else [])
+
+    def run(first: int, last: int) -> None:
+        scratch = aligned(room + _LANES, _FLOAT64), aligned(_SEGMENT + _LANES, _FLOAT64)
+        scratch[0].fill(0)  # lanes beyond the end are computed too, and stray subnormals would slow them
+        sweep(*common, limits, *scratch, np.empty(2 * radius + 1, np.int64), first, last)
+
+    over_range(run, outer * parts, block.nbytes * 4)
+
+
+@kernel
+def _along_lines(
+    source: Block,
+    out: Block,
+    length: int,
+    inner: int,
+    parts: int,
+    sources: Indices,
+    outside: float,
+    weights: Block,
+    odd: bool,
+    limits: Block,
+    wide: Block,
+    sums: Block,
+    taps: Indices,
+    first: int,
+    last: int,
+) -> None:
+    radius, step = len(weights) - 1, _SEGMENT // inner
+    for tap in range(len(taps)):
+        taps[tap] = tap * inner
+    for job in range(first, last):
+        line, start = job // parts * length * inner, job % parts * step
+        stop = min(start + step, length)
+        low, high = max(start - radius, 0), min(stop + radius, length)
+        _widen(wide, (low - start + radius) * inner, source, line + low * inner, (high - low) * inner)
+        before = low - (start - radius)
+        for edge in range(before + stop + radius - high):
+            place = edge if edge < before else edge + high - low
+            origin = sources[start + place]
+            for k in range(inner):
+                wide[place * inner + k] = outside if origin < 0 else source[line + origin * inner + k]
+        _weigh(sums, wide, taps, weights, odd, (stop - start) * inner)
+        _narrow(out, line + start * inner, sums, (stop - start) * inner, limits)
+
+
+@kernel
+def _across_rows(
+    source: Block,
+    out: Block,
+    length: int,
+    inner: int,
+    parts: int,
+    sources: Indices,
+    outside: float,
+    weights: Block,
+    odd: bool,
+    limits: Block,
+    wide: Block,
+    sums: Block,
+    taps: Indices,
+    first: int,
+    last: int,
+) -> None:
+    span = len(taps)
+    for job in range(first, last):
+        column = job % parts * _STRIP
+        corner, width = job // parts * length * inner + column, min(_STRIP, inner - column)
+        for tap in range(span):
+            taps[tap] = tap * _STRIP
+        for place in range(len(sources)):
+            # The oldest row of the ring becomes the newest.
+            slot = taps[0]
+            for tap in range(span - 1):
+                taps[tap] = taps[tap + 1]
+            taps[span - 1] = slot
+            if sources[place] < 0:
+                wide[slot : slot + width] = outside
+            else:
+                row = corner + sources[place] * inner
+                _widen(wide, slot, source, row, width)
+                # Rows may lie pages apart, where the processor does not fetch ahead by itself.
+                for k in range(0, width, WIDE // source.itemsize):
+                    prefetch(source, row + 2 * inner + k)
+            if place >= span - 1:
+                row = corner + (place - span + 1) * inner
+                for k in range(0, width, WIDE // out.itemsize):
+                    prefetch(out, row + 2 * inner + k)
+                _weigh(sums, wide, taps, weights, odd, width)
+                _narrow(out, row, sums, width, limits)
+
+
+@inlined
+def _widen(wide: Block, to: int, source: Block, at: int, count: int) -> None:
+    for k in range(count):
+        wide[np.uint64(to + k)] = source[np.uint64(at + k)]
+
+
+@inlined
+def _narrow(out: Block, to: int, sums: Block, count: int, limits: Block) -> None:
+    if len(limits):
+        low, high = limits[0], limits[1]
+        for k in range(count):
+            out[np.uint64(to + k)] = min(max(sums[k], low), high) if sums[k] == sums[k] else 0.0
+    else:
+        for k in range(count):
+            out[np.uint64(to + k)] = sums[k]
+
+
+@inlined
+def _weigh(sums: Block, wide: Block, taps: Indices, weights: Block, odd: bool, count: int) -> None:
+    if odd:
+        _weigh_pairs(sums, wide, taps, weights, True, count)
+    else:
+        _weigh_pairs(sums, wide, taps, weights, False, count)
+
+
+@inlined
+def _weigh_pairs(sums: Block, wide: Block, taps: Indices, weights: Block, odd: bool, count: int) -> None:
+    radius = len(weights) - 1
+    for at in range(0, count, _LANES):
+        total = scaled(load(wide, at + taps[radius], WIDE), weights[0])
+        for tap in range(radius):
+            pair = plus(
+                load(wide, at + taps[tap], WIDE),
+                load(wide, at + taps[np.uint64(2 * radius - tap)], WIDE),
+                odd,
+            )
+            total = plus(total, scaled(pair, weights[np.uint64(radius - tap)]), False)
+        store(sums, at, total)

@@ -1,0 +1,29 @@
+"""The launch arguments for `reduce.cuh`."""
+
+from typing import Any
+
+import numpy as np
+
+from volmorph.kernels.blocks import Block
+from volmorph.kernels.cuda.launch import THREADS, VECTOR, is_aligned
+from volmorph.kernels.cuda.seam import runtime
+from volmorph.windows import ceil_div
+
+
+def tile_arguments(values: Block, valid: Block | None) -> tuple[Any, ...]:
+    values = on_vector(values)
+    return (
+        values,
+        values if valid is None else on_vector(valid),
+        np.int32(valid is not None),
+        np.int32(values.size),
+    )
+
+
+def on_vector(block: Block) -> Block:
+    return block if is_aligned(block) else block.copy()
+
+
+def resident_blocks(values: Block, threads: int = THREADS) -> int:
+    """As many as fill the GPU once, so that each pays for its summary only once."""
+    return min(ceil_div(values.nbytes, 4 * VECTOR * threads), 2048 // threads * runtime().multiprocessors)
