@@ -125,6 +125,13 @@ def test_errors_are_one_line_and_write_nothing(command, monkeypatch, line, messa
     assert sorted(Path().rglob("*")) == before
 
 
+def test_chunks_and_shards(command):
+    assert command("apply median_filter x.zarr out.zarr size=3 --chunks 2,3,6 --shards 6")[0] == 0
+    result = zarr.open_array("out.zarr")
+    assert (result.chunks, result.shards) == ((2, 3, 6), (6, 6, 6))
+    assert_same(result[:], ndimage.median_filter(X, 3))
+
+
 def test_overwrite(command):
     assert command("apply grey_erosion x.zarr x.zarr size=3 --overwrite")[0] == 0
     assert_same(zarr.open_array("x.zarr")[:], ndimage.grey_erosion(X, 3))

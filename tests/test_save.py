@@ -154,3 +154,33 @@ def test_ten_gib_in_under_two(tmp_path):
     result = volmorph.open(tmp_path / "out.zarr")
     assert result.nbytes == 10 * 2**30
     assert (result.data == da.tile(expected, (10, 16, 16))).all().compute()
+
+
+def test_slices_in_and_out_are_computed_in_thick_blocks(tmp_path):
+    x = cases.random_values(np.random.default_rng(0), (48, 256, 256), "u2")
+    opened = volmorph.grey_opening(cases.stored(x, (1, 256, 256), tmp_path / "x.zarr"), 7)
+    with volmorph.config.set(block_memory="1MiB"):
+        assert passes_of(lambda: volmorph.save(opened, tmp_path / "out.zarr"))[-2:] == [
+            "computing",
+            "writing",
+        ]
+    result = zarr.open_array(tmp_path / "out.zarr")
+    assert result.chunks == (1, 256, 256)
+    assert_same(result[:], ndimage.grey_opening(x, 7))
+    assert names_in(tmp_path) == ["out.zarr", "x.zarr"]
+
+
+def test_shards_are_kept_up_to_a_size(tmp_path, monkeypatch):
+    source = volmorph.save(X, tmp_path / "x.zarr", chunks=2, shards=(12, 6))
+    volmorph.save(source + 1, tmp_path / "kept.zarr")
+    monkeypatch.setattr("volmorph.volume._LARGEST_INHERITED_SHARD", 80)
+    volmorph.save(source + 1, tmp_path / "halved.zarr")
+    volmorph.save(source + 1, tmp_path / "plain.zarr", chunks=2)
+    shards = [zarr.open_array(tmp_path / f"{name}.zarr").shards for name in ("kept", "halved", "plain")]
+    assert shards == [(12, 6), (6, 6), None]
+
+
+def test_nothing_is_saved_inside_another_array(tmp_path):
+    volmorph.save(X, tmp_path / "x.zarr")
+    with pytest.raises(ValueError, match="inside the zarr array"):
+        volmorph.save(X, tmp_path / "x.zarr" / "deep" / "y.zarr")

@@ -30,7 +30,9 @@ def test_metadata_and_values(volume):
     )
     assert repr(volume) == "Volume(shape=(7, 9, 11), dtype=uint8, chunks=(3, 4, 5))"
     assert_same(np.asarray(volume), X)
-    assert_same(volume.data.compute(), X)
+    assert_same(da.asarray(volume).compute(), X)
+    assert np.shape(volume) == X.shape
+    assert np.array_equal(volume, X)
     assert_same(np.asarray(pickle.loads(pickle.dumps(volume + 1))), X + 1)
 
 
@@ -108,6 +110,8 @@ def test_with_dask_the_result_is_dask(volume):
         (lambda v: v + 300, OverflowError, "300"),
         (lambda v: bool(v == v), ValueError, "ambiguous"),
         (np.sum, TypeError, "volume.data"),
+        (lambda v: np.clip(v, 1, 4), TypeError, "would load the whole volume"),
+        (lambda v: v * 1j, TypeError, "complex128"),
     ],
 )
 def test_errors(volume, action, error, message):

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
-from volmorph.graph.nodes import Applied, InMemory, Node, Sliced, Stored
+from volmorph.graph.nodes import Applied, InMemory, Node, Sliced, Stored, flat_state, in_order
 from volmorph.graph.passes import as_dask, gather
 from volmorph.graph.plan import default_chunks
 from volmorph.graph.stencil import Stencil
@@ -22,6 +22,9 @@ from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.storage import ZarrWriter, is_zarr_array, open_source, publishing, zarr_source
 from volmorph.windows import Reach, Shape
+
+_NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
+_LARGEST_INHERITED_SHARD = 2**27
 
 
 class Volume(NDArrayOperatorsMixin):
@@ -73,6 +76,9 @@ class Volume(NDArrayOperatorsMixin):
         dtype = np.dtype(dtype).newbyteorder("=")
         return _pointwise("astype", functools.partial(cast, dtype=dtype), dtype, [self._node])
 
+    def __getstate__(self) -> dict[str, Any]:
+        return flat_state(self._node, {"_node": self._node})
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a volume without axes has no length")
@@ -115,6 +121,19 @@ class Volume(NDArrayOperatorsMixin):
         return _pointwise(
             ufunc.__name__, function, function(*(np.empty(0, n.dtype) for n in nodes)).dtype, nodes
         )
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        # Left to itself, NumPy would load a terabyte for `clip` or `mean` without a word.
+        if function not in _NUMPY_FUNCTIONS:
+            raise TypeError(
+                f"numpy.{function.__name__} would load the whole volume; "
+                "use the dask array volume.data, or numpy.asarray(volume)"
+            )
+        return function.__wrapped__(*args, **kwargs)
+
+    def to_dask_array(self) -> Any:
+        """`data`, by the name that `dask.array.asarray` looks for."""
+        return self.data
 
     def _item(self) -> Any:
         if self.size != 1:
@@ -165,7 +184,8 @@ def save(
     chunks : int or sequence of int, optional
         By default those of `x`, or a near cube of up to 4 MiB if it has none.
     shards : int or sequence of int, optional
-        The shape of each file, a multiple of `chunks`. By default each chunk is a file.
+        The shape of each file, a multiple of `chunks`. If neither is given, a sharded input's are kept, up to
+        128 MiB each; otherwise each chunk is a file.
     overwrite : bool
         Whether a zarr array at `path` may be replaced. Nothing else ever is.
 
@@ -176,6 +196,8 @@ def save(
     """
     volume = x if is_dask_array(x) else Volume(node_of(x))
     require_known_shape(volume, "x")
+    if chunks is None and shards is None and not is_dask_array(x):
+        shards = _inherited_shards(volume._node)
     if shards is not None:
         shards = _per_axis(shards, volume.ndim)
     if chunks is None:
@@ -224,6 +246,8 @@ def node_of(x: Any) -> Node:
 
 
 def _pointwise(name: str, function: Any, dtype: DType, nodes: list[Node]) -> Volume:
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        raise TypeError(f"{name} would give {dtype}; a Volume computes in bool, integers and float16/32/64")
     reach = Reach.none(max(len(node.shape) for node in nodes))
     return Volume(Applied.of(Stencil(name, function, dtype, reach, place="anywhere"), nodes))
 
@@ -258,8 +282,21 @@ def _resolve_entry(entry: Any, axis: int, length: int) -> int | range:
     return operator.index(entry) % length
 
 
+def _inherited_shards(node: Node) -> Shape | None:
+    sources = (step.source for step in in_order(node) if isinstance(step, Stored))
+    source = next((s for s in sources if s.shards and s.chunks == node.chunks), None)
+    if source is None or source.shards is None:
+        return None
+    # A task holds a whole shard.
+    counts = [shard // chunk for shard, chunk in zip(source.shards, source.chunks, strict=True)]
+    room = max(_LARGEST_INHERITED_SHARD // (math.prod(source.chunks) * node.dtype.itemsize), 1)
+    while math.prod(counts) > room:
+        counts[counts.index(max(counts))] = (max(counts) + 1) // 2
+    return tuple(count * chunk for count, chunk in zip(counts, source.chunks, strict=True))
+
+
 def _per_axis(value: Any, ndim: int) -> Shape:
-    return tuple(value) if np.iterable(value) else (value,) * ndim
+    return tuple(value) if np.iterable(value) and not isinstance(value, str) else (value,) * ndim
 
 
 def _largest_divisor(shard: Any, most: int) -> int:

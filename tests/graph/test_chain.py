@@ -1,8 +1,10 @@
+import pickle
 from unittest import mock
 
 import dask
 import numpy as np
 import pytest
+import zarr
 from dask.callbacks import Callback
 from hypothesis import given
 from scipy import ndimage
@@ -12,7 +14,9 @@ from tests import cases
 from tests.cases import assert_same, choose, generators
 from volmorph.graph.nodes import Stored
 from volmorph.graph.plan import default_chunks, plan_blocks
+from volmorph.graph.workers import Threads
 from volmorph.volume import node_of
+from volmorph.windows import size_of
 
 X = cases.random_values(np.random.default_rng(0), (24, 24, 32), "u2")
 
@@ -57,7 +61,8 @@ def test_a_step_that_is_shared_over_and_over_is_computed_once():
     volume = cases.volume_of(np.ones(4, "f8"), (2,))
     for _ in range(1000):
         volume = volume + volume
-    assert np.asarray(volume).tolist() == [2.0**1000] * 4
+    assert np.asarray(pickle.loads(pickle.dumps(volume))).tolist() == [2.0**1000] * 4
+    assert pickle.loads(pickle.dumps(volume.data)).compute().tolist() == [2.0**1000] * 4
 
 
 def test_on_a_cluster(client, tmp_path):
@@ -91,3 +96,18 @@ def test_blocks_are_whole_chunks_within_the_budget(budget):
 )
 def test_default_chunks(shape, itemsize, expected):
     assert default_chunks(shape, itemsize) == expected
+
+
+def test_a_strided_slice_reads_little_between_its_planes(tmp_path):
+    huge = volmorph.grey_erosion(
+        zarr.create_array(tmp_path, shape=(2048, 256, 256), chunks=(32,) * 3, dtype="u2"), 3
+    )
+    for compute in (np.asarray, lambda v: v.data.compute()):
+        with mock.patch.object(Stored, "compute", autospec=True, side_effect=Stored.compute) as reads:
+            assert compute(huge[::512]).shape == (4, 256, 256)
+        assert sum(size_of(call.args[1]) for call in reads.call_args_list) < huge.size / 100
+
+
+def test_large_tasks_run_on_fewer_threads(monkeypatch):
+    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 16 * 2**30)
+    assert [Threads(16).holding(size * 2**28).count for size in (1, 8, 99)] == [16, 4, 1]

@@ -238,3 +238,26 @@ def test_warnings():
 def test_errors_name_the_cause(arguments, error, message):
     with pytest.raises(error, match=message):
         volmorph.grey_erosion(**{"input": np.ones((4, 4), "u1"), **arguments})
+
+
+@pytest.mark.parametrize("name", MORPHOLOGY[2:6])
+@pytest.mark.parametrize("dtype", ["u1", "i1", "u2", "u4"])
+def test_two_stages_with_heights_are_exact_at_the_ends_of_the_range(backend, name, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    x = np.array([low] * 3 + [low + 90] + [low] * 3 + [high] * 3 + [high - 90] + [high] * 3, dtype)
+    exact = getattr(ndimage, name)(x.astype("i8"), structure=[4, 5, 4])
+    assert_same(backend.call(getattr(volmorph, name), x, structure=[4, 5, 4]), exact.astype(dtype))
+    assert_same(backend.call(getattr(volmorph, name), x, structure=[4, 5, 4], output="i8"), exact)
+
+
+@pytest.mark.parametrize("name", ["white_tophat", "morphological_gradient"])
+def test_a_difference_with_heights_fits_a_narrower_output(name):
+    x = np.array([1000, 1000, 1090, 1000, 1000], "u2")
+    expected = getattr(ndimage, name)(x, structure=[0, 1, 0]).astype("u1")
+    assert_same(getattr(volmorph, name)(x, structure=[0, 1, 0], output="u1"), expected)
+
+
+def test_dilation_mirrors_erosion_whatever_the_order_of_axes():
+    x, footprint = np.random.default_rng(0).random((2, 6, 7)), [[1, 1, 1], [1, 0, 1]]
+    expected = ndimage.grey_dilation(x, footprint=footprint, axes=(1, 2))
+    assert_same(volmorph.grey_dilation(x, footprint=footprint, axes=(2, 1)), expected)

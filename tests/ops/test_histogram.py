@@ -49,7 +49,8 @@ def test_counts_equal_numpys_for_every_dtype_chunking_and_mask(backend, rng):
 
 @pytest.mark.parametrize("bins", [10, 1000, 2**15, 2**18])
 @pytest.mark.parametrize(
-    ("dtype", "low", "high"), [("f4", 0.1, 0.7), ("f8", -1e-3, 977.3), ("f4", 0, 2.0**-127), ("i4", -7, 10**6)]
+    ("dtype", "low", "high"),
+    [("f4", 0.1, 0.7), ("f8", -1e-3, 977.3), ("f4", 0, 2.0**-127), ("i4", -7, 10**6)],
 )
 def test_values_on_and_beside_every_edge(backend, bins, dtype, low, high):
     edges = np.histogram_bin_edges(np.array([low, high], dtype), bins)

@@ -14,9 +14,10 @@ import volmorph
 from volmorph.cli import demo as demo_job
 from volmorph.cli import doctor as checks
 from volmorph.cli.options import Device, Overwrite, Workers, running
-from volmorph.cli.parameters import find_operator, parse_parameters
+from volmorph.cli.parameters import find_operator, parse_parameters, parse_value
 from volmorph.cli.report import describe, timed_save
 from volmorph.ops.registry import OPERATORS
+from volmorph.storage.destination import check_replaceable, destination
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -49,6 +50,8 @@ def apply(
         list[str] | None,
         typer.Argument(metavar="[NAME=VALUE]...", help="Such as footprint=ball:5 mode=ignore."),
     ] = None,
+    chunks: Annotated[str | None, typer.Option(metavar="N[,N...]", help="By default those of SRC.")] = None,
+    shards: Annotated[str | None, typer.Option(metavar="N[,N...]", help="A multiple of the chunks.")] = None,
     device: Device = None,
     workers: Workers = None,
     overwrite: Overwrite = False,
@@ -56,8 +59,12 @@ def apply(
     """Run one operator from SRC to DST."""
     operator = find_operator(op)
     arguments = parse_parameters(operator, parameters or [])
+    layout = {
+        name: parse_value(name, text) for name, text in (("chunks", chunks), ("shards", shards)) if text
+    }
+    check_replaceable(destination(dst), overwrite)  # some operators read the whole input at the call
     with running(device, workers):
-        print(timed_save(operator(volmorph.open(src), **arguments), dst, overwrite))
+        print(timed_save(operator(volmorph.open(src), **arguments), dst, overwrite, **layout))
 
 
 @app.command()

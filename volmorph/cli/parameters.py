@@ -38,14 +38,14 @@ def parse_parameters(operator: Callable[..., Any], words: Sequence[str]) -> dict
             raise ValueError(f"{operator.__name__} has no argument {name!r}; {hint}")
         if name in arguments:
             raise ValueError(f"{name} is given twice")
-        arguments[name] = _argument(name, text)
+        arguments[name] = parse_value(name, text)
     for parameter in parameters:
         if parameter.default is parameter.empty and parameter.name not in arguments:
             raise ValueError(f"{operator.__name__} needs {parameter.name}=...")
     return arguments
 
 
-def _argument(name: str, text: str) -> Any:
+def parse_value(name: str, text: str) -> Any:
     if name in _VOLUMES and text.lower() != "none":
         return open_volume(text)
     if name in _ELEMENTS and text.lower().endswith(".npy"):

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from typing import Any
 
 from rich import filesize
 
@@ -22,9 +23,9 @@ def describe(path: str) -> str:
     return "\n".join(f"{name + ':':8}{value}" for name, value in facts.items())
 
 
-def timed_save(volume: Volume, path: str | os.PathLike[str], overwrite: bool) -> str:
+def timed_save(volume: Volume, path: str | os.PathLike[str], overwrite: bool, **layout: Any) -> str:
     started = time.perf_counter()
-    save(volume, path, overwrite=overwrite)
+    save(volume, path, overwrite=overwrite, **layout)
     seconds = time.perf_counter() - started
     speed = filesize.decimal(int(volume.nbytes / seconds))
     return f"wrote {os.fspath(path)}: {volume.shape} {volume.dtype} in {seconds:.1f} s ({speed}/s)"

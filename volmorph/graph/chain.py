@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from volmorph import config
-from volmorph.graph.nodes import Applied, Need, Node, Setting, in_order
+from volmorph.graph.nodes import Applied, Need, Node, Setting, flat_state, in_order
 from volmorph.kernels.blocks import Block, crop
 from volmorph.kernels.devices import to_host, working_on
 from volmorph.storage import ChunkCache
@@ -82,6 +82,9 @@ class Chain:
     device: str
     """The client's setting. If that is "auto", each worker goes by its own."""
     cache: ChunkCache | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return flat_state(self.node, vars(self))
 
     def block(self, window: Window) -> Block:
         """On the host. It may be a view, or lie in pinned memory."""

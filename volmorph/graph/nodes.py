@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -182,6 +183,11 @@ def in_order(*roots: Node) -> list[Node]:
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def flat_state(node: Node, state: dict[str, Any]) -> dict[str, Any]:
+    """For pickling what holds a node. Steps that come inputs first are not recursed into, however many."""
+    return {"_steps": in_order(node), **state}
 
 
 def rewrite(root: Node, change: Callable[[Node], Node]) -> Node:

@@ -12,7 +12,7 @@ import numpy as np
 
 from volmorph import config
 from volmorph.graph.chain import Chain
-from volmorph.graph.nodes import Node, Stored, in_order
+from volmorph.graph.nodes import Node, Sliced, Stored, in_order
 from volmorph.graph.plan import Plan, default_chunks, plan_blocks, plan_pieces
 from volmorph.graph.progress import start_pass
 from volmorph.graph.workers import Threads, Workers, current_workers
@@ -30,7 +30,11 @@ def workers_for(*nodes: Node) -> Workers:
 
 
 def plan_for(node: Node, unit: Shape, workers: Workers) -> Plan:
-    plan = plan_blocks(node, unit, config.get("block_memory"), workers.count)
+    budget = config.get("block_memory")
+    plan = plan_blocks(node, unit, budget, workers.count)
+    if plan.memory > max(budget, 2**27) and plan.overhead > 8:
+        # The halo alone is over the budget. Twice the memory then saves most of the work.
+        plan = plan_blocks(node, unit, min(2 * plan.memory, (workers.memory() or 0) // 2), workers.count)
     if plan.memory > 2**30 and plan.memory > (limit := workers.memory() or plan.memory):
         raise MemoryError(
             f"one block of {plan.block} with its halo needs {plan.memory / 2**30:.1f} GiB, but a worker has "
@@ -43,6 +47,8 @@ def reading_unit(node: Node) -> Shape:
     """What blocks should be multiples of when no output constrains them."""
     if isinstance(node, Stored):
         return node.source.chunks
+    if any(isinstance(step, Sliced) for step in in_order(node)):
+        return (1,) * len(node.shape)  # its grid need not lie on the stored one
     return node.chunks or (1,) * len(node.shape)
 
 
@@ -51,7 +57,8 @@ def chain_for(node: Node, plan: Plan, workers: Workers) -> Iterator[Chain]:
     device = config.get("device")
     if isinstance(workers, Threads) and device == "cuda":
         uses_gpu(device)  # fails before any work
-    cache = ChunkCache(secrets.token_hex(8), config.get("chunk_cache") * workers.threads_in_process)
+    size = config.get("chunk_cache") * workers.threads_in_process
+    cache = ChunkCache(secrets.token_hex(8), min(size, (workers.memory() or 4 * size) // 4))
     try:
         yield Chain(node, plan.piece, device, cache)
     finally:
@@ -72,7 +79,7 @@ def each_block(
         done(window, result)
         advance(size_of(window) * node.dtype.itemsize)
 
-    workers.run(task, tiles(node.shape, plan.block), plan.tasks, report)
+    workers.holding(plan.memory).run(task, tiles(node.shape, plan.block), plan.tasks, report)
 
 
 def gather(node: Node, out: Block | None = None) -> Block:

@@ -21,6 +21,8 @@ class Cost:
     work: int
     """Bytes decoded and computed."""
     reads: tuple[tuple[Stored, Window], ...]
+    widest: int
+    """Voxels in the largest window that a step computes."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Plan:
     memory: int
     """Peak bytes of one task."""
     tasks: int
+    overhead: float
+    """The largest window that is computed for a piece, over the piece."""
 
 
 def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
@@ -54,25 +58,30 @@ def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
         ]
         if not options:
             break
-        block = min(options, key=price)
+        best = min(options, key=price)
+        if price(best) > 1.5 * price(block):  # as between the distant planes of a strided slice
+            break
+        block = best
     return plan_pieces(node, block, budget)
 
 
 def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
-    """Cut a block that is over the budget into pieces, for as long as that saves much."""
+    """Halve a block for as long as that saves much work, or much memory that is over the budget."""
     if 0 in node.shape:
-        return Plan(block, block, 0, 0)
+        return Plan(block, block, 0, 0, 1)
     piece = block = tuple(map(min, block, node.shape))
     cost = estimate(node, piece, block)
-    while cost.memory > budget:
+    while True:
         halves = [_with(piece, axis, ceil_div(n, 2)) for axis, n in enumerate(piece) if n > 1]
         costs = [(estimate(node, half, block), half) for half in halves]
-        useful = [(c, half) for c, half in costs if c.memory < 0.7 * cost.memory]
+        useful = [(c, half) for c, half in costs if cost.work > max(2.5 * c.work, _TASK_OVERHEAD)]
+        if not useful and cost.memory > budget:
+            useful = [(c, half) for c, half in costs if c.memory < 0.7 * cost.memory]
         if not useful:
             break
         cost, piece = min(useful, key=lambda option: option[0].work / math.prod(option[1]))
     buffer = math.prod(block) * node.dtype.itemsize * (piece != block)
-    return Plan(block, piece, cost.memory + buffer, _count(node.shape, block))
+    return Plan(block, piece, cost.memory + buffer, _count(node.shape, block), cost.widest / math.prod(piece))
 
 
 def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
@@ -81,11 +90,12 @@ def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
     jobs = list(schedule([(node, tuple(slice(s, s + b) for s, b in zip(starts, block, strict=True)))]))
     uses = Counter(key_of(part) for _, parts in jobs for part, _ in parts)
     sizes, reads = {}, []
-    live = peak = work = 0
+    live = peak = work = widest = 0
     for (step, window), parts in jobs:
         voxels = size_of(step.extent(window))
         size = sizes[key_of((step, window))] = voxels * step.dtype.itemsize
         scratch = voxels * step.stencil.scratch if isinstance(step, Applied) else 0
+        widest = max(widest, voxels if isinstance(step, Applied) else 0)
         live += size
         peak = max(peak, live + scratch)
         work += size + scratch
@@ -96,7 +106,7 @@ def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
             uses[key_of(part)] -= 1
             live -= 0 if uses[key_of(part)] else sizes[key_of(part)]
     # Encoding the result takes up to one more copy of it.
-    return Cost(max(peak, live + math.prod(block) * node.dtype.itemsize), work, tuple(reads))
+    return Cost(max(peak, live + math.prod(block) * node.dtype.itemsize), work, tuple(reads), widest)
 
 
 def decoded_voxels(window: Window, chunks: Shape, shape: Shape) -> int:

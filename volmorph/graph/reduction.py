@@ -36,7 +36,7 @@ def reduce_nodes(reduction: Reduction[T], inputs: Sequence[Node]) -> T:
     first = inputs[0]
     # This node is never computed. It tells the planner what a block needs.
     node = Applied.of(
-        Stencil(reduction.name, reduction.summarise, np.dtype(bool), Reach.none(len(first.shape))), inputs
+        Stencil(reduction.name, np.empty_like, np.dtype(bool), Reach.none(len(first.shape))), inputs
     )
     workers = workers_for(node)
     plan = plan_for(node, reading_unit(first), workers)
@@ -44,7 +44,7 @@ def reduce_nodes(reduction: Reduction[T], inputs: Sequence[Node]) -> T:
     with chain_for(node, plan, workers) as chain:
         task: Callable[[Window], T] = functools.partial(_summarise_window, reduction, chain)
         windows = tiles(node.shape, plan.block)
-        return workers.reduce(
+        return workers.holding(plan.memory).reduce(
             task, windows, plan.tasks, reduction.combine, lambda w: advance(size_of(w) * first.dtype.itemsize)
         )
 

@@ -13,14 +13,16 @@ from typing import Any
 import numpy as np
 
 from volmorph import config
-from volmorph.graph.nodes import Node, Stored, rewrite
+from volmorph.graph.nodes import InMemory, Node, Stored, rewrite
 from volmorph.graph.passes import plan_for, workers_for, write
-from volmorph.graph.plan import badly_chunked
+from volmorph.graph.plan import badly_chunked, default_chunks
 from volmorph.graph.workers import Workers, local_threads
 from volmorph.kernels.blocks import Block, on_gpu
 from volmorph.kernels.devices import to_host
 from volmorph.storage import ZarrWriter, open_source
 from volmorph.windows import Shape, ceil_div
+
+_MOSTLY_HALO = 4
 
 
 @contextlib.contextmanager
@@ -36,11 +38,31 @@ def scratch_space(default: Path) -> Iterator[Path]:
 def store_node(node: Node, writer: ZarrWriter, scratch: Path) -> None:
     workers = workers_for(node)
     plan = plan_for(node, writer.unit, workers)
+    if plan.overhead > _MOSTLY_HALO:
+        # The output's chunks, slices say, force thin blocks. Compute in thick ones, and copy.
+        cubes = default_chunks(node.shape, node.dtype.itemsize)
+        copy = InMemory.of(np.broadcast_to(np.zeros((), node.dtype), node.shape))
+        chunks = tuple(map(min, cubes, plan_for(copy, writer.unit, workers).block))
+        if plan_for(node, chunks, workers).overhead < plan.overhead / 2:
+            folder = scratch / secrets.token_hex(8)
+            _write_node(
+                "computing",
+                node,
+                ZarrWriter(folder, node.shape, node.dtype, chunks, durable=False),
+                workers,
+                scratch,
+            )
+            node = Stored.of(open_source(folder))
+    _write_node("writing", node, writer, workers, scratch)
+
+
+def _write_node(name: str, node: Node, writer: ZarrWriter, workers: Workers, scratch: Path) -> None:
+    plan = plan_for(node, writer.unit, workers)
     if plan.tasks and (sources := badly_chunked(node, plan)):
         copies: dict[Node, Node] = {s: _restage(s, window, workers, scratch) for s, window in sources.items()}
         node = rewrite(node, lambda step: copies.get(step, step))
         plan = plan_for(node, writer.unit, workers)
-    write("writing", node, writer, plan, workers)
+    write(name, node, writer, plan, workers)
 
 
 def store_dask(array: Any, writer: ZarrWriter, scratch: Path) -> None:

@@ -39,6 +39,10 @@ class Threads:
 
         return int(MEMORY_LIMIT)
 
+    def holding(self, task_memory: int) -> "Threads":
+        """Only as many threads as have room for a task each in half the memory."""
+        return Threads(max(min(self.count, (self.memory() or 0) // max(2 * task_memory, 1)), 1))
+
     def run(
         self,
         task: Callable[[Window], T],
@@ -93,6 +97,10 @@ class Cluster:
     def memory(self) -> int | None:
         limits = [worker["memory_limit"] for worker in self._workers]
         return max(limits) if limits and all(limits) else None
+
+    def holding(self, task_memory: int) -> "Cluster":
+        """Workers pause by themselves when their memory runs short."""
+        return self
 
     def run(
         self,

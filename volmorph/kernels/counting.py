@@ -105,7 +105,8 @@ def total(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 def _over_tiles(function: Callable[[Tiles], T], block: Block, mask: Block | None) -> list[T]:
     """Call `function` once for each thread, on its tiles: flat voxels, and flat bytes of the mask."""
-    room, tile = backend(block).TILE, []
+    room = backend(block).TILE
+    tile: list[int] = []
     for length in reversed(block.shape):
         tile.insert(0, max(min(length, room), 1))
         room //= tile[0]

@@ -18,7 +18,10 @@ from volmorph.windows import Reach, Shape, whole
 MOST_IN_NETWORK = 32
 """Cells whose values still fit in registers."""
 
-_STAND_INS = {np.dtype(bool): np.dtype(np.uint8), np.dtype(np.float16): np.dtype(np.float32)}
+_STAND_INS: dict[DType, DType] = {
+    np.dtype(bool): np.dtype(np.uint8),
+    np.dtype(np.float16): np.dtype(np.float32),
+}
 """What kernels compute in, for the dtypes that they lack."""
 
 

@@ -240,7 +240,7 @@ def _apply(
         if is_lazy(x):
             raise ValueError(
                 f"iterations={times} (until nothing changes) needs the input in memory, because no halo is "
-                "large enough; give a positive number, or pass numpy.asarray(input)"
+                "large enough; give a positive number of iterations"
             )
         return deliver(in_memory(function, inputs, config.get("device")), out)
     reaches = [footprint.reach.mirrored() if dilate else footprint.reach for dilate in stages]

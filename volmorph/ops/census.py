@@ -60,7 +60,7 @@ class Census:
             values, counts = self.values
             exact = values.astype(np.float64)
             ends = np.r_[exact.searchsorted(edges[:-1], "left"), exact.searchsorted(edges[-1:], "right")]
-            return np.diff(np.r_[0, counts.cumsum()][ends])
+            return np.asarray(np.diff(np.r_[0, counts.cumsum()][ends]))
         count = functools.partial(counting.bin_counts, Bins.of(edges, self.dtype))
         counts = summarise(Reduction("counting", count, counting.total), self._inputs)
         if not counts.any():

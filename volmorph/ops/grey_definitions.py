@@ -33,11 +33,11 @@ def maximum(x: Block, around: Neighbourhood, dtype: DType) -> Block:
 
 
 def opening(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return dilation(erosion(x, around, x.dtype), around, dtype)
+    return dilation(erosion(x, around, _between_stages(x.dtype, around)), around, dtype)
 
 
 def closing(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return erosion(dilation(x, around, x.dtype), around, dtype)
+    return erosion(dilation(x, around, _between_stages(x.dtype, around)), around, dtype)
 
 
 def gradient(x: Block, around: Neighbourhood, dtype: DType) -> Block:
@@ -100,14 +100,16 @@ def apply(
     if definition is LAPLACE and dtype.kind in "ub":
         message = f"the Laplacian's negative values wrap around in {dtype}; pass a signed or float output"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
-    # Integer arithmetic wraps, so it may as well be done in the result's dtype.
+    # Integer arithmetic wraps, so it may as well be done in the result's dtype; but heights saturate.
     wraps = source.kind != "f" and dtype.kind in "iu"
+    if around.footprint.heights is not None and np.promote_types(source, dtype).kind != "f":
+        wraps = False
     working = np.promote_types(source, dtype) if definition.subtracts and not wraps else dtype
     function = functools.partial(_in_dtype, definition.function, around, working, dtype)
     # One more block is for a transposed, padded or converted copy inside a stage.
     scratch = (definition.temporaries + 1) * max(source.itemsize, working.itemsize)
     if source == np.float16 or around.footprint.heights is not None:
-        scratch += 4 * source.itemsize
+        scratch += 4 * max(source.itemsize, 4)
     reach = definition.reach(around.reach)
     return run(
         Stencil(definition.function.__name__, function, dtype, reach, around.periodic, scratch), [x], out
@@ -133,6 +135,15 @@ def _stage(x: Block, footprint: Footprint, around: Neighbourhood, greatest: bool
         part = footprint if len(around.modes) == 1 else footprint.along(axes)
         x = extremum(x, part, border_in(x.dtype, mode, around.cval), greatest)
     return cast(x, dtype) if footprint.heights is None else saturate(x, dtype)
+
+
+def _between_stages(dtype: DType, around: Neighbourhood) -> DType:
+    """Saturating between the stages would make an opening of dark voxels brighter than they are."""
+    heights = around.footprint.heights
+    if heights is None or dtype.kind == "f" or dtype.itemsize == 8:
+        return dtype
+    small = dtype.itemsize <= 2 and all(abs(height) < 2**30 for height in heights)
+    return np.dtype(np.int32 if small else np.int64)
 
 
 def _gains_from_widening(dtype: DType, footprint: Footprint, around: Neighbourhood) -> bool:

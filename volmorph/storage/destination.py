@@ -29,6 +29,8 @@ def destination(path: StrPath) -> Path:
         raise ValueError(
             f"cannot save to {target}: a mount point cannot be replaced; name a folder inside it"
         )
+    if outer := next(filter(_is_array, target.parents), None):
+        raise ValueError(f"cannot save to {target}: it lies inside the zarr array {outer}")
     return target
 
 

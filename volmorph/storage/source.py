@@ -29,6 +29,8 @@ class Source(ABC):
     """Always in native byte order."""
     chunks: Shape
     """The least that a read must decode. Every length is at least 1."""
+    shards: Shape | None = None
+    """What one file holds, if that is several chunks."""
     gridded: bool
     """Whether `chunks` is a grid that somebody chose and that a result should keep."""
 

@@ -78,6 +78,7 @@ class ZarrSource(Source):
             self.shape, self.dtype, self.chunks = _grid(array)
         except NotImplementedError as error:
             raise ValueError(f"{self._location} has chunks of varying size; rechunk it evenly") from error
+        self.shards = array.shards
         self._description = _describe(array)
         self._key = uuid.uuid4().hex
 
