@@ -6,7 +6,7 @@ import numpy as np
 
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey
-from benchmarks.measure import Race, host
+from benchmarks.measure import Race, copy_of, host
 
 
 def close(ours, peer):
@@ -21,12 +21,14 @@ def cpu():
     def median():
         x = grey(CPU_SHAPE)
         peer = partial(diplib.MedianFilter, x, diplib.Kernel(3, "rectangular"), ["zero order"])
-        return Race(partial(volmorph.median_filter, x, 3, mode="nearest"), peer, "DIPlib", 25, x.copy)
+        return Race(partial(volmorph.median_filter, x, 3, mode="nearest"), peer, "DIPlib", 25, copy_of(x))
 
     def gaussian():
         x = grey(CPU_SHAPE).astype(np.float32)
         peer = partial(diplib.GaussFIR, x, [2], [0], ["zero order"], 4)
-        return Race(partial(volmorph.gaussian_filter, x, 2, mode="nearest"), peer, "DIPlib", 4, x.copy, close)
+        return Race(
+            partial(volmorph.gaussian_filter, x, 2, mode="nearest"), peer, "DIPlib", 4, copy_of(x), close
+        )
 
     yield "median, 3³, uint16", median
     yield "Gaussian, sigma 2, float32", gaussian
@@ -38,7 +40,7 @@ def gpu():
     def race(name, argument, dtype, target, agree=None):
         x = grey(GPU_SHAPE, gpu=True).astype(dtype)
         ours, peer = (partial(getattr(module, name), x, argument) for module in (volmorph, ndimage))
-        return Race(ours, peer, "CuPy", target, x.copy, agree)
+        return Race(ours, peer, "CuPy", target, copy_of(x), agree)
 
     yield "median, 3³, uint16", partial(race, "median_filter", 3, np.uint16, 5)
     yield "median, 5³, uint16", partial(race, "median_filter", 5, np.uint16, None)

@@ -27,6 +27,15 @@ def host(x):
     return x.get() if hasattr(x, "__cuda_array_interface__") else np.asarray(x)
 
 
+def copy_of(x):
+    """The floor. CuPy's own `copy` is a kernel, and several times slower than the device's memcpy."""
+    if isinstance(x, np.ndarray):
+        return x.copy
+    import cupy
+
+    return lambda: cupy.empty_like(x).data.copy_from_device_async(x.data, x.nbytes)
+
+
 def cpu_seconds(call, patience=2.0):
     """The median of up to 15 calls; at least one, and no more once `patience` seconds are spent."""
     times = []

@@ -6,7 +6,7 @@ import numpy as np
 
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, porous
-from benchmarks.measure import Race
+from benchmarks.measure import Race, copy_of
 
 
 def cpu():
@@ -20,17 +20,17 @@ def cpu():
     def against_diplib(target, element, **arguments):
         x = grey(CPU_SHAPE)
         ours = partial(volmorph.grey_erosion, x, mode="ignore", **arguments)
-        return Race(ours, partial(diplib.Erosion, x, element), "DIPlib", target, x.copy)
+        return Race(ours, partial(diplib.Erosion, x, element), "DIPlib", target, copy_of(x))
 
     def image():
         x = grey((4096, 4096))
         peer = partial(cv2.erode, x, np.ones((7, 7), np.uint8))
-        return Race(partial(volmorph.grey_erosion, x, 7, mode="ignore"), peer, "OpenCV", 1, x.copy)
+        return Race(partial(volmorph.grey_erosion, x, 7, mode="ignore"), peer, "OpenCV", 1, copy_of(x))
 
     def binary():
         x = porous(CPU_SHAPE)
         ours = partial(volmorph.binary_erosion, x, ball, border_value=1)
-        return Race(ours, lambda: edt.edtsq(x, parallel=1) > 25, "edt", 50, x.copy)
+        return Race(ours, lambda: edt.edtsq(x, parallel=1) > 25, "edt", 50, copy_of(x))
 
     ball = volmorph.ball(5)
     yield "grey erosion, 7³ box, uint16", lambda: against_diplib(15, diplib.SE(7, "rectangular"), size=7)
@@ -49,17 +49,17 @@ def gpu():
         x = grey(shape, gpu=True).astype(dtype)
         on_gpu = {k: cupy.asarray(v) if isinstance(v, np.ndarray) else v for k, v in arguments.items()}
         peer = partial(ndimage.grey_erosion, x, **on_gpu)
-        return Race(partial(volmorph.grey_erosion, x, **arguments), peer, "CuPy", target, x.copy)
+        return Race(partial(volmorph.grey_erosion, x, **arguments), peer, "CuPy", target, copy_of(x))
 
     def grey_ball():
         x = grey(GPU_SHAPE, gpu=True)
         peer = partial(morphology.erosion, x, cupy.asarray(ball))
-        return Race(partial(volmorph.grey_erosion, x, footprint=ball), peer, "cuCIM", 40, x.copy)
+        return Race(partial(volmorph.grey_erosion, x, footprint=ball), peer, "cuCIM", 40, copy_of(x))
 
     def binary():
         x = porous(GPU_SHAPE, gpu=True)
         ours = partial(volmorph.binary_erosion, x, ball, border_value=1)
-        return Race(ours, partial(morphology.isotropic_erosion, x, 5), "cuCIM", 25, x.copy)
+        return Race(ours, partial(morphology.isotropic_erosion, x, 5), "cuCIM", 25, copy_of(x))
 
     ball = volmorph.ball(5)
     yield "grey erosion, 7³ box, uint16", partial(against_cupy, 12, size=7)

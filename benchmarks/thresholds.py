@@ -7,7 +7,7 @@ import numpy as np
 
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, modules
-from benchmarks.measure import Race, host
+from benchmarks.measure import Race, copy_of, host
 
 
 def histogram(shape, gpu, target, constant=False):
@@ -25,7 +25,7 @@ def histogram(shape, gpu, target, constant=False):
         partial(xp.histogram, x, 1024),
         "CuPy" if gpu else "NumPy",
         target,
-        x.copy,
+        copy_of(x),
         agree,
     )
 
@@ -44,7 +44,7 @@ def otsu(shape, gpu, target):
         partial(peer.threshold_otsu, x),
         "cuCIM" if gpu else "scikit-image",
         target,
-        x.copy,
+        copy_of(x),
         agree,
     )
 

@@ -35,14 +35,14 @@ def specialisations():
     for turn, dtype in enumerate(DTYPES):
         yield specialise("median.cu", "by_network", dtype, median.lane_for(dtype), 3 * turn + 5)
         yield specialise("classes.cu", "classify", dtype)
-        yield specialise("correlate.cu", "correlate", dtype, dtype, bool(turn % 2), RUN)
+        yield specialise("correlate.cu", "correlate", dtype, dtype, bool(turn % 2), RUN, True, 2 * turn % 18)
         if dtype.itemsize > 2:
             yield specialise("classes.cu", "class_sums", dtype, classes.GROUP)
             yield specialise(
                 "histogram.cu", "count", dtype, f"ByEdges<{'float32' if dtype == 'f4' else 'float64'}>"
             )
     for pair in (("uint16", "float32"), ("float32", "uint8")):
-        yield specialise("correlate.cu", "correlate", *pair, False, RUN)
+        yield specialise("correlate.cu", "correlate", *pair, False, RUN, False, 0)
     for narrow, wide in (("uint8", "int32"), ("uint16", "int64")):
         yield specialise("histogram.cu", "count", narrow, "ByValue")
         yield specialise("histogram.cu", "key_range", wide)

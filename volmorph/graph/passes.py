@@ -12,6 +12,7 @@ import numpy as np
 
 from volmorph import config
 from volmorph.graph.chain import Chain
+from volmorph.graph.heap import return_free_memory
 from volmorph.graph.nodes import Node, Sliced, Stored, in_order
 from volmorph.graph.plan import Plan, default_chunks, plan_blocks, plan_pieces
 from volmorph.graph.progress import start_pass
@@ -139,3 +140,4 @@ def _copy_block(chain: Chain, out: Block, window: Window) -> None:
 
 def _write_block(chain: Chain, writer: ZarrWriter, window: Window) -> None:
     writer.write(window, chain.block(window))
+    return_free_memory()

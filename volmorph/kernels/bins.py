@@ -15,7 +15,8 @@ class Bins(NamedTuple):
     """A value from `starts[0]` to `top` is in the last bin whose start it reaches.
 
     `(value - starts[0]) * scale` puts every start within `margin` of its bin's number, and never
-    decreases. So a value that it puts farther than that from a whole number needs no search.
+    decreases. So a value that it puts farther than that from a whole number is in the bin that it names,
+    and any other is on one side of that number's start. Uneven bins have `scale` 0, and need a search.
     """
 
     starts: NDArray[Any]

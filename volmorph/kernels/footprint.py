@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,16 +36,9 @@ class Footprint:
         cls, mask: NDArray[np.bool_], corner: Sequence[int], heights: NDArray[Any] | None = None
     ) -> "Footprint":
         """The footprint of a mask, less its empty margins."""
-        if not mask.any():
-            return cls((1,) * mask.ndim, (0,) * mask.ndim, b"\0")
-        bounds = bounding_box(mask)
-        corner = tuple(c + s.start for c, s in zip(corner, bounds, strict=True))
-        lifts = tuple(heights[mask].tolist()) if heights is not None and heights[mask].any() else None
-        mask = crop(mask, bounds)
-        centred = all(c <= 0 < c + n for c, n in zip(corner, mask.shape, strict=True))
-        if lifts is None and centred and mask.all():
-            return cls(mask.shape, corner)
-        return cls(mask.shape, corner, mask.tobytes(), lifts)
+        if heights is None:
+            return _flat(mask.shape, mask.tobytes(), tuple(corner))
+        return _trimmed(mask, corner, heights)
 
     @property
     def is_box(self) -> bool:
@@ -122,6 +115,25 @@ class Footprint:
         return Footprint.box(
             Reach(tuple(map(min, self.reach.before, most)), tuple(map(min, self.reach.after, most)))
         )
+
+
+@lru_cache(maxsize=32)
+def _flat(shape: Shape, cells: bytes, corner: Shape) -> Footprint:
+    """On a GPU, trimming a mask anew for each call would take longer than the kernel."""
+    return _trimmed(np.frombuffer(cells, bool).reshape(shape), corner, None)
+
+
+def _trimmed(mask: NDArray[np.bool_], corner: Sequence[int], heights: NDArray[Any] | None) -> Footprint:
+    if not mask.any():
+        return Footprint((1,) * mask.ndim, (0,) * mask.ndim, b"\0")
+    bounds = bounding_box(mask)
+    corner = tuple(c + s.start for c, s in zip(corner, bounds, strict=True))
+    lifts = tuple(heights[mask].tolist()) if heights is not None and heights[mask].any() else None
+    mask = crop(mask, bounds)
+    centred = all(c <= 0 < c + n for c, n in zip(corner, mask.shape, strict=True))
+    if lifts is None and centred and mask.all():
+        return Footprint(mask.shape, corner)
+    return Footprint(mask.shape, corner, mask.tobytes(), lifts)
 
 
 def bounding_box(mask: NDArray[np.bool_]) -> Window:

@@ -35,7 +35,12 @@ class Layout:
         return contiguous(transposed.transpose([self.order.index(axis) for axis in range(len(self.order))]))
 
     def footprint(self, footprint: Footprint) -> Footprint:
-        return footprint.clamped(self.original).rearranged(self.axes)
+        return _arranged(footprint, self.original, self.axes)
+
+
+@functools.lru_cache(maxsize=256)
+def _arranged(footprint: Footprint, shape: Shape, axes: tuple[int | None, ...]) -> Footprint:
+    return footprint.clamped(shape).rearranged(axes)
 
 
 @functools.lru_cache(maxsize=256)

@@ -82,9 +82,9 @@ def footprint_mask(size: Any, footprint: Any, ndim: int) -> Mask | None:
 
 def place(mask: Mask, origin: Any, axes: Shape, ndim: int, heights: NDArray[Any] | None = None) -> Footprint:
     """A mask's axes are `axes` sorted. As in SciPy, so are the origin's if they are all the axes."""
-    batch = [axis for axis in range(ndim) if axis not in axes]
-    mask = np.expand_dims(mask, batch)
-    corner = _corner(mask.shape, origin, axes if batch else tuple(range(ndim)))
+    lengths = iter(mask.shape)
+    mask = mask.reshape([next(lengths) if axis in axes else 1 for axis in range(ndim)])
+    corner = _corner(mask.shape, origin, axes if len(axes) < ndim else tuple(range(ndim)))
     return Footprint.of(mask, corner, None if heights is None else heights.reshape(mask.shape))
 
 

@@ -116,23 +116,17 @@ def threshold_otsu(image: Any = None, nbins: int = 256, mask: Any = None, *, his
 
 def _best_centre(counts: NDArray[Any], centres: NDArray[Any]) -> Any:
     """Where the between-class variance is greatest. Empty bins only repeat the candidate before them."""
+    from volmorph.kernels.cpu.partition import between_classes
+
     if not (occupied := counts > 0).all():
         counts, centres = counts[occupied], centres[occupied]
     if len(counts) == 1:
         return centres[0]
     with np.errstate(all="ignore"):
-        variance = _between_classes(counts.astype(np.float32), centres)
+        variance = between_classes(counts.astype(np.float32), centres)
     if not np.finfo(variance.dtype).tiny < variance.max() < np.inf:  # beyond the range of single precision
-        variance = _between_classes(counts.astype(np.float64), centres / np.float64(np.abs(centres).max()))
+        variance = between_classes(counts.astype(np.float64), centres / np.float64(np.abs(centres).max()))
     return centres[variance.argmax()]
-
-
-def _between_classes(counts: NDArray[Any], centres: NDArray[Any]) -> NDArray[Any]:
-    moments = counts * centres
-    below, above = counts[:-1].cumsum(), counts[:0:-1].cumsum()[::-1]
-    gap = moments[:-1].cumsum() / below - moments[:0:-1].cumsum()[::-1] / above
-    variance: NDArray[Any] = below * above * gap**2
-    return variance
 
 
 def _is_ready(image: Any, mask: Any, hist: Any) -> bool:

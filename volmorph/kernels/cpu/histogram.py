@@ -78,6 +78,9 @@ def _count_bins(
                 continue
             if guesses[at] >= 0:
                 counts[np.uint32(guesses[at])] += 1
+            elif scale and bottom <= compared[at] <= top:
+                nearest = min(int((compared[at] - bottom) * scale + 0.5), len(starts) - 1)
+                counts[nearest - (compared[at] < starts[nearest])] += 1
             elif bottom <= compared[at] <= top:
                 counts[_reached(starts, compared[at]) - 1] += 1
 

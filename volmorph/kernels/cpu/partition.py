@@ -29,6 +29,27 @@ def partition(counts: Block, positions: Block, classes: int) -> list[int]:
     return cuts[:0:-1]
 
 
+def between_classes(counts: Block, centres: Block) -> Block:
+    """For two classes, the variance between them if they part after each bin, in the operands' precision."""
+    moments = counts * centres
+    variance = np.empty_like(moments[1:])
+    _between_classes(counts, moments, np.empty_like(counts), variance)
+    return variance
+
+
+@kernel
+def _between_classes(counts: Block, moments: Block, above: Block, variance: Block) -> None:
+    count, moment = counts[-1], moments[-1]
+    for cut in range(len(variance) - 1, -1, -1):
+        above[cut], variance[cut] = count, moment / count
+        count, moment = count + counts[cut], moment + moments[cut]
+    count, moment = counts[0], moments[0]
+    for cut in range(len(variance)):
+        gap = moment / count - variance[cut]
+        variance[cut] = count * above[cut] * (gap * gap)
+        count, moment = count + counts[cut + 1], moment + moments[cut + 1]
+
+
 @kernel
 def _best_starts(rounded: Block, wrapped: Block, costs: Block, starts: Block) -> None:
     """`starts[k, end]` is where class `k` starts in the best split of the bins before `end`."""

@@ -54,7 +54,7 @@ struct Neighbourhood {
 };
 
 template <class Op, int DEPTH, int HEIGHT, int BEFORE, int AFTER>
-__global__ void __launch_bounds__(512) box(const typename Op::Words* __restrict__ in,
+__global__ void __launch_bounds__(256) box(const typename Op::Words* __restrict__ in,
                                            typename Op::Words* __restrict__ out,
                                            const __grid_constant__ March march,
                                            const typename Op::Words outside) {

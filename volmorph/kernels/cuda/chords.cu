@@ -64,7 +64,7 @@ struct Row {
 };
 
 template <class Op, int DEPTH>
-__global__ void __launch_bounds__(512) chords(const typename Op::Words* __restrict__ in,
+__global__ void __launch_bounds__(256) chords(const typename Op::Words* __restrict__ in,
                                               typename Op::Words* __restrict__ out,
                                               const __grid_constant__ March march,
                                               const __grid_constant__ Chords plan,

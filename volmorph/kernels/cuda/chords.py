@@ -18,8 +18,8 @@ Cells = list[tuple[int, int, Chord]]
 """Part of a footprint: each chord with its offset in planes and in rows."""
 
 _MOST_TABLES, _MOST_TERMS = 32, 600
-MOST_DEPTH = 16
-"""Deeper parts would spill their pending results out of registers."""
+MOST_DEPTH = 21
+"""Deeper parts would need too many registers for their pending results."""
 MOST_HEIGHT = 24
 """Taller parts would leave most threads of a tile in its halo."""
 _SKIP, _RESTART, _EXTEND = range(3)

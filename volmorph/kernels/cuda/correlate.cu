@@ -12,12 +12,16 @@ struct Lines {
     double outside, low, high;  // results for integers are kept from low to high
     int radius;
     Mode mode;
+    int slope, before, after;  // where one fold is enough, `at` stands for `at * slope + before` or `+ after`
+    int unused;
 };
 
-// Kept out of line: few reads need it, and inlined at each it would crowd out the loop.
+// Only for lines shorter than the weights, or of billions of voxels. Inlined at each read, it would be slow to compile.
 __device__ __noinline__ int64 index_beyond(int64 at, int64 length, Mode mode) { return source_index(at, length, mode); }
 
-template <class In, class Out, bool ODD, int RUN>
+// FOLDS: no read lies more than a length beyond the line, so reads need no branch and overlap each other.
+// RADIUS: if not 0, the loop is unrolled and each voxel is read and converted once.
+template <class In, class Out, bool ODD, int RUN, bool FOLDS, int RADIUS>
 __global__ void __launch_bounds__(256) correlate(const In* __restrict__ in, Out* __restrict__ out,
                                                  const double* __restrict__ weights,
                                                  const __grid_constant__ Lines lines) {
@@ -28,35 +32,46 @@ __global__ void __launch_bounds__(256) correlate(const In* __restrict__ in, Out*
     const int64 column = int64(blockIdx.x / groups) * blockDim.x + threadIdx.x;
     if (outer >= lines.outer || column >= lines.inner) return;
     const int64 first = (run - outer * runs) * RUN, line = outer * lines.length * lines.inner + column;
-    const In* const start = in + line + first * lines.inner;
-    // The offsets from `first` that lie in the block, as far as this thread looks.
-    const int least = -min(first, int64(lines.radius));
-    const uint32 span = min(lines.length - first, int64(RUN + lines.radius)) - least;
+    const int radius = RADIUS ? RADIUS : lines.radius;
     const auto read = [&](int offset) {
-        if (uint32(offset - least) < span) return convert<double>(start[offset * lines.inner]);
-        const int64 at = index_beyond(first + offset, lines.length, lines.mode);
-        return at < 0 ? lines.outside : convert<double>(in[line + at * lines.inner]);
+        if constexpr (FOLDS) {
+            const int at = int(first) + offset;
+            const bool inside = uint32(at) < uint32(lines.length);
+            const uint32 source = inside ? at : at * lines.slope + (at < 0 ? lines.before : lines.after);
+            const double value = convert<double>((in + line)[uint64(source) * uint32(lines.inner)]);
+            return inside || lines.mode != CONSTANT ? value : lines.outside;
+        } else {
+            const int64 at = index_beyond(first + offset, lines.length, lines.mode);
+            return at < 0 ? lines.outside : convert<double>(in[line + at * lines.inner]);
+        }
     };
 
     double sum[RUN], behind[RUN], ahead[RUN];
 #pragma unroll
     for (int k = 0; k < RUN; ++k) {
         sum[k] = multiply(read(k), weights[0]);
-        behind[k] = read(k - lines.radius), ahead[k] = read(k + lines.radius);
+        behind[k] = read(k - radius), ahead[k] = read(k + radius);
     }
     // The windows are rings. Unrolled RUN times, each step finds its voxels at constant places in them.
-    for (int distance = lines.radius; distance > 0;) {
+    const auto round = [&](int farthest) {
 #pragma unroll
         for (int step = 0; step < RUN; ++step) {
-            if (distance == 0) break;
+            const int distance = farthest - step;
+            if (distance <= 0) break;
             const double weight = weights[distance];
 #pragma unroll
             for (int k = 0; k < RUN; ++k) {
                 const double a = behind[(k + step) % RUN], b = ahead[(k + RUN - step) % RUN];
                 sum[k] = add(sum[k], multiply(ODD ? subtract(a, b) : add(a, b), weight));
             }
-            if (--distance) behind[step] = read(RUN - 1 - distance), ahead[RUN - 1 - step] = read(distance);
+            behind[step] = read(RUN - distance), ahead[RUN - 1 - step] = read(distance - 1);
         }
+    };
+    if constexpr (RADIUS > 0) {
+#pragma unroll
+        for (int farthest = RADIUS; farthest > 0; farthest -= RUN) round(farthest);
+    } else {
+        for (int farthest = radius; farthest > 0; farthest -= RUN) round(farthest);
     }
 
 #pragma unroll

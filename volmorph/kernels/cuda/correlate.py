@@ -3,15 +3,18 @@
 import numpy as np
 
 from volmorph.kernels.blocks import Block
-from volmorph.kernels.border import Border
+from volmorph.kernels.border import Border, Mode
 from volmorph.kernels.cuda.launch import THREADS, power_of_two, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.windows import ceil_div
 
-_LINES = np.dtype([("shape", "i8", 3), ("values", "f8", 3), ("radius", "i4"), ("mode", "i4")])
+_LINES = np.dtype(
+    [("shape", "i8", 3), ("values", "f8", 3), ("radius", "i4"), ("mode", "i4"), ("fold", "i4", 4)]
+)
 RUN = 8
-ACROSS = 64
+ACROSS = 32
+MOST_UNROLLED = 16
 
 
 def correlate(
@@ -21,10 +24,23 @@ def correlate(
     gpu, (outer, length, inner) = runtime(), block.shape
     across = min(power_of_two(inner), ACROSS)
     along = THREADS // across
-    lines = struct(_LINES, block.shape, (border.value, *bounds), len(weights) - 1, border.mode)
+    radius = len(weights) - 1
+    folds = radius + RUN < length < 2**29 and inner < 2**32
+    fold = _fold(border.mode, length if folds else 1)
+    lines = struct(_LINES, block.shape, (border.value, *bounds), radius, border.mode, (*fold, 0))
+    unrolled = radius if folds and radius <= MOST_UNROLLED else 0
     gpu.launch(
-        specialise("correlate.cu", "correlate", block.dtype, out.dtype, odd, RUN),
+        specialise("correlate.cu", "correlate", block.dtype, out.dtype, odd, RUN, folds, unrolled),
         ceil_div(outer * ceil_div(length, RUN), along) * ceil_div(inner, across),
         (across, along),
         (block, out, gpu.upload(weights), lines),
     )
+
+
+def _fold(mode: Mode, length: int) -> tuple[int, int, int]:
+    folds = {
+        Mode.REFLECT: (-1, -1, 2 * length - 1),
+        Mode.MIRROR: (-1, 0, 2 * length - 2),
+        Mode.WRAP: (1, length, -length),
+    }
+    return folds.get(mode, (0, 0, length - 1))

@@ -27,7 +27,10 @@ struct ByEdges {
         const int guess = int(position);
         const Real fraction = position - Real(guess);
         if (fraction > margin && fraction < Real(1) - margin) return guess;
-        return reached(static_cast<const Real*>(starts), int(bins), value) - 1;
+        const Real* const table = static_cast<const Real*>(starts);
+        if (scale == 0) return reached(table, int(bins), value) - 1;
+        const int nearest = min(guess + (fraction > Real(0.5)), int(bins) - 1);
+        return nearest - less(value, table[nearest]);
     }
 };
 

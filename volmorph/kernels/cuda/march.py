@@ -11,9 +11,9 @@ from volmorph.windows import Shape, ceil_div
 
 _MARCH = np.dtype([("strides", "i8", 3), ("counts", "i4", 10)])
 
-LANES = 8
-"""The least width of a tile in vectors: one 128-byte line."""
-THREADS = 512
+LANES = 4
+"""The least width of a tile in vectors. Narrow tiles are tall, so fewer of their rows are halo."""
+THREADS = 256
 BLOCKS_PER_MULTIPROCESSOR = 8
 
 
@@ -50,7 +50,7 @@ def tile_for(space: Space, height: int) -> Shape:
         tiles = ceil_div(rows, THREADS // lanes - height + 1)
         return lanes, ceil_div(rows, tiles) + height - 1
     lanes = min(power_of_two(columns), 64 if rows > 1 else 128)
-    return lanes, min(rows, 256 // lanes)
+    return lanes, min(rows, THREADS // lanes)
 
 
 def plan_march(space: Space, corner: Shape, extent: Shape, multiprocessors: int) -> March:

@@ -14,6 +14,7 @@ class Kernel(NamedTuple):
     """A C++ expression, such as `box<Minimum<uint16>, 3, 3, 7, 7>`."""
 
 
+@functools.lru_cache(maxsize=None, typed=True)
 def specialise(file: str, template: str, *arguments: DType | int | str) -> Kernel:
     return Kernel(file, f"{template}<{', '.join(map(_spelling, arguments))}>")
 
@@ -39,7 +40,6 @@ def source_text(file: str) -> str:
     return expand(file)
 
 
-@functools.lru_cache(maxsize=None, typed=True)
 def _spelling(argument: DType | int | str) -> str:
     # `common.cuh` defines NumPy's names for the types.
     return str(argument).lower() if isinstance(argument, bool) else str(argument)
