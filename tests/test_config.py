@@ -38,6 +38,8 @@ def test_cuda_where_it_cannot_run_is_an_error_and_auto_is_not(kind):
         pytest.raises(volmorph.CudaUnavailableError, match="CuPy is not installed"),
     ):
         np.asarray(volmorph.grey_erosion(x, 3))
+    with volmorph.config.set(device="cuda"), pytest.raises(volmorph.CudaUnavailableError):
+        np.asarray(volmorph.classify(x, 2))
     with volmorph.config.set(device="auto"):
         assert np.asarray(volmorph.grey_erosion(x, 3)).tolist() == [1, 1, 2]
 

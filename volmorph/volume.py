@@ -228,6 +228,8 @@ def as_array(x: Any, name: str = "x") -> Any:
         return x
     if is_zarr_array(x):
         return Volume(Stored.of(zarr_source(x)))
+    if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+        raise TypeError(f"{name} is a masked array; pass its filled() values, and its valid voxels as a mask")
     if isinstance(x, str | os.PathLike):
         raise TypeError(f"{name} is the path {os.fspath(x)!r}; pass volmorph.open(path)")
     if "torch" in sys.modules and isinstance(x, getattr(sys.modules["torch"], "Tensor", ())):

@@ -46,6 +46,7 @@ def specialisations():
     for narrow, wide in (("uint8", "int32"), ("uint16", "int64")):
         yield specialise("histogram.cu", "count", narrow, "ByValue")
         yield specialise("histogram.cu", "key_range", wide)
+        yield specialise("histogram.cu", "count", wide, "ByEdges<int64>")
     for whole in (False, True):
         yield specialise("bits.cu", "unpack", whole)
     for name in sorted(pointwise._FOR_FLOAT32):

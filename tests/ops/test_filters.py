@@ -53,7 +53,8 @@ def test_gaussian_derivatives_on_long_axes_and_threads(backend, monkeypatch, ord
 def test_gaussian_where_scipy_has_no_answer(backend):
     x = np.array([9, 9, 0, 0, 90, 90], "u1")
     exact = ndimage.gaussian_filter(x, 1, 1, output="f8")
-    assert_same(backend.call(volmorph.gaussian_filter, x, 1, 1), exact.clip(0).astype("u1"))
+    with pytest.warns(RuntimeWarning, match="lost in uint8"):
+        assert_same(backend.call(volmorph.gaussian_filter, x, 1, 1), exact.clip(0).astype("u1"))
     assert_same(
         backend.call(volmorph.gaussian_filter, x.astype("f2"), 1),
         ndimage.gaussian_filter(x, 1, output="f4").astype("f2"),

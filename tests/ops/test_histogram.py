@@ -152,3 +152,27 @@ def test_more_than_four_billion_voxels_in_one_bin(client, dtype):
     counts, _ = volmorph.histogram(x, 3)
     assert counts.tolist() == [x.size - 3 * 264, 264, 2 * 264]
     assert counts[0] > 2**32
+
+
+def test_64_bit_integers_between_integer_edges(backend):
+    x = backend.put(np.array([-1, 2**53, 2**53 + 1, 2**63 - 1]))
+    assert volmorph.histogram(x, [0, 2**53 + 1, 2**54])[0].tolist() == [1, 1]
+    assert volmorph.histogram(x, np.array([2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1], "u8"))[0].tolist() == [
+        1,
+        1,
+        0,
+    ]
+    for dtype, top in (("i8", 2**63 - 1), ("u8", 2**64 - 1)):
+        assert volmorph.threshold_otsu(backend.put(np.array([top - 9, top - 8, top], dtype))) == top - 8
+    assert backend.call(volmorph.classify, np.array([2.0**53]), 2**53 + 1).tolist() == [0]
+
+
+def test_dask_axes_of_length_one_with_empty_chunks():
+    mask = da.ones((1, 4), chunks=((0, 1), 2))
+    assert volmorph.histogram(da.ones((3, 4), chunks=2), 1, mask=mask)[0].tolist() == [12]
+    assert volmorph.cylinder_mask(da.ones((1, 4, 4), chunks=((1, 0), 2, 2))).compute().shape == (1, 4, 4)
+
+
+def test_a_masked_array_is_refused():
+    with pytest.raises(TypeError, match="masked array"):
+        volmorph.histogram(np.ma.masked_greater([1, 2, 99], 50))

@@ -103,6 +103,7 @@ def test_ready_histograms():
     assert volmorph.multi_threshold_otsu(classes=3, hist=exposure.histogram(x, 64)) == pytest.approx(expected)
     for hist in ((counts, edges), exposure.histogram(x, 64)):
         assert volmorph.threshold_otsu(hist=hist) == filters.threshold_otsu(x, 64)
+    assert [volmorph.threshold_otsu(hist=np.array([1, 1, 2, 1]) * w) for w in (1e-300, 1e300)] == [1, 1]
     assert volmorph.threshold_otsu(hist=counts) == filters.threshold_otsu(hist=counts)
     assert volmorph.multi_threshold_otsu(hist=([1, 1, 1, 1], [0, 1, 2, 3.5, 100])) == [3.5]
 
@@ -113,6 +114,9 @@ def test_ready_histograms():
         ({"classes": 1}, "classes must be at least 2"),
         ({"classes": 5, "num_bins": 4}, "fewer than classes"),
         ({"classes": 3}, "only 2 of the 1024 bins are occupied"),
+        ({"image": np.float32([1e20] * 3)}, "only one bin is occupied"),
+        ({"image": None, "hist": ([1, 2, 3], [0, 1, 1, 2])}, "must increase"),
+        ({"image": None, "hist": ([9, 1, 1], [0, 1, 1e12])}, "too uneven"),
         ({"classes": 999}, "over the limit"),
         ({"valid_mask": [0, 0, 0]}, "valid_mask is empty"),
         ({"valid_mask": [1, 1]}, "valid_mask of shape"),

@@ -1,7 +1,7 @@
 """Evaluates a window of a chain of steps in one go: one read of each source, and one trip to the GPU."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -118,11 +118,11 @@ class Chain:
         ]
 
     def _device(self) -> str:
-        if not any(isinstance(n, Applied) and n.stencil.place == "device" for n in in_order(self.node)):
-            return "cpu"
-        return device_for_task(self.device)
+        places = {node.stencil.place for node in in_order(self.node) if isinstance(node, Applied)}
+        return device_for_task(self.device, places)
 
 
-def device_for_task(clients: str) -> str:
+def device_for_task(clients: str, places: Collection[str]) -> str:
+    """For stencils with these places. Only "cuda" takes those that run anywhere to the GPU by themselves."""
     device: str = config.get("device") if clients == "auto" else clients
-    return device
+    return device if "device" in places or (device == "cuda" and "anywhere" in places) else "cpu"

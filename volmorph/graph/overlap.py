@@ -59,17 +59,17 @@ def map_broadcast(task: Callable[..., Any], arrays: Sequence[Any], meta: Block, 
 
 
 def _apply(stencil: Stencil, device: str, *blocks: Block) -> Block:
-    with placed(blocks, device if stencil.place == "device" else "cpu") as moved:
+    with placed(blocks, device, stencil.place) as moved:
         result = stencil.function(*moved)
         return np.array(to_host(result)) if on_gpu(result) and not on_gpu(blocks[0]) else result
 
 
 @contextlib.contextmanager
-def placed(blocks: Sequence[Block], device: str) -> Iterator[list[Block]]:
+def placed(blocks: Sequence[Block], device: str, place: str = "device") -> Iterator[list[Block]]:
     """The blocks of a dask task on its device, or on the GPU where the first one lies already."""
     if on_gpu(blocks[0]):
         with gpu().device_of(blocks[0]):
             yield [to_device(block, True) for block in blocks]
     else:
-        with working_on(device_for_task(device)) as use_gpu:
+        with working_on(device_for_task(device, [place])) as use_gpu:
             yield [to_device(block, use_gpu) for block in blocks]

@@ -26,7 +26,13 @@ class Bins(NamedTuple):
 
     @classmethod
     def of(cls, edges: NDArray[Any], dtype: DType) -> "Bins":
-        """As in NumPy, integers are compared as float64."""
+        """As in NumPy, integers are compared as float64 unless the edges are integers too."""
+        if dtype.kind in "iu" and edges.dtype.kind in "iu" and max(-int(edges[0]), int(edges[-1])) >= 2**53:
+            wide = np.dtype(f"{dtype.kind}8")
+            low, high = limits(wide)
+            if int(edges[-1]) >= low and int(edges[0]) <= high:
+                top = wide.type(min(int(edges[-1]), high))
+                return cls(class_starts(edges[:-1].tolist(), wide), top, wide.type(0), wide.type(1))
         compared = dtype if dtype == np.float32 else np.dtype(np.float64)
         most = np.finfo(compared).max  # infinities are left out, even of a bin without an end
         starts = np.maximum(_rounded_up(edges[:-1], compared), -most)
@@ -43,7 +49,8 @@ class Bins(NamedTuple):
 def class_starts(thresholds: Sequence[int | float], dtype: DType) -> NDArray[Any]:
     """The least value of `dtype` that reaches each threshold, for those that any value reaches."""
     if dtype.kind == "f":
-        return _rounded_up(np.array(thresholds, np.float64), dtype)
+        doubles = [math.nextafter(t, math.inf) if float(t) < t else float(t) for t in thresholds]
+        return _rounded_up(np.array(doubles), dtype)
     low, high = limits(dtype)
     return np.array([math.ceil(max(t, low)) for t in thresholds if t <= high], dtype)
 

@@ -1,6 +1,7 @@
 """Checks that operators share. An error names the argument, its value and the way out."""
 
 import numbers
+import sys
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,8 @@ def check_input(x: Any, name: str = "input") -> tuple[Any, DType]:
     x = as_array(x, name)
     if is_dask_array(x):
         require_known_shape(x, name)
+        # dask cannot broadcast an axis of length 1 that has empty chunks too.
+        x = x.rechunk({axis: 1 for axis, n in enumerate(x.shape) if n == 1})
     return x, check_dtype(x.dtype, name)
 
 
@@ -80,6 +83,8 @@ def real_number(value: Any, name: str) -> int | float:
         value = value.item()
     if not isinstance(value, int | float | numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ValueError(f"{name} is beyond the range of a float")
     return int(value) if isinstance(value, int) else float(value)
 
 

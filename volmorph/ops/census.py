@@ -63,6 +63,7 @@ class Census:
             return np.asarray(np.diff(np.r_[0, counts.cumsum()][ends]))
         count = functools.partial(counting.bin_counts, Bins.of(edges, self.dtype))
         counts = summarise(Reduction("counting", count, counting.total), self._inputs)
+        counts = np.pad(counts, (0, len(edges) - 1 - len(counts)))  # bins that start beyond the dtype
         if not counts.any():
             _ = self.extremes  # tells voxels that all lie outside the edges from there being none
         return counts

@@ -40,6 +40,8 @@ class ClassStatistics(NamedTuple):
 def classify(x: Any, thresholds: float | Sequence[float]) -> Any:
     """The class of each voxel, as uint8: how many thresholds it reaches. NaN is in class 0.
 
+    Values and thresholds are compared exactly, as in `numpy.digitize`.
+
     {parameters}
 
     Examples

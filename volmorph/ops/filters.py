@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,6 +89,9 @@ def gaussian_filter(
         if weights := _gaussian_weights(each[0], each[1], truncate, each[3]):
             passes.append(filters.Taps(axis, weights, bool(each[1] % 2), border))
             reach[axis] = len(weights) - 1
+    if dtype.kind in "ub" and np.any(order):
+        message = f"the derivative's negative values are lost in {dtype}; pass output='float32'"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
     periodic = tuple(taps.axis for taps in passes if taps.border.mode == Mode.WRAP)
     function = functools.partial(filters.correlate, passes=tuple(passes), dtype=dtype)
     scratch = source.itemsize + dtype.itemsize + 12 * (np.float16 in (source, dtype))
@@ -171,7 +175,9 @@ def _gaussian_weights(sigma: Any, order: Any, truncate: Any, radius: Any) -> tup
         raise ValueError(f"order={order} is over the limit of 100")
     if deviation <= 1e-15:
         return ()
-    reach = int(truncate * deviation + 0.5) if radius is None else whole_number(radius, "radius", 0)
+    reach = (
+        int(min(truncate * deviation + 0.5, 2**62)) if radius is None else whole_number(radius, "radius", 0)
+    )
     if reach > MOST_RADIUS:
         raise ValueError(f"sigma={sigma} gives a radius of {reach}, over the limit of {MOST_RADIUS:,}")
     variance, offsets = deviation * deviation, np.arange(-reach, reach + 1)

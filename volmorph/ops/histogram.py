@@ -45,7 +45,7 @@ def histogram(
     """
     census = Census(x, mask)
     if np.iterable(bins) and not isinstance(bins, str):
-        edges = check_edges(bins, "bins")
+        edges = _check_edges(bins, "bins")
     else:
         edges = equal_edges(census, check_bins(bins, "bins"), None if range is None else _check_range(range))
     return census.counts(edges), edges
@@ -58,7 +58,7 @@ def check_bins(bins: Any, name: str) -> int:
     return count
 
 
-def check_edges(edges: Any, name: str) -> NDArray[Any]:
+def _check_edges(edges: Any, name: str) -> NDArray[Any]:
     array = small_array(edges, name)
     if array.ndim != 1 or len(array) < 2 or not (array[:-1] <= array[1:]).all():
         raise ValueError(f"{name} must be a list of at least two increasing edges")

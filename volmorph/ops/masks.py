@@ -56,7 +56,7 @@ def cylinder_mask(
     rows, columns = (_of_kind((index[other] - (shape[other] - 1) / 2) ** 2, like) for other in across)
     kept = (index[along] >= start) & (index[along] < shape[along] - end)
     kept = np.broadcast_to(kept, [1 if other in across else n for other, n in enumerate(shape)])
-    mask = (rows + columns <= float(limit) ** 2) & _of_kind(kept, like)
+    mask = (rows + columns <= float(min(limit, sum(shape))) ** 2) & _of_kind(kept, like)
     return Volume(replace(node_of(mask), chunks=node_of(like).chunks)) if isinstance(like, Volume) else mask
 
 

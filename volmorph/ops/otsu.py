@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from volmorph.ops.arguments import small_array, whole_number
 from volmorph.ops.census import Census
-from volmorph.ops.histogram import check_bins, check_edges, equal_edges
+from volmorph.ops.histogram import check_bins, equal_edges
 
 MOST_CLASSES = 256
 _MOST_INTEGERS = 2**22
@@ -55,6 +55,9 @@ def multi_threshold_otsu(
         if check_bins(num_bins, "num_bins") < classes:
             raise ValueError(f"num_bins={num_bins} is fewer than classes={classes}")
         census = Census(image, valid_mask, ("image", "valid_mask"))
+        low, high = census.extremes
+        if low == high:
+            raise ValueError(f"only one bin is occupied, too few for {classes} classes: all values are {low}")
         edges = equal_edges(census, int(num_bins))
         counts, centres = census.counts(edges), np.arange(len(edges) - 1)
     occupied = np.flatnonzero(counts)
@@ -62,7 +65,10 @@ def multi_threshold_otsu(
         raise ValueError(
             f"only {len(occupied)} of the {len(counts)} bins are occupied, too few for {classes} classes"
         )
-    cuts = partition(_whole_counts(counts[occupied]), _grid_positions(centres)[occupied], classes)
+    positions = _grid_positions(centres)[occupied]
+    if (np.diff(positions) == 0).any():
+        raise ValueError("the bins of hist are too uneven: some lie within 2⁻²⁴ of its range of each other")
+    cuts = partition(_whole_counts(counts[occupied]), positions, classes)
     return [float(edges[occupied[cut - 1] + 1]) for cut in cuts]
 
 
@@ -70,7 +76,7 @@ def threshold_otsu(image: Any = None, nbins: int = 256, mask: Any = None, *, his
     """scikit-image's threshold, of the finite voxels inside a mask, computed at the call.
 
     The foreground is ``image > threshold``. To give scikit-image's very value, the search runs in its
-    single precision; `multi_threshold_otsu` finds the exact optimum.
+    single precision; `multi_threshold_otsu` finds the optimum to double precision.
 
     Parameters
     ----------
@@ -103,13 +109,12 @@ def threshold_otsu(image: Any = None, nbins: int = 256, mask: Any = None, *, his
     if census.dtype.kind in "iu" and census.dtype.itemsize <= 2:
         values, counts = census.values
         return _best_centre(counts, values.astype(np.int64))
-    if (
-        census.dtype.kind in "iu"
-        and int(high) - int(low) < _MOST_INTEGERS
-        and max(-int(low), int(high)) < 2**52
-    ):
-        centres = np.arange(int(low), int(high) + 1)
-        return _best_centre(census.counts(np.r_[centres, centres[-1] + 1]), centres)
+    if census.dtype.kind in "iu" and int(high) - int(low) < _MOST_INTEGERS:
+        steps = np.arange(int(high) - int(low) + 1)
+        centres = np.add(low, steps, dtype=f"{census.dtype.kind}8", casting="unsafe")
+        if max(-int(low), int(high)) >= 2**53:  # floats could not tell these apart
+            return centres[_best_centre(census.counts(np.r_[centres, centres[-1:]]), steps)]
+        return _best_centre(census.counts(np.r_[centres, centres[-1:] + 1]), centres.astype(np.int64))
     edges = equal_edges(census, max(bins, 2))
     return _best_centre(census.counts(edges), _midpoints(edges))
 
@@ -125,7 +130,9 @@ def _best_centre(counts: NDArray[Any], centres: NDArray[Any]) -> Any:
     with np.errstate(all="ignore"):
         variance = between_classes(counts.astype(np.float32), centres)
     if not np.finfo(variance.dtype).tiny < variance.max() < np.inf:  # beyond the range of single precision
-        variance = between_classes(counts.astype(np.float64), centres / np.float64(np.abs(centres).max()))
+        variance = between_classes(
+            counts / np.float64(counts.max()), centres / np.float64(np.abs(centres).max())
+        )
     return centres[variance.argmax()]
 
 
@@ -152,8 +159,8 @@ def _read_histogram(hist: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]
         raise ValueError(
             f"hist has {len(counts)} counts, so it needs as many finite centres, or one edge more"
         )
-    if len(given) > 1:
-        check_edges(given, "the second part of hist")
+    if not (given[:-1] < given[1:]).all():
+        raise ValueError("the edges or centres in hist must increase")
     if len(given) > len(counts):
         return counts, given, _midpoints(given)
     return counts, np.r_[given[0], _midpoints(given), given[-1]], given

@@ -23,14 +23,18 @@ struct ByEdges {
     __device__ __forceinline__ int operator()(T voxel, const void* starts) const {
         const Real value = Real(voxel);
         if (!(less_equal(bottom, value) && less_equal(value, top))) return -1;
-        const Real position = multiply(subtract(value, bottom), scale);
-        const int guess = int(position);
-        const Real fraction = position - Real(guess);
-        if (fraction > margin && fraction < Real(1) - margin) return guess;
         const Real* const table = static_cast<const Real*>(starts);
-        if (scale == 0) return reached(table, int(bins), value) - 1;
-        const int nearest = min(guess + (fraction > Real(0.5)), int(bins) - 1);
-        return nearest - less(value, table[nearest]);
+        if constexpr (is_float<Real>) {
+            if (!equal(scale, Real(0))) {
+                const Real position = multiply(subtract(value, bottom), scale);
+                const int guess = int(position);
+                const Real fraction = position - Real(guess);
+                if (fraction > margin && fraction < Real(1) - margin) return guess;
+                const int nearest = min(guess + (fraction > Real(0.5)), int(bins) - 1);
+                return nearest - less(value, table[nearest]);
+            }
+        }
+        return reached(table, int(bins), value) - 1;
     }
 };
 
