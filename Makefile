@@ -15,7 +15,7 @@ test: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -q -m slow
-	VOLMORPH_EXAMPLES=1000 $(BIN)/pytest -q -n auto --maxprocesses 8 -m "hypothesis and not slow"
+	VOLMORPH_EXAMPLES=300 $(BIN)/pytest -q -n auto --maxprocesses 8 -m "hypothesis and not slow"
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -29,8 +29,6 @@ def destination(path: StrPath) -> Path:
         raise ValueError(
             f"cannot save to {target}: a mount point cannot be replaced; name a folder inside it"
         )
-    if outer := next(filter(_is_array, target.parents), None):
-        raise ValueError(f"cannot save to {target}: it lies inside the zarr array {outer}")
     return target
 
 
@@ -41,6 +39,8 @@ def is_vacant(path: Path) -> bool:
 
 def check_replaceable(path: Path, overwrite: bool) -> None:
     if is_vacant(path):
+        if outer := next(filter(_is_array, path.parents), None):
+            raise ValueError(f"cannot save to {path}: it lies inside the zarr array {outer}")
         return
     way_out = "so it is not replaced, even with overwrite; choose another path, or remove it yourself"
     if not _is_array(path):
