@@ -72,5 +72,11 @@ def gpu():
     yield "grey erosion, ball r=1", partial(against_cupy, None, footprint=volmorph.ball(1))
     yield (
         "grey erosion, 3³ heights",
-        partial(against_cupy, None, dtype=np.float32, structure=np.arange(27.0).reshape(3, 3, 3)),
+        partial(
+            against_cupy,
+            None,
+            dtype=np.float32,
+            footprint=volmorph.box(3),
+            structure=np.arange(27.0).reshape(3, 3, 3),
+        ),
     )
