@@ -30,7 +30,11 @@ __global__ void __launch_bounds__(256) general(const T* __restrict__ in, T* __re
                                                const int* __restrict__ offsets,
                                                const Height<T>* __restrict__ heights, const int has_heights,
                                                const Mode mode, const T neutral, const T outside) {
-    for (int64 voxel = thread_in_grid(); voxel < geometry.size; voxel += threads_in_grid()) {
+    // Warps take turns at each place in a stretch. Otherwise one would meet all the slow ends of rows.
+    uint32 place = threadIdx.x;
+    for (int64 stretch = int64(blockIdx.x) * 256; stretch < geometry.size; stretch += threads_in_grid(), place += 32) {
+        const int64 voxel = stretch + place % 256;
+        if (voxel >= geometry.size) break;
         // Only the axes along which the footprint sticks out need a second look.
         int edge_axis[Geometry::MOST_AXES], edges = 0;
         int64 edge_position[Geometry::MOST_AXES], edge_stride[Geometry::MOST_AXES];
@@ -43,7 +47,16 @@ __global__ void __launch_bounds__(256) general(const T* __restrict__ in, T* __re
         }
 
         T best = neutral;
-#pragma unroll 4
+        if (!edges) {
+            // Without a branch between them, the reads overlap.
+#pragma unroll 9
+            for (int cell = 0; cell < geometry.cells; ++cell) {
+                const T value = in[voxel + flat_offsets[cell]], lifted = heights[has_heights ? cell : 0].lift(value);
+                best = pick<Op::MAXIMUM>(best, has_heights ? lifted : value);
+            }
+            out[voxel] = best;
+            continue;
+        }
         for (int cell = 0; cell < geometry.cells; ++cell) {
             int64 at = voxel + flat_offsets[cell];
             bool inside = true;
