@@ -25,9 +25,9 @@ from volmorph.windows import Shape, Window, size_of, tiles
 T = TypeVar("T")
 
 
-def workers_for(*nodes: Node) -> Workers:
+def workers_for(node: Node) -> Workers:
     """Arrays that are in memory here are not sent to a cluster by themselves."""
-    return current_workers(local=not any(isinstance(step, Stored) for step in in_order(*nodes)))
+    return current_workers(local=not any(isinstance(step, Stored) for step in in_order(node)))
 
 
 def plan_for(node: Node, unit: Shape, workers: Workers) -> Plan:
@@ -83,9 +83,9 @@ def each_block(
     workers.holding(plan.memory).run(task, tiles(node.shape, plan.block), plan.tasks, report)
 
 
-def gather(node: Node, out: Block | None = None) -> Block:
+def gather(node: Node) -> Block:
     """The whole of a node, in memory."""
-    result = np.empty(node.shape, node.dtype) if out is None else out
+    result = np.empty(node.shape, node.dtype)
     workers = workers_for(node)
     plan = plan_for(node, reading_unit(node), workers)
     with chain_for(node, plan, workers) as chain:

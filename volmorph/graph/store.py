@@ -5,7 +5,7 @@ import functools
 import math
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -44,15 +44,8 @@ def store_node(node: Node, writer: ZarrWriter, scratch: Path) -> None:
         copy = InMemory.of(np.broadcast_to(np.zeros((), node.dtype), node.shape))
         chunks = tuple(map(min, cubes, plan_for(copy, writer.unit, workers).block))
         if plan_for(node, chunks, workers).overhead < plan.overhead / 2:
-            folder = scratch / secrets.token_hex(8)
-            _write_node(
-                "computing",
-                node,
-                ZarrWriter(folder, node.shape, node.dtype, chunks, durable=False),
-                workers,
-                scratch,
-            )
-            node = Stored.of(open_source(folder))
+            fill = functools.partial(_write_node, "computing", node, workers=workers, scratch=scratch)
+            node = _staged(node, chunks, scratch, fill)
     _write_node("writing", node, writer, workers, scratch)
 
 
@@ -70,12 +63,8 @@ def store_dask(array: Any, writer: ZarrWriter, scratch: Path) -> None:
     # dask regroups chunks in memory. Where that would hold many of them for each file, go through scratch.
     held = math.prod(min(max(b, u), n) for b, u, n in zip(blocks, writer.unit, array.shape, strict=True))
     if held > 2 * math.prod(blocks) and held * array.itemsize > config.get("block_memory"):
-        folder = scratch / secrets.token_hex(8)
-        _write_dask(
-            array,
-            ZarrWriter(folder, array.shape, array.dtype, tuple(map(min, blocks, writer.unit)), durable=False),
-        )
-        store_node(Stored.of(open_source(folder)), writer, scratch)
+        chunks = tuple(map(min, blocks, writer.unit))
+        store_node(_staged(array, chunks, scratch, functools.partial(_write_dask, array)), writer, scratch)
     else:
         _write_dask(array, writer)
 
@@ -85,9 +74,14 @@ def _restage(stored: Stored, window: Shape, workers: Workers, scratch: Path) -> 
     slab = plan_for(stored, stored.source.chunks, workers).block
     chunks = tuple(min(s, ceil_div(w, 2)) for s, w in zip(slab, window, strict=True))
     unit = tuple(ceil_div(s, c) * c for s, c in zip(slab, chunks, strict=True))
+    plan = plan_for(stored, unit, workers)
+    return _staged(stored, chunks, scratch, lambda writer: write("restaging", stored, writer, plan, workers))
+
+
+def _staged(like: Any, chunks: Shape, scratch: Path, fill: Callable[[ZarrWriter], None]) -> Stored:
+    """A store in scratch with the shape and dtype of `like`, which `fill` writes and finishes."""
     folder = scratch / secrets.token_hex(8)
-    writer = ZarrWriter(folder, stored.shape, stored.dtype, chunks, durable=False)
-    write("restaging", stored, writer, plan_for(stored, unit, workers), workers)
+    fill(ZarrWriter(folder, like.shape, like.dtype, chunks, durable=False))
     return Stored.of(open_source(folder))
 
 
