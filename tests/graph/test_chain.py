@@ -1,4 +1,6 @@
+import gc
 import pickle
+import time
 from unittest import mock
 
 import dask
@@ -14,9 +16,10 @@ from tests import cases
 from tests.cases import assert_same, choose, generators
 from volmorph.graph.nodes import Stored
 from volmorph.graph.plan import default_chunks, plan_blocks
-from volmorph.graph.workers import Threads
+from volmorph.graph.tree import FAN_IN
+from volmorph.graph.workers import Cluster, Threads
 from volmorph.volume import node_of
-from volmorph.windows import size_of
+from volmorph.windows import size_of, tiles
 
 X = cases.random_values(np.random.default_rng(0), (24, 24, 32), "u2")
 
@@ -111,3 +114,31 @@ def test_a_strided_slice_reads_little_between_its_planes(tmp_path):
 def test_large_tasks_run_on_fewer_threads(monkeypatch):
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 16 * 2**30)
     assert [Threads(16).holding(size * 2**28).count for size in (1, 8, 99)] == [16, 4, 1]
+
+
+def test_a_run_that_ends_early_leaves_the_client_usable_and_no_task_behind(client):
+    seen = []
+
+    def interrupt(window):
+        seen.append(window)
+        if len(seen) > FAN_IN:
+            time.sleep(0.3)  # for the release of the first results to reach the scheduler
+            raise KeyboardInterrupt
+
+    def slow_sum(parts):
+        time.sleep(1)  # its inputs are released by then, but the scheduler still knows them
+        return sum(parts)
+
+    with pytest.raises(KeyboardInterrupt):
+        Cluster(client).reduce(len, tiles((99,), (1,)), 99, slow_sum, interrupt)
+    assert Cluster(client).reduce(len, tiles((20,), (1,)), 20, sum, len) == 20
+
+    def ours(dask_scheduler):
+        return [key for key in dask_scheduler.tasks if "volmorph" in str(key)]
+
+    for _ in range(200):
+        gc.collect()
+        if not client.run_on_scheduler(ours):
+            break
+        time.sleep(0.05)
+    assert client.run_on_scheduler(ours) == []

@@ -169,7 +169,10 @@ class Cluster:
             distributed.wait([future for future in running if not future.cancelled()])
             raise
         finally:
-            self.client.cancel([*running, shared])
+            # Not `cancel`: that spreads to dependents which are released already, and the scheduler then
+            # fails an assertion and drops the client.
+            for future in (*running, shared):
+                future.release()
 
     def _notice_workers(self) -> None:
         """Workers may join during a run."""
