@@ -4,6 +4,8 @@ EXTRAS ?= test
 BIN := .venv/bin
 comma := ,
 READY := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
+# The S3 server of the slow tests. If it is not on the path, micromamba installs it.
+WEED ?= $(or $(shell command -v weed),.venv/seaweedfs/bin/weed)
 
 .PHONY: demo test test-slow lint bench
 
@@ -13,8 +15,8 @@ demo: .venv/.installed-base
 test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
-test-slow: $(READY)
-	$(BIN)/pytest -q -m slow
+test-slow: $(READY) $(WEED)
+	VOLMORPH_WEED=$(abspath $(WEED)) $(BIN)/pytest -q -m slow
 	VOLMORPH_EXAMPLES=300 $(BIN)/pytest -q -n auto --maxprocesses 8 -m "hypothesis and not slow"
 
 lint: $(READY)
@@ -25,6 +27,9 @@ lint: $(READY)
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m benchmarks $(ROWS)
+
+.venv/seaweedfs/bin/weed: | $(BIN)/python
+	micromamba create -q -y -p $(abspath .venv/seaweedfs) -c conda-forge seaweedfs
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -8,9 +8,13 @@ dependencies:
   - dask-core >=2025.5
   - distributed >=2025.5
   - filelock >=3.16
+  - fsspec >=2025.5
   - imagecodecs
   - numba >=0.61
   - numpy >=2.0
+  - pandas >=2.2.2
+  - psutil >=6
+  - pyyaml >=6
   - rich >=14
   - tensorstore >=0.1.75
   - tifffile >=2025.5.10

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import dask
 
-from benchmarks import filters, jobs, morphology, thresholds
+from benchmarks import distances, filters, jobs, measuring, morphology, objects, reconstruction, thresholds
 from benchmarks.measure import cpu_seconds, gpu_seconds, run_race
 from volmorph.kernels.devices import gpu, uses_gpu
 
-FAMILIES = [morphology, filters, thresholds]
+FAMILIES = [morphology, filters, thresholds, distances, objects, reconstruction, measuring]
+CPU_JOBS = jobs.CPU | {name: job for family in FAMILIES for name, job in getattr(family, "JOBS", {}).items()}
 
 
 def main():
@@ -31,7 +32,7 @@ def main():
                 if wanted(name):
                     with dask.config.set(num_workers=1):
                         run_race(name, set_up(), gpu_seconds if on_gpu else cpu_seconds)
-        for name, job in (jobs.GPU if on_gpu else jobs.CPU).items():
+        for name, job in (jobs.GPU if on_gpu else CPU_JOBS).items():
             if wanted(name):
                 with tempfile.TemporaryDirectory(dir=options.folder) as folder:
                     job(Path(folder))

@@ -25,7 +25,23 @@ def porous(shape, gpu=False):
     return field / field.std() > -0.25
 
 
+def sparse(shape, gpu=False):
+    """All foreground but 100 voxels."""
+    mask = np.ones(shape, bool)
+    mask.flat[np.random.default_rng(0).choice(mask.size, 100, replace=False)] = False
+    return modules(gpu)[0].asarray(mask)
+
+
 @functools.lru_cache(maxsize=2)
 def grey(shape, gpu=False):
     """The porous mask as a noisy uint16 scan."""
     return (20000 + 15000 * porous(shape, gpu) + 3000 * noise(shape, gpu, 1)).clip(0, 65535).astype(np.uint16)
+
+
+def winding(shape):
+    """One path, a voxel wide, through every other row of every other plane. Lengths are multiples of 4."""
+    x = np.zeros(shape, bool)
+    x[::2, ::2] = True
+    x[::2, 1:-1:4, -1] = x[::2, 3:-1:4, 0] = True
+    x[1:-1:4, -2, 0] = x[3:-1:4, 0, 0] = True
+    return x

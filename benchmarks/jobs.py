@@ -1,5 +1,6 @@
 """Whole jobs from zarr to zarr: an opening by a ball of radius 5, on blosc-lz4 in chunks of 128³."""
 
+import json
 import shutil
 import statistics
 import subprocess
@@ -16,8 +17,8 @@ import zarr
 import volmorph
 from benchmarks.data import grey
 from benchmarks.measure import duration, report
+from volmorph.graph.deferred import resolved
 from volmorph.graph.passes import plan_for
-from volmorph.graph.workers import current_workers
 from volmorph.volume import node_of
 from volmorph.windows import tiles
 
@@ -25,12 +26,25 @@ CHUNKS = (128,) * 3
 BALL = volmorph.ball(5)
 
 _JOB = """
-import sys, time, volmorph
-started = time.perf_counter()
-with volmorph.config.set(device=sys.argv[3]):
-    volmorph.save(volmorph.grey_opening(volmorph.open(sys.argv[1]), footprint="ball:5"), sys.argv[2])
+import json, sys, time, volmorph
+started, result, paths = time.perf_counter(), None, sys.argv[1:]
+volmorph.config.set(device="cpu")
+{code}
 peak = next(line for line in open("/proc/self/status") if line.startswith("VmHWM"))
-print(time.perf_counter() - started, 1024 * int(peak.split()[1]))
+print(json.dumps([time.perf_counter() - started, 1024 * int(peak.split()[1]), result]))
+"""
+
+
+_RECIPE = """
+inputs: {scan: huge.zarr}
+steps:
+  smooth: {op: gaussian_filter, sigma: 1}
+  solid: {op: binarize}
+  clean: {op: binary_opening, structure: "ball:2"}
+  filled: {op: binary_fill_holes}
+  objects: {op: label}
+  depth: {op: distance_transform_edt, input: filled, dtype: float32}
+outputs: {objects: objects.zarr, depth: depth.zarr}
 """
 
 
@@ -106,18 +120,18 @@ def against_dask_image(folder, gpu):
             report(f"whole job over a {name}", our_time / copy_time, 1.3, detail, at_most=True)
 
 
-def in_new_process(source, target, device):
-    """Seconds and peak bytes."""
-    shutil.rmtree(target, ignore_errors=True)
-    printed = subprocess.check_output([sys.executable, "-c", _JOB, source, target, device], text=True)
-    return tuple(map(float, printed.split()))
+def in_new_process(code, *paths):
+    """Seconds, peak bytes, and the `result` that the code sets."""
+    return json.loads(subprocess.check_output([sys.executable, "-c", _JOB.format(code=code), *paths]))
 
 
 def scaling(folder):
     results = []
     for shape in ((512, 1024, 1024), (1280, 2048, 2048)):
         source = make_scan(folder / "scaling.zarr", shape)
-        results.append(in_new_process(source, folder / "scaled.zarr", "cpu"))
+        code = "volmorph.save(volmorph.grey_opening(volmorph.open(paths[0]), footprint='ball:5'), paths[1])"
+        results.append(in_new_process(code, source, folder / "scaled.zarr")[:2])
+        shutil.rmtree(folder / "scaled.zarr")
         shutil.rmtree(source)
     (small_time, small_peak), (time_, peak) = results
     report(
@@ -133,9 +147,10 @@ def planning(folder):
 
     def plan_and_schedule():
         node = node_of(volmorph.grey_opening(volmorph.open(folder / "huge.zarr"), footprint=BALL))
-        workers = current_workers()
-        plan = plan_for(node, CHUNKS, workers)
-        workers.run(len, tiles(node.shape, plan.block), plan.tasks, lambda *_: None)
+        with resolved(node) as (node, run):
+            plan = plan_for(node, CHUNKS, run)
+            left = list(tiles(node.shape, plan.block))
+            run.workers.run(len, iter(left), len(left), lambda *_: None)
         return plan.tasks
 
     started = time.perf_counter()
@@ -147,6 +162,10 @@ def planning(folder):
         "plan and schedule 1 TB, memory", tracemalloc.get_traced_memory()[1] / 2**20, 300, "", True, " MiB"
     )
     tracemalloc.stop()
+    (folder / "job.yaml").write_text(_RECIPE)
+    took, peak, tasks = in_new_process("result = volmorph.plan(paths[0])['tasks']", folder / "job.yaml")
+    report("plan a recipe for 1 TB in a new process", took, 5, f"{tasks:,} tasks", True, " s")
+    report("plan a recipe for 1 TB, peak memory", peak / 2**20, 300, "", True, " MiB")
 
 
 def start_up(folder):

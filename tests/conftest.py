@@ -94,7 +94,10 @@ def cluster():
         "dashboard_address": "127.0.0.1:0",
         "worker_dashboard_address": "127.0.0.1:0",
     }
-    with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as running:
+    # Workers inherit the settings of whichever test first asks for them.
+    with volmorph.config.set(device="auto", block_memory="256MiB", scratch=None):
+        started = LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options)
+    with started as running:
         yield running
 
 

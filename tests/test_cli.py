@@ -8,16 +8,18 @@ from pathlib import Path
 
 import dask
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 import zarr
 from scipy import ndimage
 
 import volmorph
-from tests import cases
+from tests import cases, recipes
 from tests.cases import assert_same
 from volmorph.cli import main
 from volmorph.kernels.cuda import seam
+from volmorph.ops.measure import measure
 from volmorph.ops.registry import OPERATORS
 
 X = cases.random_values(np.random.default_rng(0), (9, 10, 11), "u2")
@@ -77,6 +79,32 @@ def test_apply(command, words, expected):
     assert_same(result[:], expected())
 
 
+def test_apply_again_does_nothing(command, no_compute):
+    line = "apply binarize x.zarr out.zarr --report report.json"
+    assert command(line)[0] == 0
+    with no_compute():
+        assert command(line) == (0, "out.zarr is up to date\n", "")
+    assert json.loads(Path("report.json").read_text())["found"] == {"binarize": volmorph.threshold_otsu(X)}
+
+
+def test_plan_and_run(command):
+    Path("job.yaml").write_text(recipes.WORKFLOW)
+    words = "job.yaml --set inputs.scan=x.zarr --set steps.smooth.sigma=[0,0,0] --memory 1GiB"
+    code, out, _ = command(f"plan {words}")
+    assert (code, "solid, clean" in out, "of 1.0 GiB" in out, Path("out").exists()) == (0, True, True, False)
+    assert json.loads(command(f"plan {words} --json")[1])["bytes_written"] == 8 * X.size
+    code, out, errors = command(f"run {words}")
+    assert (code, f"solid: found {volmorph.threshold_otsu(X)}" in out) == (0, True)
+    assert ("depth: writing" in errors, "\x1b" in errors) == (True, False)
+    assert command(f"run {words}")[1].count("is up to date") == 2
+    for flags, message in (
+        ("--processes 3", "too small for 3 processes"),
+        ("--scheduler no.json", "no.json"),
+    ):
+        code, _, errors = command(f"run {words} {flags}")
+        assert (code, message in errors) == (1, True)
+
+
 @pytest.mark.parametrize("on_cluster", [False, True])
 @pytest.mark.parametrize("name", ["white_tophat", "grey_opening"])
 @pytest.mark.parametrize("scan", ["fiberform_microct.tif", "nuclei_fluor.tif", "golgi_fluor_16bit.tif"])
@@ -108,7 +136,6 @@ def test_real_scans_equal_scipy(command, real_scans, request, scan, name, on_clu
         ("apply grey_erosion x.zarr x.zarr size=3", "overwrite"),
         ("apply grey_erosion x.zarr out.zarr size=3 --device cuda", "CuPy is not installed"),
         ("apply grey_erosion x.zarr out.zarr size=3 --device gpu", "'auto', 'cpu' or 'cuda'"),
-        ("apply binary_erosion x.zarr out.zarr iterations=0", "in memory"),
         ("info missing.zarr", "missing.zarr"),
         ("doctor --device cuda", "CuPy is not installed"),
     ],
@@ -181,7 +208,7 @@ def test_progress_shows_throughput(command, monkeypatch, terminal):
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_an_interrupted_run_leaves_nothing(tmp_path, number, code):
+def test_an_interrupted_run_leaves_no_output(tmp_path, number, code):
     zarr.create_array(tmp_path / "x.zarr", shape=(4096,) * 3, chunks=(128,) * 3, dtype="u2", fill_value=1)
     words = [sys.executable, "-m", "volmorph", "apply", "grey_erosion", "x.zarr", "out.zarr", "size=3"]
     restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  (a background shell ignores it)
@@ -193,7 +220,8 @@ def test_an_interrupted_run_leaves_nothing(tmp_path, number, code):
         process.send_signal(number)
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode == code
-    assert [path.name for path in tmp_path.iterdir()] == ["x.zarr"]
+    assert {path.name for path in tmp_path.iterdir()} <= {"x.zarr", ".out.zarr.partial"}
+    assert not list(tmp_path.glob(".out.zarr.partial/*/zarr.json"))
 
 
 def test_a_scheduler_address_in_the_configuration_is_used(command, cluster):
@@ -218,3 +246,45 @@ def test_threshold_and_what_follows_from_it(command):
     assert command("apply binarize x.zarr solid.zarr mask=field.zarr")[0] == 0
     assert_same(zarr.open_array("solid.zarr")[:], field & (volmorph.threshold_otsu(X[field]) < X))
     assert "needs sigma" in command("apply gaussian_filter x.zarr smooth.zarr")[2]
+
+
+@pytest.mark.parametrize("out", ["objects.csv", "new folder/objects.parquet"])
+def test_measure(command, out):
+    def read():
+        return pd.read_csv(out, engine="pyarrow") if out.endswith("csv") else pd.read_parquet(out)
+
+    labels, count = ndimage.label(X > 50000)
+    cases.stored(labels, (4, 4, 4), "labels.zarr")
+    code, printed, _ = command("measure labels.zarr --intensity x.zarr --spacing 2,0.1,0.3 --workers 2", out)
+    assert (code, printed) == (0, f"wrote {out}: {count} objects\n")
+    pd.testing.assert_frame_equal(read(), measure(labels, X, spacing=(2, 0.1, 0.3)), rtol=1e-12)
+    assert command("measure labels.zarr --spacing 0.7 --overwrite", out)[0] == 0
+    pd.testing.assert_frame_equal(read(), measure(labels, spacing=0.7), check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("x.zarr out.txt", ".csv or .parquet"),
+        ("x.zarr old.csv", "--overwrite"),
+        ("x.zarr old.csv/out.csv", "takes no new file"),
+        ("x.zarr x.zarr/out.csv", "inside the zarr array"),
+        ("x.zarr out.parquet", "parquet extra"),
+        ("missing.zarr new/out.csv", "missing.zarr"),
+        ("float.zarr old.csv --overwrite", "labels has dtype float32"),
+        ("x.zarr out.csv --intensity float.zarr", "intensity has shape (2, 10, 11)"),
+        ("x.zarr out.csv --spacing 1,2", "2 values for 3 axes"),
+        ("x.zarr out.csv --spacing 2um", "must be a number"),
+        ("x.zarr out.csv --spacing 0", "positive"),
+    ],
+)
+def test_measure_refuses_before_any_work(command, monkeypatch, no_compute, words, message):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    cases.stored(X[:2].astype("f4"), (4, 4, 4), "float.zarr")
+    Path("old.csv").write_text("kept")
+    before = sorted(Path().rglob("*"))
+    with no_compute():
+        code, _, errors = command(f"measure {words}")
+    assert (code, errors.count("\n")) == (1, 1)
+    assert message in errors
+    assert (sorted(Path().rglob("*")), Path("old.csv").read_text()) == (before, "kept")

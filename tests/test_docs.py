@@ -9,10 +9,19 @@ from volmorph.cli import demo
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/thresholds.md"])
+PAGES = [
+    str(path.relative_to(ROOT))
+    for path in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if "```python" in path.read_text()
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     demo.run(Path("volmorph-demo"), 64, overwrite=False)
+    for recipe in re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
+        Path("job.yaml").write_text(recipe)
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})
     assert all(volmorph.open(path).data.any().compute() for path in tmp_path.glob("*.zarr"))
     assert list(tmp_path.glob("*.zarr"))

@@ -5,16 +5,25 @@ variable ``DASK_VOLMORPH__DEVICE`` and dask's YAML files all do the same.
 
 device
     ``"auto"``, ``"cpu"`` or ``"cuda"``.
+memory
+    The budget of a whole local run, or of each worker on a cluster, in bytes or as text such as ``"2GiB"``.
+gpu_memory
+    The same for each GPU.
+overlap
+    ``"windows"``: each task reads its own halo. ``"exchange"``: tasks pass halos to each other.
 block_memory
-    What one task aims to stay under, in bytes or as text such as ``"256MiB"``.
+    The most that one task aims for. A tight `memory` lowers it.
 chunk_cache
-    Decoded chunks that each process keeps during a run, for each of its threads.
+    Likewise, the decoded chunks that a process keeps during a run, for each of its threads.
 scratch
-    A folder for intermediate volumes that every worker can reach. By default they lie beside the output.
+    A folder or URL for intermediate volumes that every worker can reach. By default they lie beside
+    the output, or in the system's temporary folder if there is none.
 """
 
+import contextlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 __all__ = ["get", "set"]
@@ -35,22 +44,41 @@ def _bytes(value: Any) -> int:
     return size
 
 
+def _budget(value: Any) -> int | None:
+    return None if value is None else _bytes(value)
+
+
+def _overlap(value: Any) -> str:
+    if value not in ("windows", "exchange"):
+        raise ValueError("use 'windows' or 'exchange'")
+    return str(value)
+
+
 def _folder(value: Any) -> str | None:
+    if isinstance(value, str) and "://" in value:
+        return value
     return None if value is None else os.path.abspath(os.path.expanduser(value))
 
 
 _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "device": ("auto", _device),
+    "memory": (None, _budget),
+    "gpu_memory": (None, _budget),
+    "overlap": ("windows", _overlap),
     "block_memory": ("256MiB", _bytes),
     "chunk_cache": ("192MiB", _bytes),
     "scratch": (None, _folder),
 }
+
+_pinned: ContextVar[Mapping[str, Any] | None] = ContextVar("settings", default=None)
 
 
 def get(key: str) -> Any:
     """The current value of a setting. Sizes are in bytes."""
     import dask.config
 
+    if key in (held := _pinned.get() or {}):
+        return held[key]
     return _parse(key, dask.config.get(f"volmorph.{key}", _setting(key)[0]))
 
 
@@ -60,6 +88,20 @@ def set(settings: Mapping[str, Any] | None = None, /, **named: Any) -> Any:
 
     changes = {**(settings or {}), **named}
     return dask.config.set({f"volmorph.{key}": _parse(key, value) for key, value in changes.items()})
+
+
+def current() -> dict[str, Any]:
+    return {key: get(key) for key in _SETTINGS}
+
+
+@contextlib.contextmanager
+def pinned(settings: Mapping[str, Any]) -> Iterator[None]:
+    """Let `get` answer with these checked values, in this thread alone."""
+    token = _pinned.set({**(_pinned.get() or {}), **settings})
+    try:
+        yield
+    finally:
+        _pinned.reset(token)
 
 
 def _setting(key: str) -> tuple[Any, Callable[[Any], Any]]:
@@ -72,5 +114,5 @@ def _parse(key: str, value: Any) -> Any:
     parse = _setting(key)[1]
     try:
         return parse(value)
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ValueError(f"the setting {key}={value!r} is not valid: {error}") from None

@@ -12,16 +12,18 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
+from volmorph.graph.deferred import Foreign, resolved
+from volmorph.graph.export import as_dask
+from volmorph.graph.job import Array, Job
 from volmorph.graph.nodes import Applied, InMemory, Node, Sliced, Stored, flat_state, in_order
-from volmorph.graph.passes import as_dask, gather
+from volmorph.graph.passes import gather
 from volmorph.graph.plan import default_chunks
 from volmorph.graph.stencil import Stencil
-from volmorph.graph.store import scratch_space, store_dask, store_node
 from volmorph.kernels.blocks import Block, DType, on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
-from volmorph.storage import ZarrWriter, is_zarr_array, open_source, publishing, zarr_source
-from volmorph.windows import Reach, Shape
+from volmorph.storage import Layout, is_zarr_array, open_source, zarr_source
+from volmorph.windows import Reach, Shape, largest_divisor
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
 _LARGEST_INHERITED_SHARD = 2**27
@@ -104,7 +106,8 @@ class Volume(NDArrayOperatorsMixin):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a Volume is not in memory, so it cannot become an array without a copy")
-        return np.asarray(gather(self._node), dtype)
+        with resolved(self._node) as (node, run):
+            return np.asarray(gather(node, run), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or ufunc.signature or ufunc.nout != 1 or options:
@@ -174,13 +177,14 @@ def save(
     """Compute `x` and write it as a zarr array, format 3, with checksums, in bounded memory.
 
     The array appears at `path` only once it is whole. Until then an old one stays as it is, so `x` may be
-    made from the array that it replaces.
+    made from the array that it replaces. If `x` is made from stored volumes by volmorph's own operators, the
+    same call again does only what is missing, and nothing if `path` is its result already.
 
     Parameters
     ----------
     x : Volume, or a NumPy, CuPy, dask or zarr array
-    path : path
-        On a file system that every worker sees.
+    path : path or URL
+        One that every worker reaches.
     chunks : int or sequence of int, optional
         By default those of `x`, or a near cube of up to 4 MiB if it has none.
     shards : int or sequence of int, optional
@@ -194,23 +198,24 @@ def save(
     Volume
         The saved array.
     """
-    volume = x if is_dask_array(x) else Volume(node_of(x))
-    require_known_shape(volume, "x")
-    if chunks is None and shards is None and not is_dask_array(x):
-        shards = _inherited_shards(volume._node)
-    if shards is not None:
-        shards = _per_axis(shards, volume.ndim)
-    if chunks is None:
-        chunks = tuple(max(n, 1) for n in (x.chunksize if is_dask_array(x) else volume.chunks))
-        if shards is not None and len(shards) == volume.ndim:
-            chunks = tuple(map(_largest_divisor, shards, chunks))
-    with publishing(path, overwrite=overwrite) as folder, scratch_space(folder.parent) as scratch:
-        writer = ZarrWriter(folder, volume.shape, volume.dtype, _per_axis(chunks, volume.ndim), shards)
-        if is_dask_array(x):
-            store_dask(x, writer, scratch)
-        else:
-            store_node(volume._node, writer, scratch)
+    Job([array_output(x, path, chunks, shards)], overwrite).perform()
     return open(path)
+
+
+def array_output(x: Any, path: str | os.PathLike[str], chunks: Any, shards: Any) -> Array:
+    """With the layout that `save` describes."""
+    require_known_shape(as_array(x), "x")
+    node = node_of(x)
+    if chunks is None and shards is None:
+        shards = _inherited_shards(node)
+    if shards is not None:
+        shards = _per_axis(shards, len(node.shape))
+    if chunks is None:
+        chunks = tuple(max(n, 1) for n in Volume(node).chunks)
+        if shards is not None and len(shards) == len(node.shape):
+            chunks = tuple(map(_largest_divisor, shards, chunks))
+    layout = Layout(node.shape, node.dtype, _per_axis(chunks, len(node.shape)), shards)
+    return Array(path, node, layout.chunks, layout.shards)
 
 
 def is_dask_array(x: object) -> bool:
@@ -238,8 +243,9 @@ def as_array(x: Any, name: str = "x") -> Any:
 
 
 def node_of(x: Any) -> Node:
-    """Of anything but a dask array."""
     x = as_array(x)
+    if is_dask_array(x):
+        return Foreign.of_array(x)
     if isinstance(x, Volume):
         return x._node
     if on_gpu(x):
@@ -304,4 +310,4 @@ def _per_axis(value: Any, ndim: int) -> Shape:
 def _largest_divisor(shard: Any, most: int) -> int:
     if not isinstance(shard, int | np.integer) or shard < 1:
         return most  # the writer names the fault
-    return next(n for n in range(min(most, shard), 0, -1) if shard % n == 0)
+    return largest_divisor(int(shard), most)

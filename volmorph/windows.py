@@ -67,6 +67,12 @@ def hull(a: Window, b: Window) -> Window:
     return tuple(slice(min(s.start, t.start), max(s.stop, t.stop)) for s, t in zip(a, b, strict=True))
 
 
+def overlap(a: Window, b: Window) -> Window:
+    """Empty if they do not meet."""
+    starts = [max(s.start, t.start) for s, t in zip(a, b, strict=True)]
+    return tuple(slice(at, max(min(s.stop, t.stop), at)) for at, s, t in zip(starts, a, b, strict=True))
+
+
 def contains(outer: Window, inner: Window) -> bool:
     return all(s.start <= t.start and t.stop <= s.stop for s, t in zip(outer, inner, strict=True))
 
@@ -83,8 +89,16 @@ def tiles(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
     )
 
 
+def with_entry(shape: Shape, axis: int, value: int) -> Shape:
+    return (*shape[:axis], value, *shape[axis + 1 :])
+
+
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def largest_divisor(n: int, most: int) -> int:
+    return next(d for d in range(min(most, n), 0, -1) if n % d == 0)
 
 
 def broadcast_window(window: Window, shape: Shape) -> Window:

@@ -14,8 +14,9 @@ from scipy import ndimage
 import volmorph
 from tests import cases
 from tests.cases import assert_same, choose, generators
+from volmorph.graph.budget import Budget
 from volmorph.graph.nodes import Stored
-from volmorph.graph.plan import default_chunks, plan_blocks
+from volmorph.graph.plan import Plan, default_chunks, plan_blocks
 from volmorph.graph.tree import FAN_IN
 from volmorph.graph.workers import Cluster, Threads
 from volmorph.volume import node_of
@@ -113,7 +114,8 @@ def test_a_strided_slice_reads_little_between_its_planes(tmp_path):
 
 def test_large_tasks_run_on_fewer_threads(monkeypatch):
     monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 16 * 2**30)
-    assert [Threads(16).holding(size * 2**28).count for size in (1, 8, 99)] == [16, 4, 1]
+    plans = [Plan((1,), (1,), size * 2**27, 99, 1) for size in (1, 8, 99)]
+    assert [Budget.of(Threads(16), None).at_once(plan) for plan in plans] == [16, 3, 1]
 
 
 def test_a_run_that_ends_early_leaves_the_client_usable_and_no_task_behind(client):

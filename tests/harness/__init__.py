@@ -65,6 +65,7 @@ class HostRuntime:
     xp = ArrayModule()
     description = "host harness"
     multiprocessors = 2
+    memory = 2**33
     shared_limit = 64 * 1024  # the least of any supported GPU
 
     def __init__(self):
@@ -175,6 +176,6 @@ def host_source(text, name):
 def _kernel_library(kernel):
     _fibers()
     code = host_source(source_text(kernel.file), kernel.name)
-    library = ctypes.CDLL(_compile(code, [*FLAGS, *KERNEL_FLAGS, "-nostdlib"]))
+    library = ctypes.CDLL(_compile(code, [*FLAGS, *KERNEL_FLAGS, "-nostdlib", "-fno-math-errno"]))
     library.argument_sizes.restype = ctypes.POINTER(ctypes.c_int)
     return library

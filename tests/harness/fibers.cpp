@@ -1,4 +1,5 @@
-// Runs a grid on the host. Each thread of a block is a fiber that runs until its next barrier.
+// Runs a grid on the host. Each thread of a block is a fiber that runs until its next barrier or
+// operation on a warp.
 #include <ucontext.h>
 
 #include <cstring>
@@ -17,15 +18,17 @@ namespace {
 constexpr size_t STACK = 64 * 1024, GUARD = 4096;
 constexpr unsigned char POISON = 0xa5;
 
-enum class State { AT_BARRIER, DONE };
+enum class State { AT_BARRIER, AT_WARP, DONE };
 struct Fiber {
     ucontext_t context;
     State state;
+    unsigned long long offered;
     char stack[STACK];
 };
 
 Fiber fibers[1024];
 Fiber* current;
+unsigned long long exchanged[32];
 ucontext_t scheduler;
 Entry entry;
 void** arguments;
@@ -40,8 +43,22 @@ void select_thread(unsigned thread) {
     current = &fibers[thread];
 }
 
-// False if some threads finished while others wait at a barrier.
-bool run_block(unsigned threads, bool backwards) {
+// Runs a warp until all its lanes are at a barrier or done. False if only some come to a warp operation.
+bool run_warp(unsigned first, unsigned lanes, bool backwards) {
+    for (;;) {
+        unsigned waiting = 0;
+        for (unsigned k = 0; k < lanes; ++k) {
+            select_thread(first + (backwards ? lanes - 1 - k : k));
+            swapcontext(&scheduler, &current->context);
+            waiting += current->state == State::AT_WARP;
+        }
+        if (waiting != lanes) return waiting == 0;
+        for (unsigned k = 0; k < 32; ++k) exchanged[k] = k < lanes ? fibers[first + k].offered : 0;
+    }
+}
+
+// What went wrong, or null.
+const char* run_block(unsigned threads, bool backwards) {
     for (unsigned thread = 0; thread < threads; ++thread) {
         Fiber& fiber = fibers[thread];
         getcontext(&fiber.context);
@@ -50,14 +67,16 @@ bool run_block(unsigned threads, bool backwards) {
         fiber.context.uc_link = &scheduler;
         makecontext(&fiber.context, start, 0);
     }
+    const unsigned warps = (threads + 31) / 32;
     for (;;) {
-        unsigned done = 0;
-        for (unsigned k = 0; k < threads; ++k) {
-            select_thread(backwards ? threads - 1 - k : k);
-            swapcontext(&scheduler, &current->context);
-            done += current->state == State::DONE;
+        for (unsigned k = 0; k < warps; ++k) {
+            const unsigned first = 32 * (backwards ? warps - 1 - k : k);
+            if (!run_warp(first, threads - first < 32 ? threads - first : 32, backwards))
+                return "some lanes skipped an operation on their warp";
         }
-        if (done) return done == threads;
+        unsigned done = 0;
+        for (unsigned thread = 0; thread < threads; ++thread) done += fibers[thread].state == State::DONE;
+        if (done) return done == threads ? nullptr : "some threads skipped a barrier";
     }
 }
 
@@ -66,6 +85,13 @@ bool run_block(unsigned threads, bool backwards) {
 extern "C" void __syncthreads() {
     current->state = State::AT_BARRIER;
     swapcontext(&current->context, &scheduler);
+}
+
+// The value of each lane of the warp. They stand until this lane next waits.
+extern "C" const unsigned long long* warp_exchange(unsigned long long value) {
+    current->state = State::AT_WARP, current->offered = value;
+    swapcontext(&current->context, &scheduler);
+    return exchanged;
 }
 
 // Returns what went wrong, or null.
@@ -80,7 +106,7 @@ extern "C" const char* run_grid(Entry kernel, void** bytes, unsigned blocks, uns
         blockIdx = {backwards ? blocks - 1 - k : k, 0, 0};
         std::memset(shared_memory, POISON, memory.size());
         if (cooperative) {
-            if (!run_block(threads, backwards)) return "some threads skipped a barrier";
+            if (const char* failure = run_block(threads, backwards)) return failure;
         } else {
             for (unsigned t = 0; t < threads; ++t) select_thread(backwards ? threads - 1 - t : t), entry(arguments);
         }

@@ -14,6 +14,10 @@ template <bool BARRIER> __global__ void rotate(int* out) {
     out[threadIdx.x] = shared[threadIdx.x ? threadIdx.x - 1 : 0];
 }
 __global__ void diverge(int* out) { if (threadIdx.x) __syncthreads(); }
+__global__ void mirror(int* out) {
+    out[threadIdx.x] = 100 * __shfl_xor_sync(~0u, threadIdx.x, 3) + __ballot_sync(~0u, threadIdx.x % 2);
+}
+__global__ void stray(int* out) { if (threadIdx.x) __syncwarp(); }
 """
 
 
@@ -34,12 +38,17 @@ def test_a_missing_barrier(launch):
     assert [launch("rotate<false>") for _ in range(2)].count([0, 0, 1, 2]) == 1
 
 
+def test_lanes_of_a_warp_exchange_values(launch):
+    assert [launch("mirror") for _ in range(2)] == [[310, 210, 110, 10]] * 2
+
+
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
         ("rotate<true>", {"length": 3}, "outside an array"),
         ("rotate<true>", {"shared": 12}, "end of shared memory"),
         ("diverge", {}, "skipped a barrier"),
+        ("stray", {}, "skipped an operation on their warp"),
     ],
 )
 def test_other_faults(launch, name, options, message):

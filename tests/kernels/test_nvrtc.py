@@ -2,21 +2,24 @@
 
 import ctypes
 import functools
+import itertools
 import re
 from importlib import metadata, resources
 
 import numpy as np
 import pytest
 
-from volmorph.kernels.cuda import box, chords, classes, median, pointwise
+from volmorph.kernels.cuda import box, chords, classes, distance, median, pointwise, reconstruct, relief
 from volmorph.kernels.cuda.correlate import RUN
 from volmorph.kernels.cuda.seam import NVRTC_OPTIONS
 from volmorph.kernels.cuda.source import extremum_type, source_text, specialise
+from volmorph.kernels.metric import Kind
 
 DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 UNSIGNED = [dtype for dtype in DTYPES if dtype.kind == "u"]
 ON_VALUES = [extremum_type(dtype, maximum) for dtype in DTYPES for maximum in (False, True)]
 ON_WORDS = ON_VALUES + [extremum_type(DTYPES[0], maximum, packed=True) for maximum in (False, True)]
+KINDS = [f"Kind::{kind.name}" for kind in Kind]
 
 
 def specialisations():
@@ -54,6 +57,48 @@ def specialisations():
         yield specialise("pointwise.cu", "apply_ufunc", f"Ufunc::{name}", result)
     for pair in sorted(pointwise._OWN_CASTS):
         yield specialise("pointwise.cu", "convert_all", *pair)
+    for dtype in UNSIGNED:
+        yield specialise("objects.cu", "add_objects", dtype, "Geometry")
+    for (turn, dtype), summary in itertools.product(enumerate(DTYPES), ("Range", "Spread")):
+        yield specialise("objects.cu", "add_objects", UNSIGNED[turn % 4], f"{summary}<{dtype}>")
+    yield from distances()
+    yield from connected()
+
+
+def connected():
+    for index in ("int32", "int64"):
+        for name in ("find_runs", "link_rows", "find_roots", "select_runs", "firsts", "sample"):
+            yield specialise("runs.cu", name, index)
+        for flag in (False, True):
+            yield specialise("tally.cu", "tally", index, flag)
+            yield from (specialise("runs.cu", "paint", index, label, flag) for label in ("int32", "int64"))
+    for turn, key in enumerate(np.dtype(f"i{size}") for size in (1, 2, 4, 8)):
+        wide, index = relief.wide_dtype(key), ("int32", "int64")[turn % 2]
+        yield specialise("relief.cu", "enter", key, wide, index)
+        yield specialise("relief.cu", "leave", key, index)
+        yield specialise("reconstruct.cu", "relax", key)
+        yield specialise("reconstruct.cu", "enlist", key, index, reconstruct.RUN)
+        yield specialise("reconstruct.cu", "hook", index)
+        for name in ("begin", "offer", "settle"):
+            yield specialise("reconstruct.cu", name, key, wide, index)
+        for name in ("choose", "hang", "regroup"):
+            yield specialise("reconstruct.cu", name, wide, index)
+
+
+def distances():
+    for field, kind in itertools.product(("int32", "float64"), KINDS):
+        yield specialise("distance.cu", "scan_rows", kind, field)
+        yield specialise("distance.cu", "scan_columns", kind, field)
+        for out in ("Unended", "float32", "float64")[: 3 if kind == KINDS[0] else 1]:
+            yield specialise("distance.cu", "search", kind, field, out, distance.ROWS)
+            yield specialise("distance.cu", "envelope", kind, field, out, "Unended")
+        for load in UNSIGNED[0 if kind == KINDS[0] else 2 :]:
+            yield specialise("distance.cu", "envelope", kind, field, "Unended", load)
+    for pair in itertools.product(("int32", "float64"), ("float32", "float64")):
+        yield specialise("distance.cu", "end_all", *pair)
+    for rank in (1, 2, 3, 8):
+        yield specialise("brute.cu", "nearest", KINDS[rank % 3], rank)
+        yield specialise("thickness.cu", "cover", "float64" if rank == 2 else "int32", rank)
 
 
 FILES = sorted(

@@ -148,7 +148,6 @@ def test_iterate_structure(structure, iterations):
         ({"iterations": 1.5}, TypeError, "iterations must be a whole number"),
         ({"mask": np.ones(4)}, ValueError, "mask has shape"),
         ({"border_value": "wrap"}, ValueError, "0, 1 or 'ignore'"),
-        ({"input": da.ones((4, 4)), "iterations": 0}, ValueError, "in memory"),
     ],
 )
 def test_errors_name_the_cause(arguments, error, message):

@@ -48,8 +48,8 @@ def test_name_of_another_format(tmp_path, name):
 
 
 def test_url():
-    with pytest.raises(ValueError, match="local or mounted"):
-        start("memory://out.zarr")
+    with pytest.raises(ValueError, match="the web is read-only"):
+        start("https://127.0.0.1/out.zarr")
 
 
 def test_link_is_followed(tmp_path, save, assert_holds):

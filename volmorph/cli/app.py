@@ -1,6 +1,5 @@
 """The commands, their flags and the exit codes."""
 
-import inspect
 import json
 import signal
 import sys
@@ -13,11 +12,18 @@ import typer
 import volmorph
 from volmorph.cli import demo as demo_job
 from volmorph.cli import doctor as checks
-from volmorph.cli.options import Device, Overwrite, Workers, running
-from volmorph.cli.parameters import find_operator, parse_parameters, parse_value
-from volmorph.cli.report import describe, timed_save
+from volmorph.cli.options import Device, Engine, Overwrite, Report, running, with_engine
+from volmorph.cli.parameters import parse_overrides, parse_parameters, parse_value
+from volmorph.cli.plans import describe_plan, describe_run
+from volmorph.cli.progress import showing_progress
+from volmorph.cli.report import describe, written
+from volmorph.graph.job import Job
+from volmorph.jobs import batch
+from volmorph.jobs.recipe import Recipe
+from volmorph.jobs.steps import FINDERS, TABLES, build, find_operator, parameters_of
 from volmorph.ops.registry import OPERATORS
-from volmorph.storage.destination import check_replaceable, destination
+from volmorph.storage.tables import check_table_path, save_table
+from volmorph.volume import array_output
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -41,8 +47,47 @@ def _root(
     """SciPy's exact morphology for volumes too large for memory."""
 
 
+_Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file.")]
+_Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as inputs.scan=other.zarr.")
+]
+
+
 @app.command()
+@with_engine
+def run(
+    engine: Engine,
+    recipe: _Recipe,
+    overrides: _Overrides = None,
+    overwrite: Overwrite = False,
+    report: Report = None,
+) -> None:
+    """Run a recipe, or what an earlier run of it has left undone."""
+    with batch.reporting(report) as facts:
+        checked = Recipe(recipe, parse_overrides(overrides or []))
+        with engine(), showing_progress(every_pass=True), batch.naming(checked):
+            batch.perform(checked.job(overwrite), list(checked.outputs), facts)
+    print(describe_run(facts))
+
+
+@app.command()
+@with_engine
+def plan(
+    engine: Engine,
+    recipe: _Recipe,
+    overrides: _Overrides = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object.")] = False,
+) -> None:
+    """Print the passes of a recipe and what they need, from metadata alone."""
+    with engine():
+        planned = volmorph.plan(recipe, parse_overrides(overrides or []))
+    print(json.dumps(planned) if as_json else describe_plan(planned))
+
+
+@app.command()
+@with_engine
 def apply(
+    engine: Engine,
     op: Annotated[str, typer.Argument(metavar="OP", help="An operator; `volmorph ops` lists them.")],
     src: Annotated[str, typer.Argument(metavar="SRC", help="A zarr array or a multi-page TIFF.")],
     dst: Annotated[str, typer.Argument(metavar="DST", help="The zarr array to write.")],
@@ -52,23 +97,32 @@ def apply(
     ] = None,
     chunks: Annotated[str | None, typer.Option(metavar="N[,N...]", help="By default those of SRC.")] = None,
     shards: Annotated[str | None, typer.Option(metavar="N[,N...]", help="A multiple of the chunks.")] = None,
-    device: Device = None,
-    workers: Workers = None,
     overwrite: Overwrite = False,
+    report: Report = None,
 ) -> None:
     """Run one operator from SRC to DST."""
-    operator = find_operator(op)
-    arguments = parse_parameters(operator, parameters or [])
-    layout = {
-        name: parse_value(name, text) for name, text in (("chunks", chunks), ("shards", shards)) if text
-    }
-    check_replaceable(destination(dst), overwrite)  # some operators read the whole input at the call
-    with running(device, workers):
-        print(timed_save(operator(volmorph.open(src), **arguments), dst, overwrite, **layout))
+    with batch.reporting(report) as facts:
+        operator = find_operator(op)
+        arguments = parse_parameters(op, operator, parameters or [])
+        layout = [
+            parse_value(name, text) if text else None
+            for name, text in (("chunks", chunks), ("shards", shards))
+        ]
+        volume = build(op, operator, volmorph.open(src), arguments)
+        assert isinstance(volume, volmorph.Volume)
+        with engine():
+            batch.perform(Job([array_output(volume, dst, *layout)], overwrite), [op], facts)
+    print(
+        f"{dst} is up to date"
+        if facts["outputs"][op]["was_current"]
+        else written(volume, dst, facts["seconds"])
+    )
 
 
 @app.command()
+@with_engine
 def threshold(
+    engine: Engine,
     src: Annotated[str, typer.Argument(metavar="SRC", help="A zarr array or a multi-page TIFF.")],
     classes: Annotated[int, typer.Option(help="How many classes to tell apart.")] = 2,
     bins: Annotated[int, typer.Option(help="Bins of the histogram.")] = 1024,
@@ -76,11 +130,9 @@ def threshold(
         str | None, typer.Option(metavar="PATH", help="Count only where this is not zero.")
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON object.")] = False,
-    device: Device = None,
-    workers: Workers = None,
 ) -> None:
     """Print the thresholds of multi-class Otsu; a value below one is in the classes below it."""
-    with running(device, workers):
+    with engine():
         valid = None if mask is None else volmorph.open(mask)
         found = volmorph.multi_threshold_otsu(volmorph.open(src), classes, bins, valid)
     print(
@@ -91,13 +143,37 @@ def threshold(
 
 
 @app.command()
+@with_engine
+def measure(
+    engine: Engine,
+    labels: Annotated[str, typer.Argument(metavar="LABELS", help="A zarr array or a multi-page TIFF.")],
+    out: Annotated[str, typer.Argument(metavar="OUT", help="The .csv or .parquet file to write.")],
+    intensity: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Add the statistics of this volume in each object.")
+    ] = None,
+    spacing: Annotated[
+        str | None, typer.Option(metavar="S[,S...]", help="A voxel's length along each axis.  [default: 1]")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a table with a row for each label: its size, box, centroid and intensity."""
+    check_table_path(out, overwrite)
+    lengths = None if spacing is None else parse_value("spacing", spacing)
+    with engine():
+        values = None if intensity is None else volmorph.open(intensity)
+        table = volmorph.measure(volmorph.open(labels), values, spacing=lengths)
+    save_table(table, out, overwrite)
+    print(f"wrote {out}: {len(table):,} object{'' if len(table) == 1 else 's'}")
+
+
+@app.command()
 def ops(
     op: Annotated[str | None, typer.Argument(metavar="[OP]", help="Describe this one in full.")] = None,
 ) -> None:
     """List the operators."""
     if op is not None:
-        operator = find_operator(op)
-        names = list(inspect.signature(operator).parameters.values())[1:]
+        operator = find_operator(op, OPERATORS | FINDERS | TABLES)
+        names = parameters_of(operator)[1:]
         print(op, *(p.name if p.default is p.empty else f"{p.name}={p.default}" for p in names))
         print(f"\n{operator.__doc__}")
         return
@@ -117,23 +193,23 @@ def info(
 @app.command()
 def doctor(device: Device = None) -> None:
     """Report the back ends, and check the GPU's results against the CPU's."""
-    with running(device, None):
+    with running(device):
         if not checks.examine():
             raise typer.Exit(1)
 
 
 @app.command()
+@with_engine
 def demo(
+    engine: Engine,
     folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Where the volumes go.")] = Path(
         "volmorph-demo"
     ),
     size: Annotated[int, typer.Option(min=32, max=2048, help="Voxels along each side.")] = 256,
-    device: Device = None,
-    workers: Workers = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Make a synthetic CT scan and clean it up, from zarr to zarr."""
-    with running(device, workers):
+    with engine():
         demo_job.run(folder, size, overwrite)
 
 
@@ -143,13 +219,17 @@ def main() -> None:
     warnings.showwarning = _show_warning
     try:
         app(prog_name="volmorph")
-    except _USER_ERRORS as error:
-        print(f"volmorph: error: {' '.join(str(error).split()) or type(error).__name__}", file=sys.stderr)
+    except Exception as error:
+        # A cluster's faults, such as a task that keeps killing its worker, have classes of their own.
+        if not isinstance(error, _USER_ERRORS) and not type(error).__module__.startswith("distributed"):
+            raise
+        cause = ", ".join([str(error) or type(error).__name__, *getattr(error, "__notes__", ())])
+        print(f"volmorph: error: {' '.join(cause.split())}", file=sys.stderr)
         sys.exit(1)
 
 
 def _terminate(number: int, _: Any) -> NoReturn:
-    # An exception, unlike the default action, removes the unfinished output on its way out.
+    # An exception, unlike the default action, records what is done and frees the lock on its way out.
     raise SystemExit(128 + number)
 
 

@@ -13,6 +13,15 @@ from volmorph.kernels.devices import gpu, uses_gpu
 
 _PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "tensorstore")
 
+
+def _labels(x: Any) -> Any:
+    """In several blocks, so that faces are read."""
+    import dask.array as da
+
+    with volmorph.config.set(block_memory="1MiB"):
+        return volmorph.label(da.from_array(x > 55000, (15, 70, 100)), "box:3")[0].compute()
+
+
 # Between them, these launch every kernel.
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "box": lambda x: volmorph.grey_erosion(x, size=5),
@@ -25,6 +34,16 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "histogram": lambda x: [volmorph.histogram(y, mask=x[0] > 999)[0] for y in (x, x.astype(np.float32))],
     "classes": lambda x: volmorph.classify(volmorph.grey_erosion(x, 2), [1e3, 1e4]),
     "class sums": lambda x: volmorph.class_statistics(x.astype(np.int32), [1e3, 1e4]),
+    "distances": lambda x: [volmorph.distance_transform_edt(x > 9, step) for step in (1, (np.pi, 1, 1))],
+    "nearest labels": lambda x: volmorph.expand_labels(x * (x < 99), 5),
+    "brute force": lambda x: volmorph.distance_transform_bf(x[0] > 999),
+    "thickness": lambda x: volmorph.local_thickness(x > 999),
+    "labels": _labels,
+    "largest objects": lambda x: volmorph.keep_largest(volmorph.binary_fill_holes(x > 50000), 9),
+    "reconstruction": lambda x: volmorph.grey_fill_holes(x),
+    "object tables": lambda x: np.hstack(
+        [volmorph.measure(x[:4] >> 12, y).to_numpy(np.float32) for y in (None, x[:4])]
+    ),
 }
 
 

@@ -1,58 +1,40 @@
 """Turns ``name=value`` words into an operator's arguments. A value is data, and is never run."""
 
-import difflib
-import inspect
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from volmorph.ops.registry import OPERATORS
+from volmorph.jobs.steps import ELEMENTS, VOLUMES, check_names, load_element
 from volmorph.volume import open as open_volume
 
-_VOLUMES = {"mask"}
-"""Parameters whose value is the path of a volume."""
-_ELEMENTS = {"footprint", "structure", "structure1", "structure2"}
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def find_operator(name: str) -> Callable[..., Any]:
-    if name not in OPERATORS:
-        raise ValueError(
-            f"there is no operator {name!r}; {_suggest(name, OPERATORS)}`volmorph ops` lists them"
-        )
-    return OPERATORS[name]
-
-
-def parse_parameters(operator: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]:
-    _, *parameters = inspect.signature(operator).parameters.values()
-    names = [parameter.name for parameter in parameters]
-    arguments: dict[str, Any] = {}
+def parse_parameters(op: str, operator: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]:
+    texts: dict[str, str] = {}
     for word in words:
         name, equals, text = word.partition("=")
         if not equals or not text:
             raise ValueError(f"{word!r} is not of the form name=value")
-        if name not in names:
-            hint = f"{_suggest(name, names)}it takes {', '.join(names)}"
-            raise ValueError(f"{operator.__name__} has no argument {name!r}; {hint}")
-        if name in arguments:
+        if name in texts:
             raise ValueError(f"{name} is given twice")
-        arguments[name] = parse_value(name, text)
-    for parameter in parameters:
-        if parameter.default is parameter.empty and parameter.name not in arguments:
-            raise ValueError(f"{operator.__name__} needs {parameter.name}=...")
-    return arguments
+        texts[name] = text
+    check_names(op, operator, texts)
+    return {name: parse_value(name, text) for name, text in texts.items()}
+
+
+def parse_overrides(words: Sequence[str]) -> dict[str, str]:
+    for word in words:
+        if "=" not in word:
+            raise ValueError(f"--set {word} is not of the form inputs.NAME=PATH or steps.NAME.ARGUMENT=VALUE")
+    return dict(word.partition("=")[::2] for word in words)
 
 
 def parse_value(name: str, text: str) -> Any:
-    if name in _VOLUMES and text.lower() != "none":
+    if name in VOLUMES and text.lower() != "none":
         return open_volume(text)
-    if name in _ELEMENTS and text.lower().endswith(".npy"):
-        try:
-            return np.load(text, allow_pickle=False)
-        except (ValueError, EOFError):
-            raise ValueError(f"{name}={text} is not a NumPy file of numbers") from None
+    if name in ELEMENTS and text.lower().endswith(".npy"):
+        return load_element(name, text)
     if text.startswith("["):
         try:
             return json.loads(text)
@@ -70,7 +52,3 @@ def _scalar(text: str) -> Any:
         except ValueError:
             continue
     return _WORDS.get(text.strip().lower(), text.strip())
-
-
-def _suggest(word: str, choices: Iterable[str]) -> str:
-    return "".join(f"did you mean {match!r}? " for match in difflib.get_close_matches(word, choices, n=1))

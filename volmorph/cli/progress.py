@@ -1,6 +1,7 @@
 """Progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
 import contextlib
+import functools
 import sys
 import time
 from collections.abc import Iterator
@@ -15,17 +16,20 @@ LOG_EVERY = 10.0
 
 
 @contextlib.contextmanager
-def showing_progress() -> Iterator[None]:
-    with contextlib.ExitStack() as bars, observed_by(lambda name, total: _start(bars, name, total)):
+def showing_progress(every_pass: bool = False) -> Iterator[None]:
+    """With `every_pass`, a log also gets a line as each starts."""
+    with contextlib.ExitStack() as bars, observed_by(functools.partial(_start, bars, every_pass)):
         yield
 
 
-def _start(bars: contextlib.ExitStack, name: str, total: int) -> Advance:
+def _start(bars: contextlib.ExitStack, every_pass: bool, name: str, total: int) -> Advance:
     console = Console(stderr=True)
     if not console.is_terminal or not total:
+        if every_pass and total:
+            print(f"{name}: started on {filesize.decimal(total)}", file=sys.stderr)
         return _log_lines(name, total)
     bar = progress.Progress(
-        progress.TextColumn(name),
+        progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.DownloadColumn(),
         progress.TransferSpeedColumn(),

@@ -3,7 +3,6 @@
 import math
 import os
 import time
-from typing import Any
 
 from rich import filesize
 
@@ -23,9 +22,12 @@ def describe(path: str) -> str:
     return "\n".join(f"{name + ':':8}{value}" for name, value in facts.items())
 
 
-def timed_save(volume: Volume, path: str | os.PathLike[str], overwrite: bool, **layout: Any) -> str:
+def timed_save(volume: Volume, path: str | os.PathLike[str], overwrite: bool) -> str:
     started = time.perf_counter()
-    save(volume, path, overwrite=overwrite, **layout)
-    seconds = time.perf_counter() - started
-    speed = filesize.decimal(int(volume.nbytes / seconds))
+    save(volume, path, overwrite=overwrite)
+    return written(volume, path, time.perf_counter() - started)
+
+
+def written(volume: Volume, path: str | os.PathLike[str], seconds: float) -> str:
+    speed = filesize.decimal(int(volume.nbytes / max(seconds, 1e-3)))
     return f"wrote {os.fspath(path)}: {volume.shape} {volume.dtype} in {seconds:.1f} s ({speed}/s)"

@@ -1,5 +1,6 @@
 """Evaluates a window of a chain of steps in one go: one read of each source, and one trip to the GPU."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,9 +9,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from volmorph import config
-from volmorph.graph.nodes import Applied, Need, Node, Setting, flat_state, in_order
+from volmorph.graph.heap import keep_little
+from volmorph.graph.nodes import Need, Node, Setting, flat_state, in_order
+from volmorph.graph.room import room_on_gpu
 from volmorph.kernels.blocks import Block, crop
-from volmorph.kernels.devices import to_host, working_on
+from volmorph.kernels.devices import to_host, uses_gpu, working_on
 from volmorph.storage import ChunkCache
 from volmorph.windows import Shape, Window, contains, hull, shape_of, size_of, tiles, within
 
@@ -82,6 +85,12 @@ class Chain:
     device: str
     """The client's setting. If that is "auto", each worker goes by its own."""
     cache: ChunkCache | None
+    demand: int = 0
+    """Bytes that a task holds on its device."""
+    gpu_memory: int | None = None
+    """The client's setting."""
+    is_strict: bool = False
+    """Whether a memory budget was asked for."""
 
     def __getstate__(self) -> dict[str, Any]:
         return flat_state(self.node, vars(self))
@@ -91,9 +100,9 @@ class Chain:
         shape = shape_of(window)
         if 0 in shape:
             return np.empty(shape, self.node.dtype)
-        with working_on(self._device()) as on_gpu:
+        with self._working() as on_gpu:
             setting = Setting(on_gpu, self.cache)
-            pieces = self._pieces(window)
+            pieces = self.pieces(window)
             if len(pieces) == 1:
                 return to_host(evaluate([(self.node, window)], setting)[0])
             block = np.empty(shape, self.node.dtype)
@@ -105,21 +114,26 @@ class Chain:
         """`block`, in ordinary memory of its own."""
         return np.array(self.block(window), order="C")
 
-    def summaries(self, summarise: Callable[..., T], window: Window) -> list[T]:
-        """`summarise` of the node's inputs, on the device, for each piece of the window."""
-        with working_on(self._device()) as on_gpu:
-            setting = Setting(on_gpu, self.cache)
-            return [summarise(*evaluate(self.node.needs(piece), setting)) for piece in self._pieces(window)]
+    def summary(self, summarise: Callable[..., T], window: Window) -> T:
+        """`summarise` of what the node needs for the whole window."""
+        with self._working() as on_gpu:
+            return summarise(*evaluate(self.node.needs(window), Setting(on_gpu, self.cache)))
 
-    def _pieces(self, window: Window) -> list[Window]:
+    def pieces(self, window: Window) -> list[Window]:
         return [
             tuple(slice(w.start + p.start, w.start + p.stop) for w, p in zip(window, piece, strict=True))
             for piece in tiles(shape_of(window), self.piece)
         ]
 
-    def _device(self) -> str:
-        places = {node.stencil.place for node in in_order(self.node) if isinstance(node, Applied)}
-        return device_for_task(self.device, places)
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[bool]:
+        if self.is_strict:
+            keep_little()
+        places = {node.place for node in in_order(self.node) if node.place}
+        device = device_for_task(self.device, places)
+        room = room_on_gpu(self.demand, self.gpu_memory) if uses_gpu(device) else contextlib.nullcontext()
+        with room, working_on(device) as on_gpu:
+            yield on_gpu
 
 
 def device_for_task(clients: str, places: Collection[str]) -> str:

@@ -1,9 +1,9 @@
 """The steps of a lazy volume. Each can make any window of itself from windows of its inputs."""
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from volmorph.graph.stencil import Stencil
 from volmorph.kernels.blocks import Block, DType, array_module, crop
 from volmorph.kernels.devices import host_buffer, to_device, to_gpu, to_host
 from volmorph.storage import ChunkCache, Source
-from volmorph.windows import Shape, Window, broadcast_window, grow, shape_of, within
+from volmorph.windows import Reach, Shape, Window, broadcast_window, grow, shape_of, within
 
 Need = tuple["Node", Window]
 
@@ -31,6 +31,30 @@ class Node:
     chunks: Shape | None
     """The chunk grid that a result should keep, if there is one."""
     inputs: tuple["Node", ...]
+    label: str | None = field(default=None, kw_only=True)
+    """What plans call it. It has no bearing on the result."""
+    is_local: ClassVar[bool] = True
+    """Whether a window of it follows from windows of its inputs, with no pass before."""
+
+    @property
+    def halo(self) -> Reach:
+        """How far beyond a window it reads its inputs."""
+        return Reach.none(len(self.shape))
+
+    @property
+    def grain(self) -> Shape | None:
+        """The blocks that it computes whole, if it cannot compute less."""
+        return None
+
+    @property
+    def scratch(self) -> int:
+        """Bytes a voxel of `extent` that `compute` needs besides its parts and its result."""
+        return 0
+
+    @property
+    def place(self) -> str | None:
+        """As for a `Stencil`; None for a step that only fetches or rearranges voxels."""
+        return None
 
     def needs(self, window: Window) -> list[Need]:
         return []
@@ -150,6 +174,18 @@ class Applied(Node):
             stencil,
         )
 
+    @property
+    def scratch(self) -> int:
+        return self.stencil.scratch
+
+    @property
+    def place(self) -> str:
+        return self.stencil.place
+
+    @property
+    def halo(self) -> Reach:
+        return self.stencil.reach
+
     def extent(self, window: Window) -> Window:
         reach = self.stencil.reach
         grown = list(grow(window, reach, self.shape))
@@ -172,6 +208,11 @@ class Applied(Node):
         return crop(self.stencil.function(*parts), inner)
 
 
+def bundle(nodes: Sequence[Node]) -> Node:
+    """A step that is never computed, through which several chains can be rewritten as one."""
+    return Node((), np.dtype(bool), None, tuple(nodes))
+
+
 def in_order(*roots: Node) -> list[Node]:
     """Every step once, each after its inputs."""
     done: dict[Node, None] = {}
@@ -190,10 +231,11 @@ def flat_state(node: Node, state: dict[str, Any]) -> dict[str, Any]:
     return {"_steps": in_order(node), **state}
 
 
-def rewrite(root: Node, change: Callable[[Node], Node]) -> Node:
-    """The chain with each step replaced by `change(step)`, its inputs first."""
+def rewrite(root: Node, change: Callable[[Node], Node] | Mapping[Any, Node]) -> Node:
+    """The chain with each step replaced by `change(step)`, its inputs first, or by its entry in a mapping."""
     new: dict[Node, Node] = {}
     for node in in_order(root):
         inputs = tuple(new[source] for source in node.inputs)
-        new[node] = change(node if inputs == node.inputs else replace(node, inputs=inputs))
+        step = node if inputs == node.inputs else replace(node, inputs=inputs)
+        new[node] = change(step) if callable(change) else change.get(node, step)
     return new[root]

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 
 from volmorph.graph.chain import key_of, schedule
-from volmorph.graph.nodes import Applied, Node, Stored
-from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of
+from volmorph.graph.nodes import Node, Stored, in_order
+from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of, with_entry
 
 _TASK_OVERHEAD = 2**21
 """A task takes about as long as processing this many bytes."""
@@ -43,13 +43,16 @@ def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
         return (estimate(node, block, unit).work + _TASK_OVERHEAD) / math.prod(block)
 
     shape = tuple(max(n, 1) for n in node.shape)
+    for grain in (step.grain for step in in_order(node) if step.grain and step.shape == node.shape):
+        common = tuple(min(math.lcm(*pair), n) for *pair, n in zip(unit, grain, shape, strict=True))
+        unit = common if math.prod(common) <= math.prod(map(max, unit, grain)) else unit
     block = tuple(map(min, unit, shape))
     while node.shape and 0 not in node.shape:
         options = [
             option
             for axis in reversed(range(len(shape)))
             if block[axis] < shape[axis]
-            for option in [_with(block, axis, _next_length(block[axis], unit[axis], shape[axis]))]
+            for option in [with_entry(block, axis, _next_length(block[axis], unit[axis], shape[axis]))]
             if estimate(node, option, unit).memory <= budget
             and (
                 _count(shape, option) >= _tasks_for(threads)
@@ -58,7 +61,7 @@ def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
         ]
         if not options:
             break
-        best = min(options, key=price)
+        best = min(options, key=lambda option: (round(price(option), 6), max(option)))  # then the least faces
         if price(best) > 1.5 * price(block):  # as between the distant planes of a strided slice
             break
         block = best
@@ -72,7 +75,7 @@ def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
     piece = block = tuple(map(min, block, node.shape))
     cost = estimate(node, piece, block)
     while True:
-        halves = [_with(piece, axis, ceil_div(n, 2)) for axis, n in enumerate(piece) if n > 1]
+        halves = [with_entry(piece, axis, ceil_div(n, 2)) for axis, n in enumerate(piece) if n > 1]
         costs = [(estimate(node, half, block), half) for half in halves]
         useful = [(c, half) for c, half in costs if cost.work > max(2.5 * c.work, _TASK_OVERHEAD)]
         if not useful and cost.memory > budget:
@@ -86,16 +89,15 @@ def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
 
 def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
     """The cost of the block that starts on the grid of `unit`, nearest to the middle."""
-    starts = [(n - b) // 2 // u * u for n, b, u in zip(node.shape, block, unit, strict=True)]
-    jobs = list(schedule([(node, tuple(slice(s, s + b) for s, b in zip(starts, block, strict=True)))]))
+    jobs = list(schedule([(node, _middle(node.shape, block, unit))]))
     uses = Counter(key_of(part) for _, parts in jobs for part, _ in parts)
     sizes, reads = {}, []
     live = peak = work = widest = 0
     for (step, window), parts in jobs:
         voxels = size_of(step.extent(window))
         size = sizes[key_of((step, window))] = voxels * step.dtype.itemsize
-        scratch = voxels * step.stencil.scratch if isinstance(step, Applied) else 0
-        widest = max(widest, voxels if isinstance(step, Applied) else 0)
+        scratch = voxels * step.scratch
+        widest = max(widest, voxels if step.place else 0)
         live += size
         peak = max(peak, live + scratch)
         work += size + scratch
@@ -107,6 +109,14 @@ def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
             live -= 0 if uses[key_of(part)] else sizes[key_of(part)]
     # Encoding the result takes up to one more copy of it.
     return Cost(max(peak, live + math.prod(block) * node.dtype.itemsize), work, tuple(reads), widest)
+
+
+def computed_voxels(node: Node, plan: Plan) -> dict[Node, int]:
+    """About how many voxels each step computes in a pass, inputs first."""
+    voxels: Counter[Node] = Counter()
+    for (step, window), _ in schedule([(node, _middle(node.shape, plan.piece, plan.block))]):
+        voxels[step] += size_of(step.extent(window))
+    return {step: count * math.prod(node.shape) // math.prod(plan.piece) for step, count in voxels.items()}
 
 
 def decoded_voxels(window: Window, chunks: Shape, shape: Shape) -> int:
@@ -139,6 +149,11 @@ def default_chunks(shape: Shape, itemsize: int) -> Shape:
     return tuple(chunks)
 
 
+def _middle(shape: Shape, block: Shape, unit: Shape) -> Window:
+    starts = [(n - b) // 2 // u * u for n, b, u in zip(shape, block, unit, strict=True)]
+    return tuple(slice(s, s + b) for s, b in zip(starts, block, strict=True))
+
+
 def _tasks_for(threads: int) -> int:
     return 1 if threads == 1 else 2 * threads
 
@@ -147,10 +162,6 @@ def _next_length(length: int, unit: int, total: int) -> int:
     """About twice `length`, in whole units, and dividing `total` as evenly as it can."""
     parts = ceil_div(total, 2 * length)
     return min(ceil_div(ceil_div(total, parts), unit) * unit, total)
-
-
-def _with(shape: Shape, axis: int, length: int) -> Shape:
-    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 def _count(shape: Shape, block: Shape) -> int:

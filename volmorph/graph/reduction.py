@@ -1,25 +1,31 @@
 """Summarises each block where it lies, and combines the summaries in a tree."""
 
 import functools
-import math
+import secrets
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from volmorph import config
 from volmorph.graph.chain import Chain
-from volmorph.graph.nodes import Applied, Node
+from volmorph.graph.deferred import resolved
+from volmorph.graph.heap import return_free_memory
+from volmorph.graph.log import Pass
+from volmorph.graph.nodes import Node, Stored
 from volmorph.graph.overlap import map_broadcast, placed
-from volmorph.graph.passes import chain_for, plan_for, reading_unit, workers_for
-from volmorph.graph.progress import start_pass
-from volmorph.graph.stencil import Stencil
+from volmorph.graph.passes import ToDo, chain_for, plan_for, reading_unit, stand_in
+from volmorph.graph.plan import Plan
+from volmorph.graph.run import NotRun, Run
 from volmorph.graph.tree import Combine, Tree
 from volmorph.kernels.blocks import Block
-from volmorph.windows import Reach, Window, size_of, tiles
+from volmorph.windows import Shape, Window
 
 T = TypeVar("T")
+
+_BATCH = 16
+"""Blocks for each thread."""
 
 
 @dataclass(frozen=True)
@@ -29,33 +35,59 @@ class Reduction(Generic[T]):
     """From one block of each input to something small on the host."""
     combine: Combine[T]
     """Summaries come to it in any order and grouping."""
+    located: bool = False
+    """Whether `summarise` is told where a block starts, by the keyword `origin`. A whole array gets none."""
+    scratch: int = 0
+    """Bytes a voxel that the planner allows for a summary and its making."""
+
+    def at(self, origin: Shape) -> Callable[..., T]:
+        return functools.partial(self.summarise, origin=origin) if self.located else self.summarise
 
 
 def reduce_nodes(reduction: Reduction[T], inputs: Sequence[Node]) -> T:
     """The inputs are evaluated together, so a step that they share is computed once."""
-    first = inputs[0]
-    # This node is never computed. It tells the planner what a block needs.
-    node = Applied.of(
-        Stencil(reduction.name, np.empty_like, np.dtype(bool), Reach.none(len(first.shape))), inputs
-    )
-    workers = workers_for(node)
-    plan = plan_for(node, reading_unit(first), workers)
-    advance = start_pass(reduction.name, math.prod(first.shape) * first.dtype.itemsize)
-    with chain_for(node, plan, workers) as chain:
+    with resolved(stand_in(reduction.name, inputs, scratch=reduction.scratch)) as (node, run):
+        plan = plan_for(node, reading_unit(node.inputs[0]), run)
+        with run.passing(reduction.name, node, plan) as entry:
+            if run.is_dry:
+                raise NotRun
+            return _reduce(reduction, node, plan, run, entry)
+
+
+def _reduce(reduction: Reduction[T], node: Node, plan: Plan, run: Run, entry: Pass) -> T:
+    to_do, tree = ToDo(node.shape, plan.block), Tree(reduction.combine)
+    with run.records(node, plan.block, reduction) as records, chain_for(node, plan, run) as (chain, workers):
+        for windows, summary in records.earlier():
+            if to_do.take(windows):
+                tree.add(summary)
+        left, advance = to_do.start(entry, node.inputs[0].dtype.itemsize)
+        if all(x.shape == node.shape and _reads_whole_chunks(x, plan) for x in node.inputs):
+            chain = replace(chain, cache=None)  # it would fill up with what is never read again
         task: Callable[[Window], T] = functools.partial(_summarise_window, reduction, chain)
-        windows = tiles(node.shape, plan.block)
-        return workers.holding(plan.memory).reduce(
-            task, windows, plan.tasks, reduction.combine, lambda w: advance(size_of(w) * first.dtype.itemsize)
-        )
+        # Only the sum of a batch comes to the client, so that is what can be recorded.
+        size = _BATCH * workers.count if records.are_kept else max(len(left), 1)
+        for batch in (left[start : start + size] for start in range(0, len(left), size)):
+            summary = workers.reduce(task, iter(batch), len(batch), reduction.combine, advance)
+            records.add(batch, summary)
+            tree.add(summary)
+    return tree.result()
 
 
 def reduce_dask(reduction: Reduction[T], arrays: Sequence[Any]) -> T:
+    """The arrays of a `located` reduction have one shape."""
     import dask
+    import dask.array as da
 
-    task = functools.partial(_summarise_blocks, reduction, config.get("device"))
-    summaries = map_broadcast(
-        task, arrays, np.empty((0,) * arrays[0].ndim, object), reduction.name.replace(" ", "-")
-    )
+    device, ndim = config.get("device"), arrays[0].ndim
+    meta, name = np.empty((0,) * ndim, object), reduction.name.replace(" ", "-")
+    if reduction.located:
+        _, arrays = da.unify_chunks(*(entry for array in arrays for entry in (array, tuple(range(ndim)))))
+        starts = [np.cumsum((0, *lengths)) for lengths in arrays[0].chunks]
+        task = functools.partial(_summarise_located, reduction, device, starts)
+        summaries = da.map_blocks(task, *arrays, meta=meta, name=f"{name}-{secrets.token_hex(8)}")
+    else:
+        task = functools.partial(_summarise_blocks, reduction.summarise, device)
+        summaries = map_broadcast(task, arrays, meta, name)
     tree: Tree[Any] = Tree(dask.delayed(reduction.combine))
     for summary in summaries.to_delayed().flat:
         tree.add(summary)
@@ -63,10 +95,29 @@ def reduce_dask(reduction: Reduction[T], arrays: Sequence[Any]) -> T:
     return result
 
 
+def _reads_whole_chunks(node: Node, plan: Plan) -> bool:
+    """Whether a node is a source whose chunks each belong to one task."""
+    if not isinstance(node, Stored) or plan.piece != plan.block:
+        return False
+    axes = zip(plan.block, node.source.chunks, node.shape, strict=True)
+    return all(block >= length or block % chunk == 0 for block, chunk, length in axes)
+
+
 def _summarise_window(reduction: Reduction[T], chain: Chain, window: Window) -> T:
-    return reduction.combine(chain.summaries(reduction.summarise, window))
+    parts = [
+        chain.summary(reduction.at(tuple(s.start for s in piece)), piece) for piece in chain.pieces(window)
+    ]
+    return_free_memory()
+    return reduction.combine(parts)
 
 
-def _summarise_blocks(reduction: Reduction[T], device: str, *blocks: Block) -> T:
+def _summarise_located(
+    reduction: Reduction[T], device: str, starts: Sequence[Block], *blocks: Block, block_id: Shape = ()
+) -> T:
+    origin = tuple(int(along[index]) for along, index in zip(starts, block_id, strict=True))
+    return _summarise_blocks(reduction.at(origin), device, *blocks)
+
+
+def _summarise_blocks(summarise: Callable[..., T], device: str, *blocks: Block) -> T:
     with placed(blocks, device) as moved:
-        return reduction.summarise(*moved)
+        return summarise(*moved)

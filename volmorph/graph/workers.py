@@ -1,16 +1,18 @@
 """Runs one task a block, on dask's threads or on the current `distributed.Client`."""
 
 import contextlib
+import copy
 import itertools
 import secrets
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from volmorph.graph.room import HOST
 from volmorph.graph.tree import Combine, Tree
 from volmorph.windows import Window
 
@@ -39,9 +41,9 @@ class Threads:
 
         return int(MEMORY_LIMIT)
 
-    def holding(self, task_memory: int) -> "Threads":
-        """Only as many threads as have room for a task each in half the memory."""
-        return Threads(max(min(self.count, (self.memory() or 0) // max(2 * task_memory, 1)), 1))
+    def at_most(self, tasks: int) -> "Threads":
+        """Running no more than so many tasks at a time in a process."""
+        return Threads(max(min(self.count, tasks), 1))
 
     def run(
         self,
@@ -85,22 +87,40 @@ class Threads:
         self.run(task, windows, total, add)
         return tree.result()
 
+    def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
+        """As `run`, for delayed objects that share a graph. `done` gets their numbers and results."""
+        import dask
+
+        reporting = threading.Lock()
+
+        def report(number: int, result: Any) -> None:
+            with reporting:
+                done(number, result)
+
+        with ThreadPoolExecutor(self.count, "volmorph") as pool:
+            dask.compute(
+                [dask.delayed(report)(*job) for job in enumerate(jobs)], scheduler="threads", pool=pool
+            )
+
 
 class Cluster:
     def __init__(self, client: Any) -> None:
         self.client = client
-        self._workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        self._workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
         threads = [worker["nthreads"] for worker in self._workers] or [1]
-        self.count, self.threads_in_process = sum(threads), min(threads)
+        self.count, self.threads_in_process = sum(threads), max(threads)
         self._counted = time.monotonic()
+        self._at_once: int | None = None
 
     def memory(self) -> int | None:
         limits = [worker["memory_limit"] for worker in self._workers]
-        return max(limits) if limits and all(limits) else None
+        return min(limits) if limits and all(limits) else None
 
-    def holding(self, task_memory: int) -> "Cluster":
-        """Workers pause by themselves when their memory runs short."""
-        return self
+    def at_most(self, tasks: int) -> "Cluster":
+        """As `Threads.at_most`. A worker's other threads wait."""
+        fewer = copy.copy(self)
+        fewer._at_once = fewer.threads_in_process = max(min(self.threads_in_process, tasks), 1)
+        return fewer
 
     def run(
         self,
@@ -135,6 +155,15 @@ class Cluster:
             result: T = tree.result().result()
         return result
 
+    def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
+        """As `Threads.compute`."""
+        import distributed
+
+        numbers = {future: number for number, future in enumerate(self.client.compute(jobs))}
+        with _ending(numbers):
+            for future in distributed.as_completed(numbers, loop=self.client.loop):
+                done(numbers[future], future.result())
+
     @contextlib.contextmanager
     def _futures(
         self, task: Callable[[Window], T], windows: Iterator[Window]
@@ -153,7 +182,9 @@ class Cluster:
             while True:
                 room = max(4 * self.count, 16) - len(running)
                 for number, window in itertools.islice(numbered, max(room, 0)):
-                    future = self.client.submit(_call, shared, _Sealed(window), key=(name, number))
+                    future = self.client.submit(
+                        _call, shared, _Sealed(window), self._at_once, key=(name, number)
+                    )
                     running[future] = window
                     finished.add(future)
                 if not running:
@@ -162,17 +193,8 @@ class Cluster:
                 yield running.pop(future), future
                 self._notice_workers()
 
-        try:
+        with _ending([shared]), _ending(running):
             yield as_they_end()
-        except Exception:
-            # A running task cannot be stopped, and may still write.
-            distributed.wait([future for future in running if not future.cancelled()])
-            raise
-        finally:
-            # Not `cancel`: that spreads to dependents which are released already, and the scheduler then
-            # fails an assertion and drops the client.
-            for future in (*running, shared):
-                future.release()
 
     def _notice_workers(self) -> None:
         """Workers may join during a run."""
@@ -183,6 +205,24 @@ class Cluster:
 Workers = Threads | Cluster
 
 
+@contextlib.contextmanager
+def _ending(futures: Iterable[Any]) -> Iterator[None]:
+    """Let go of whichever futures are in the collection at the end."""
+    import distributed
+
+    try:
+        yield
+    except Exception:
+        # A running task cannot be stopped, and may still write.
+        distributed.wait([future for future in futures if not future.cancelled()])
+        raise
+    finally:
+        # Not `cancel`: that spreads to dependents which are released already, and the scheduler then
+        # fails an assertion and drops the client.
+        for future in futures:
+            future.release()
+
+
 def current_workers(local: bool = False) -> Workers:
     """The default client's cluster, unless the work must stay `local`; else threads."""
     if "distributed" in sys.modules and not local:
@@ -190,13 +230,15 @@ def current_workers(local: bool = False) -> Workers:
         import distributed
 
         client = getattr(dask.base.get_scheduler(), "__self__", None)
-        if isinstance(client, distributed.Client) and not _inside_task():
+        if isinstance(client, distributed.Client) and not inside_task():
             return Cluster(client)
     return Threads(local_threads())
 
 
-def _inside_task() -> bool:
-    """A task that waited for other tasks could hold the very thread that they need."""
+def inside_task() -> bool:
+    """Whether this is a cluster's task. If it waited for others, it could hold the thread that they need."""
+    if "distributed" not in sys.modules:
+        return False
     from distributed.worker import thread_state
 
     return hasattr(thread_state, "key")
@@ -212,8 +254,9 @@ class _Sealed:
         return self.value
 
 
-def _call(task: Callable[[Window], T], window: _Sealed) -> T:
-    return task(window.value)
+def _call(task: Callable[[Window], T], window: _Sealed, at_once: int | None) -> T:
+    with HOST.taken(1 / at_once if at_once else 0):
+        return task(window.value)
 
 
 def _combine(combine: _Sealed, *parts: Any) -> Any:

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, backend
+from volmorph.kernels import balls
+from volmorph.kernels.blocks import Block, backend, on_gpu
 from volmorph.kernels.border import Border, Mode
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.layout import Layout, layout_for
+from volmorph.kernels.metric import Metric
 
 _ONES = 2**64 - 1
 _CHECK_EVERY = 8
@@ -29,10 +31,7 @@ class Bits:
     def pack(cls, block: Block, active: tuple[bool, ...]) -> "Bits":
         """The non-zero voxels of a block that is not empty, for footprints along `active` axes."""
         layout = layout_for(block.shape, active)
-        rows = layout.enter(block)
-        # Every dtype is zero exactly when its bits are, but for the sign bit of a float.
-        magnitude = 2 ** (8 * rows.itemsize - (rows.dtype.kind == "f")) - 1
-        return cls(backend(block).pack(rows.view(f"u{rows.itemsize}"), magnitude), layout)
+        return cls(pack_rows(layout.enter(block)), layout)
 
     def unpack(self) -> Block:
         return self.layout.leave(backend(self.words).unpack(self.words, self.layout.shape[-1]))
@@ -59,10 +58,20 @@ class Bits:
             words.fill(0 if dilate else _ONES)
             return Bits(words, self.layout)
         outside = not dilate if outside is None else outside
+        if metric := balls.ball_metric(
+            self.layout.footprint(footprint), balls.LEAST_CHORDS[on_gpu(self.words)]
+        ):
+            return (
+                ~(~self)._by_distance(metric, not outside) if dilate else self._by_distance(metric, outside)
+            )
         border = Border(Mode.CONSTANT, _ONES if outside else 0)
         footprint = self.layout.footprint(footprint)
         words = backend(self.words).flat(self._with_tail(outside), footprint, border, dilate, packed=True)
         return Bits(words, self.layout)
+
+    def _by_distance(self, metric: Metric, outside: bool) -> "Bits":
+        kept = balls.eroded(metric, backend(self.words).unpack(self.words, self.layout.shape[-1]), outside)
+        return Bits(pack_rows(kept), self.layout)
 
     def _with_tail(self, value: bool) -> Block:
         full, used = divmod(self.layout.shape[-1], 64)
@@ -75,6 +84,14 @@ class Bits:
         if self.words.shape[-1] > full + bool(used):
             self.words[..., full + bool(used) :] = np.uint64(_ONES if value else 0)
         return self.words
+
+
+def pack_rows(rows: Block) -> Block:
+    """The words of a contiguous block's non-zero voxels."""
+    # Every dtype is zero exactly when its bits are, but for the sign bit of a float.
+    magnitude = 2 ** (8 * rows.itemsize - (rows.dtype.kind == "f")) - 1
+    words: Block = backend(rows).pack(rows.view(f"u{rows.itemsize}"), magnitude)
+    return words
 
 
 def repeat(

@@ -19,9 +19,10 @@ def on_gpu(x: object) -> bool:
     return hasattr(type(x), "__cuda_array_interface__")
 
 
-def backend(block: Block) -> Any:
-    """The package of kernels for `block`. Neither numba nor CuPy is imported before it is needed."""
-    return backend_named("cuda" if on_gpu(block) else "cpu")
+def backend(block: Block, module: str | None = None) -> Any:
+    """The package of kernels for `block`, or a module of it. Each is imported only when it is needed."""
+    package = "cuda" if on_gpu(block) else "cpu"
+    return backend_named(package if module is None else f"{package}.{module}")
 
 
 def array_module(block: Block) -> Any:

@@ -88,6 +88,13 @@ def real_number(value: Any, name: str) -> int | float:
     return int(value) if isinstance(value, int) else float(value)
 
 
+def flag(value: Any, name: str) -> bool:
+    """Text such as "no" would be true."""
+    if isinstance(value, str):
+        raise TypeError(f"{name} must be true or false, not {value!r}")
+    return bool(value)
+
+
 def per_axis(value: Any, count: int, name: str) -> list[Any]:
     if isinstance(value, int | float | str) or not np.iterable(value):
         return [value] * count
@@ -110,6 +117,16 @@ def check_axes(axes: Any, ndim: int) -> Shape:
     if len(set(resolved)) != len(resolved):
         raise ValueError(f"axes={axes!r} names an axis twice")
     return resolved
+
+
+def check_spacing(spacing: Any, axes: Shape, ndim: int, name: str) -> tuple[float, ...]:
+    """One value for each of `ndim` axes: those given for `axes`, in their order, and 0 for the others."""
+    given = spacing.tolist() if hasattr(spacing, "tolist") else 1 if spacing is None else spacing
+    steps = [float(real_number(step, name)) for step in per_axis(given, len(axes), name)]
+    if not all(1e-50 <= step <= 1e50 for step in steps):
+        raise ValueError(f"{name}={spacing!r} must be positive and finite, from 1e-50 to 1e50")
+    along = dict(zip(axes, steps, strict=True))
+    return tuple(along.get(axis, 0.0) for axis in range(ndim))
 
 
 def check_mode(mode: Any) -> Mode:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from volmorph import config
 from volmorph.graph.stencil import Stencil
+from volmorph.kernels import balls
 from volmorph.kernels.binary import Bits, repeat
 from volmorph.kernels.blocks import Block, DType, array_module
 from volmorph.kernels.footprint import Footprint
@@ -17,16 +17,16 @@ from volmorph.ops.arguments import (
     check_axes,
     check_input,
     check_output,
-    is_lazy,
     per_axis,
     real_number,
     small_array,
     whole_number,
 )
-from volmorph.ops.dispatch import deliver, in_memory, run
+from volmorph.ops.dispatch import run
 from volmorph.ops.elements import Mask, check_cell_count, generate_binary_structure, mask_from
 from volmorph.ops.neighbourhood import place
 from volmorph.ops.registry import SHARED, operator
+from volmorph.ops.settling import Step, fill_holes, settle
 from volmorph.windows import Reach
 
 Origin = int | Sequence[int]
@@ -34,7 +34,6 @@ Element = ArrayLike | str | None
 
 _ERODE, _DILATE = False, True
 _BOOL = np.dtype(bool)
-_SCRATCH = 2
 
 PARAMETERS = SHARED | {
     "input": """array
@@ -42,7 +41,7 @@ PARAMETERS = SHARED | {
     "structure": """array or str, optional
     Its non-zero cells are the element; or a name such as ``"ball:5"``. By default the face neighbours.""",
     "iterations": """int
-    How often each stage is repeated. Below 1 means until nothing changes, for input in memory.""",
+    How often each stage is repeated. Below 1 means until nothing changes.""",
     "mask": """array, optional
     Of the input's shape. Only voxels where it is not zero may change, at each step.""",
     "border_value": """0, 1 or "ignore"
@@ -191,7 +190,63 @@ def binary_hit_or_miss(
     misses = place(np.asarray(zeros), origin1 if origin2 is None else origin2, along, x.ndim)
     dtype, out = check_output(output, _BOOL, x.shape)
     function = functools.partial(_hit_or_miss, hits, misses, _outside(border_value), dtype)
-    return run(Stencil("hit-or-miss", function, dtype, hits.reach | misses.reach, scratch=_SCRATCH), [x], out)
+    return run(
+        Stencil("hit-or-miss", function, dtype, hits.reach | misses.reach, scratch=_scratch(hits, misses)),
+        [x],
+        out,
+    )
+
+
+@operator(**PARAMETERS)
+def binary_propagation(
+    input: Any,
+    structure: Element = None,
+    mask: Any = None,
+    output: Any = None,
+    border_value: int | str = 0,
+    origin: Origin = 0,
+    *,
+    axes: Origin | None = None,
+) -> Any:
+    """Dilate inside a mask until nothing changes.
+
+    A centrosymmetric element with its centre takes two passes. Any other takes rounds.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_propagation([1, 0, 0, 0, 0], mask=[1, 1, 1, 0, 1], output=int).tolist()
+    [1, 1, 1, 0, 0]
+    """
+    return _apply((_DILATE,), input, structure, 0, mask, output, border_value, origin, axes)
+
+
+@operator(**PARAMETERS)
+def binary_fill_holes(
+    input: Any,
+    structure: Element = None,
+    output: Any = None,
+    origin: Origin = 0,
+    *,
+    axes: Origin | None = None,
+) -> Any:
+    """Fill the background that cannot be reached from outside the volume by steps of the element.
+
+    A centrosymmetric element takes two passes. Any other takes rounds.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_fill_holes([0, 1, 0, 1, 0], output=int).tolist()
+    [0, 1, 1, 1, 0]
+    """
+    x, _ = check_input(input)
+    along = check_axes(axes, x.ndim)
+    footprint = place(_structure(structure, len(along), "structure"), origin, along, x.ndim)
+    dtype, out = check_output(output, _BOOL, x.shape)
+    return fill_holes(footprint.mirrored, dtype, x, out)
 
 
 def iterate_structure(
@@ -235,18 +290,15 @@ def _apply(
     if inputs[-1].shape != x.shape:
         raise ValueError(f"mask has shape {inputs[-1].shape}, but input has shape {x.shape}")
     dtype, out = check_output(output, _BOOL, x.shape)
-    function = functools.partial(_stages, stages, footprint, _outside(border_value), times, dtype)
+    outside = _outside(border_value)
     if times < 1:
-        if is_lazy(x):
-            raise ValueError(
-                f"iterations={times} (until nothing changes) needs the input in memory, because no halo is "
-                "large enough; give a positive number of iterations"
-            )
-        return deliver(in_memory(function, inputs, config.get("device")), out)
+        steps = [Step(footprint.mirrored if dilate else footprint, outside, dilate) for dilate in stages]
+        return settle(steps, dtype, inputs, out)
+    function = functools.partial(_stages, stages, footprint, outside, times, dtype)
     reaches = [footprint.reach.mirrored() if dilate else footprint.reach for dilate in stages]
     reach = sum(reaches, Reach.none(x.ndim)) * times
     name = "binary-" + "-".join("dilate" if dilate else "erode" for dilate in stages)
-    return run(Stencil(name, function, dtype, reach, scratch=_SCRATCH), inputs, out)
+    return run(Stencil(name, function, dtype, reach, scratch=_scratch(footprint)), inputs, out)
 
 
 def _stages(
@@ -272,6 +324,11 @@ def _hit_or_miss(hits: Footprint, misses: Footprint, outside: bool | None, dtype
         return _empty_like(x, dtype)
     bits = Bits.pack(x, tuple(a or b for a, b in zip(hits.active, misses.active, strict=True)))
     return cast((bits.fold(hits, outside, _ERODE) & ~bits.fold(misses, outside, _DILATE)).unpack(), dtype)
+
+
+def _scratch(*footprints: Footprint) -> int:
+    least = min(balls.LEAST_CHORDS.values())
+    return balls.SCRATCH if any(balls.ball_metric(footprint, least) for footprint in footprints) else 2
 
 
 def _empty_like(x: Block, dtype: DType) -> Block:

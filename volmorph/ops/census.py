@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.reduction import Reduction
+from volmorph.graph.run import NotRun
 from volmorph.kernels import counting
 from volmorph.kernels.bins import Bins, class_starts
 from volmorph.ops.arguments import check_input, with_mask
@@ -35,7 +36,11 @@ class Census:
         """The least and the greatest value."""
         if self._by_value:
             return self.values[0][[0, -1]]
-        found = summarise(Reduction("finding the range", counting.extremes, _outermost), self._inputs)
+        try:
+            found = summarise(Reduction("finding the range", counting.extremes, _outermost), self._inputs)
+        except NotRun:
+            _ = self.values  # so that a plan lists the pass that counts, too
+            raise
         if not len(found):
             raise self._nothing_valid()
         return found

@@ -71,7 +71,7 @@ def binarize(x: Any, threshold: float | str = "otsu", mask: Any = None) -> Any:
         if threshold != "otsu":
             raise ValueError(f"threshold={threshold!r} must be a number or 'otsu'")
         threshold = threshold_otsu(x, mask=mask)
-    function = functools.partial(_above, _least_above(threshold, dtype))
+    function = functools.partial(above_in_mask, least_above(threshold, dtype))
     return run(
         Stencil("binarize", function, np.dtype(bool), Reach.none(x.ndim), scratch=2, place="anywhere"), inputs
     )
@@ -104,12 +104,12 @@ def class_statistics(x: Any, thresholds: float | Sequence[float], mask: Any = No
     return ClassStatistics(counts, np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0))
 
 
-def _above(least: int | float | None, x: Block, mask: Block | None = None) -> Block:
+def above_in_mask(least: int | float | None, x: Block, mask: Block | None = None) -> Block:
     above = counting.classify(x, [] if least is None else [least]).view(bool)
     return above if mask is None else apply_ufunc(np.logical_and, above, cast(mask, above.dtype))
 
 
-def _least_above(threshold: Any, dtype: DType) -> int | float | None:
+def least_above(threshold: Any, dtype: DType) -> int | float | None:
     """What a voxel must reach in order to be greater, as NumPy compares; None if none can."""
     value = real_number(threshold, "threshold")
     if value != value:

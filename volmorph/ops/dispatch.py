@@ -1,4 +1,4 @@
-"""Runs a stencil in the way that its input's kind calls for."""
+"""Runs an operator in the way that its input's kind calls for."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -6,17 +6,18 @@ from typing import Any, TypeVar
 import numpy as np
 
 from volmorph import config
-from volmorph.graph.nodes import Applied
+from volmorph.graph.deferred import Deferred
+from volmorph.graph.nodes import Applied, Node
 from volmorph.graph.overlap import map_stencil
-from volmorph.graph.passes import gather
 from volmorph.graph.reduction import Reduction, reduce_dask, reduce_nodes
 from volmorph.graph.stencil import Stencil
 from volmorph.graph.workers import local_threads
-from volmorph.kernels.blocks import Block, on_gpu
-from volmorph.kernels.devices import gpu, to_device, to_host, uses_gpu
+from volmorph.kernels.blocks import Block, DType, on_gpu
+from volmorph.kernels.devices import gpu, to_device
 from volmorph.kernels.threads import BYTES_PER_THREAD, allow_threads
 from volmorph.ops.arguments import is_lazy
 from volmorph.volume import Volume, is_dask_array, node_of
+from volmorph.windows import Reach
 
 T = TypeVar("T")
 
@@ -29,10 +30,51 @@ def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
             return deliver(in_memory(stencil.function, inputs), out)
         # In blocks, because the GPU may have less memory than the host.
         nodes = [node_of(x.compute() if is_dask_array(x) else x) for x in inputs]
-        return deliver(gather(Applied.of(stencil, nodes)), out)
+        return deliver(np.asarray(Volume(Applied.of(stencil, nodes))), out)
     if any(map(is_dask_array, inputs)):
         return deliver(map_stencil(stencil, [as_dask(x, inputs) for x in inputs]), out)
     return deliver(Volume(Applied.of(stencil, [node_of(x) for x in inputs])), out)
+
+
+def run_global(
+    name: str,
+    function: Callable[..., Block],
+    solve: Callable[..., Node],
+    dtype: DType,
+    inputs: Sequence[Any],
+    out: Any = None,
+) -> Any:
+    """`run` for an operator that no halo can serve: `function` of whole arrays, or `solve` as in `Deferred`.
+
+    The inputs have one shape. `solve` gets no empty volume.
+    """
+    if is_whole(inputs[0]):
+        return deliver(in_memory(function, inputs), out)
+    return deliver(like(inputs, global_node(name, function, solve, dtype, inputs)), out)
+
+
+def global_node(
+    name: str, function: Callable[..., Block], solve: Callable[..., Node], dtype: DType, inputs: Sequence[Any]
+) -> Node:
+    nodes = [node_of(x) for x in inputs]
+    if inputs[0].size == 0:
+        return Applied.of(Stencil(name, function, dtype, Reach.none(inputs[0].ndim)), nodes)
+    return Deferred.of(name, solve, dtype, nodes)
+
+
+def is_whole(x: Any) -> bool:
+    """Whether `x` is computed in one piece. NumPy arrays go to a GPU in blocks, as it may be smaller."""
+    return not is_lazy(x) and (on_gpu(x) or config.get("device") != "cuda")
+
+
+def like(inputs: Sequence[Any], node: Node) -> Any:
+    """A node as the kind of array that `run` gives for these inputs. The first is not `is_whole`."""
+    if not is_lazy(inputs[0]):
+        return np.asarray(Volume(node))
+    if not any(map(is_dask_array, inputs)):
+        return Volume(node)
+    result, chunks = Volume(node).data, as_dask(inputs[0], inputs).chunks
+    return result.rechunk(result.chunks[: result.ndim - len(chunks)] + chunks)
 
 
 def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> T:
@@ -49,14 +91,12 @@ def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> T:
         return reduction.summarise(*inputs)
 
 
-def in_memory(function: Callable[..., Block], inputs: Sequence[Any], device: str = "cpu") -> Block:
-    """Call `function` once on whole arrays: where the first lies, or on the GPU if `device` insists."""
+def in_memory(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    """Call `function` once on whole arrays, where the first lies."""
     first, arrays = inputs[0], [load(x) for x in inputs]
     if on_gpu(first):
         with gpu().device_of(first):
             return function(*(to_device(x, True) for x in arrays))
-    if device == "cuda" and uses_gpu(device):
-        return np.array(to_host(function(*(to_device(x, True) for x in arrays))))
     with allow_threads(local_threads() if first.size * 8 >= BYTES_PER_THREAD else 1):
         return function(*(to_device(x, False) for x in arrays))
 

@@ -9,16 +9,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 OPERATORS: dict[str, Callable[..., Any]] = {}
 
 
-def operator(**parameters: str) -> Callable[[F], F]:
+def operator(returns: str | None = None, /, **parameters: str) -> Callable[[F], F]:
     """Register an operator. A line `{parameters}` in its docstring becomes the description of each of
-    its parameters, looked up by name here, so that a family describes them once."""
+    its parameters, looked up by name here, so that a family describes them once. `returns` adds to the
+    description of the result."""
 
     def register(function: F) -> F:
         names = inspect.signature(function).parameters
         described = "\n".join(f"{name} : {parameters[name]}" for name in names)
-        section = f"Parameters\n----------\n{described}\n\n{_RETURNS}"
+        section = f"Parameters\n----------\n{described}\n\n{_RETURNS}" + (
+            f"\n    {returns}" if returns else ""
+        )
         function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{parameters}", section)
-        OPERATORS[function.__name__] = function
+        OPERATORS[function.__name__.removesuffix("_")] = function
         return function
 
     return register

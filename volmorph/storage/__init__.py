@@ -8,10 +8,11 @@ from volmorph.storage.formats import open_source
 from volmorph.storage.publish import publishing
 from volmorph.storage.source import ChunkCache, Source
 from volmorph.storage.zarr_reader import is_zarr_array, zarr_source
-from volmorph.storage.zarr_writer import ZarrWriter
+from volmorph.storage.zarr_writer import Layout, ZarrWriter
 
 __all__ = [
     "ChunkCache",
+    "Layout",
     "Source",
     "ZarrWriter",
     "drop_cache",

@@ -1,11 +1,16 @@
 """Where an output may go, and what it may replace."""
 
-import json
 import os
 import re
+import tempfile
 from pathlib import Path
+from typing import TypeVar, cast
 
-from volmorph.storage.paths import StrPath, absolute, is_url
+from volmorph.storage.contents import metadata_of
+from volmorph.storage.paths import STARTED, StrPath
+from volmorph.storage.places import Place, Url, files, place_of
+
+P = TypeVar("P", bound=Place)
 
 _OTHER_FORMATS = re.compile(
     r"\.(tiff?|btf|ome\.zarr|n5|h5|hdf5?|nii|nii\.gz|nrrd|mrc|np[yz]|raw|png|jpe?g|zip)$", re.IGNORECASE
@@ -15,21 +20,62 @@ _OTHER_FORMATS = re.compile(
 _PART_OF_AN_ARRAY = re.compile(r"zarr\.json|\.z(array|attrs|metadata)|(c|\d+)(\.\d+)*|\.DS_Store|Thumbs\.db")
 
 
-def destination(path: StrPath) -> Path:
-    """The absolute path that an output named `path` goes to."""
-    if is_url(path):
-        raise ValueError(f"cannot save to the URL {path}; give a local or mounted path")
+_CHUNK = re.compile(r"(c|\d+)([./]\d+)*")
+
+
+def destination(path: StrPath) -> Place:
+    """The absolute path or the URL that an output named `path` goes to."""
     if suffix := _OTHER_FORMATS.search(Path(path).name):
         raise ValueError(
             f"cannot save to {path}: its name promises {suffix[0]}, but the output is a plain zarr array; "
             "use a name such as result.zarr"
         )
-    target = absolute(path)
-    if os.path.ismount(target):
+    target = writable_place(path)
+    if isinstance(target, Path) and os.path.ismount(target):
         raise ValueError(
             f"cannot save to {target}: a mount point cannot be replaced; name a folder inside it"
         )
     return target
+
+
+def writable_place(path: StrPath) -> Place:
+    target = place_of(path)
+    if isinstance(target, Url):
+        protocol, _, rest = target.text.partition("://")
+        if protocol in ("http", "https"):
+            raise ValueError(
+                f"cannot save to {target}: the web is read-only; give a path, or a URL such as s3://"
+            )
+        if "/" not in rest.strip("/"):
+            raise ValueError(
+                f"cannot save to {target}: a bucket cannot be replaced; name something inside it"
+            )
+    return target
+
+
+def require_writable(target: Path) -> None:
+    """It leaves nothing behind."""
+    folder = next(parent for parent in target.parents if parent.exists())
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise type(error)(f"cannot save to {target}: {folder} takes no new file ({error.strerror})") from None
+
+
+def workspace_of(target: P) -> P:
+    return cast(P, target.parent / f".{target.name}.partial")
+
+
+def being_written(target: Place) -> BlockingIOError:
+    return BlockingIOError(f"{target} is being written by another save; wait, or choose another path")
+
+
+def already_there(target: Place) -> FileExistsError:
+    return FileExistsError(f"{target} exists; pass overwrite=True (--overwrite) to replace it")
+
+
+def is_chunk(name: str) -> bool:
+    return bool(_CHUNK.fullmatch(name))
 
 
 def is_vacant(path: Path) -> bool:
@@ -37,26 +83,36 @@ def is_vacant(path: Path) -> bool:
     return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
 
 
-def check_replaceable(path: Path, overwrite: bool) -> None:
-    if is_vacant(path):
-        if outer := next(filter(_is_array, path.parents), None):
+def check_replaceable(path: Place, overwrite: bool) -> None:
+    names = _names_in(path)
+    if names is None:
+        if outer := next(filter(metadata_of, _parents(path)), None):
             raise ValueError(f"cannot save to {path}: it lies inside the zarr array {outer}")
         return
     way_out = "so it is not replaced, even with overwrite; choose another path, or remove it yourself"
-    if not _is_array(path):
+    if metadata_of(path) is None:
         raise FileExistsError(f"{path} exists and is not a zarr array, {way_out}")
-    for name in os.listdir(path):
+    for name in names:
         if not _PART_OF_AN_ARRAY.fullmatch(name):
             raise FileExistsError(f"{path} holds {name}, which is no part of a zarr array, {way_out}")
     if not overwrite:
-        raise FileExistsError(f"{path} exists; pass overwrite=True (--overwrite) to replace it")
+        raise already_there(path)
 
 
-def _is_array(path: Path) -> bool:
-    if not (path / "zarr.json").is_file():
-        return (path / ".zarray").is_file()
-    try:
-        metadata = json.loads((path / "zarr.json").read_bytes())
-    except ValueError:
-        return False
-    return isinstance(metadata, dict) and metadata.get("node_type") == "array"
+def _names_in(path: Place) -> list[str] | None:
+    """None if there is nothing to lose."""
+    if isinstance(path, Path):
+        return None if is_vacant(path) else os.listdir(path) if path.is_dir() else []
+    listed = files(path)
+    if not listed:
+        # Some servers keep an emptied folder, as an object without bytes.
+        return [] if path.call(lambda system, name: system.isfile(name) and system.size(name)) else None
+    # Under a URL, the chunks of an unfinished output lie in its place already.
+    if STARTED in listed and all(map(is_chunk, listed.keys() - {STARTED})):
+        return None
+    return sorted({name.partition("/")[0] for name in listed} - {STARTED})
+
+
+def _parents(path: Place) -> list[Place]:
+    # Above a URL, the credentials may not reach.
+    return list(path.parents) if isinstance(path, Path) else []

@@ -4,41 +4,57 @@ An output `name` is built in a hidden sibling, which is on the same file system 
 
     .name.partial/
         lock       held by the one live writer; the OS releases it if the writer is killed
-        <token>/   the new output; random, so that a dead run's workers cannot write into a later run's
+        <key>/     the new output. Work without a key gets a random name, so that the workers of a dead
+                   run cannot write into that of another
         old/       the previous output, between two renames, where folders cannot be swapped atomically
 """
 
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from volmorph.storage.destination import check_replaceable, destination, is_vacant
+from volmorph.storage.contents import provenance_of
+from volmorph.storage.destination import (
+    P,
+    being_written,
+    check_replaceable,
+    destination,
+    is_vacant,
+    workspace_of,
+)
 from volmorph.storage.exchange import exchange
-from volmorph.storage.paths import UNFINISHED, StrPath, sync_folder
+from volmorph.storage.paths import LOCK, SCRATCH, STARTED, UNFINISHED, StrPath, sync_folder
+from volmorph.storage.places import Place, Url, files, read
+from volmorph.storage.publish_url import clear_url, locked_url, publishing_url
 
-_LOCK = "lock"
 _OLD = "old"
 _SWAP_WAIT_SECONDS = 2.0
 
 
 @contextmanager
-def publishing(path: StrPath, *, overwrite: bool) -> Iterator[Path]:
-    """Yield an empty folder that becomes `path` on a clean exit, and is removed on any other.
+def publishing(path: StrPath, *, overwrite: bool, key: str | None = None) -> Iterator[Place]:
+    """Yield a folder that becomes `path` on a clean exit.
 
     Until then an old output at `path` is untouched, and can be read. An empty folder counts as no output.
+    Without a `key`, the folder starts empty and is removed on any other exit. With one, it is kept, and the
+    next call with that key gets it back.
 
     Raises FileExistsError if `path` may not be replaced, BlockingIOError if it is being written already,
-    and ValueError if it is a URL or is named like another format.
+    and ValueError if it is named like another format.
     """
     target = destination(path)
+    if isinstance(target, Url):
+        with publishing_url(target, overwrite, key) as remote:
+            yield remote
+        return
     recover(target)
     check_replaceable(target, overwrite)
-    with _parents_of(target), _workspace(target) as workspace:
-        staging = workspace / secrets.token_hex(8)
-        staging.mkdir()
+    with working_beside(target, key) as workspace:
+        staging = workspace / (key or secrets.token_hex(8))
+        staging.mkdir(exist_ok=True)
         yield staging
         if (staging / UNFINISHED).exists():
             raise RuntimeError(f"the output for {target} was never finished")
@@ -46,16 +62,58 @@ def publishing(path: StrPath, *, overwrite: bool) -> Iterator[Path]:
         _swap_in(staging, target)
 
 
+@contextmanager
+def working_beside(target: P, key: str | None = None) -> Iterator[P]:
+    """Lock the hidden sibling of an output. It is removed afterwards, but for a failed `key`'s work."""
+    if isinstance(target, Url):
+        with locked_url(target):
+            yield workspace_of(target)
+            clear_url(target)
+        return
+    assert isinstance(target, Path)
+    with _parents_of(target), _locked(target) as workspace:
+
+        def resumable() -> list[str]:
+            names = os.listdir(workspace) if key else []
+            return [name for name in names if name == key or name.startswith(SCRATCH)]
+
+        _clear(target, resumable())
+        try:
+            yield workspace_of(target)
+        except BaseException:
+            with suppress(FileNotFoundError):
+                _clear(
+                    target, [name for name in resumable() if files(workspace / name).keys() - {UNFINISHED}]
+                )
+            raise
+        _clear(target)
+
+
+def tidy(target: Place) -> bool:
+    """Remove any unfinished work beside an output, and tell whether there was some."""
+    if isinstance(target, Path):
+        left = workspace_of(target).exists()
+    else:
+        left = bool(files(workspace_of(target)) or read(target / STARTED))
+    if left:
+        with working_beside(target):
+            pass
+    return left
+
+
 def recover(target: Path) -> None:
     """Put back an old output whose writer was killed between the two renames."""
     if (workspace_of(target) / _OLD).is_dir() and is_vacant(target):
         # A live writer may be between them just now, and then leaves the new output in place.
-        with suppress(BlockingIOError), _workspace(target, wait=_SWAP_WAIT_SECONDS):
-            pass
-
-
-def workspace_of(target: Path) -> Path:
-    return target.parent / f".{target.name}.partial"
+        with suppress(BlockingIOError), _locked(target, wait=_SWAP_WAIT_SECONDS) as workspace:
+            _clear(
+                target,
+                [
+                    name
+                    for name in os.listdir(workspace)
+                    if provenance_of(workspace / name).get("key") == name
+                ],
+            )
 
 
 @contextmanager
@@ -72,36 +130,32 @@ def _parents_of(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _workspace(target: Path, wait: float = 0) -> Iterator[Path]:
-    """Lock the hidden sibling of `target`, clearing it before and removing it after."""
+def _locked(target: Path, wait: float = 0) -> Iterator[Path]:
+    """The hidden sibling of `target`, which is removed afterwards if it is empty."""
     import filelock
 
     workspace = workspace_of(target)
     workspace.mkdir(exist_ok=True)
-    lock = filelock.FileLock(workspace / _LOCK, thread_local=False)
+    lock = filelock.FileLock(workspace / LOCK, thread_local=False)
     try:
         lock.acquire(timeout=wait)
     except filelock.Timeout:
-        raise BlockingIOError(
-            f"{target} is being written by another save; wait, or choose another path"
-        ) from None
+        raise being_written(target) from None
     try:
-        _clear(target)
         yield workspace
     finally:
         try:
-            _clear(target)
             # Unlinked while held, because afterwards it may be the next writer's lock.
             with suppress(OSError):
-                (workspace / _LOCK).unlink()
+                (workspace / LOCK).unlink()
         finally:
             lock.release()
         with suppress(OSError):
             workspace.rmdir()
 
 
-def _clear(target: Path) -> None:
-    """Empty the workspace of all but the lock, first putting back an old output that nothing replaced."""
+def _clear(target: Path, keep: Collection[str] = ()) -> None:
+    """Empty the workspace of all but the lock and `keep`, first putting back an old output if need be."""
     workspace = workspace_of(target)
     if not workspace.is_dir():
         return
@@ -109,7 +163,7 @@ def _clear(target: Path) -> None:
         # Never deleted under this name, or a kill could leave half of it to be put back.
         (workspace / _OLD).rename(target if is_vacant(target) else workspace / secrets.token_hex(8))
     for name in os.listdir(workspace):
-        if name != _LOCK:
+        if name != LOCK and name not in keep:
             # Tasks that are still running stop writing once the marker is gone.
             with suppress(OSError):
                 (workspace / name / UNFINISHED).unlink()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.storage.places import Place
 from volmorph.windows import Shape, Window
 
 
@@ -33,6 +34,12 @@ class Source(ABC):
     """What one file holds, if that is several chunks."""
     gridded: bool
     """Whether `chunks` is a grid that somebody chose and that a result should keep."""
+    place: Place | None
+    """Where it lies; None for a store that only the caller can reach, such as one in memory."""
+
+    @abstractmethod
+    def fingerprint(self) -> str | None:
+        """It changes whenever the voxels may have; None if that cannot be told. It reads no voxel."""
 
     @abstractmethod
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:

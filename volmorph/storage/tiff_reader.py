@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.storage.contents import digest
 from volmorph.storage.source import ChunkCache, Source
 from volmorph.storage.tiff_layout import Layout, Page, read_layout
 from volmorph.windows import Shape, Window, ceil_div, shape_of, within
@@ -34,7 +35,7 @@ class TiffSource(Source):
     gridded = False
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._path = self.place = path
         layout = _current_layout(path)
         self.shape = layout.shape
         self.dtype = layout.dtype.newbyteorder("=")
@@ -43,6 +44,10 @@ class TiffSource(Source):
         for page_axis, axis in _page_axes(layout).items():
             chunks[axis] = min(max(page.segment[page_axis] for page in layout.pages), self.shape[axis])
         self.chunks = tuple(chunks)
+
+    def fingerprint(self) -> str | None:
+        facts = self._path.stat()
+        return digest([facts.st_size, facts.st_mtime_ns])
 
     def describe(self) -> dict[str, str]:
         return dict(self._description)

@@ -13,7 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.storage.cache import once_per_run
+from volmorph.storage.contents import fingerprint
 from volmorph.storage.paths import absolute
+from volmorph.storage.places import Place, Url, file_system, read
+from volmorph.storage.retry import is_transient, retrying
 from volmorph.storage.source import ChunkCache, Source
 from volmorph.windows import Shape, Window, ceil_div
 
@@ -39,25 +42,30 @@ def zarr_source(array: zarr.Array[Any]) -> Source:
     return ZarrSource(array)
 
 
-def open_zarr(location: Path | str) -> Source:
+def open_zarr(place: Place) -> Source:
     """A source for the zarr array in a folder or at a URL."""
     import zarr
 
+    location = place if isinstance(place, Path) else place.text
+    if isinstance(place, Url):
+        file_system(place.text)  # names a missing package
     try:
-        node = zarr.open(location, mode="r", zarr_format=_format_at(location))
+        node = retrying(lambda: zarr.open(location, mode="r", zarr_format=_format_at(location)))
         if isinstance(node, zarr.Group):
             inside = sorted(name for name, member in node.members(max_depth=None) if is_zarr_array(member))
     except FileNotFoundError as error:
         if isinstance(location, Path):
             raise ValueError(f"{location} has damaged zarr metadata: {error}") from error
-        raise FileNotFoundError(f"there is no zarr array at {location}") from error
+        raise FileNotFoundError(f"there is no zarr array at {place}") from error
     except (OSError, ImportError):
         raise
     except Exception as error:  # zarr lets through whatever its parsers raise.
-        raise ValueError(f"{location} has damaged or unsupported zarr metadata: {error!r}") from error
+        if isinstance(place, Url):
+            read(place / "zarr.json")  # names a fault of the connection or the credentials
+        raise ValueError(f"{place} has damaged or unsupported zarr metadata: {error!r}") from error
     if isinstance(node, zarr.Group):
-        raise ValueError(_group_message(str(location).rstrip("/"), inside))
-    return ZarrSource(node)
+        raise ValueError(_group_message(str(place), inside))
+    return ZarrSource(node, place)
 
 
 class ZarrSource(Source):
@@ -65,19 +73,20 @@ class ZarrSource(Source):
 
     gridded = True
 
-    def __init__(self, array: zarr.Array[Any]) -> None:
+    def __init__(self, array: zarr.Array[Any], place: Place | None = None) -> None:
         import zarr
 
         self._location: Path | StorePath = array.store_path
         # A subclass may keep its bytes in a way that tensorstore knows nothing of.
         if type(array.store) is zarr.storage.LocalStore:
-            self._location = absolute(array.store.root.absolute() / array.path)
+            self._location = place = absolute(array.store.root.absolute() / array.path)
+        self.place, self._name = place, str(place or self._location)
         if array.dtype.kind not in "biufc":
-            raise ValueError(f"{self._location} is not a volume: it holds {array.dtype}, not numbers")
+            raise ValueError(f"{self._name} is not a volume: it holds {array.dtype}, not numbers")
         try:
             self.shape, self.dtype, self.chunks = _grid(array)
         except NotImplementedError as error:
-            raise ValueError(f"{self._location} has chunks of varying size; rechunk it evenly") from error
+            raise ValueError(f"{self._name} has chunks of varying size; rechunk it evenly") from error
         self.shards = array.shards
         self._description = _describe(array)
         self._key = uuid.uuid4().hex
@@ -100,12 +109,19 @@ class ZarrSource(Source):
 
         self.__dict__.update(pickle.loads(state))
 
+    def fingerprint(self) -> str | None:
+        if isinstance(self.place, Url) and self.place.text.startswith("http"):
+            return None  # a web server's listing, if it has one, gives no times
+        return None if self.place is None else fingerprint(self.place)
+
     def describe(self) -> dict[str, str]:
         return dict(self._description)
 
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
-        if out.size == 0:
-            return
+        if out.size:
+            retrying(lambda: self._read(window, out, cache))
+
+    def _read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None) -> None:
         if cache is None:
             array, store = self._open(None)
         else:
@@ -125,13 +141,13 @@ class ZarrSource(Source):
                 array = zarr.Array(zarr.core.sync.sync(zarr.AsyncArray.open(location, zarr_format=None)))
         except FileNotFoundError as error:
             # Its chunks would read as the fill value.
-            raise FileNotFoundError(f"{location} was deleted after it was opened") from error
+            raise FileNotFoundError(f"{self._name} was deleted after it was opened") from error
         except ValueError as error:
-            raise OSError(f"{location} has changed since it was opened: {error}") from error
+            raise OSError(f"{self._name} has changed since it was opened: {error}") from error
         shape, dtype, chunks = _grid(array)
         if (shape, dtype, chunks) != (self.shape, self.dtype, self.chunks):
             raise OSError(
-                f"{location} has changed since it was opened, from {self.shape} {self.dtype} in chunks of "
+                f"{self._name} has changed since it was opened, from {self.shape} {self.dtype} in chunks of "
                 f"{self.chunks} to {shape} {dtype} in chunks of {chunks}; open it again"
             )
         if not isinstance(location, Path):
@@ -150,7 +166,7 @@ class ZarrSource(Source):
             if "Invalid bool value" in str(error):
                 return False
             cause = str(error).partition(" [source locations")[0]
-            raise OSError(f"cannot read a chunk of {self._location}: {cause}") from error
+            raise OSError(f"cannot read a chunk of {self._name}: {cause}") from error
         return True
 
     def _read_with_zarr(self, array: zarr.Array[Any], window: Window, out: NDArray[Any]) -> None:
@@ -159,8 +175,8 @@ class ZarrSource(Source):
         except MemoryError:
             raise
         except Exception as error:  # Each codec raises its own kind, and none names the chunk.
-            key = _unreadable_chunk(array, window)
-            name = f"the chunk {self._location}/{key}" if key else self._location
+            key = None if is_transient(error) else _unreadable_chunk(array, window)
+            name = f"the chunk {self._name}/{key}" if key else self._name
             raise OSError(f"cannot read {name}: {error}") from error
         out[...] = voxels.view(np.uint8) != 0 if self.dtype == bool else voxels
 

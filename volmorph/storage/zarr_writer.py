@@ -4,41 +4,38 @@ import json
 import math
 import operator
 import os
+import re
+import secrets
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from volmorph.storage.paths import UNFINISHED, absolute, sync_folder
-from volmorph.windows import Shape, Window, shape_of
+from volmorph.storage.contents import NESTED, PROVENANCE, Encoding, chunks_among, layout_digest
+from volmorph.storage.paths import UNFINISHED, sync_folder
+from volmorph.storage.places import Place, Url, create, files, place_of, put, read, remove, remove_tree
+from volmorph.storage.publish_url import Staging
+from volmorph.storage.retry import retrying
+from volmorph.windows import Shape, Window, ceil_div, shape_of, tiles
 
 # Blosc counts bytes in an int32, and adds a header of 16.
 _BLOSC_LIMIT = 2**31 - 1 - 16
+_UPLOADS = 8
+"""At a time, for each block."""
 
 
-class ZarrWriter:
-    """Writes an array into an empty folder, which is no zarr array to anybody until `finish`.
-
-    A writer can be shared by threads and pickled to workers. `durable=False` skips fsync, for scratch data.
-    """
+class Layout:
+    """The checked shape, dtype, chunks and shards of an array to be written."""
 
     shape: Shape
     dtype: np.dtype[Any]
     unit: Shape
     """What one file holds, a shard or else a chunk, and so what exactly one task must own."""
 
-    def __init__(
-        self,
-        folder: Path,
-        shape: Shape,
-        dtype: DTypeLike,
-        chunks: Shape,
-        shards: Shape | None = None,
-        *,
-        durable: bool = True,
-    ) -> None:
+    def __init__(self, shape: Shape, dtype: DTypeLike, chunks: Shape, shards: Shape | None = None) -> None:
         self.shape = tuple(map(operator.index, shape))
         self.dtype = np.dtype(dtype).newbyteorder("=")
         if self.dtype.kind not in "biuf" or self.dtype.itemsize > 8:
@@ -52,63 +49,157 @@ class ZarrWriter:
             shards = _lengths("shards", shards, self.shape)
             if any(s % c for s, c in zip(shards, chunks, strict=True)):
                 raise ValueError(f"shards={shards} must be a multiple of chunks={chunks} along every axis")
-        self.unit = shards or chunks
-        self._metadata = _metadata(self.shape, self.dtype, chunks, shards)
-        self._durable = durable
+        self.chunks, self.shards, self.unit = chunks, shards, shards or chunks
 
-        self._folder = absolute(folder)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        if any(self._folder.iterdir()):
-            raise FileExistsError(f"folder {self._folder} is not empty")
-        (self._folder / UNFINISHED).touch()
 
-    def write(self, window: Window, block: NDArray[Any]) -> None:
-        """Store `block`, which may be reused on return. Writing a window again does no harm."""
-        import tensorstore as ts
+class ZarrWriter(Layout):
+    """Writes an array into an empty folder, which is no zarr array to anybody until `finish`.
 
+    A writer can be shared by threads and pickled to workers. `durable=False` skips fsync, for scratch data.
+    With `resume`, it goes on with what an earlier writer of the same array has left in the folder.
+    """
+
+    token: str
+    """Names this attempt at the folder, so that records of another attempt are never taken for its own."""
+
+    def __init__(
+        self,
+        folder: Place,
+        shape: Shape,
+        dtype: DTypeLike,
+        chunks: Shape,
+        shards: Shape | None = None,
+        *,
+        durable: bool = True,
+        resume: bool = False,
+    ) -> None:
+        super().__init__(shape, dtype, chunks, shards)
+        self.folder, self._durable = place_of(folder), durable
+        self._chunks_in, self._encoding = (
+            (folder.chunks_in, folder.encoding) if isinstance(folder, Staging) else (self.folder, NESTED)
+        )
+        self._metadata = _metadata(self.shape, self.dtype, self.chunks, self.shards, self._encoding)
+        self._grid = tuple(map(ceil_div, self.shape, self.unit))
+        self.token = (read(self.folder / UNFINISHED) or b"").decode(errors="replace") if resume else ""
+        if len(self.token) == 16 and self.token.isalnum():
+            return
+        if left := files(self.folder):
+            if not resume:
+                raise FileExistsError(f"folder {self.folder} is not empty")
+            remove(self.folder, left) if isinstance(self.folder, Url) else remove_tree(self.folder)
+        self.token = secrets.token_hex(8)
+        put(self.folder / UNFINISHED, self.token.encode(), durable)
+
+    def write(self, window: Window, block: NDArray[Any]) -> NDArray[np.bool_]:
+        """Store `block`, which may be reused on return. Writing a window again does no harm.
+
+        Gives for each of its units whether that has a file. One that is all zeros has none.
+        """
         self._check_alignment(window)
         if block.shape != shape_of(window):
             raise ValueError(f"block has shape {block.shape}, but its window has shape {shape_of(window)}")
         block = block.astype(self.dtype, casting="equiv", copy=False)
         self._check_marker()
         if block.size == 0:
-            return
+            return _filled(block, self.unit)
         if self.dtype == bool and block.view(np.uint8).max() > 1:
             block = block.view(np.uint8) != 0
-
-        spec = {
-            "driver": "zarr3",
-            "kvstore": {"driver": "file", "path": str(self._folder), "file_io_sync": self._durable},
-            "metadata": self._metadata,
-        }
         try:
-            # Opening touches no file. A handle that ends with this call cannot keep anything of `block`,
-            # so tensorstore may encode straight from it.
-            store = ts.open(spec, open=True, assume_metadata=True).result()
-            store[window].write(block, can_reference_source_data_indefinitely=True).result()
+            # Each request under a URL is tried again by itself.
+            if isinstance(self._chunks_in, Url):
+                self._upload(self._chunks_in, window, block)
+            else:
+                retrying(lambda: self._store(window, block))
         except MemoryError:
             raise
         except Exception as error:  # tensorstore reports a full disk, say, as a ValueError.
             cause = str(error).partition(" [source locations")[0]
-            raise OSError(f"cannot write to {self._folder}: {cause}") from error
+            raise OSError(f"cannot write to {self._chunks_in}: {cause}") from error
         # tensorstore makes a deleted folder anew without complaint.
         self._check_marker()
+        return _filled(block, self.unit)
 
-    def finish(self) -> None:
+    def present(self) -> NDArray[np.bool_]:
+        """For each unit of the array, whether it has a file now."""
+        found = np.zeros(self._grid, bool)
+        for index in self._files().values():
+            found[index] = True
+        return found
+
+    def require(self, filled: NDArray[np.bool_]) -> None:
+        """Make sure that just these units have files. A missing one would read as zeros, without a word."""
+        found = self._files()
+        strays = [name for name, index in found.items() if not filled[index]]
+        remove(self._chunks_in, strays)
+        if lost := np.count_nonzero(filled) - (len(found) - len(strays)):
+            raise OSError(f"{lost:,} files of {self._chunks_in} were deleted while it was written; run again")
+
+    def _files(self) -> dict[str, Shape]:
+        names, rank = chunks_among(files(self._chunks_in), self._encoding), len(self.shape)
+        indices = {name: tuple(map(int, re.findall(r"\d+", name)))[:rank] for name in names}
+        return {
+            name: at
+            for name, at in indices.items()
+            if len(at) == rank and all(map(operator.lt, at, self._grid))
+        }
+
+    def finish(self, provenance: dict[str, Any] | None = None) -> None:
         """Make the folder a zarr array. Call it once, after every write has returned."""
         self._check_marker()
-        draft = self._folder / "zarr.json.draft"
-        with draft.open("w") as file:
-            json.dump(self._metadata, file, indent=2)
-            if self._durable:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(self._folder / "zarr.json")
-        (self._folder / UNFINISHED).unlink()
-        if self._durable:
-            # A folder of chunks lost to a power cut would read as zeros.
-            for folder, _, _ in os.walk(self._folder):
-                sync_folder(folder)
+        listed = files(self._chunks_in)
+        chunks = chunks_among(listed, self._encoding)
+        if isinstance(self.folder, Path):
+            remove(self.folder, listed.keys() - chunks.keys() - {UNFINISHED})  # drafts of killed workers
+            for folder, _, _ in os.walk(self.folder) if self._durable else ():
+                sync_folder(folder)  # a folder of chunks lost to a power cut would read as zeros
+        attributes = (
+            {PROVENANCE: {**provenance, "chunks": layout_digest(self._metadata, chunks)}}
+            if provenance
+            else {}
+        )
+        text = json.dumps({**self._metadata, "attributes": attributes}, indent=2)
+        put(self.folder / "zarr.json", text.encode(), self._durable)
+        if isinstance(self.folder, Path):
+            # A newer chunk is taken for a later change, but a worker's clock may just be ahead.
+            newest = max((int(file.stamp) for file in chunks.values()), default=0)
+            if newest > (self.folder / "zarr.json").stat().st_mtime_ns:
+                os.utime(self.folder / "zarr.json", ns=(newest, newest))
+        remove(self.folder, [UNFINISHED])
+        if self._durable and isinstance(self.folder, Path):
+            sync_folder(self.folder)
+
+    def _store(self, window: Window, block: NDArray[Any]) -> None:
+        import tensorstore as ts
+
+        spec = {
+            "driver": "zarr3",
+            "kvstore": {"driver": "file", "path": str(self.folder), "file_io_sync": self._durable},
+            "metadata": self._metadata,
+        }
+        # Opening touches no file. A handle that ends with this call cannot keep anything of `block`,
+        # so tensorstore may encode straight from it.
+        store = ts.open(spec, open=True, assume_metadata=True).result()
+        store[window].write(block, can_reference_source_data_indefinitely=True).result()
+
+    def _upload(self, folder: Url, window: Window, block: NDArray[Any]) -> None:
+        """A late task of a stopped run has the same names for its chunks as the run that followed it. So an
+        object is only ever created, and one that is in the way is removed only while the marker is ours."""
+        import zarr
+
+        encoded: dict[str, Any] = {}
+        where = zarr.storage.StorePath(zarr.storage.MemoryStore(encoded))
+        zarr.Array.from_dict(where, self._metadata)[window] = block
+
+        def upload(name: str) -> None:
+            data = encoded.pop(name).to_bytes()
+            if not create(folder / name, data) and read(folder / name) != data:
+                self._check_marker()
+                remove(folder, [name])
+                if not create(folder / name, data) and read(folder / name) != data:
+                    raise OSError(f"something else is writing {folder / name}")
+
+        with ThreadPoolExecutor(_UPLOADS) as pool:
+            list(pool.map(upload, list(encoded)))
 
     def _check_alignment(self, window: Window) -> None:
         aligned = len(window) == len(self.shape) and all(
@@ -123,11 +214,20 @@ class ZarrWriter:
             )
 
     def _check_marker(self) -> None:
-        if not (self._folder / UNFINISHED).exists():
+        if read(self.folder / UNFINISHED) != self.token.encode():
             raise FileNotFoundError(
-                f"the output being written at {self._folder} is gone: it was deleted or already finished, "
-                "or this worker does not see the same file system as the client"
+                f"the output being written at {self.folder} is gone: it was deleted or already finished, "
+                "or this worker does not see the same file system as the client. The output and the "
+                "setting `scratch` must be paths that every worker reaches"
             )
+
+
+def _filled(block: NDArray[Any], unit: Shape) -> NDArray[np.bool_]:
+    bits: Any = block.view(f"u{block.itemsize}")  # a negative zero is not the fill value
+    parts = [bits[(*tile, ...)] for tile in tiles(block.shape, unit)]
+    # Most data shows in a unit's first row.
+    found = [part[(*[0] * (part.ndim - 1), ...)].any() or part.any() for part in parts]
+    return np.array(found, bool).reshape(tuple(map(ceil_div, block.shape, unit)))
 
 
 def _lengths(name: str, value: Iterable[int], shape: Shape) -> Shape:
@@ -141,7 +241,9 @@ def _lengths(name: str, value: Iterable[int], shape: Shape) -> Shape:
     return lengths
 
 
-def _metadata(shape: Shape, dtype: np.dtype[Any], chunks: Shape, shards: Shape | None) -> dict[str, Any]:
+def _metadata(
+    shape: Shape, dtype: np.dtype[Any], chunks: Shape, shards: Shape | None, encoding: Encoding
+) -> dict[str, Any]:
     raw = {"name": "bytes", "configuration": {"endian": "little"}}
     # Without a checksum, blosc decodes a flipped bit to wrong voxels and no error.
     checksum = {"name": "crc32c"}
@@ -160,7 +262,7 @@ def _metadata(shape: Shape, dtype: np.dtype[Any], chunks: Shape, shards: Shape |
         "shape": list(shape),
         "data_type": dtype.name,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(shards or chunks)}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "chunk_key_encoding": {"name": encoding[0], "configuration": {"separator": encoding[1]}},
         "fill_value": dtype.type(0).item(),
         "codecs": codecs,
         "attributes": {},

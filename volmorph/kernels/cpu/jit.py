@@ -62,7 +62,7 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
 
 @functools.cache
 def _sources_digest() -> str:
-    shared = ("jit.py", "simd.py")
+    shared = ("jit.py", "simd.py", "forest.py")
     return hashlib.sha256(
         b"".join((Path(__file__).parent / name).read_bytes() for name in shared)
     ).hexdigest()

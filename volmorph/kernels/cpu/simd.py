@@ -209,14 +209,59 @@ def plus(_: Any, a: Any, b: Any, subtract: Any) -> Any:
     return a(a, a, types.boolean), generate
 
 
+def _less(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
+    if isinstance(dtype, types.Float):
+        return builder.fcmp_ordered("<", a, b)
+    return builder.icmp_signed("<", a, b) if dtype.signed else builder.icmp_unsigned("<", a, b)
+
+
 @intrinsic
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
-    """For unsigned lanes."""
-
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.select(builder.icmp_unsigned("<", args[0], args[1]), args[2], args[3])
+        return builder.select(_less(builder, a.dtype, args[0], args[1]), args[2], args[3])
 
     return a(a, a, a, a), generate
+
+
+@intrinsic
+def any_less(_: Any, a: Any, b: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        lanes = builder.bitcast(_less(builder, a.dtype, args[0], args[1]), ir.IntType(a.lanes))
+        return builder.icmp_unsigned("!=", lanes, lanes.type(0))
+
+    return types.boolean(a, a), generate
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """`a * b + c` for vectors or for float64 numbers, with one rounding."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        if not isinstance(a, Vector):
+            return builder.fma(*args)
+        if isinstance(a.dtype, types.Float):
+            return _call(builder, "fma", *args)
+        return builder.add(builder.mul(args[0], args[1]), args[2])
+
+    return a(a, a, a), generate
+
+
+@intrinsic
+def squared_gap(_: Any, a: Any, low: Any, high: Any) -> Any:
+    """The square of how far each lane lies outside `low..high`."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        lows, highs = (
+            _splat(builder, context.cast(builder, value, kind, a.dtype), a.lanes)
+            for value, kind in zip(args[1:], (low, high), strict=True)
+        )
+        inside = builder.select(_less(builder, a.dtype, args[0], lows), lows, args[0])
+        inside = builder.select(_less(builder, a.dtype, highs, inside), highs, inside)
+        floats = isinstance(a.dtype, types.Float)
+        gap = (builder.fsub if floats else builder.sub)(args[0], inside)
+        return (builder.fmul if floats else builder.mul)(gap, gap)
+
+    return a(a, low, high), generate
 
 
 @intrinsic

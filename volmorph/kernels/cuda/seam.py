@@ -37,6 +37,7 @@ class Runtime:
         self.xp = cupy
         self.description = f"{properties['name'].decode()}, CuPy {cupy.__version__}"
         self.multiprocessors: int = properties["multiProcessorCount"]
+        self.memory: int = properties["totalGlobalMem"]
         self.shared_limit: int = properties["sharedMemPerBlockOptin"]
         self._functions: dict[tuple[Kernel, int], Any] = {}
         self._compiling = threading.Lock()
@@ -124,7 +125,9 @@ def runtime() -> Runtime:
             try:
                 _runtime = _runtime or Runtime()
             except CudaUnavailableError as error:
-                _runtime = error
+                # Its traceback would keep the first caller's frames, and their arrays, alive for good.
+                _runtime = CudaUnavailableError(*error.args)
+                _runtime.__cause__ = error.__cause__ and error.__cause__.with_traceback(None)
     if isinstance(_runtime, CudaUnavailableError):
         raise CudaUnavailableError(*_runtime.args) from _runtime.__cause__
     return _runtime

@@ -1,0 +1,103 @@
+"""Tables of objects: in memory, and from zarr with over a million of them."""
+
+import importlib
+from functools import partial
+
+import dask.array as da
+import numpy as np
+
+import volmorph
+from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, modules, noise
+from benchmarks.jobs import in_new_process
+from benchmarks.measure import Race, copy_of, duration, host, report
+from volmorph.ops.measure import measure
+
+_MEASURE = """
+table = volmorph.measure(*map(volmorph.open, paths))
+result = len(table), int(table.voxels.sum())
+"""
+
+
+def grains(shape, gpu=False):
+    """The int32 labels of smoothed noise, cut so that a tenth is foreground, in many separate objects."""
+    ndimage = modules(gpu)[1]
+    field = ndimage.gaussian_filter(noise(shape, gpu, 0), 1.5, mode="wrap")
+    return ndimage.label(field / field.std() > 1.28)[0]
+
+
+def against_cc3d():
+    import cc3d
+
+    labels = grains(CPU_SHAPE).view(np.uint32)
+
+    def agree(ours, peer):
+        return np.array_equal(ours.voxels, peer["voxel_counts"][1:]) and np.allclose(
+            ours.filter(like="centroid"), peer["centroids"][1:]
+        )
+
+    peer = partial(cc3d.statistics, labels, no_slice_conversion=True)
+    return Race(partial(measure, labels), peer, "cc3d", None, copy_of(labels), agree)
+
+
+def against_diplib():
+    import diplib
+
+    diplib.SetNumberOfThreads(1)
+    labels, values = grains(CPU_SHAPE).view(np.uint32), grey(CPU_SHAPE)
+    features = ["Size", "Minimum", "Maximum", "Center", "Mean", "MinVal", "MaxVal", "StandardDeviation"]
+    images = [diplib.Image(x, None) for x in (labels, values)]
+
+    def agree(ours, peer):
+        same = {"voxels": "Size", "intensity_mean": "Mean", "intensity_max": "MaxVal"}
+        order = np.argsort(peer.Objects())
+        return all(np.allclose(ours[a], np.asarray(peer[b])[order, 0]) for a, b in same.items())
+
+    peer = partial(diplib.MeasurementTool.Measure, *images, features)
+    return Race(partial(measure, labels, values), peer, "DIPlib", None, copy_of(labels), agree)
+
+
+def against_cucim():
+    labels, values = grains(GPU_SHAPE, True), grey(GPU_SHAPE, True)
+    names = ["label", "num_pixels", "bbox", "centroid"]
+    names += [f"intensity_{name}" for name in ("mean", "min", "max", "std")]
+    regionprops_table = importlib.import_module("cucim.skimage.measure").regionprops_table
+
+    def peer():
+        return {name: host(column) for name, column in regionprops_table(labels, values, names).items()}
+
+    def agree(ours, theirs):
+        return np.array_equal(ours.voxels, theirs["num_pixels"]) and np.allclose(
+            ours.intensity_mean, theirs["intensity_mean"], rtol=1e-3
+        )
+
+    return Race(partial(measure, labels, values), peer, "cuCIM", None, copy_of(labels), agree)
+
+
+def million_objects(folder):
+    """64 copies of the grains, each with ids of its own, with intensity."""
+    tile = grains((256,) * 3)
+
+    def numbered(block_id=None):
+        return np.where(tile, tile + np.int32(np.ravel_multi_index(block_id, (4, 4, 4)) << 24), 0)
+
+    labels = da.map_blocks(numbered, chunks=((256,) * 4,) * 3, meta=tile[:0, :0, :0])
+    paths = folder / "labels.zarr", folder / "scan.zarr"
+    volmorph.save(labels, paths[0], chunks=128)
+    volmorph.save(da.tile(da.from_array(grey(tile.shape), 256), (4, 4, 4)), paths[1], chunks=128)
+    seconds, peak, (objects, voxels) = in_new_process(_MEASURE, *paths)
+    if (objects, voxels) != (64 * tile.max(), 64 * np.count_nonzero(tile)):
+        raise SystemExit("measure from zarr: the table is wrong")
+    detail = f"{objects:,.0f} objects in {duration(seconds)}"
+    report("measure 1024³ from zarr, peak memory", peak / 2**30, 2, detail, True, " GiB")
+
+
+def cpu():
+    yield "measure, int32 grains", against_cc3d
+    yield "measure, int32 grains, uint16 intensity", against_diplib
+
+
+def gpu():
+    yield "measure, int32 grains, uint16 intensity", against_cucim
+
+
+JOBS = {"measure from zarr": million_objects}

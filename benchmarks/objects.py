@@ -1,0 +1,159 @@
+"""Labelling and filling holes, in memory and from zarr to zarr."""
+
+import pickle
+import shutil
+import time
+import tracemalloc
+from functools import partial
+
+import dask.array as da
+import numpy as np
+
+import volmorph
+from benchmarks.data import CPU_SHAPE, GPU_SHAPE, porous, winding
+from benchmarks.jobs import CHUNKS, in_new_process
+from benchmarks.measure import Race, copy_of, cpu_seconds, duration, host, report
+from volmorph.ops.binary import binary_fill_holes
+from volmorph.ops.label import check_connectivity, label
+from volmorph.ops.numbering import INT32, Numbering
+from volmorph.ops.seams import outer_sides
+from volmorph.windows import Reach, tiles
+
+_LABEL_AND_MEASURE = """
+labels, count = volmorph.label(volmorph.open(paths[0]))
+table = volmorph.measure(volmorph.save(labels, paths[1]))
+result = count, len(table), int(table.voxels.sum())
+"""
+
+
+def grains(shape):
+    """Cubes of up to 6 voxels a side, one in each cell of 8³, which are set off so that blocks cut some."""
+    sides = np.random.default_rng(0).integers(1, 7, [n // 8 for n in shape], np.uint8)
+    x = sides.repeat(8, 0).repeat(8, 1).repeat(8, 2)
+    inside = [index % 8 < x for index in np.indices(shape, np.uint16, sparse=True)]
+    return np.roll(inside[0] & inside[1] & inside[2], 5, (0, 1, 2))
+
+
+def same_objects(ours, peer):
+    """For peers that number in another order."""
+    (labels, count), (theirs, their_count) = ours, peer
+    labels, theirs, table = host(labels), host(theirs), np.zeros(count + 1, np.int64)
+    table[labels] = theirs
+    return count == their_count and table[0] == 0 and np.array_equal(table[labels], theirs)
+
+
+def cpu():
+    import cc3d
+    import fill_voids
+    from scipy import ndimage
+
+    def labelling(target, structure, neighbours):
+        x = porous(CPU_SHAPE)
+        peer = partial(cc3d.connected_components, x, connectivity=neighbours, return_N=True)
+        return Race(partial(label, x, structure), peer, "cc3d", target, copy_of(x), same_objects)
+
+    def filling():
+        x = porous(CPU_SHAPE)
+
+        def agree(ours, peer):
+            # fill_voids also fills a few voxels that are open to the border, so SciPy is the judge.
+            return np.array_equal(ours, ndimage.binary_fill_holes(x)) and np.mean(ours != peer) < 1e-5
+
+        peer = partial(fill_voids.fill, x)
+        return Race(partial(binary_fill_holes, x), peer, "fill_voids", 3, copy_of(x), agree)
+
+    yield "label, 6-connected", partial(labelling, 1.2, None, 6)
+    yield "label, 26-connected", partial(labelling, None, "box:3", 26)
+    yield "fill holes", filling
+
+
+def gpu():
+    from cupyx.scipy import ndimage
+
+    def labelling(target, structure):
+        x = porous(GPU_SHAPE, gpu=True)
+        peer = partial(ndimage.label, x, structure)
+        return Race(partial(label, x, structure), peer, "CuPy", target, copy_of(x), same_objects)
+
+    def filling():
+        x = porous(GPU_SHAPE, gpu=True)
+        return Race(
+            partial(binary_fill_holes, x), partial(ndimage.binary_fill_holes, x), "CuPy", 3, copy_of(x)
+        )
+
+    yield "label, 6-connected", partial(labelling, 2, None)
+    yield "label, 26-connected", partial(labelling, None, volmorph.box(3))
+    yield "fill holes", filling
+
+
+def winding_path(folder):
+    """In blocks of one chunk, so that the path enters each thousands of times."""
+    shape, times = (512,) * 3, {}
+    for name, x in (("porous", np.tile(porous(CPU_SHAPE), (2, 2, 2))), ("winding", winding(shape))):
+        source, runs = volmorph.save(x, folder / f"{name}.zarr", chunks=CHUNKS), []
+        for _ in range(4):
+            shutil.rmtree(folder / "labels.zarr", ignore_errors=True)
+            started = time.perf_counter()
+            with volmorph.config.set(device="cpu", block_memory="32MiB"):
+                labels, count = label(source)
+                volmorph.save(labels, folder / "labels.zarr")
+            runs.append(time.perf_counter() - started)
+        times[name] = np.median(runs[1:])
+    if count != 1:
+        raise SystemExit(f"the winding path came out as {count} objects")
+    detail = f"{duration(times['winding'])} against {duration(times['porous'])}"
+    report("label, a winding path over porous data", times["winding"] / times["porous"], 5, detail, True)
+
+
+def million_objects(folder):
+    tile = da.from_array(grains(CPU_SHAPE), chunks=256)
+    volmorph.save(da.tile(tile, (4, 4, 4)), folder / "grains.zarr", chunks=CHUNKS)
+    seconds, peak, (count, rows, voxels) = in_new_process(
+        _LABEL_AND_MEASURE, folder / "grains.zarr", folder / "labels.zarr"
+    )
+    if count <= 10**6 or (rows, voxels) != (count, 64 * tile.sum().compute()):
+        raise SystemExit(
+            f"the grains came out as {count} objects, and their table as {rows} of {voxels} voxels"
+        )
+    detail = f"{count:,} objects in {duration(seconds)}"
+    report("label and measure 1024³ from zarr, peak memory", peak / 2**30, 2, detail, True, " GiB")
+
+
+def solver_memory(make, _):
+    """Feeds the solver three layers of the 40³ blocks of a 10,240³ mask, all alike."""
+    x, side, layers = make(CPU_SHAPE), 40, 3
+    shape = (256 * layers, 256 * side, 256 * side)
+    stitch = Numbering(shape, check_connectivity(None, 3), INT32, Reach.none(3))
+    windows = list(tiles(shape, x.shape))
+    places = [tuple(outer_sides(window, shape)) for window in windows]
+    examples = dict(zip(places, windows, strict=True))
+    summaries = {place: pickle.dumps(stitch.summarise(window, x)) for place, window in examples.items()}
+
+    def feed(solver):
+        for window, place in zip(windows, places, strict=True):
+            solver.add(window, pickle.loads(summaries[place]))
+        return solver
+
+    feed(stitch.solver(x.shape)).answers()
+    rate = len(windows) / cpu_seconds(lambda: feed(stitch.solver(x.shape)))
+    tracemalloc.start()
+    solver = feed(stitch.solver(x.shape))
+    held, with_faces = tracemalloc.get_traced_memory()
+    answer = len(pickle.dumps(solver.answers())) / len(windows)
+    passing = max(with_faces, tracemalloc.get_traced_memory()[1]) - held
+    tracemalloc.stop()
+    held /= len(windows)
+    detail = (
+        f"a block has {solver.count / len(windows):,.0f} objects, {held / 1e3:.1f} kB held and "
+        f"{answer / 1e3:.1f} kB of answer; {passing / 1e6:.0f} MB for a layer; {rate:,.0f} blocks a second"
+    )
+    total = (held + answer) * side**3 + passing
+    report(f"label's solver at 1 TB, {make.__name__}", total / 1e9, None, detail, unit=" GB")
+
+
+JOBS = {
+    "label, winding path": winding_path,
+    "label, a million objects": million_objects,
+    "label's solver, porous": partial(solver_memory, porous),
+    "label's solver, grains": partial(solver_memory, grains),
+}

@@ -1,0 +1,95 @@
+"""The cluster that the flags ask for."""
+
+import contextlib
+import importlib
+import json
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from volmorph import config
+from volmorph.graph.budget import BASE, LEAST, size
+from volmorph.graph.workers import local_threads
+
+PATIENCE = 120.0
+_LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
+
+
+@contextlib.contextmanager
+def cluster_for(scheduler: str | None, processes: int | None, gpus: bool) -> Iterator[None]:
+    import dask.config
+
+    if (scheduler is not None) + (processes is not None) + gpus > 1:
+        raise ValueError("give only one of --scheduler, --processes and --gpus")
+    address = scheduler or dask.config.get("scheduler-address", None)
+    with contextlib.ExitStack() as stack:
+        if processes or gpus:
+            cluster = stack.enter_context(_on_gpus() if gpus else _in_processes(processes or 1))
+            stack.enter_context(_shared_out(len(cluster.workers)))
+            stack.enter_context(_client(cluster))
+        elif address is not None:
+            client = stack.enter_context(_client(_address(address)))
+            if scheduler is not None:
+                _await_a_worker(client, scheduler)
+        yield
+
+
+def _client(where: Any) -> Any:
+    from distributed import Client
+
+    return Client(where)
+
+
+def _await_a_worker(client: Any, scheduler: str) -> None:
+    """A run that waited for ever would also hold its outputs against every later one."""
+    try:
+        client.wait_for_workers(1, timeout=PATIENCE)
+    except TimeoutError:
+        raise TimeoutError(f"the scheduler {scheduler} has had no worker for {PATIENCE:g} seconds") from None
+
+
+def _address(text: str) -> str:
+    """dask itself would wait for ever for a scheduler file that is missing."""
+    if "://" in text or not (os.path.exists(text) or text.endswith(".json") or os.sep in text):
+        return text
+    try:
+        return str(json.loads(Path(text).read_bytes())["address"])
+    except (ValueError, KeyError, TypeError):
+        raise ValueError(f"{text} is not a file from `dask scheduler --scheduler-file`") from None
+
+
+def _in_processes(count: int) -> Any:
+    from distributed import LocalCluster
+
+    _share(count)  # refuses before any is started
+    threads = max(local_threads() // count, 1)
+    return LocalCluster(n_workers=count, threads_per_worker=threads, **_LOCAL)
+
+
+def _on_gpus() -> Any:
+    try:
+        dask_cuda = importlib.import_module("dask_cuda")
+    except ImportError as error:
+        raise ValueError(f"--gpus needs dask-cuda ({error}); install it with pip or conda") from error
+    # More than one thread, so that a GPU computes while other blocks are decoded.
+    return dask_cuda.LocalCUDACluster(
+        threads_per_worker=max(local_threads() // max(dask_cuda.utils.get_n_gpus(), 1), 1), **_LOCAL
+    )
+
+
+def _shared_out(count: int) -> Any:
+    share = _share(count)
+    return config.set({} if share is None else {"memory": share})
+
+
+def _share(count: int) -> int | None:
+    """The budget is for the whole local run, and this process takes its part too."""
+    total = config.get("memory")
+    if total is not None and total < BASE + count * LEAST:
+        raise MemoryError(
+            f"a memory budget of {size(total)} is too small for {count} processes and their client, "
+            f"which need {size(BASE + count * LEAST)} or more"
+        )
+    return None if total is None else int(total - BASE) // count

@@ -1,0 +1,52 @@
+"""A plan, and the end of a run, for a person to read."""
+
+from typing import Any
+
+from volmorph.graph.budget import size
+
+_HEADINGS = ("pass", "for", "fuses", "halo", "block", "tasks", "memory", "reads", "writes")
+
+
+def describe_plan(plan: dict[str, Any]) -> str:
+    rows = [_HEADINGS]
+    for number, entry in enumerate(plan["passes"], 1):
+        written = (
+            size(entry["bytes_written"]) + " to scratch" * entry["to_scratch"]
+            if entry["bytes_written"]
+            else "-"
+        )
+        rows.append(
+            (
+                f"{number} {entry['name']}",
+                entry["purpose"] or "-",
+                ", ".join(entry["steps"]) or "-",
+                ",".join(map(str, entry["halo"])) if any(entry["halo"]) else "-",
+                "x".join(map(str, entry["block"])),
+                f"{entry['tasks']:,}",
+                size(entry["memory"]),
+                f"{size(entry['bytes_read'])} of {', '.join(entry['reads'])}",
+                written,
+            )
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    lines += [
+        "",
+        f"{len(plan['passes'])} passes and {plan['tasks']:,} tasks, on {plan['threads']} threads",
+        f"memory per worker: {size(plan['memory'])} of {size(plan['budget'])}",
+        f"before compression: {size(plan['bytes_read'])} read, {size(plan['bytes_written'])} written, "
+        f"{size(plan['bytes_in_scratch'])} in scratch at most",
+        *(f"note: {note}" for note in plan["notes"]),
+    ]
+    return "\n".join(lines)
+
+
+def describe_run(facts: dict[str, Any]) -> str:
+    lines = [f"{step}: found {value}" for step, value in facts["found"].items()]
+    for output in facts["outputs"].values():
+        lines.append(
+            f"{output['path']} is up to date" if output["was_current"] else f"wrote {output['path']}"
+        )
+    if resumed := sum(entry["tasks_resumed"] for entry in facts["passes"]):
+        lines.append(f"{resumed:,} of {facts['tasks']:,} tasks were done by an earlier run")
+    return "\n".join([*lines, f"done in {facts['seconds']:.1f} s"])

@@ -1,0 +1,178 @@
+"""Checks a recipe as a whole, and builds its outputs from metadata alone."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from volmorph.graph.job import Job, Output, Table
+from volmorph.graph.nodes import bundle
+from volmorph.jobs import steps, text
+from volmorph.jobs.document import as_text, output_entry, override, require_keys, sections, values
+from volmorph.jobs.steps import Pending, suggest
+from volmorph.jobs.text import Misread, Text
+from volmorph.ops.registry import OPERATORS
+from volmorph.storage.destination import destination
+from volmorph.storage.paths import StrPath, is_url
+from volmorph.storage.places import place_of
+from volmorph.storage.tables import check_table_path
+from volmorph.volume import Volume, array_output, node_of
+from volmorph.volume import open as open_volume
+
+_LAYOUT = ("path", "chunks", "shards")
+
+
+class Recipe:
+    def __init__(self, source: StrPath | Mapping[str, Any], overrides: Mapping[str, Any]) -> None:
+        self.name = "the recipe" if isinstance(source, Mapping) else os.fspath(source)
+        file = None if isinstance(source, Mapping) else Path(source).expanduser().absolute()
+        self._folder = Path.cwd() if file is None else file.parent
+        with self._at():
+            self._data = sections(as_text(source) if file is None else text.load(file))
+            for path, value in overrides.items():
+                override(self._data, path, as_text(value))
+        self._built: dict[str, Volume | Pending] = {}
+        self._build()
+        self.outputs = self._outputs()
+
+    def job(self, overwrite: bool) -> Job:
+        return Job(list(self.outputs.values()), overwrite, values(self._data))
+
+    @contextlib.contextmanager
+    def _at(self, kind: str = "", name: str = "") -> Iterator[None]:
+        """An error keeps its kind, and gains the file, the line and the step."""
+        try:
+            yield
+        except (ValueError, TypeError, OverflowError, OSError) as error:
+            line = getattr(error, "line", None) or getattr(name, "line", None)
+            where = ", ".join(
+                filter(None, (self.name, line and f"line {line}", kind and f"{kind} {str(name)!r}"))
+            )
+            same = (
+                type(error)
+                if type(error).__module__ == "builtins" and not isinstance(error, UnicodeError)
+                else ValueError
+            )
+            cause = error.strerror if isinstance(error, OSError) and not kind else error
+            raise same(f"{where}: {cause}") from error
+
+    def _build(self) -> None:
+        for name, path in self._data["inputs"].items():
+            with self._at("input", name):
+                self._built[name] = Volume(replace(node_of(open_volume(self._path(path))), label=str(name)))
+        before = next(iter(self._built)) if len(self._built) == 1 else None
+        for name, step in self._data["steps"].items():
+            with self._at("step", name):
+                if name in self._built:
+                    raise ValueError("an input has that name already")
+                self._built[name] = self._step(str(name), step, before)
+            before = name if isinstance(self._built[name], Volume) else before
+
+    def _step(self, name: str, step: Any, before: str | None) -> Volume | Pending:
+        if not isinstance(step, dict) or not isinstance(step.get("op"), Text):
+            keys = list(step) if isinstance(step, dict) else []
+            near = "".join(
+                f"; did you mean 'op' for {str(key)!r}?"
+                for key in keys
+                if suggest(key.lower(), ["op", "operator"])
+            )
+            raise ValueError(f"a step is a mapping that names its operator, such as {{op: binarize}}{near}")
+        given, op = dict(step), str(step["op"])
+        del given["op"]
+        operator = steps.find_operator(op, OPERATORS | steps.FINDERS | steps.TABLES)
+        first = steps.parameters_of(operator)[0].name
+        source = given.pop("input" if "input" in given else first, before)
+        if any(key.value() != str(key) for key in given if isinstance(key, Text)):
+            raise ValueError(
+                'inside { }, a comma starts a new key; write [1, 2, 2], or "ball:1,2,2" in quotes'
+            )
+        steps.check_names(op, operator, map(str, given))
+        if source is None:
+            raise ValueError(
+                f"there are several inputs, so it needs `input:` with one of {', '.join(self._built)}"
+            )
+        arguments = {str(key): self._argument(key, value) for key, value in given.items()}
+        return steps.build(name, operator, self._volume("input", source), arguments)
+
+    def _argument(self, key: str, value: Any) -> Any:
+        if not isinstance(value, Text) or (value not in self._built and value.value() is None):
+            if key in steps.VOLUMES and values(value) is not None:
+                raise ValueError(f"{key} must name an input or an earlier step")
+            return values(value)
+        if key in steps.VOLUMES:
+            return self._volume(key, value)
+        if key in steps.ELEMENTS and value.lower().endswith(".npy"):
+            return steps.load_element(key, self._path(value))
+        if key not in steps.THRESHOLDS or not isinstance(value.value(), str):
+            return value.value()
+        finders = {
+            n: step for n, step in self._built.items() if isinstance(step, Pending) and not step.is_table
+        }
+        if value not in finders and (key, value) != ("threshold", "otsu"):
+            raise ValueError(
+                f"{key}: {value} is no number, and no earlier step of {' or '.join(steps.FINDERS)}; "
+                f"{suggest(value, [*finders, 'otsu'] if key == 'threshold' else finders)}".rstrip("; ")
+            )
+        return finders.get(value, "otsu")
+
+    def _volume(self, key: str, name: Any) -> Volume:
+        volumes = [str(n) for n, built in self._built.items() if isinstance(built, Volume)]
+        found = self._built.get(name) if isinstance(name, str) else None
+        if not isinstance(found, Volume):
+            hint = (
+                "it comes later; "
+                if isinstance(name, str) and name in self._data["steps"] and not found
+                else suggest(str(name), volumes)
+            )
+            raise Misread(
+                f"{key}: {values(name)} is no input or earlier volume; {hint}there are {', '.join(volumes)}",
+                getattr(name, "line", None),
+            )
+        return found
+
+    def _outputs(self) -> dict[str, Output]:
+        outputs: dict[str, Output] = {}
+        for name, entry in self._data["outputs"].items():
+            with self._at("output", name):
+                output = self._output(name, output_entry(entry))
+                here = f"{place_of(output.path)}/"
+                for other, there in ((n, f"{place_of(o.path)}/") for n, o in outputs.items()):
+                    if here.startswith(there) or there.startswith(here):
+                        raise ValueError(f"its path clashes with that of the output {other!r}")
+                outputs[str(name)] = output
+        return outputs
+
+    def _output(self, name: str, layout: dict[str, Any]) -> Output:
+        if name not in self._built:
+            raise ValueError(
+                f"no step has that name; {suggest(name, self._built)}there are {', '.join(self._built)}"
+            )
+        built = self._built[name]
+        require_keys(layout, _LAYOUT if isinstance(built, Volume) else _LAYOUT[:1], "an output")
+        path = self._path(layout.get("path"))
+        if isinstance(built, Volume):
+            if path.lower().endswith((".csv", ".parquet")):
+                raise ValueError(
+                    "it is a volume, and goes to a zarr array; a table comes from a step such as measure"
+                )
+            destination(path)
+            return array_output(built, path, values(layout.get("chunks")), values(layout.get("shards")))
+        if not built.is_table:
+            raise ValueError(
+                "thresholds are no output; they are in the provenance of what uses them, and in the report"
+            )
+        check_table_path(path, overwrite=True)
+        return Table(
+            path,
+            replace(bundle(built.nodes), label=str(name)),
+            functools.partial(steps.table, built.call),
+            built.call.finds,
+        )
+
+    def _path(self, path: Any) -> str:
+        if not isinstance(path, Text) or path.value() is None:
+            raise ValueError("it needs a path or a URL")
+        return str(path) if is_url(path) else str(self._folder / os.path.expanduser(path))

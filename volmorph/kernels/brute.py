@@ -1,0 +1,40 @@
+"""Distances by trying every site from every voxel, on either back end."""
+
+import numpy as np
+
+from volmorph.kernels.binary import Bits
+from volmorph.kernels.blocks import Block, array_module, backend, contiguous
+from volmorph.kernels.footprint import Footprint
+from volmorph.kernels.metric import Kind
+from volmorph.kernels.pointwise import cast
+from volmorph.windows import Reach
+
+MOST_PAIRS = 2 * 10**11
+"""Minutes of work for a CPU."""
+ALTERNATIVE = "use distance_transform_edt or distance_transform_cdt, which take time in line with the volume"
+
+
+def nearest(kind: Kind, spacing: tuple[float, ...], x: Block) -> tuple[Block, Block]:
+    """For each voxel its distance to a zero, as float64, and that zero's position; without one, inf and -1.
+
+    Of zeros that tie, the last in C order is taken, as in SciPy.
+    """
+    xp = array_module(x)
+    distances, found = xp.empty(x.shape, np.float64), xp.empty(x.shape, np.int64)
+    if x.size == 0:
+        return distances, found
+    mask = contiguous(cast(x, np.dtype(bool)))
+    # A zero that touches no foreground has another in front of it.
+    bits, around = Bits.pack(mask, (True,) * x.ndim), Footprint.box(Reach((1,) * x.ndim, (1,) * x.ndim))
+    sites = xp.flatnonzero((bits.fold(around, False, True) & ~bits).unpack())
+    voxels = int(xp.count_nonzero(mask))
+    if voxels * len(sites) > MOST_PAIRS:
+        raise ValueError(
+            f"brute force would compare {voxels:,} voxels with {len(sites):,}, which is over the limit of "
+            f"{MOST_PAIRS:.0e} pairs; {ALTERNATIVE}"
+        )
+    columns, rest = xp.empty((x.ndim, len(sites)), np.float64), sites
+    for axis in reversed(range(x.ndim)):
+        columns[axis], rest = rest % x.shape[axis], rest // x.shape[axis]
+    backend(x, "brute").nearest(mask, sites, columns, kind, spacing, distances, found)
+    return distances, found

@@ -1,0 +1,237 @@
+// The records of a tile's objects, in a hash table with linear probing.
+//
+// A warp walks down a patch of 32 rows by 32 columns. Each lane sums up in registers the object that it
+// last met, and background does not interrupt that. When a lane meets another object, it and its
+// neighbours with the same one pool their sums by shuffles, and one of them adds the result to the record.
+// So atomic operations number a few for each object in a patch, not for each voxel or run.
+//
+// The spread of intensity takes a second launch, which sums deviations from the first one's mean: the
+// corrected two-pass algorithm of Chan, Golub and LeVeque (1983).
+#include "arithmetic.cuh"
+
+constexpr uint32 ALL_LANES = ~0u;
+constexpr int SIDE = 32, ROWS_IN_FLIGHT = 8;
+constexpr int64 MOST_KEY = int64(~uint64(0) >> 1);
+
+// The words of a record; see kernels/objects.py. Those of intensity count from the end of the coordinates.
+enum Word { ID, VOXELS, STARTS };
+enum IntensityWord { LOW, HIGH, DEVIATIONS, SQUARES, TOTAL, CENTRE };
+
+// Mirrors `objects.py`.
+struct Tile {
+    int rank, rows, columns, patches, words, last_slot, probes;
+    int shape[64];
+};
+
+// Where a patch starts. Planes are numbered through all axes but the last two.
+struct Patch { int plane, row, column; };
+
+// The label's record, which is claimed if need be; or null, if the table is too full.
+__device__ __forceinline__ int64* record_of(const uint64 label, int64* records, const Tile& tile) {
+    constexpr uint64 MIXER = 0x9E3779B97F4A7C15ull;
+    const uint64 mixed = label * MIXER;
+    const uint32 first = uint32((mixed ^ mixed >> 32) * MIXER >> 32);
+#pragma unroll 1
+    for (int probe = 0; probe < tile.probes; ++probe) {
+        int64* const record = records + int64((first + probe) & tile.last_slot) * tile.words;
+        // An id never changes, so a stale read can only be zero.
+        uint64 owner = record[ID];
+        if (!owner) owner = atomicCAS(reinterpret_cast<uint64*>(record + ID), uint64(0), label);
+        if (!owner || owner == label) return record;
+    }
+    return nullptr;
+}
+
+__device__ __forceinline__ void increase(int64* word, const int64 step) { atomicAdd(reinterpret_cast<uint64*>(word), uint64(step)); }
+__device__ __forceinline__ void increase(int64* word, const double step) { atomicAdd(reinterpret_cast<double*>(word), step); }
+
+// Bounds only move outward, so even a stale read shows when nothing is to be done.
+__device__ __forceinline__ void extend(int64* low, int64* high, const int64 least, const int64 most) {
+    if (least < *low) atomicMin(low, least);
+    if (most > *high) atomicMax(high, most);
+}
+
+// Voxels, box and sums of coordinates.
+struct Geometry {
+    using Value = uint8;
+    static constexpr bool READS_VALUES = false;
+
+    uint32 rows = 0;  // a bit for each that the object is in
+    uint64 sums = 0;  // 16 bits each for the voxels, their rows and their columns
+
+    __device__ __forceinline__ void begin(uint64, int64*, const Tile&) {}
+
+    __device__ __forceinline__ void take(const int row, const int lane, Value) {
+        rows |= 1u << row;
+        sums += uint64(lane) << 32 | uint32(row << 16 | 1);
+    }
+
+    __device__ __forceinline__ void pool(const int step, const bool wanted) {
+        const uint32 other_rows = __shfl_down_sync(ALL_LANES, rows, step);
+        const uint64 other_sums = __shfl_down_sync(ALL_LANES, sums, step);
+        if (wanted) rows |= other_rows, sums += other_sums;
+    }
+
+    __device__ __forceinline__ void spend(int64* record, const Tile& tile, const Patch patch, const int first,
+                                          const int end) const {
+        const int64 voxels = sums & 0xffff;
+        const auto along = [&](const int axis, const int origin, const int start, const int stop, const int sum) {
+            int64* const word = record + STARTS + axis;
+            extend(word, word + tile.rank, origin + start, origin + stop);
+            increase(word + 2 * tile.rank, voxels * origin + sum);
+        };
+        increase(record + VOXELS, voxels);
+        along(tile.rank - 1, patch.column, first, end, int(sums >> 32));
+        if (tile.rank > 1) along(tile.rank - 2, patch.row, __ffs(rows) - 1, SIDE - __clz(rows), uint32(sums) >> 16);
+#pragma unroll 1
+        for (int axis = tile.rank - 3, plane = patch.plane; axis >= 0; plane /= tile.shape[axis--])
+            along(axis, plane % tile.shape[axis], 0, 1, 0);
+    }
+};
+
+// Intensities as the keys of their 64-bit dtype; see kernels/keys.py.
+template <class T>
+struct Keys {
+    static __device__ __forceinline__ int64 flipped(const int64 bits) { return bits ^ (bits >> 63 & MOST_KEY); }
+
+    static __device__ __forceinline__ int64 of(const T value) {
+        if constexpr (is_float<T>) return flipped(bit_cast<int64>(convert<double>(value)));
+        else return int64(value) ^ (same_type<T, uint64> ? ~MOST_KEY : 0);
+    }
+
+    static __device__ __forceinline__ double value(const int64 key) {
+        if constexpr (is_float<T>) return bit_cast<double>(flipped(key));
+        else if constexpr (same_type<T, uint64>) return double(uint64(key ^ ~MOST_KEY));
+        else return double(key);
+    }
+
+    // Rounded only once, even for integers that no double holds.
+    static __device__ __forceinline__ double above(const int64 key, const int64 low) {
+        if constexpr (is_float<T>) return value(key) - value(low);
+        else return double(uint64(key) - uint64(low));
+    }
+};
+
+// The geometry, and the extremes and the total of intensity.
+template <class T>
+struct Range : Geometry {
+    using Value = T;
+    static constexpr bool READS_VALUES = true;
+
+    int64 low = MOST_KEY, high = ~MOST_KEY;
+    double total = 0;
+
+    __device__ __forceinline__ void take(const int row, const int lane, const T value) {
+        Geometry::take(row, lane, 0);
+        const int64 key = Keys<T>::of(value);
+        low = min(low, key), high = max(high, key), total += convert<double>(value);
+    }
+
+    __device__ __forceinline__ void pool(const int step, const bool wanted) {
+        Geometry::pool(step, wanted);
+        const int64 other_low = __shfl_down_sync(ALL_LANES, low, step);
+        const int64 other_high = __shfl_down_sync(ALL_LANES, high, step);
+        const double other_total = __shfl_down_sync(ALL_LANES, total, step);
+        if (wanted) low = min(low, other_low), high = max(high, other_high), total += other_total;
+    }
+
+    __device__ __forceinline__ void spend(int64* record, const Tile& tile, const Patch patch, const int first,
+                                          const int end) const {
+        Geometry::spend(record, tile, patch, first, end);
+        int64* const words = record + STARTS + 3 * tile.rank;
+        extend(words + LOW, words + HIGH, low, high);
+        increase(words + TOTAL, total);
+    }
+};
+
+// Deviations from a centre, which is about the mean and is measured from the minimum. It follows `Range`.
+template <class T>
+struct Spread {
+    using Value = T;
+    static constexpr bool READS_VALUES = true;
+
+    int64 low = 0;
+    double centre = 0, deviations = 0, squares = 0;
+
+    __device__ __forceinline__ void begin(const uint64 label, int64* records, const Tile& tile) {
+        const int64* const record = record_of(label, records, tile);
+        if (!record) return;
+        const int64* const words = record + STARTS + 3 * tile.rank;
+        low = words[LOW];
+        const double range = Keys<T>::above(words[HIGH], low);
+        const double guess = bit_cast<double>(words[TOTAL]) / double(record[VOXELS]) - Keys<T>::value(low);
+        centre = guess > range ? range : guess > 0 ? guess : 0;
+    }
+
+    __device__ __forceinline__ void take(int, int, const T value) {
+        const double deviation = Keys<T>::above(Keys<T>::of(value), low) - centre;
+        deviations += deviation, squares += deviation * deviation;
+    }
+
+    __device__ __forceinline__ void pool(const int step, const bool wanted) {
+        const double other_deviations = __shfl_down_sync(ALL_LANES, deviations, step);
+        const double other_squares = __shfl_down_sync(ALL_LANES, squares, step);
+        if (wanted) deviations += other_deviations, squares += other_squares;
+    }
+
+    __device__ __forceinline__ void spend(int64* record, const Tile& tile, Patch, int, int) const {
+        int64* const words = record + STARTS + 3 * tile.rank;
+        increase(words + DEVIATIONS, deviations);
+        increase(words + SQUARES, squares);
+        words[CENTRE] = bit_cast<int64>(centre);  // the same from every writer
+    }
+};
+
+// Sets `full` and gives up if some label finds no slot.
+template <class Label, class Summary>
+__global__ void __launch_bounds__(256) add_objects(const Label* __restrict__ labels,
+                                                   const typename Summary::Value* __restrict__ values,
+                                                   const Tile tile, int64* records, volatile int* full) {
+    const int lane = threadIdx.x % SIDE, number = int(thread_in_grid() / SIDE);
+    if (__any_sync(ALL_LANES, number >= tile.patches || *full)) return;
+    const int across = (tile.columns + SIDE - 1) / SIDE, down = (tile.rows + SIDE - 1) / SIDE;
+    const Patch patch = {number / across / down, number / across % down * SIDE, number % across * SIDE};
+    const int height = min(SIDE, tile.rows - patch.row);
+    const bool inside = patch.column + lane < tile.columns;
+    const int64 top = (int64(patch.plane) * tile.rows + patch.row) * tile.columns + patch.column + (inside ? lane : 0);
+
+    Label held = 0;
+    Summary summary;
+    // Empties each stretch of lanes that hold one label, if one of them is `due`.
+    const auto release = [&](const uint32 due) {
+        const Label left = Label(__shfl_up_sync(ALL_LANES, held + 0u, 1));
+        const uint32 heads = __ballot_sync(ALL_LANES, lane == 0 || left != held), later = ~1u << lane;
+        const int first = SIDE - 1 - __clz(heads & ~later), end = heads & later ? __ffs(heads & later) - 1 : SIDE;
+        const bool leaving = held && (due & ALL_LANES << first & ALL_LANES >> (SIDE - end));
+        for (int step = 1; __any_sync(ALL_LANES, leaving && step < end - first); step *= 2)
+            summary.pool(step, leaving && lane + step < end);
+        if (leaving && lane == first) {
+            if (int64* const record = record_of(held, records, tile)) summary.spend(record, tile, patch, first, end);
+            else *full = 1;
+        }
+        if (leaving) held = 0, summary = Summary();
+    };
+
+#pragma unroll 1
+    for (int row = 0; row < height; row += ROWS_IN_FLIGHT) {
+        Label ids[ROWS_IN_FLIGHT];
+        typename Summary::Value intensities[ROWS_IN_FLIGHT] = {};
+#pragma unroll
+        for (int k = 0; k < ROWS_IN_FLIGHT; ++k) {
+            const int64 at = top + int64(min(row + k, height - 1)) * tile.columns;
+            ids[k] = labels[at];
+            if constexpr (Summary::READS_VALUES) intensities[k] = values[at];
+        }
+        // Rows move up through the registers, since a copy of `release` for each would crowd the instruction cache.
+#pragma unroll 1
+        for (int current = row; current < min(row + ROWS_IN_FLIGHT, height); ++current) {
+            const Label label = inside ? ids[0] : Label(0);
+            if (const uint32 due = __ballot_sync(ALL_LANES, label && held && label != held)) release(due);
+            if (label && !held) held = label, summary.begin(label, records, tile);
+            if (label) summary.take(current, lane, intensities[0]);
+#pragma unroll
+            for (int k = 1; k < ROWS_IN_FLIGHT; ++k) ids[k - 1] = ids[k], intensities[k - 1] = intensities[k];
+        }
+    }
+    release(ALL_LANES);
+}

@@ -1,0 +1,70 @@
+"""Mask logic for recipes and the command line. In Python, volumes have `~`, `&`, `|` and `^`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from volmorph.graph.stencil import Stencil
+from volmorph.kernels.blocks import Block
+from volmorph.kernels.pointwise import apply_ufunc, cast
+from volmorph.ops.arguments import check_input, with_mask
+from volmorph.ops.dispatch import run
+from volmorph.ops.registry import operator
+from volmorph.windows import Reach
+
+_BOOL = np.dtype(bool)
+
+PARAMETERS = {
+    "input": "array\n    What is not zero is set.",
+    "other": "array\n    Likewise, of a shape that broadcasts to the input's.",
+}
+
+
+@operator(**PARAMETERS)
+def invert(input: Any) -> Any:
+    """The mask of the voxels that are zero.
+
+    {parameters}
+    """
+    return _apply(np.logical_not, [check_input(input)[0]])
+
+
+@operator(**PARAMETERS)
+def and_(input: Any, other: Any) -> Any:
+    """The mask of the voxels that are set in both.
+
+    {parameters}
+    """
+    return _of_two(np.logical_and, input, other)
+
+
+@operator(**PARAMETERS)
+def or_(input: Any, other: Any) -> Any:
+    """The mask of the voxels that are set in either.
+
+    {parameters}
+    """
+    return _of_two(np.logical_or, input, other)
+
+
+@operator(**PARAMETERS)
+def xor(input: Any, other: Any) -> Any:
+    """The mask of the voxels that are set in just one.
+
+    {parameters}
+    """
+    return _of_two(np.logical_xor, input, other)
+
+
+def _of_two(ufunc: np.ufunc, input: Any, other: Any) -> Any:
+    return _apply(ufunc, with_mask(check_input(input)[0], check_input(other, "other")[0], "other"))
+
+
+def _apply(ufunc: np.ufunc, inputs: list[Any]) -> Any:
+    function, reach = functools.partial(_on_masks, ufunc), Reach.none(inputs[0].ndim)
+    return run(Stencil(ufunc.__name__, function, _BOOL, reach, scratch=2, place="anywhere"), inputs)
+
+
+def _on_masks(ufunc: np.ufunc, *blocks: Block) -> Block:
+    return apply_ufunc(ufunc, *(cast(block, _BOOL) for block in blocks))

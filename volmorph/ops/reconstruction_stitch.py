@@ -1,0 +1,109 @@
+"""Runs a reconstruction on a whole array, or in two passes over blocks.
+
+The first pass reconstructs each window by itself, and reduces what could still rise to a forest on the
+window's gates. The solver finds their final levels, and the second pass reconstructs again from those.
+"""
+
+import zlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph import config
+from volmorph.graph.nodes import Node
+from volmorph.graph.run import Run
+from volmorph.graph.shelf import Shelf
+from volmorph.graph.stitch import Stitch, stitched
+from volmorph.kernels.blocks import Block, DType, array_module, crop, on_gpu
+from volmorph.kernels.devices import to_device
+from volmorph.kernels.footprint import Footprint
+from volmorph.kernels.gates import find_gates
+from volmorph.kernels.relief import Relief, read, strides_of
+from volmorph.ops.reconstruction_solver import Answer, GateSolver, Region, Summary
+from volmorph.storage.places import Place
+from volmorph.windows import Reach, Shape, Window, shape_of, whole
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """An operator that is a reconstruction between two pointwise steps."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    """Of the result."""
+    footprint: Footprint
+    erode: bool
+
+    @abstractmethod
+    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
+        """The seed and the mask, in one dtype, for windows of the inputs that start at `corner`."""
+
+    def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
+        """From the reconstruction, and the least and greatest value of the whole mask."""
+        return result
+
+    def relief(self, corner: Shape, *blocks: Block) -> Relief:
+        return Relief.of(*self.pose(corner, *blocks), self.footprint, self.erode)
+
+    def on_whole(self, *blocks: Block) -> Block:
+        if not blocks[0].size:
+            empty: Block = array_module(blocks[0]).empty(blocks[0].shape, self.dtype)
+            return empty
+        relief = self.relief((0,) * len(self.shape), *blocks)
+        relief.spread()
+        return self.conclude(relief.result(), relief.extremes, *blocks)
+
+    def in_blocks(self, run: Run, *inputs: Node) -> Node:
+        itemsize = max(self.dtype.itemsize, *(node.dtype.itemsize for node in inputs))
+        return stitched(_InBlocks(self, itemsize, run.scratch), run, *inputs)
+
+
+class _InBlocks(Stitch[Summary, Answer]):
+    """Serves one run."""
+
+    block: Shape
+    """Gates depend on the grid, which is known once the solver has been asked for."""
+
+    def __init__(self, problem: Problem, itemsize: int, folder: Place) -> None:
+        self.problem, self.folder, self.keyed_by = problem, folder, problem
+        self.name, self.dtype, self.scratch = problem.name, problem.dtype, 5 * itemsize + 12
+        self.reach = Reach((0,) * len(problem.shape), problem.footprint.reach.after)
+
+    def solver(self, block: Shape) -> GateSolver:
+        self.block = block
+        shelf = Shelf(self.folder, config.get("block_memory") // 4)
+        return GateSolver(self.problem.shape, block, self.reach.after, shelf)
+
+    def summarise(self, window: Window, *blocks: Block) -> Summary:
+        relief, gates, digest = self._posed(window, blocks)
+        places = relief.frame.places(gates)
+        graph = relief.spread_and_link(places)
+        in_volume = (gates + np.array(_corner(window), int)) @ strides_of(self.problem.shape)
+        return Summary(Region.reduced(in_volume, read(relief.level, places), *graph), digest, relief.extremes)
+
+    def finish(self, window: Window, answer: Answer, *blocks: Block) -> Block:
+        relief, gates, digest = self._posed(window, blocks)
+        if (digest, len(gates)) != (answer.digest, len(answer.levels)):
+            raise RuntimeError(
+                f"the input of {self.name} changed between its two passes; save it first, or run again "
+                "when nothing writes to it"
+            )
+        places, levels = (
+            to_device(x, on_gpu(relief.level)) for x in (relief.frame.places(gates), answer.levels)
+        )
+        relief.level[places] = levels
+        relief.spread()
+        return crop(self.problem.conclude(relief.result(), answer.extremes, *blocks), whole(shape_of(window)))
+
+    def _posed(self, window: Window, blocks: tuple[Block, ...]) -> tuple[Relief, NDArray[np.int64], int]:
+        relief = self.problem.relief(_corner(window), *blocks)
+        gates = find_gates(relief.frame.voxels(relief.ceiling), window, self.block, self.problem.footprint)
+        return relief, gates, zlib.crc32(gates.tobytes(), relief.checksum)
+
+
+def _corner(window: Window) -> Shape:
+    return tuple(span.start for span in window)

@@ -1,0 +1,82 @@
+"""Putting an output in place under a URL, where nothing can be renamed.
+
+The new chunks go straight to the output, named in a way that the old array does not use (`c.0.0` beside
+`c/0/0`, or the reverse). Writing `zarr.json`, which is one request, then switches from the old to the new.
+The lock, and the new `zarr.json` until then, lie in the sibling `.name.partial`.
+"""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from volmorph.storage.contents import NESTED, Encoding, chunks_among, encoding_of, metadata_of
+from volmorph.storage.destination import being_written, check_replaceable, is_chunk, workspace_of
+from volmorph.storage.lease import leased
+from volmorph.storage.paths import LOCK, STARTED, UNFINISHED
+from volmorph.storage.places import Url, files, put, read, remove
+
+
+@dataclass(frozen=True)
+class Staging(Url):
+    """A writer's folder whose chunks go elsewhere."""
+
+    chunks_in: Url
+    encoding: Encoding
+
+
+@contextlib.contextmanager
+def publishing_url(target: Url, overwrite: bool, key: str | None) -> Iterator[Staging]:
+    """As `publishing`."""
+    check_replaceable(target, overwrite)
+    workspace = workspace_of(target)
+    with locked_url(target) as check_lock:
+        staging = Staging((workspace / (key or secrets.token_hex(8))).text, target, _free_encoding(target))
+        # It lies with the chunks, so whoever deletes those also ends what the records say of them.
+        started = " ".join((staging.name, *staging.encoding)).encode()
+        if read(target / STARTED) != started:
+            clear_url(target)
+            put(target / STARTED, started)
+        try:
+            yield staging
+            check_lock()
+            metadata = read(staging / "zarr.json")
+            if metadata is None or read(staging / UNFINISHED) is not None:
+                raise RuntimeError(f"the output for {target} was never finished")
+            check_replaceable(target, overwrite)
+            put(target / "zarr.json", metadata)
+        except BaseException:
+            if key is None:
+                with contextlib.suppress(OSError):
+                    check_lock()
+                    clear_url(target)
+            raise
+        clear_url(target)
+
+
+def locked_url(target: Url) -> contextlib.AbstractContextManager[Callable[[], None]]:
+    return leased(workspace_of(target) / LOCK, being_written(target))
+
+
+def clear_url(target: Url) -> None:
+    """Remove all that unfinished or replaced work has left. The caller holds the lock."""
+    workspace = workspace_of(target)
+    names = [name for name in files(workspace) if name != LOCK]
+    # Tasks that are still running stop writing once their marker is gone.
+    remove(workspace, [name for name in names if name.endswith((UNFINISHED, "zarr.json"))])
+    remove(workspace, names)
+    if STARTED in (listed := files(target)):
+        metadata = metadata_of(target)
+        own = chunks_among(listed, encoding_of(metadata)) if metadata else {}
+        stale = [name for name in listed if is_chunk(name) and name not in own]
+        remove(target, stale + ([".zarray", ".zattrs"] if "zarr.json" in listed else []))
+        remove(target, [STARTED])
+
+
+def _free_encoding(target: Url) -> Encoding:
+    metadata = metadata_of(target)
+    if metadata is None or encoding_of(metadata)[0] != "default":
+        return NESTED
+    if not metadata["shape"]:
+        return "v2", "."  # its one chunk is `c` with either separator
+    return "default", "." if encoding_of(metadata) == NESTED else "/"
