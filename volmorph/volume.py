@@ -12,6 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
+from volmorph.calibration import Calibration
 from volmorph.graph.deferred import Foreign, resolved
 from volmorph.graph.export import as_dask
 from volmorph.graph.job import Array, Job
@@ -22,7 +23,7 @@ from volmorph.graph.stencil import Stencil
 from volmorph.kernels.blocks import Block, DType, on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
-from volmorph.storage import Layout, is_zarr_array, open_source, zarr_source
+from volmorph.storage import Choice, Layout, Source, is_zarr_array, open_source, zarr_source
 from volmorph.windows import Reach, Shape, largest_divisor
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
@@ -37,10 +38,10 @@ class Volume(NDArrayOperatorsMixin):
     the whole chain. For anything else, such as a sum, use the dask array `data`.
     """
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, calibration: Calibration | None = None) -> None:
         if not isinstance(node, Node):
             raise TypeError("a Volume comes from volmorph.open(path); operators take arrays as they are")
-        self._node = node
+        self._node, self._calibration = node, calibration
 
     @property
     def shape(self) -> Shape:
@@ -68,6 +69,26 @@ class Volume(NDArrayOperatorsMixin):
         """The chunk shape of the zarr array behind it, or else a near cube. `data` and `save` keep it."""
         return self._node.chunks or default_chunks(self.shape, self.dtype.itemsize)
 
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """A name for each axis. Operators take "t", "c" and "s" (time, channel, colour) as a batch."""
+        return calibration_of(self).names
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """From one voxel to the next along each axis, in `units`; 1 where it is not known."""
+        return calibration_of(self).spacing
+
+    @property
+    def units(self) -> tuple[str | None, ...]:
+        """For each axis a name such as "micrometer", or None. All lengths have the same one."""
+        return calibration_of(self).units
+
+    @property
+    def origin(self) -> tuple[float, ...]:
+        """Where the centre of the first voxel lies, in `units`."""
+        return calibration_of(self).origin
+
     @functools.cached_property
     def data(self) -> Any:
         """The volume as a dask array, with one task for each chunk."""
@@ -76,10 +97,13 @@ class Volume(NDArrayOperatorsMixin):
     def astype(self, dtype: DTypeLike) -> "Volume":
         """As in NumPy, but floats beyond an integer's range saturate and NaN becomes 0."""
         dtype = np.dtype(dtype).newbyteorder("=")
-        return _pointwise("astype", functools.partial(cast, dtype=dtype), dtype, [self._node])
+        node = _pointwise("astype", functools.partial(cast, dtype=dtype), dtype, [self._node])
+        if self._calibration is None or dtype.kind in "iu":
+            return Volume(node, self._calibration)
+        return Volume(node, self._calibration.holding(False))
 
     def __getstate__(self) -> dict[str, Any]:
-        return flat_state(self._node, {"_node": self._node})
+        return flat_state(self._node, {"_node": self._node, "_calibration": self._calibration})
 
     def __len__(self) -> int:
         if not self.shape:
@@ -101,7 +125,8 @@ class Volume(NDArrayOperatorsMixin):
         return f"Volume(shape={self.shape}, dtype={self.dtype}, chunks={self.chunks})"
 
     def __getitem__(self, index: Any) -> "Volume":
-        return Volume(Sliced.of(self._node, _resolve_index(index, self.shape)))
+        entries = _resolve_index(index, self.shape)
+        return Volume(Sliced.of(self._node, entries), self._calibration and self._calibration.sliced(entries))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -121,9 +146,10 @@ class Volume(NDArrayOperatorsMixin):
         nodes = [node_of(x) for k, x in enumerate(inputs) if k not in scalars]
         function = functools.partial(_call_ufunc, ufunc, scalars)
         # NumPy itself settles the dtype, and refuses what it would refuse on arrays.
-        return _pointwise(
+        node = _pointwise(
             ufunc.__name__, function, function(*(np.empty(0, n.dtype) for n in nodes)).dtype, nodes
         )
+        return Volume(node, shared_calibration(inputs, node.shape))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         # Left to itself, NumPy would load a terabyte for `clip` or `mean` without a word.
@@ -162,9 +188,49 @@ for _name in (
     setattr(Volume, f"__i{_name}__", getattr(Volume, f"__{_name}__"))
 
 
-def open(path: str | os.PathLike[str]) -> Volume:
-    """Open a zarr array (format 2 or 3, sharded or not) or a multi-page TIFF. Only metadata is read."""
-    return Volume(Stored.of(open_source(path)))
+def open(
+    path: str | os.PathLike[str],
+    *,
+    array: str | None = None,
+    series: int | None = None,
+    level: int | None = None,
+    labels: str | None = None,
+    shape: Sequence[int] | None = None,
+    dtype: DTypeLike | None = None,
+    offset: int | None = None,
+    axes: str | Sequence[str] | None = None,
+    spacing: float | str | Sequence[float | str] | None = None,
+    units: str | Sequence[str | None] | None = None,
+    origin: float | str | Sequence[float | str] | None = None,
+) -> Volume:
+    """Open a stored volume. Only metadata is read.
+
+    Parameters
+    ----------
+    path : path or URL
+        Of zarr, OME-Zarr, N5, TIFF, HDF5, NIfTI, MRC, NRRD, ``.npy`` or raw data, or a folder or glob of
+        slices. It may go on inside a container, as in ``scan.h5/exchange/data``.
+    array : str, optional
+        Which array of a zarr group, an N5 container or an HDF5 file, where there are several.
+    series, level : int, optional
+        Which image of an OME-Zarr or a TIFF, and which level of its pyramid; by default the finest.
+    labels : str, optional
+        The name of a label image of an OME-Zarr, to open in place of the image.
+    shape, dtype, offset : optional
+        Of a raw file: its shape in C order, its dtype with any byte order, and the bytes before the voxels.
+    axes : str or sequence of str, optional
+        A name for each axis, such as ``"tzyx"``, in place of the file's.
+    spacing, origin : number, text or sequence, optional
+        In place of the file's: one value for all spatial axes, or one for each of those or of all the axes.
+        A value may have its unit, as in ``"1.3um"``.
+    units : str or sequence of str, optional
+        Of `spacing` and `origin`, such as ``"um"``. It replaces the file's, and converts nothing.
+    """
+    source = open_source(path, Choice(array, series, level, labels, shape, dtype, offset))
+    volume = _stored(source)
+    if all(given is None for given in (axes, spacing, units, origin)):
+        return volume
+    return Volume(volume._node, calibration_of(volume).overridden(axes, spacing, units, origin))
 
 
 def save(
@@ -232,7 +298,7 @@ def as_array(x: Any, name: str = "x") -> Any:
     if type(x) is np.ndarray or isinstance(x, Volume) or is_dask_array(x):
         return x
     if is_zarr_array(x):
-        return Volume(Stored.of(zarr_source(x)))
+        return _stored(zarr_source(x))
     if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
         raise TypeError(f"{name} is a masked array; pass its filled() values, and its valid voxels as a mask")
     if isinstance(x, str | os.PathLike):
@@ -253,11 +319,27 @@ def node_of(x: Any) -> Node:
     return InMemory.of(x)
 
 
-def _pointwise(name: str, function: Any, dtype: DType, nodes: list[Node]) -> Volume:
+def calibration_of(x: Any) -> Calibration:
+    """Of any array. One that says nothing of its axes is plain, and stays so however it is sliced."""
+    return (x._calibration if isinstance(x, Volume) else None) or Calibration.plain(len(x.shape))
+
+
+def shared_calibration(inputs: Sequence[Any], shape: Shape) -> Calibration | None:
+    """For a result of this shape: that of the input with the most axes, and then with a scale."""
+    known = [x._calibration for x in inputs if isinstance(x, Volume) and x._calibration]
+    best = max(known, key=lambda each: (len(each.axes), each.has_scale), default=None)
+    return best and best.widened(len(shape)).holding(False)
+
+
+def _stored(source: Source) -> Volume:
+    return Volume(Stored.of(source), source.calibration)
+
+
+def _pointwise(name: str, function: Any, dtype: DType, nodes: list[Node]) -> Node:
     if dtype.kind not in "biuf" or dtype.itemsize > 8:
         raise TypeError(f"{name} would give {dtype}; a Volume computes in bool, integers and float16/32/64")
     reach = Reach.none(max(len(node.shape) for node in nodes))
-    return Volume(Applied.of(Stencil(name, function, dtype, reach, place="anywhere"), nodes))
+    return Applied.of(Stencil(name, function, dtype, reach, place="anywhere"), nodes)
 
 
 def _call_ufunc(ufunc: np.ufunc, scalars: dict[int, Any], *blocks: Block) -> Block:

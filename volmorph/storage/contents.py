@@ -11,6 +11,8 @@ from volmorph.storage.places import File, Place, files, read
 
 PROVENANCE = "volmorph"
 """The attribute of an output that says how it was made."""
+CALIBRATION = "volmorph_calibration"
+"""The attribute of a plain zarr array that holds `Calibration.to_json()`, unless that is plain."""
 FORMAT = 1
 """Of provenance and of the records of a run."""
 

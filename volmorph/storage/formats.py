@@ -4,12 +4,12 @@ from volmorph.storage.destination import workspace_of
 from volmorph.storage.paths import UNFINISHED, StrPath
 from volmorph.storage.places import Url, place_of
 from volmorph.storage.publish import recover
-from volmorph.storage.source import Source
+from volmorph.storage.source import Choice, Source
 from volmorph.storage.tiff_reader import TiffSource, is_tiff
 from volmorph.storage.zarr_reader import is_zarr_folder, open_zarr
 
 
-def open_source(name: StrPath | Url) -> Source:
+def open_source(name: StrPath | Url, choice: Choice | None = None) -> Source:
     """Open a zarr array or a TIFF file for reading by window.
 
     Raises FileNotFoundError if nothing is there, and ValueError if what is there is no whole volume.

@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.calibration import Calibration
 from volmorph.storage.places import Place
 from volmorph.windows import Shape, Window
 
@@ -20,6 +21,18 @@ class ChunkCache:
 
     run: str
     size: int
+
+
+class Choice(NamedTuple):
+    """What the user said of the array to open, unchecked. `volmorph.open` describes each."""
+
+    array: Any = None
+    series: Any = None
+    level: Any = None
+    labels: Any = None
+    shape: Any = None
+    dtype: Any = None
+    offset: Any = None
 
 
 class Source(ABC):
@@ -36,6 +49,9 @@ class Source(ABC):
     """Whether `chunks` is a grid that somebody chose and that a result should keep."""
     place: Place | None
     """Where it lies; None for a store that only the caller can reach, such as one in memory."""
+
+    calibration: Calibration | None = None
+    """What the file says of its axes, if anything."""
 
     @abstractmethod
     def fingerprint(self) -> str | None:

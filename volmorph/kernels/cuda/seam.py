@@ -71,6 +71,12 @@ class Runtime:
         finally:
             idle.append(stream)
 
+    @contextlib.contextmanager
+    def foreign_stream(self, device: int, stream: Any) -> Iterator[None]:
+        """Work on another library's stream, which speaks the CUDA stream protocol."""
+        with self.xp.cuda.Device(device), self.xp.cuda.Stream.from_external(stream):
+            yield
+
     def synchronize(self) -> None:
         """Wait for the current stream."""
         self.xp.cuda.get_current_stream().synchronize()

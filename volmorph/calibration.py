@@ -1,0 +1,245 @@
+"""What the axes of a volume mean: their names, and the size and place of the voxels along each."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from volmorph.units import check_unit, exact, is_length, is_time, quantity, ratio, symbol, unit_named
+from volmorph.windows import Shape
+
+TIME, CHANNEL, SAMPLE = "t", "c", "s"
+"""The batch axes. Samples are the colours of an RGB image that has channels too."""
+_BATCH = (TIME, CHANNEL, SAMPLE)
+_SPELLINGS = {"time": TIME, "channel": CHANNEL} | {name.upper(): name for name in "tcszyx"}
+
+
+class Axis(NamedTuple):
+    name: str
+    spacing: float = 1.0
+    unit: str | None = None
+    origin: float = 0.0
+    """Of the centre of the first voxel."""
+
+    @property
+    def is_batch(self) -> bool:
+        return self.name in _BATCH
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Names differ, spacings are positive, and all lengths have one unit."""
+
+    axes: tuple[Axis, ...]
+    is_labels: bool = False
+    """Whether the values are known to be ids, which must never be averaged."""
+
+    @classmethod
+    def plain(cls, ndim: int) -> "Calibration":
+        """Of an array that says nothing of itself. No axis is a batch."""
+        return cls(tuple(Axis("xyz"[k] if k < 3 else f"dim_{ndim - 1 - k}") for k in reversed(range(ndim))))
+
+    @classmethod
+    def stated(
+        cls,
+        names: Sequence[Any],
+        spacing: Sequence[Any] | None = None,
+        units: Sequence[Any] | None = None,
+        origin: Sequence[Any] | None = None,
+        is_labels: bool = False,
+    ) -> "Calibration":
+        """From a file, with an entry for each axis. What is missing or makes no sense counts as unstated."""
+        axes, blank = [], [None] * len(names)
+        given = (blank if values is None else values for values in (spacing, units, origin))
+        for name, step, word, start in zip(_named(names), *given, strict=True):
+            if not (_is_finite(step) and 1e-30 <= step <= 1e30):
+                step, word = 1, None
+            unit = unit_named(word)
+            axis = Axis(name, float(step), unit, float(start) if _is_finite(start) else 0.0)
+            axes.append(axis if _suits(axis) else axis._replace(unit=None))
+        return cls(_in_one_unit(axes), is_labels)
+
+    @classmethod
+    def from_json(cls, data: Any, ndim: int) -> "Calibration | None":
+        """None unless it is what `to_json` gives for this rank."""
+        keys = ("axes", "spacing", "units", "origin")
+        if isinstance(data, dict) and all(
+            isinstance(data.get(k), list) and len(data[k]) == ndim for k in keys
+        ):
+            names, spacing, units, origin = (data[key] for key in keys)
+            return cls.stated(names, spacing, units, origin, data.get("labels") is True)
+        return None
+
+    def to_json(self) -> dict[str, Any]:
+        columns = {"axes": self.names, "spacing": self.spacing, "units": self.units, "origin": self.origin}
+        return {**{key: list(column) for key, column in columns.items()}, "labels": self.is_labels}
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.axes)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        return tuple(axis.spacing for axis in self.axes)
+
+    @property
+    def units(self) -> tuple[str | None, ...]:
+        return tuple(axis.unit for axis in self.axes)
+
+    @property
+    def origin(self) -> tuple[float, ...]:
+        return tuple(axis.origin for axis in self.axes)
+
+    @property
+    def spatial(self) -> Shape:
+        """The numbers of the axes that are no batch."""
+        return tuple(k for k, axis in enumerate(self.axes) if not axis.is_batch)
+
+    @property
+    def is_plain(self) -> bool:
+        return self == Calibration.plain(len(self.axes))
+
+    @property
+    def has_scale(self) -> bool:
+        return any(axis.unit or axis.spacing != 1 for axis in self.axes)
+
+    def describe_spacing(self) -> str:
+        return ", ".join(
+            f"{axis.name} {axis.spacing:.6g}" + (f" {symbol(axis.unit)}" if axis.unit else "")
+            for axis in self.axes
+            if axis.unit or axis.spacing != 1 or not axis.is_batch
+        )
+
+    def holding(self, is_labels: bool) -> "Calibration":
+        return replace(self, is_labels=is_labels)
+
+    def sliced(self, index: Sequence[int | range | None]) -> "Calibration":
+        """A reversed axis is a mirror image in the same place, so its origin is still its least position."""
+        axes, old = [], iter(self.axes)
+        for entry in index:
+            axis = Axis("") if entry is None else next(old)
+            if isinstance(entry, range):
+                step, first = exact(axis.spacing), min(entry[0], entry[-1]) if entry else 0
+                axis = axis._replace(
+                    spacing=float(step * abs(entry.step)), origin=float(exact(axis.origin) + first * step)
+                )
+            if not isinstance(entry, int):
+                axes.append(axis)
+        return replace(self, axes=_renamed(axes, _named([axis.name for axis in axes])))
+
+    def widened(self, ndim: int) -> "Calibration":
+        """With new axes in front, as broadcasting adds them."""
+        return self.sliced([None] * (ndim - len(self.axes)) + [range(1)] * len(self.axes))
+
+    def overridden(self, axes: Any, spacing: Any, units: Any, origin: Any) -> "Calibration":
+        """With what a user gave, where that is not None. Each is checked."""
+        new = list(self.axes if axes is None else _renamed(self.axes, _check_names(axes, len(self.axes))))
+        new = [axis if _suits(axis) else axis._replace(unit=None) for axis in new]
+        known = next((axis.unit for axis in new if is_length(axis.unit)), None)
+        for k, word in _spread(units, new, "units"):
+            new[k] = new[k]._replace(unit=None if word is None else check_unit(word, f"units={units!r}"))
+        for k, (step, unit) in _measures(spacing, new, "spacing"):
+            if not 1e-30 <= step <= 1e30:
+                raise ValueError(f"spacing={spacing!r} must be positive, from 1e-30 to 1e30")
+            if unit and units is not None and unit != new[k].unit:
+                raise ValueError(f"spacing={spacing!r} and units={units!r} disagree; leave units out")
+            unit = unit or new[k].unit or (known if units is None and not new[k].is_batch else None)
+            # The file's origin keeps its place in the grid.
+            new[k] = Axis(new[k].name, step, unit, new[k].origin / new[k].spacing * step)
+        for axis in new:
+            if not _suits(axis):
+                raise ValueError(f"the axis {axis.name} cannot be measured in {axis.unit}s")
+        for k, (start, unit) in _measures(origin, new, "origin"):
+            own = new[k].unit
+            if unit and (not own or is_length(unit) != is_length(own)):
+                raise ValueError(f"origin={origin!r} needs a spacing in such a unit along {new[k].name}")
+            new[k] = new[k]._replace(origin=float(exact(start) * ratio(unit, own)) if unit and own else start)
+        return replace(self, axes=_in_one_unit(new))
+
+
+def _is_finite(value: Any) -> bool:
+    return bool(issubclass(type(value), numbers.Real) and abs(value) < 1e300)
+
+
+def _suits(axis: Axis) -> bool:
+    return axis.unit is None or (
+        is_time(axis.unit) if axis.name == TIME else is_length(axis.unit) and not axis.is_batch
+    )
+
+
+def _renamed(axes: Iterable[Axis], names: Iterable[str]) -> tuple[Axis, ...]:
+    return tuple(axis._replace(name=name) for axis, name in zip(axes, names, strict=True))
+
+
+def _named(given: Sequence[Any]) -> list[str]:
+    """An axis without a name of its own gets that of its place, or else a number."""
+    names: list[str] = []
+    for name in given:
+        name = _SPELLINGS.get(name, name) if isinstance(name, str) else ""
+        names.append("" if name in names else name)
+    for k, usual in enumerate(Calibration.plain(len(names)).names):
+        spare = (usual, *(f"dim_{n}" for n in range(len(names))))
+        names[k] = names[k] or next(name for name in spare if name not in names)
+    return names
+
+
+def _check_names(axes: Any, ndim: int) -> list[str]:
+    if isinstance(axes, str):
+        given = [name.strip() for name in axes.split(",")] if "," in axes else list(axes)
+    else:
+        given = list(axes) if isinstance(axes, Iterable) else [axes]
+    names = [_SPELLINGS.get(name, str(name)) for name in given if isinstance(name, str) and name]
+    if not len(given) == len(set(names)) == ndim:
+        raise ValueError(f"axes={axes!r} must be {ndim} different names, such as {'tczyx'[-ndim:]!r}")
+    return names
+
+
+def _spread(value: Any, axes: Sequence[Axis], name: str) -> list[tuple[int, Any]]:
+    """One value serves every spatial axis; several serve those, or all the axes."""
+    if value is None:
+        return []
+    value = value.tolist() if hasattr(value, "tolist") else value
+    value = value.split(",") if isinstance(value, str) and "," in value else value
+    spatial = [k for k, axis in enumerate(axes) if not axis.is_batch]
+    values = (
+        list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value] * len(spatial)
+    )
+    if len(values) not in (len(spatial), len(axes)):
+        raise ValueError(
+            f"{name}={value!r} has {len(values)} values; give one, or one for each of the axes "
+            f"{', '.join(axes[k].name for k in spatial)}"
+        )
+    return list(zip(spatial if len(values) == len(spatial) else range(len(axes)), values, strict=True))
+
+
+def _measures(value: Any, axes: Sequence[Axis], name: str) -> list[tuple[int, tuple[float, str | None]]]:
+    """As in "4,0.8,0.8um", a unit on the last value serves the spatial axes that have none."""
+    found = [(k, _measure(each, name)) for k, each in _spread(value, axes, name)]
+    last = found[-1][1][1] if found and is_length(found[-1][1][1]) else None
+    return [(k, (number, unit or (None if axes[k].is_batch else last))) for k, (number, unit) in found]
+
+
+def _measure(value: Any, name: str) -> tuple[float, str | None]:
+    if (found := quantity(value, name)) and found.power == 1:
+        return float(found.value), found.unit
+    try:
+        if _is_finite(number := float(value)) and not isinstance(value, bool):
+            return number, None
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"{name} takes numbers, or lengths such as '1.3um', but not {value!r}")
+
+
+def _in_one_unit(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """That of the last axis that has a length."""
+    common = next((axis.unit for axis in reversed(axes) if is_length(axis.unit)), None)
+
+    def converted(axis: Axis) -> Axis:
+        if not (axis.unit and common and is_length(axis.unit)):
+            return axis
+        factor = ratio(axis.unit, common)
+        return Axis(
+            axis.name, float(exact(axis.spacing) * factor), common, float(exact(axis.origin) * factor)
+        )
+
+    return tuple(map(converted, axes))

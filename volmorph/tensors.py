@@ -1,0 +1,94 @@
+"""PyTorch's tensors as NumPy or CuPy arrays and back, through DLPack. Nothing here imports PyTorch first."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from volmorph.kernels.blocks import Block, on_gpu
+from volmorph.kernels.devices import gpu
+
+_DTYPES = {"bool", *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64))} | {
+    f"float{bits}" for bits in (16, 32, 64)
+}
+
+
+def is_tensor(x: object) -> bool:
+    # Nobody can hold a tensor before torch is imported.
+    return isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def needs_gradient(x: Any) -> bool:
+    return bool(is_tensor(x) and x.requires_grad and sys.modules["torch"].is_grad_enabled())
+
+
+def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
+    """Kernels launched in it run on PyTorch's current stream, so nothing has to wait before or after."""
+    devices = {x.device for x in values if is_tensor(x) and x.is_cuda}
+    if len(devices) > 1:
+        raise ValueError(
+            f"the tensors are on several GPUs, {', '.join(sorted(map(str, devices)))}; move them to one"
+        )
+    if not devices:
+        return contextlib.nullcontext()
+    (device,) = devices
+    entered: contextlib.AbstractContextManager[Any] = gpu().foreign_stream(
+        device.index, sys.modules["torch"].cuda.current_stream(device)
+    )
+    return entered
+
+
+def to_array(tensor: Any, name: str) -> Block:
+    """A view of its memory, outside autograd. Use one on a GPU only `in_stream_of` the tensor."""
+    if tensor.device.type not in ("cpu", "cuda") or str(tensor.layout) != "torch.strided":
+        raise TypeError(
+            f"{name} is a {tensor.layout} tensor on {tensor.device}; pass a dense one, on the CPU or CUDA"
+        )
+    if str(tensor.dtype).removeprefix("torch.") not in _DTYPES:
+        raise TypeError(
+            f"{name} has dtype {tensor.dtype}, which is not supported; convert it, as with .float()"
+        )
+    array: Block = (gpu().xp if tensor.is_cuda else np).from_dlpack(tensor.detach().resolve_neg())
+    return array
+
+
+def to_tensor(array: Block) -> Any:
+    """It shares the array's memory, unless that is read-only or runs backward, which a tensor cannot."""
+    if min(array.strides, default=0) < 0 or not (on_gpu(array) or array.flags.writeable):
+        array = array.copy()
+    return sys.modules["torch"].from_dlpack(array)
+
+
+def call_with_tensors(
+    function: Callable[..., Any], arguments: dict[str, Any], outputs: Sequence[str] = ("output",)
+) -> Any:
+    """Call a function of arrays that has no gradient. If the first argument is a tensor, so are the results.
+
+    `outputs` are the arguments that it fills.
+    """
+    tensors = {name: x for name, x in arguments.items() if is_tensor(x)}
+    for name, x in tensors.items():
+        if needs_gradient(x):
+            raise ValueError(
+                f"{name} requires a gradient, which {function.__name__} does not give; pass {name}.detach(), "
+                "or use volmorph.compat.kornia, whose morphology is differentiable"
+            )
+    with in_stream_of(*tensors.values()):
+        arrays = {name: to_array(x, name) for name, x in tensors.items()}
+        result = function(**(arguments | arrays))
+        filled = {id(arrays[name]): tensors[name] for name in outputs if name in tensors}
+        for x in filled.values():
+            # So that autograd notices if it had kept the old values.
+            sys.modules["torch"].autograd.graph.increment_version(x)
+        given = {id(arguments[name]): arguments[name] for name in outputs if arguments.get(name) is not None}
+        return _wrapped(result, given | filled, next(iter(arguments)) in tensors)
+
+
+def _wrapped(result: Any, filled: dict[int, Any], as_tensors: bool) -> Any:
+    if id(result) in filled:
+        return filled[id(result)]
+    if type(result) is tuple:
+        return tuple(_wrapped(part, filled, as_tensors) for part in result)
+    return to_tensor(result) if as_tensors and (isinstance(result, np.ndarray) or on_gpu(result)) else result

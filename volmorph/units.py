@@ -1,0 +1,93 @@
+"""Units of length and time, by their names in OME-Zarr, and quantities such as ``"20um"`` or ``"1e5um3"``."""
+
+import re
+from fractions import Fraction
+from typing import NamedTuple
+
+# For each unit: its symbol, its size in metres or seconds, and other spellings.
+_LENGTHS = {
+    "picometer": ("pm", "1e-12"),
+    "angstrom": ("Å", "1e-10", "A", "\N{ANGSTROM SIGN}", "ångström"),
+    "nanometer": ("nm", "1e-9"),
+    "micrometer": ("µm", "1e-6", "um", "\N{GREEK SMALL LETTER MU}m", "micron"),
+    "millimeter": ("mm", "1e-3"),
+    "centimeter": ("cm", "1e-2"),
+    "inch": ("in", "0.0254", "inches"),
+    "meter": ("m", "1"),
+    "kilometer": ("km", "1e3"),
+}
+_TIMES = {
+    "nanosecond": ("ns", "1e-9"),
+    "microsecond": ("µs", "1e-6", "us", "usec", "\N{GREEK SMALL LETTER MU}s"),
+    "millisecond": ("ms", "1e-3", "msec"),
+    "second": ("s", "1", "sec"),
+    "minute": ("min", "60"),
+    "hour": ("h", "3600", "hr"),
+    "day": ("d", "86400"),
+}
+_UNITS = _LENGTHS | _TIMES
+_NAMES = {word: name for name, (symbol, _, *others) in _UNITS.items() for word in (name, symbol, *others)}
+
+# The exponent is short, because a fraction holds all of its digits.
+_QUANTITY = re.compile(
+    r"\s*([-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?)\s*([^\W\d²³]+)(?:\^?([1-8])|([²³]))?\s*"
+)
+
+
+class Quantity(NamedTuple):
+    value: Fraction
+    unit: str
+    power: int
+    """2 for an area, 3 for a volume."""
+
+    def in_unit(self, unit: str) -> Fraction:
+        return self.value * ratio(self.unit, unit) ** self.power
+
+
+def unit_named(word: object) -> str | None:
+    """The name for a symbol or another spelling; None if there is none, as for "pixel"."""
+    if not isinstance(word, str):
+        return None
+    word = word.strip()
+    spelt = word.lower().replace("metre", "meter")
+    # Case tells symbols apart, as Mm from mm, but not words.
+    return _NAMES.get(word) or (_NAMES.get(spelt.removesuffix("s"), _NAMES.get(spelt)) if word[3:] else None)
+
+
+def check_unit(word: object, name: str) -> str:
+    if (unit := unit_named(word)) is None:
+        raise ValueError(
+            f"{name} has the unknown unit {word!r}; use nm, um, mm, cm, m, angstrom, ms, s or min"
+        )
+    return unit
+
+
+def is_length(unit: str | None) -> bool:
+    return unit in _LENGTHS
+
+
+def is_time(unit: str | None) -> bool:
+    return unit in _TIMES
+
+
+def symbol(unit: str) -> str:
+    return _UNITS[unit][0]
+
+
+def ratio(unit: str, other: str) -> Fraction:
+    """How many of `other` make one `unit`."""
+    return Fraction(_UNITS[unit][1]) / Fraction(_UNITS[other][1])
+
+
+def exact(number: float) -> Fraction:
+    """The decimal that a float was written as, so that 0.3 over 0.1 is 3."""
+    return Fraction(repr(float(number)))
+
+
+def quantity(text: object, name: str) -> Quantity | None:
+    """None unless it is a number with a word after it."""
+    if not isinstance(text, str) or not (match := _QUANTITY.fullmatch(text)):
+        return None
+    number, word, digit, raised = match.groups()
+    power = int(digit or {"²": 2, "³": 3}.get(raised, 1))
+    return Quantity(Fraction(number), check_unit(word, f"{name}={text!r}"), power)
