@@ -19,7 +19,7 @@ PAGES = [
 @pytest.mark.parametrize("page", PAGES)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    demo.run(Path("volmorph-demo"), 64, overwrite=False)
+    demo.make_scan(Path("volmorph-demo/scan.zarr"), 64, overwrite=False)
     for recipe in re.findall(r"```yaml\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
         Path("job.yaml").write_text(recipe)
     exec("\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)), {})

@@ -45,6 +45,8 @@ from volmorph.ops.objects import (
 from volmorph.ops.otsu import multi_threshold_otsu, threshold_otsu
 from volmorph.ops.reconstruction import grey_fill_holes, h_maxima, h_minima, reconstruction
 from volmorph.ops.thickness import local_thickness
+from volmorph.pictures.histograms import plot_histogram
+from volmorph.pictures.slices import show
 from volmorph.volume import Volume, open, save
 
 __version__ = "0.1.0"
@@ -98,11 +100,13 @@ __all__ = [
     "multi_threshold_otsu",
     "open",
     "plan",
+    "plot_histogram",
     "reconstruction",
     "remove_small_holes",
     "remove_small_objects",
     "run",
     "save",
+    "show",
     "signed_distance",
     "threshold_otsu",
     "white_tophat",

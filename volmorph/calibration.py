@@ -101,7 +101,7 @@ class Calibration:
 
     @property
     def has_scale(self) -> bool:
-        return any(axis.unit or axis.spacing != 1 for axis in self.axes)
+        return any(axis != Axis(axis.name) for axis in self.axes)
 
     def describe_spacing(self) -> str:
         return ", ".join(
@@ -114,11 +114,14 @@ class Calibration:
         return replace(self, is_labels=is_labels)
 
     def sliced(self, index: Sequence[int | range | None]) -> "Calibration":
-        """A reversed axis is a mirror image in the same place, so its origin is still its least position."""
+        """A reversed axis is a mirror image in the same place, so its origin is still its least position.
+
+        Without a scale, a slice has none either, and so measures as the same slice of a NumPy array does.
+        """
         axes, old = [], iter(self.axes)
         for entry in index:
             axis = Axis("") if entry is None else next(old)
-            if isinstance(entry, range):
+            if isinstance(entry, range) and self.has_scale:
                 step, first = exact(axis.spacing), min(entry[0], entry[-1]) if entry else 0
                 axis = axis._replace(
                     spacing=float(step * abs(entry.step)), origin=float(exact(axis.origin) + first * step)

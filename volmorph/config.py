@@ -18,6 +18,8 @@ chunk_cache
 scratch
     A folder or URL for intermediate volumes that every worker can reach. By default they lie beside
     the output, or in the system's temporary folder if there is none.
+progress
+    Whether a notebook shows a bar while a pass runs.
 """
 
 import contextlib
@@ -54,6 +56,12 @@ def _overlap(value: Any) -> str:
     return str(value)
 
 
+def _switch(value: Any) -> bool:
+    if value not in (True, False):
+        raise ValueError("use True or False")
+    return bool(value)
+
+
 def _folder(value: Any) -> str | None:
     if isinstance(value, str) and "://" in value:
         return value
@@ -68,6 +76,7 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "block_memory": ("256MiB", _bytes),
     "chunk_cache": ("192MiB", _bytes),
     "scratch": (None, _folder),
+    "progress": (True, _switch),
 }
 
 _pinned: ContextVar[Mapping[str, Any] | None] = ContextVar("settings", default=None)

@@ -54,6 +54,16 @@ def to_array(tensor: Any, name: str) -> Block:
     return array
 
 
+def without_gradient(tensor: Any, name: str) -> Block:
+    """`to_array`, for work that has no gradient."""
+    if needs_gradient(tensor):
+        raise ValueError(
+            f"{name} requires a gradient, which would be lost here; pass {name}.detach(), "
+            "or use volmorph.compat.kornia, whose morphology is differentiable"
+        )
+    return to_array(tensor, name)
+
+
 def to_tensor(array: Block) -> Any:
     """It shares the array's memory, unless that is read-only or runs backward, which a tensor cannot."""
     if min(array.strides, default=0) < 0 or not (on_gpu(array) or array.flags.writeable):
@@ -69,26 +79,22 @@ def call_with_tensors(
     `outputs` are the arguments that it fills.
     """
     tensors = {name: x for name, x in arguments.items() if is_tensor(x)}
-    for name, x in tensors.items():
-        if needs_gradient(x):
-            raise ValueError(
-                f"{name} requires a gradient, which {function.__name__} does not give; pass {name}.detach(), "
-                "or use volmorph.compat.kornia, whose morphology is differentiable"
-            )
     with in_stream_of(*tensors.values()):
-        arrays = {name: to_array(x, name) for name, x in tensors.items()}
+        arrays = {name: without_gradient(x, name) for name, x in tensors.items()}
         result = function(**(arguments | arrays))
         filled = {id(arrays[name]): tensors[name] for name in outputs if name in tensors}
         for x in filled.values():
             # So that autograd notices if it had kept the old values.
             sys.modules["torch"].autograd.graph.increment_version(x)
         given = {id(arguments[name]): arguments[name] for name in outputs if arguments.get(name) is not None}
-        return _wrapped(result, given | filled, next(iter(arguments)) in tensors)
+        return _wrapped(result, given | filled, tensors.get(next(iter(arguments))))
 
 
-def _wrapped(result: Any, filled: dict[int, Any], as_tensors: bool) -> Any:
+def _wrapped(result: Any, filled: dict[int, Any], like: Any) -> Any:
     if id(result) in filled:
         return filled[id(result)]
-    if type(result) is tuple:
-        return tuple(_wrapped(part, filled, as_tensors) for part in result)
-    return to_tensor(result) if as_tensors and (isinstance(result, np.ndarray) or on_gpu(result)) else result
+    if isinstance(result, tuple):
+        return getattr(result, "_make", tuple)(_wrapped(part, filled, like) for part in result)
+    if like is None or not (isinstance(result, np.ndarray) or on_gpu(result)):
+        return result
+    return to_tensor(result).to(like.device)  # summaries, such as histograms, arrive on the host

@@ -1,6 +1,7 @@
 """`Volume`, a lazy array that can produce any window of itself, and `open` and `save`."""
 
 import functools
+import html
 import math
 import operator
 import os
@@ -24,6 +25,7 @@ from volmorph.kernels.blocks import Block, DType, on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.storage import Choice, Layout, Source, is_zarr_array, open_source, zarr_source
+from volmorph.tensors import is_tensor, without_gradient
 from volmorph.windows import Reach, Shape, largest_divisor
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
@@ -123,6 +125,15 @@ class Volume(NDArrayOperatorsMixin):
 
     def __repr__(self) -> str:
         return f"Volume(shape={self.shape}, dtype={self.dtype}, chunks={self.chunks})"
+
+    def _repr_html_(self) -> str:
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        rows = "".join(
+            f"<tr>{cell('th', html.escape(name))}{cell('td', html.escape(value))}</tr>"
+            for name, value in facts_of(self).items()
+        )
+        # The classes keep a notebook from setting text between dollar signs as mathematics.
+        return f'<table class="tex2jax_ignore mathjax_ignore"><caption>Volume</caption>{rows}</table>'
 
     def __getitem__(self, index: Any) -> "Volume":
         entries = _resolve_index(index, self.shape)
@@ -303,8 +314,8 @@ def as_array(x: Any, name: str = "x") -> Any:
         raise TypeError(f"{name} is a masked array; pass its filled() values, and its valid voxels as a mask")
     if isinstance(x, str | os.PathLike):
         raise TypeError(f"{name} is the path {os.fspath(x)!r}; pass volmorph.open(path)")
-    if "torch" in sys.modules and isinstance(x, getattr(sys.modules["torch"], "Tensor", ())):
-        raise TypeError(f"{name} is a torch tensor; convert it with numpy.from_dlpack or cupy.from_dlpack")
+    if is_tensor(x):
+        return without_gradient(x, name)
     return gpu().xp.asarray(x) if on_gpu(x) else np.asarray(x)
 
 
@@ -324,9 +335,30 @@ def calibration_of(x: Any) -> Calibration:
     return (x._calibration if isinstance(x, Volume) else None) or Calibration.plain(len(x.shape))
 
 
+def facts_of(volume: Volume) -> dict[str, str]:
+    """For a person to read. Nothing is computed."""
+    from rich import filesize
+
+    node, calibration = volume._node, calibration_of(volume)
+    facts = {"shape": str(volume.shape), "dtype": str(volume.dtype), "size": filesize.decimal(volume.nbytes)}
+    if node.chunks:
+        facts["chunks"] = str(node.chunks)
+    facts["axes"] = ", ".join(volume.axes)
+    facts["spacing"] = calibration.describe_spacing() if calibration.has_scale else "not known"
+    if any(volume.origin):
+        facts["origin"] = ", ".join(f"{position:.6g}" for position in volume.origin)
+    if calibration.is_labels:
+        facts["values"] = "labels"
+    if isinstance(node, Stored):
+        return facts | node.source.describe()
+    places = {str(s.source.place): None for s in in_order(node) if isinstance(s, Stored) and s.source.place}
+    return facts | {"computed": "when it is needed" + f", from {', '.join(places)}" * bool(places)}
+
+
 def shared_calibration(inputs: Sequence[Any], shape: Shape) -> Calibration | None:
     """For a result of this shape: that of the input with the most axes, and then with a scale."""
     known = [x._calibration for x in inputs if isinstance(x, Volume) and x._calibration]
+    known = [each for each in known if len(each.axes) <= len(shape)]
     best = max(known, key=lambda each: (len(each.axes), each.has_scale), default=None)
     return best and best.widened(len(shape)).holding(False)
 

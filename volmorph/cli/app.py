@@ -12,17 +12,18 @@ import typer
 import volmorph
 from volmorph.cli import demo as demo_job
 from volmorph.cli import doctor as checks
-from volmorph.cli.options import Device, Engine, Overwrite, Report, running, with_engine
-from volmorph.cli.parameters import parse_overrides, parse_parameters, parse_value
+from volmorph.cli.options import Device, Engine, Opener, Overwrite, Report, running, with_engine, with_opener
+from volmorph.cli.parameters import parse_overrides, parse_pairs, parse_parameters, parse_value
 from volmorph.cli.plans import describe_plan, describe_run
 from volmorph.cli.progress import showing_progress
-from volmorph.cli.report import describe, written
+from volmorph.cli.report import describe, save_preview, written
 from volmorph.graph.job import Job
 from volmorph.jobs import batch
 from volmorph.jobs.recipe import Recipe
 from volmorph.jobs.steps import FINDERS, TABLES, build, find_operator, parameters_of
 from volmorph.ops.registry import OPERATORS
-from volmorph.storage.tables import check_table_path, save_table
+from volmorph.storage.tables import check_file_path, check_table_path, save_table
+from volmorph.units import is_length
 from volmorph.volume import array_output
 
 app = typer.Typer(
@@ -47,6 +48,8 @@ def _root(
     """SciPy's exact morphology for volumes too large for memory."""
 
 
+_ANY_FORMAT = "A volume in any format, or a folder or quoted glob of slices."
+_Source = Annotated[str, typer.Argument(metavar="SRC", help=_ANY_FORMAT)]
 _Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file.")]
 _Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as inputs.scan=other.zarr.")
@@ -86,10 +89,12 @@ def plan(
 
 @app.command()
 @with_engine
+@with_opener
 def apply(
     engine: Engine,
+    opener: Opener,
     op: Annotated[str, typer.Argument(metavar="OP", help="An operator; `volmorph ops` lists them.")],
-    src: Annotated[str, typer.Argument(metavar="SRC", help="A zarr array or a multi-page TIFF.")],
+    src: _Source,
     dst: Annotated[str, typer.Argument(metavar="DST", help="The zarr array to write.")],
     parameters: Annotated[
         list[str] | None,
@@ -108,7 +113,7 @@ def apply(
             parse_value(name, text) if text else None
             for name, text in (("chunks", chunks), ("shards", shards))
         ]
-        volume = build(op, operator, volmorph.open(src), arguments)
+        volume = build(op, operator, opener(src), arguments)
         assert isinstance(volume, volmorph.Volume)
         with engine():
             batch.perform(Job([array_output(volume, dst, *layout)], overwrite), [op], facts)
@@ -121,9 +126,11 @@ def apply(
 
 @app.command()
 @with_engine
+@with_opener
 def threshold(
     engine: Engine,
-    src: Annotated[str, typer.Argument(metavar="SRC", help="A zarr array or a multi-page TIFF.")],
+    opener: Opener,
+    src: _Source,
     classes: Annotated[int, typer.Option(help="How many classes to tell apart.")] = 2,
     bins: Annotated[int, typer.Option(help="Bins of the histogram.")] = 1024,
     mask: Annotated[
@@ -134,7 +141,7 @@ def threshold(
     """Print the thresholds of multi-class Otsu; a value below one is in the classes below it."""
     with engine():
         valid = None if mask is None else volmorph.open(mask)
-        found = volmorph.multi_threshold_otsu(volmorph.open(src), classes, bins, valid)
+        found = volmorph.multi_threshold_otsu(opener(src), classes, bins, valid)
     print(
         json.dumps({"classes": classes, "bins": bins, "thresholds": found})
         if as_json
@@ -144,26 +151,56 @@ def threshold(
 
 @app.command()
 @with_engine
+@with_opener
 def measure(
     engine: Engine,
-    labels: Annotated[str, typer.Argument(metavar="LABELS", help="A zarr array or a multi-page TIFF.")],
+    opener: Opener,
+    src: Annotated[str, typer.Argument(metavar="LABELS", help=_ANY_FORMAT)],
     out: Annotated[str, typer.Argument(metavar="OUT", help="The .csv or .parquet file to write.")],
     intensity: Annotated[
         str | None, typer.Option(metavar="PATH", help="Add the statistics of this volume in each object.")
-    ] = None,
-    spacing: Annotated[
-        str | None, typer.Option(metavar="S[,S...]", help="A voxel's length along each axis.  [default: 1]")
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Write a table with a row for each label: its size, box, centroid and intensity."""
     check_table_path(out, overwrite)
-    lengths = None if spacing is None else parse_value("spacing", spacing)
+    labels = opener(src)
     with engine():
         values = None if intensity is None else volmorph.open(intensity)
-        table = volmorph.measure(volmorph.open(labels), values, spacing=lengths)
+        table = volmorph.measure(labels, values)
     save_table(table, out, overwrite)
-    print(f"wrote {out}: {len(table):,} object{'' if len(table) == 1 else 's'}")
+    unit = next((f", measured in {unit}s" for unit in labels.units if is_length(unit)), "")
+    print(f"wrote {out}: {len(table):,} object{'' if len(table) == 1 else 's'}{unit}")
+
+
+@app.command()
+@with_engine
+@with_opener
+def preview(
+    engine: Engine,
+    opener: Opener,
+    src: _Source,
+    out: Annotated[str, typer.Argument(metavar="OUT", help="The .png file to write.")],
+    overlay: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A mask, labels or distances to draw over it.")
+    ] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="AXIS=N[,...]", help="Such as z=40,c=1.  [default: the middle]")
+    ] = None,
+    limits: Annotated[
+        str | None, typer.Option(metavar="LOW,HIGH", help="The values of black and white.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw three orthogonal slices, with a scale bar."""
+    if not out.lower().endswith(".png"):
+        raise ValueError(f"cannot save a picture to {out}: its name must end in .png")
+    target = check_file_path(out, overwrite)
+    point = {name: parse_value("at", text) for name, text in parse_pairs(at.split(",") if at else []).items()}
+    with engine():
+        above = None if overlay is None else volmorph.open(overlay)
+        save_preview(opener(src), above, target, point, limits and parse_value("limits", limits))
+    print(f"wrote {out}")
 
 
 @app.command()
@@ -183,11 +220,13 @@ def ops(
 
 
 @app.command()
+@with_opener
 def info(
-    path: Annotated[str, typer.Argument(metavar="PATH", help="A zarr array or a multi-page TIFF.")],
+    opener: Opener,
+    path: Annotated[str, typer.Argument(metavar="PATH", help=_ANY_FORMAT)],
 ) -> None:
     """Describe a volume, from its metadata alone."""
-    print(describe(path))
+    print(describe(opener(path)))
 
 
 @app.command()
@@ -208,7 +247,7 @@ def demo(
     size: Annotated[int, typer.Option(min=32, max=2048, help="Voxels along each side.")] = 256,
     overwrite: Overwrite = False,
 ) -> None:
-    """Make a synthetic CT scan and clean it up, from zarr to zarr."""
+    """Make a synthetic CT scan, and find, measure and draw its pores."""
     with engine():
         demo_job.run(folder, size, overwrite)
 

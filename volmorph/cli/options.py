@@ -10,7 +10,10 @@ import typer
 
 from volmorph import config
 from volmorph.cli.clusters import cluster_for
+from volmorph.cli.parameters import parse_value
 from volmorph.cli.progress import showing_progress
+from volmorph.volume import Volume
+from volmorph.volume import open as open_volume
 
 Device = Annotated[
     str | None, typer.Option(metavar="auto|cpu|cuda", help="Where to compute.  [default: auto]")
@@ -21,6 +24,8 @@ Report = Annotated[
 ]
 
 Engine = Callable[[], contextlib.AbstractContextManager[None]]
+Opener = Callable[[str], Volume]
+Command = Callable[..., None]
 
 
 @contextlib.contextmanager
@@ -68,17 +73,47 @@ def running(
         yield
 
 
-def with_engine(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags of `running`. In their place it gets `engine`, which enters that."""
-    shared = inspect.signature(running).parameters
+def _flag(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
 
-    @functools.wraps(command)
-    def with_flags(**arguments: Any) -> None:
-        flags = {name: arguments.pop(name) for name in shared}
-        command(engine=functools.partial(running, **flags), **arguments)
 
-    own = [p for p in inspect.signature(command).parameters.values() if p.name != "engine"]
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
-    return with_flags
+def opening(
+    path: str,
+    array: Annotated[str | None, _flag("NAME", "Which array of a container.")] = None,
+    series: Annotated[int | None, _flag("N", "Which image of an OME-Zarr or a TIFF.")] = None,
+    level: Annotated[int | None, _flag("N", "Which level of a pyramid.  [default: 0]")] = None,
+    labels: Annotated[str | None, _flag("NAME", "Which label image of an OME-Zarr.")] = None,
+    shape: Annotated[str | None, _flag("N,N,N", "Of a raw file, slowest axis first.")] = None,
+    dtype: Annotated[str | None, _flag("DTYPE", "Of a raw file, such as uint16 or >u2.")] = None,
+    offset: Annotated[int | None, _flag("BYTES", "Before the voxels of a raw file.")] = None,
+    axes: Annotated[str | None, _flag("NAMES", "Of the source, such as tzyx.")] = None,
+    spacing: Annotated[str | None, _flag("S[,S...]", "Of its voxels, such as 4,0.8,0.8um.")] = None,
+    units: Annotated[str | None, _flag("UNIT", "Of the spacing and the origin.")] = None,
+    origin: Annotated[str | None, _flag("P[,P...]", "The position of its first voxel.")] = None,
+) -> Volume:
+    lengths = None if shape is None else parse_value("shape", f"{shape.removesuffix(',')},")
+    chosen: dict[str, Any] = {"array": array, "series": series, "level": level, "labels": labels}
+    chosen |= {"shape": lengths, "dtype": dtype, "offset": offset}
+    return open_volume(path, **chosen, axes=axes, spacing=spacing, units=units, origin=origin)
+
+
+def _sharing(name: str, function: Callable[..., Any]) -> Callable[[Command], Command]:
+    """Gives a command the flags of `function`. In their place it gets `name`, which calls that with them."""
+    shared = [p for p in inspect.signature(function).parameters.values() if p.default is not p.empty]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def with_flags(**arguments: Any) -> None:
+            flags = {p.name: arguments.pop(p.name) for p in shared}
+            command(**{name: functools.partial(function, **flags)}, **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != name]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared)]
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {p.name: p.annotation for p in parameters}
+        return with_flags
+
+    return decorate
+
+
+with_engine, with_opener = _sharing("engine", running), _sharing("opener", opening)

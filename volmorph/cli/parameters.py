@@ -4,13 +4,20 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from volmorph.jobs.steps import ELEMENTS, VOLUMES, check_names, load_element
+from volmorph.jobs.steps import VOLUMES, check_names, load_element
+from volmorph.ops.physical import ELEMENTS
 from volmorph.volume import open as open_volume
 
 _WORDS = {"true": True, "false": False, "none": None}
 
 
 def parse_parameters(op: str, operator: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]:
+    texts = parse_pairs(words)
+    check_names(op, operator, texts)
+    return {name: parse_value(name, text) for name, text in texts.items()}
+
+
+def parse_pairs(words: Sequence[str]) -> dict[str, str]:
     texts: dict[str, str] = {}
     for word in words:
         name, equals, text = word.partition("=")
@@ -19,8 +26,7 @@ def parse_parameters(op: str, operator: Callable[..., Any], words: Sequence[str]
         if name in texts:
             raise ValueError(f"{name} is given twice")
         texts[name] = text
-    check_names(op, operator, texts)
-    return {name: parse_value(name, text) for name, text in texts.items()}
+    return texts
 
 
 def parse_overrides(words: Sequence[str]) -> dict[str, str]:

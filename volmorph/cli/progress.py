@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from rich import filesize, progress
 from rich.console import Console
 
+from volmorph.graph.notebook import status
 from volmorph.graph.progress import Advance, observed_by
 
 LOG_EVERY = 10.0
@@ -56,8 +57,7 @@ def _log_lines(name: str, total: int) -> Advance:
         nonlocal done, logged
         done += size
         if (now := time.monotonic()) >= logged + LOG_EVERY:
-            logged, speed = now, done / (now - started)
-            left = f"{(total - done) / speed:.0f} s left"
-            print(f"{name}: {done / total:.0%}, {filesize.decimal(int(speed))}/s, {left}", file=sys.stderr)
+            logged = now
+            print(status(name, done, total, now - started), file=sys.stderr)
 
     return advance

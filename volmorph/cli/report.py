@@ -1,33 +1,26 @@
-"""What the commands say about volumes."""
+"""What the commands say and draw about volumes."""
 
-import math
 import os
-import time
+from typing import Any
 
 from rich import filesize
 
-from volmorph.storage import open_source
-from volmorph.volume import Volume, save
+from volmorph.pictures.slices import draw_slices
+from volmorph.storage.places import Place, put
+from volmorph.volume import Volume, facts_of
 
 
-def describe(path: str) -> str:
-    source = open_source(path)
-    facts = {
-        "shape": str(source.shape),
-        "dtype": str(source.dtype),
-        "size": filesize.decimal(math.prod(source.shape) * source.dtype.itemsize),
-        **({"chunks": str(source.chunks)} if source.gridded else {}),
-        **source.describe(),
-    }
-    return "\n".join(f"{name + ':':8}{value}" for name, value in facts.items())
-
-
-def timed_save(volume: Volume, path: str | os.PathLike[str], overwrite: bool) -> str:
-    started = time.perf_counter()
-    save(volume, path, overwrite=overwrite)
-    return written(volume, path, time.perf_counter() - started)
+def describe(volume: Volume) -> str:
+    facts = facts_of(volume)
+    return "\n".join(f"{name + ':':{max(map(len, facts)) + 2}}{value}" for name, value in facts.items())
 
 
 def written(volume: Volume, path: str | os.PathLike[str], seconds: float) -> str:
     speed = filesize.decimal(int(volume.nbytes / max(seconds, 1e-3)))
     return f"wrote {os.fspath(path)}: {volume.shape} {volume.dtype} in {seconds:.1f} s ({speed}/s)"
+
+
+def save_preview(
+    volume: Volume, overlay: Volume | None, target: Place, at: Any = None, limits: Any = None
+) -> None:
+    put(target, draw_slices(volume, overlay, at, limits, with_pyplot=False).png(), durable=True)

@@ -4,6 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
+from volmorph import config
+from volmorph.graph.notebook import kernel_shell, start_bar
+
 Advance = Callable[[int], None]
 Observer = Callable[[str, int], Advance]
 """Called with a pass's name and its total in bytes; what it returns is told of each finished block."""
@@ -21,5 +24,8 @@ def observed_by(observer: Observer) -> Iterator[None]:
 
 
 def start_pass(name: str, total: int) -> Advance:
-    observer = _observer.get()
-    return observer(name, total) if observer else lambda _: None
+    if observer := _observer.get():
+        return observer(name, total)
+    if total and (shell := kernel_shell()) and config.get("progress"):
+        return start_bar(shell, name, total)
+    return lambda _: None

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from volmorph.jobs import text
-from volmorph.jobs.steps import ELEMENTS, suggest
+from volmorph.jobs.steps import suggest
 from volmorph.jobs.text import Misread, Text
+from volmorph.ops.physical import ELEMENTS
 from volmorph.storage.paths import is_url
 from volmorph.storage.places import without_secrets
 
@@ -46,10 +47,10 @@ def override(data: Sections, path: str, value: Any) -> None:
         raise ValueError(
             f"cannot set {path!r}; {suggest(name, entries)}the {section} are {', '.join(entries)}"
         )
-    if section == "outputs":
-        entries[name], key = output_entry(entries[name]), key or "path"
+    if section != "steps" and not (key is None and isinstance(value, dict)):
+        entries[name], key = place_entry(entries[name]), key or "path"
     if isinstance(value, Text):
-        is_path = section == "inputs" or key == "path" or (key in ELEMENTS and value.lower().endswith(".npy"))
+        is_path = key == "path" or (key in ELEMENTS and value.lower().endswith(".npy"))
         try:
             value = _from_here(value) if is_path else text.parse(value)
         except Misread as error:
@@ -74,7 +75,8 @@ def require_keys(mapping: dict[str, Any], allowed: tuple[str, ...], what: str) -
             raise Misread(fault, getattr(key, "line", None))
 
 
-def output_entry(entry: Any) -> dict[str, Any]:
+def place_entry(entry: Any) -> dict[str, Any]:
+    """An input or an output, which may be just its path."""
     return entry if isinstance(entry, dict) else {"path": entry}
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -11,18 +12,22 @@ from typing import Any
 from volmorph.graph.job import Job, Output, Table
 from volmorph.graph.nodes import bundle
 from volmorph.jobs import steps, text
-from volmorph.jobs.document import as_text, output_entry, override, require_keys, sections, values
+from volmorph.jobs.document import as_text, override, place_entry, require_keys, sections, values
 from volmorph.jobs.steps import Pending, suggest
 from volmorph.jobs.text import Misread, Text
+from volmorph.ops.physical import ELEMENTS
 from volmorph.ops.registry import OPERATORS
 from volmorph.storage.destination import destination
 from volmorph.storage.paths import StrPath, is_url
 from volmorph.storage.places import place_of
 from volmorph.storage.tables import check_table_path
-from volmorph.volume import Volume, array_output, node_of
+from volmorph.volume import Volume, array_output, calibration_of, node_of
 from volmorph.volume import open as open_volume
 
+_OPENING = tuple(inspect.signature(open_volume).parameters)
 _LAYOUT = ("path", "chunks", "shards")
+_NAMES = ("array", "labels", "ome_version")
+"""They stay text, even where they look like numbers."""
 
 
 class Recipe:
@@ -60,9 +65,9 @@ class Recipe:
             raise same(f"{where}: {cause}") from error
 
     def _build(self) -> None:
-        for name, path in self._data["inputs"].items():
+        for name, entry in self._data["inputs"].items():
             with self._at("input", name):
-                self._built[name] = Volume(replace(node_of(open_volume(self._path(path))), label=str(name)))
+                self._built[name] = self._input(str(name), place_entry(entry))
         before = next(iter(self._built)) if len(self._built) == 1 else None
         for name, step in self._data["steps"].items():
             with self._at("step", name):
@@ -70,6 +75,11 @@ class Recipe:
                     raise ValueError("an input has that name already")
                 self._built[name] = self._step(str(name), step, before)
             before = name if isinstance(self._built[name], Volume) else before
+
+    def _input(self, name: str, entry: dict[str, Any]) -> Volume:
+        require_keys(entry, _OPENING, "an input")
+        volume = open_volume(self._path(entry.get("path")), **_options(entry))
+        return Volume(replace(node_of(volume), label=name), calibration_of(volume))
 
     def _step(self, name: str, step: Any, before: str | None) -> Volume | Pending:
         if not isinstance(step, dict) or not isinstance(step.get("op"), Text):
@@ -104,7 +114,7 @@ class Recipe:
             return values(value)
         if key in steps.VOLUMES:
             return self._volume(key, value)
-        if key in steps.ELEMENTS and value.lower().endswith(".npy"):
+        if key in ELEMENTS and value.lower().endswith(".npy"):
             return steps.load_element(key, self._path(value))
         if key not in steps.THRESHOLDS or not isinstance(value.value(), str):
             return value.value()
@@ -137,7 +147,7 @@ class Recipe:
         outputs: dict[str, Output] = {}
         for name, entry in self._data["outputs"].items():
             with self._at("output", name):
-                output = self._output(name, output_entry(entry))
+                output = self._output(name, place_entry(entry))
                 here = f"{place_of(output.path)}/"
                 for other, there in ((n, f"{place_of(o.path)}/") for n, o in outputs.items()):
                     if here.startswith(there) or there.startswith(here):
@@ -176,3 +186,8 @@ class Recipe:
         if not isinstance(path, Text) or path.value() is None:
             raise ValueError("it needs a path or a URL")
         return str(path) if is_url(path) else str(self._folder / os.path.expanduser(path))
+
+
+def _options(entry: dict[str, Any]) -> dict[str, Any]:
+    options = {str(key): values(value) for key, value in entry.items() if key != "path"}
+    return options | {key: str(entry[key]) for key in _NAMES if type(options.get(key)) in (int, float)}

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from volmorph.calibration import Calibration
 from volmorph.graph.budget import Budget
 from volmorph.graph.deferred import Deferred, solve_all
 from volmorph.graph.nodes import InMemory, Node
@@ -22,13 +23,12 @@ from volmorph.ops.histogram import histogram
 from volmorph.ops.measure import measure
 from volmorph.ops.otsu import multi_threshold_otsu, threshold_otsu
 from volmorph.ops.registry import OPERATORS
-from volmorph.volume import Volume, node_of
+from volmorph.volume import Volume, calibration_of, node_of
 
 VOLUMES = {"mask", "valid_mask", "other", "intensity"}
 """Parameters, besides the first, that take a volume."""
 THRESHOLDS = {"threshold", "thresholds", "low", "high"}
 """Parameters that take what another step finds."""
-ELEMENTS = {"footprint", "structure", "structure1", "structure2"}
 _IN_MEMORY_ONLY = {"distances", "indices", "hist"}
 
 FINDERS: dict[str, Callable[..., Any]] = {f.__name__: f for f in (threshold_otsu, multi_threshold_otsu)}
@@ -40,7 +40,7 @@ class Call:
     """A function with all its arguments but the volumes, and the thresholds that are still to be found."""
 
     function: Callable[..., Any]
-    volumes: tuple[str, ...]
+    volumes: dict[str, Calibration]
     options: dict[str, Any]
     awaited: tuple[tuple[str, str, "Call"], ...] = ()
     """For each threshold: the parameter, the step that finds it, and how."""
@@ -51,10 +51,8 @@ class Call:
 
     def __call__(self, run: Run | None, *nodes: Node) -> Any:
         """On its own volumes, and then those of each awaited call. Without a run, nothing is found."""
-        arguments, rest = (
-            dict(zip(self.volumes, map(Volume, nodes), strict=False)),
-            nodes[len(self.volumes) :],
-        )
+        arguments = dict(zip(self.volumes, map(Volume, nodes, self.volumes.values()), strict=True))
+        rest = nodes[len(self.volumes) :]
         for parameter, step, call in self.awaited:
             arguments[parameter] = _found(step, call, run, rest[: len(call.volumes)])
             rest = rest[len(call.volumes) :]
@@ -116,13 +114,21 @@ def build(
     for key, value in arguments.items():
         if isinstance(value, Pending) and value.call.function is multi_threshold_otsu and key != "thresholds":
             raise ValueError(f"{key} takes one number, but {value.name!r} finds a list; use threshold_otsu")
-    volumes = {key: node_of(value) for key, value in arguments.items() if isinstance(value, Volume)}
+    volumes = {key: value for key, value in arguments.items() if isinstance(value, Volume)}
     awaited = {key: value for key, value in arguments.items() if isinstance(value, Pending)}
     options = {
         key: value for key, value in sorted(arguments.items()) if key not in volumes.keys() | awaited.keys()
     }
-    call = Call(operator, tuple(volumes), options, tuple((key, p.name, p.call) for key, p in awaited.items()))
-    nodes = (*volumes.values(), *(node for pending in awaited.values() for node in pending.nodes))
+    call = Call(
+        operator,
+        {key: calibration_of(value) for key, value in volumes.items()},
+        options,
+        tuple((key, p.name, p.call) for key, p in awaited.items()),
+    )
+    nodes = (
+        *map(node_of, volumes.values()),
+        *(node for pending in awaited.values() for node in pending.nodes),
+    )
     if operator in (*FINDERS.values(), *TABLES.values()):
         _rehearse(call, nodes)
         return Pending(name, call, nodes)
@@ -140,7 +146,7 @@ def build(
             functools.partial(_volume, call),
             finds=call.finds,
         )
-    return Volume(replace(node, label=name))
+    return Volume(replace(node, label=name), calibration_of(result))
 
 
 def table(call: Call, run: Run, *nodes: Node) -> Any:

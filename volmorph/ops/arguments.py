@@ -2,6 +2,7 @@
 
 import numbers
 import sys
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,20 @@ from numpy.typing import NDArray
 from volmorph.kernels.blocks import DType, on_gpu
 from volmorph.kernels.border import Border, Mode, limits
 from volmorph.kernels.devices import to_host
+from volmorph.tensors import is_tensor
 from volmorph.volume import Volume, as_array, is_dask_array, require_known_shape
 from volmorph.windows import Shape
 
 _MODES = {mode.name.lower(): mode for mode in Mode}
 _ALIASES = {"grid-mirror": Mode.REFLECT, "grid-constant": Mode.CONSTANT, "grid-wrap": Mode.WRAP}
+
+
+def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    """Blames the line that called into the package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("volmorph."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def check_dtype(dtype: DType, name: str) -> DType:
@@ -58,6 +68,7 @@ def check_output(output: Any, default: DType, shape: Shape) -> tuple[DType, Any]
 
 def small_array(x: Any, name: str) -> NDArray[Any]:
     """A structuring element or the like, on the host."""
+    x = as_array(x, name) if is_tensor(x) else x
     try:
         array = np.array(to_host(x)) if on_gpu(x) else np.asarray(x)
     except ValueError:
@@ -117,6 +128,17 @@ def check_axes(axes: Any, ndim: int) -> Shape:
     if len(set(resolved)) != len(resolved):
         raise ValueError(f"axes={axes!r} names an axis twice")
     return resolved
+
+
+def cylinder_axes(axis: Any, axes: Shape, ndim: int) -> tuple[int, list[int]]:
+    """Of the last three `axes`, the one along a cylinder and the two across it. -3 is the first."""
+    three, given = sorted(axes)[-3:], whole_number(axis, "axis")
+    if len(three) < 3:
+        raise ValueError(f"a cylinder needs three axes, but like has {len(three)} to work along")
+    if given not in (-3, -2, -1, *three):
+        raise ValueError(f"axis={axis} must be one of the last three of {ndim} axes")
+    along = three[given] if given < 0 else given
+    return along, [other for other in three if other != along]
 
 
 def check_spacing(spacing: Any, axes: Shape, ndim: int, name: str) -> tuple[float, ...]:

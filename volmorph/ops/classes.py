@@ -13,6 +13,7 @@ from volmorph.graph.stencil import Stencil
 from volmorph.kernels import counting
 from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.pointwise import apply_ufunc, cast
+from volmorph.ops.adapting import adapted
 from volmorph.ops.arguments import check_input, real_number, with_mask
 from volmorph.ops.census import Census
 from volmorph.ops.dispatch import run
@@ -77,6 +78,7 @@ def binarize(x: Any, threshold: float | str = "otsu", mask: Any = None) -> Any:
     )
 
 
+@adapted
 def class_statistics(x: Any, thresholds: float | Sequence[float], mask: Any = None) -> ClassStatistics:
     """The number of voxels and their mean in each class of `classify`, computed at the call in one pass.
 

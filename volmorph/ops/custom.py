@@ -9,12 +9,14 @@ from numpy.typing import DTypeLike
 
 from volmorph.graph.stencil import Stencil
 from volmorph.kernels.blocks import Block, DType, on_gpu
+from volmorph.ops.adapting import adapted
 from volmorph.ops.arguments import check_dtype, check_input, is_lazy, per_axis, whole_number
 from volmorph.ops.dispatch import run
 from volmorph.volume import is_dask_array
 from volmorph.windows import Reach
 
 
+@adapted
 def map_windows(
     func: Callable[[Any], Any],
     x: Any,

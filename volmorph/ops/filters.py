@@ -2,7 +2,6 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,6 +25,7 @@ from volmorph.ops.arguments import (
     check_output,
     per_axis,
     real_number,
+    warn,
     whole_number,
 )
 from volmorph.ops.dispatch import run
@@ -43,7 +43,7 @@ PARAMETERS = grey.PARAMETERS | {
     What lies beyond the edge: "reflect", "constant", "nearest", "mirror" or "wrap". For a Gaussian it may
     be a sequence, with one for each axis.""",
     "sigma": """number or sequence of numbers
-    The standard deviation in voxels, in the order of `axes`. An axis with 0 is left as it is.""",
+    The standard deviation, in voxels or as in ``"1.5um"``, in the order of `axes`. 0 skips an axis.""",
     "order": """int or sequence of int
     Which derivative of the Gaussian to use along each axis.""",
     "truncate": """number
@@ -91,7 +91,7 @@ def gaussian_filter(
             reach[axis] = len(weights) - 1
     if dtype.kind in "ub" and np.any(order):
         message = f"the derivative's negative values are lost in {dtype}; pass output='float32'"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warn(message, RuntimeWarning)
     periodic = tuple(taps.axis for taps in passes if taps.border.mode == Mode.WRAP)
     function = functools.partial(filters.correlate, passes=tuple(passes), dtype=dtype)
     scratch = source.itemsize + dtype.itemsize + 12 * (np.float16 in (source, dtype))

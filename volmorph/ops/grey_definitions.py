@@ -1,7 +1,6 @@
 """What each grey operator does to one block, and how far it reads."""
 
 import functools
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from volmorph.kernels.border import Mode
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.grey import extremum
 from volmorph.kernels.pointwise import add, cast, saturate, subtract
-from volmorph.ops.arguments import border_in, check_input, check_output
+from volmorph.ops.arguments import border_in, check_input, check_output, warn
 from volmorph.ops.dispatch import run
 from volmorph.ops.neighbourhood import Neighbourhood, neighbourhood
 from volmorph.windows import Reach
@@ -99,7 +98,7 @@ def apply(
     dtype, out = check_output(output, source, x.shape)
     if definition is LAPLACE and dtype.kind in "ub":
         message = f"the Laplacian's negative values wrap around in {dtype}; pass a signed or float output"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn(message, RuntimeWarning)
     # Integer arithmetic wraps, so it may as well be done in the result's dtype; but heights saturate.
     wraps = source.kind != "f" and dtype.kind in "iu"
     if around.footprint.heights is not None and np.promote_types(source, dtype).kind != "f":

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from volmorph.ops.adapting import adapted
 from volmorph.ops.arguments import real_number, small_array, whole_number
 from volmorph.ops.census import Census, Counts
 
 MOST_BINS = 2**24
 
 
+@adapted
 def histogram(
     x: Any, bins: int | ArrayLike = 256, range: Sequence[float] | None = None, mask: Any = None
 ) -> tuple[Counts, NDArray[Any]]:

@@ -10,17 +10,17 @@ import numpy as np
 from volmorph.graph.nodes import InMemory
 from volmorph.kernels.blocks import on_gpu
 from volmorph.kernels.devices import to_device
-from volmorph.ops.arguments import check_input, per_axis, real_number, whole_number
-from volmorph.ops.registry import operator
+from volmorph.ops.arguments import check_axes, check_input, cylinder_axes, per_axis, real_number, whole_number
+from volmorph.ops.registry import SHARED, operator
 from volmorph.volume import Volume, is_dask_array, node_of
 
-PARAMETERS = {
+PARAMETERS = SHARED | {
     "like": """array
-    Gives the shape, the chunks and the kind; it is not read. Axes before its last three are a batch.""",
+    Gives the shape, the chunks and the kind; it is not read. The cylinder lies in the last three `axes`.""",
     "radius": """number, optional
-    In voxels from the middle of a slice. By default half its shorter side.""",
+    In voxels, or with a unit, from the middle of a slice. By default half its shorter side.""",
     "axis": """int
-    The axis of rotation, one of the last three; by default the first of them.""",
+    The axis of rotation, one of those three; by default the first of them.""",
     "margins": """int or (int, int)
     Slices that are left out at the start and at the end of the axis.""",
 }
@@ -28,7 +28,12 @@ PARAMETERS = {
 
 @operator(**PARAMETERS)
 def cylinder_mask(
-    like: Any, radius: float | None = None, axis: int = -3, margins: int | Sequence[int] = 0
+    like: Any,
+    radius: float | str | None = None,
+    axis: int = -3,
+    margins: int | str | Sequence[int | str] = 0,
+    *,
+    axes: Sequence[int] | None = None,
 ) -> Any:
     """The field of view of a CT scan: True where a voxel's centre lies within a cylinder.
 
@@ -41,12 +46,7 @@ def cylinder_mask(
     """
     like, _ = check_input(like, "like")
     shape, ndim = like.shape, like.ndim
-    if ndim < 3:
-        raise ValueError(f"like has shape {shape}, but a cylinder needs three axes")
-    if whole_number(axis, "axis") not in (-3, -2, -1, *range(ndim - 3, ndim)):
-        raise ValueError(f"axis={axis} must be one of the last three of {ndim} axes")
-    along = int(axis) % ndim
-    across = [other for other in range(ndim - 3, ndim) if other != along]
+    along, across = cylinder_axes(axis, check_axes(axes, ndim), ndim)
     limit = min(shape[other] for other in across) / 2 if radius is None else real_number(radius, "radius")
     if not 0 <= limit < math.inf:
         raise ValueError(f"radius={radius} must be finite and not negative")

@@ -1,6 +1,5 @@
 """SciPy's conventions for `size`, `footprint`, `structure`, `origin`, `mode` and `axes`, settled once."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,15 @@ from numpy.typing import NDArray
 from volmorph.kernels.blocks import DType
 from volmorph.kernels.border import Mode
 from volmorph.kernels.footprint import Footprint
-from volmorph.ops.arguments import check_axes, check_cval, check_mode, per_axis, small_array, whole_number
+from volmorph.ops.arguments import (
+    check_axes,
+    check_cval,
+    check_mode,
+    per_axis,
+    small_array,
+    warn,
+    whole_number,
+)
 from volmorph.ops.elements import Mask, check_element_shape, mask_from
 from volmorph.windows import Reach, Shape
 
@@ -73,7 +80,7 @@ def footprint_mask(size: Any, footprint: Any, ndim: int) -> Mask | None:
     if footprint is None:
         return None
     if size is not None:
-        warnings.warn("size is ignored because footprint is given", stacklevel=5)
+        warn("size is ignored because footprint is given")
     mask = mask_from(footprint, ndim, "footprint")
     if not mask.any():
         raise ValueError("footprint has no cell that is set")

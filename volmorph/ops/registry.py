@@ -2,9 +2,9 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-F = TypeVar("F", bound=Callable[..., Any])
+from volmorph.ops.adapting import F, adapted
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
 
@@ -21,7 +21,7 @@ def operator(returns: str | None = None, /, **parameters: str) -> Callable[[F], 
             f"\n    {returns}" if returns else ""
         )
         function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{parameters}", section)
-        OPERATORS[function.__name__.removesuffix("_")] = function
+        OPERATORS[function.__name__.removesuffix("_")] = function = adapted(function)
         return function
 
     return register
@@ -30,8 +30,8 @@ def operator(returns: str | None = None, /, **parameters: str) -> Callable[[F], 
 _RETURNS = """Returns
 -------
 array
-    NumPy and CuPy input is computed at the call and gives the same kind. A dask array gives a lazy dask
-    array, and a `Volume` or zarr array a lazy `Volume`."""
+    NumPy, CuPy and torch input is computed at the call and gives the same kind. A dask array gives a lazy
+    dask array, and a `Volume` or zarr array a lazy `Volume` with the same axes and spacing."""
 
 SHARED = {
     "input": """array
@@ -41,5 +41,6 @@ SHARED = {
     "origin": """int or sequence of int
     Moves the element: along an axis of length n, from ``-(n // 2)`` to ``(n - 1) // 2``.""",
     "axes": """sequence of int, optional
-    The axes to work along; the others are a batch. By default all.""",
+    The axes to work along; the others are a batch. By default all but a `Volume`'s time and channels. Its
+    axes may be named, as in ``"yx"``.""",
 }

@@ -32,6 +32,11 @@ def check_table_path(path: StrPath, overwrite: bool) -> Place:
             raise ValueError(
                 f"writing {path} needs pyarrow ({error}); install volmorph's parquet extra, or write a .csv"
             ) from error
+    return check_file_path(path, overwrite)
+
+
+def check_file_path(path: StrPath, overwrite: bool) -> Place:
+    """For an output that is one file."""
     target = writable_place(path)
     if isinstance(target, Url):
         if not overwrite and target.call(lambda system, name: system.exists(name)):
