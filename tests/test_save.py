@@ -173,7 +173,7 @@ def test_slices_in_and_out_are_computed_in_thick_blocks(tmp_path):
 def test_shards_are_kept_up_to_a_size(tmp_path, monkeypatch):
     source = volmorph.save(X, tmp_path / "x.zarr", chunks=2, shards=(12, 6))
     volmorph.save(source + 1, tmp_path / "kept.zarr")
-    monkeypatch.setattr("volmorph.volume._LARGEST_INHERITED_SHARD", 80)
+    monkeypatch.setattr("volmorph.saving._LARGEST_INHERITED_SHARD", 80)
     volmorph.save(source + 1, tmp_path / "halved.zarr")
     volmorph.save(source + 1, tmp_path / "plain.zarr", chunks=2)
     shards = [zarr.open_array(tmp_path / f"{name}.zarr").shards for name in ("kept", "halved", "plain")]

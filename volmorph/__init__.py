@@ -45,7 +45,8 @@ from volmorph.ops.objects import (
 from volmorph.ops.otsu import multi_threshold_otsu, threshold_otsu
 from volmorph.ops.reconstruction import grey_fill_holes, h_maxima, h_minima, reconstruction
 from volmorph.ops.thickness import local_thickness
-from volmorph.volume import Volume, open, save
+from volmorph.saving import save
+from volmorph.volume import Volume, open
 
 __version__ = "0.1.0"
 

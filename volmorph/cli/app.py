@@ -22,8 +22,8 @@ from volmorph.jobs import batch
 from volmorph.jobs.recipe import Recipe
 from volmorph.jobs.steps import FINDERS, TABLES, build, find_operator, parameters_of
 from volmorph.ops.registry import OPERATORS
+from volmorph.saving import array_output
 from volmorph.storage.tables import check_table_path, save_table
-from volmorph.volume import array_output
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None

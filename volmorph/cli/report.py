@@ -6,8 +6,9 @@ import time
 
 from rich import filesize
 
+from volmorph.saving import save
 from volmorph.storage import open_source
-from volmorph.volume import Volume, save
+from volmorph.volume import Volume
 
 
 def describe(path: str) -> str:

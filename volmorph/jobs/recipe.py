@@ -15,11 +15,12 @@ from volmorph.jobs.document import as_text, output_entry, override, require_keys
 from volmorph.jobs.steps import Pending, suggest
 from volmorph.jobs.text import Misread, Text
 from volmorph.ops.registry import OPERATORS
+from volmorph.saving import array_output
 from volmorph.storage.destination import destination
 from volmorph.storage.paths import StrPath, is_url
 from volmorph.storage.places import place_of
 from volmorph.storage.tables import check_table_path
-from volmorph.volume import Volume, array_output, node_of
+from volmorph.volume import Volume, node_of
 from volmorph.volume import open as open_volume
 
 _LAYOUT = ("path", "chunks", "shards")
