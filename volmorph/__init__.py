@@ -47,7 +47,8 @@ from volmorph.ops.reconstruction import grey_fill_holes, h_maxima, h_minima, rec
 from volmorph.ops.thickness import local_thickness
 from volmorph.pictures.histograms import plot_histogram
 from volmorph.pictures.slices import show
-from volmorph.volume import Volume, open, save
+from volmorph.saving import save
+from volmorph.volume import Volume, open
 
 __version__ = "0.1.0"
 

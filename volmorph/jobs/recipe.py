@@ -17,11 +17,12 @@ from volmorph.jobs.steps import Pending, suggest
 from volmorph.jobs.text import Misread, Text
 from volmorph.ops.physical import ELEMENTS
 from volmorph.ops.registry import OPERATORS
+from volmorph.saving import array_output
 from volmorph.storage.destination import destination
 from volmorph.storage.paths import StrPath, is_url
 from volmorph.storage.places import place_of
 from volmorph.storage.tables import check_table_path
-from volmorph.volume import Volume, array_output, calibration_of, node_of
+from volmorph.volume import Volume, calibration_of, node_of
 from volmorph.volume import open as open_volume
 
 _OPENING = tuple(inspect.signature(open_volume).parameters)

@@ -11,6 +11,7 @@ from volmorph.graph.stitch import Finished, stitched
 from volmorph.kernels.blocks import Block, DType, array_module
 from volmorph.kernels.connectivity import Connectivity
 from volmorph.kernels.footprint import Footprint
+from volmorph.ops.adapting import adapted
 from volmorph.ops.arguments import check_input, check_output
 from volmorph.ops.dispatch import deliver, in_memory, is_whole, like, run_global
 from volmorph.ops.elements import generate_binary_structure, mask_from
@@ -20,6 +21,7 @@ from volmorph.volume import node_of
 from volmorph.windows import Reach
 
 
+@adapted
 def label(input: Any, structure: ArrayLike | str | None = None, output: Any = None) -> Any:
     """Number the connected objects from 1, by their first voxel in C order, as SciPy does.
 
@@ -65,6 +67,7 @@ def label(input: Any, structure: ArrayLike | str | None = None, output: Any = No
     return (labels, count) if out is None else count
 
 
+@adapted
 def lazy_label(input: Any, structure: ArrayLike | str | None = None, output: Any = None) -> Any:
     """Number the connected objects from 1, by their first voxel in C order.
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from volmorph.graph.reduction import Reduction
 from volmorph.kernels.objects import object_table
 from volmorph.kernels.tables import LIMB, Intensities, Table, combine, no_objects
+from volmorph.ops.adapting import adapted
 from volmorph.ops.arguments import check_input, check_spacing
 from volmorph.ops.dispatch import summarise
 from volmorph.windows import Shape
@@ -23,6 +24,7 @@ _SCRATCH = 16
 """Room for the records of a block, and their copies, where there is an object for every 30 voxels or so."""
 
 
+@adapted
 def measure(
     labels: Any, intensity: Any = None, *, spacing: float | Sequence[float] | None = None
 ) -> "pandas.DataFrame":

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.ops.adapting import adapted
 from volmorph.ops.arguments import small_array, whole_number
 from volmorph.ops.census import Census
 from volmorph.ops.histogram import check_bins, equal_edges
@@ -15,6 +16,7 @@ _MOST_INTEGERS = 2**22
 _FINE_GRID = 2**24
 
 
+@adapted
 def multi_threshold_otsu(
     image: Any = None, classes: int = 2, num_bins: int = 1024, valid_mask: Any = None, *, hist: Any = None
 ) -> list[float]:
@@ -72,6 +74,7 @@ def multi_threshold_otsu(
     return [float(edges[occupied[cut - 1] + 1]) for cut in cuts]
 
 
+@adapted
 def threshold_otsu(image: Any = None, nbins: int = 256, mask: Any = None, *, hist: Any = None) -> Any:
     """scikit-image's threshold, of the finite voxels inside a mask, computed at the call.
 
