@@ -24,6 +24,12 @@ def needs_gradient(x: Any) -> bool:
     return bool(is_tensor(x) and x.requires_grad and sys.modules["torch"].is_grad_enabled())
 
 
+def numpy_dtype(dtype: Any) -> Any:
+    """The name of a dtype of torch's. Anything else is left as it is."""
+    is_torchs = isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ()))
+    return str(dtype).removeprefix("torch.") if is_torchs else dtype
+
+
 def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
     """Kernels launched in it run on PyTorch's current stream, so nothing has to wait before or after."""
     devices = {x.device for x in values if is_tensor(x) and x.is_cuda}
@@ -46,7 +52,7 @@ def to_array(tensor: Any, name: str) -> Block:
         raise TypeError(
             f"{name} is a {tensor.layout} tensor on {tensor.device}; pass a dense one, on the CPU or CUDA"
         )
-    if str(tensor.dtype).removeprefix("torch.") not in _DTYPES:
+    if numpy_dtype(tensor.dtype) not in _DTYPES:
         raise TypeError(
             f"{name} has dtype {tensor.dtype}, which is not supported; convert it, as with .float()"
         )
@@ -81,7 +87,7 @@ def call_with_tensors(
     tensors = {name: x for name, x in arguments.items() if is_tensor(x)}
     with in_stream_of(*tensors.values()):
         arrays = {name: without_gradient(x, name) for name, x in tensors.items()}
-        result = function(**(arguments | arrays))
+        result = function(**{name: arrays.get(name, numpy_dtype(x)) for name, x in arguments.items()})
         filled = {id(arrays[name]): tensors[name] for name in outputs if name in tensors}
         for x in filled.values():
             # So that autograd notices if it had kept the old values.

@@ -30,7 +30,8 @@ _NAMES = {word: name for name, (symbol, _, *others) in _UNITS.items() for word i
 
 # The exponent is short, because a fraction holds all of its digits.
 _QUANTITY = re.compile(
-    r"\s*([-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?)\s*([^\W\d²³]+)(?:\^?([1-8])|([²³]))?\s*"
+    r"\s*([-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?+)"
+    r"\s*([^\W\d²³]+)(?:\^?([1-8])|([²³]))?\s*"
 )
 
 

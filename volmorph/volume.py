@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from volmorph.calibration import Calibration
 from volmorph.graph.deferred import Foreign, resolved
 from volmorph.graph.export import as_dask
-from volmorph.graph.nodes import Applied, InMemory, Node, Sliced, Stored, flat_state
+from volmorph.graph.nodes import Applied, InMemory, Node, Sliced, Stored, flat_state, in_order
 from volmorph.graph.passes import gather
 from volmorph.graph.plan import default_chunks
 from volmorph.graph.stencil import Stencil

@@ -1,0 +1,135 @@
+import inspect
+import subprocess
+import sys
+from unittest import mock
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+import volmorph
+from tests.cases import assert_same
+from volmorph import tensors
+from volmorph.ops.registry import OPERATORS
+
+torch = pytest.importorskip("torch")
+
+X = np.random.default_rng(0).integers(0, 4, (3, 9, 10)).astype("u2")
+NEEDS = {
+    "size": 3,
+    "sigma": 1,
+    "min_size": 4,
+    "h": 1,
+    "low": 0,
+    "high": 2,
+    "thresholds": [1, 2],
+    "start": (1, 2),
+    "shape": (2, 2),
+    "anchors": [(1, 1, 2)],
+    "sizes": [(1, 2, 2)],
+    "values": 1,
+}
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("cupy")
+    return request.param
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", sorted(OPERATORS))
+def test_every_operator_gives_a_tensor_on_the_same_device(device, name):
+    operator, parameters = OPERATORS[name], inspect.signature(OPERATORS[name]).parameters
+    count = 2 if name in ("and", "or", "xor", "reconstruction") else 1
+    arguments = {key: value for key, value in NEEDS.items() if key in parameters}
+    found = operator(*[torch.from_numpy(X).to(device)] * count, **arguments)
+    assert found.device.type == device
+    with volmorph.config.set(device="cpu"):
+        assert_same(found.cpu().numpy(), operator(*[X] * count, **arguments))
+
+
+def test_summaries_and_pairs(device):
+    x = torch.from_numpy(X.astype("i4")).to(device)
+    labels, count = volmorph.label(x > 2)
+    assert (labels.cpu().tolist(), count) == (ndimage.label(X > 2)[0].tolist(), ndimage.label(X > 2)[1])
+    counts, edges = volmorph.histogram(x, 4)
+    assert (counts.device, counts.tolist()) == (x.device, np.bincount(X.ravel()).tolist())
+    assert volmorph.threshold_otsu(x) == volmorph.threshold_otsu(X)
+    assert volmorph.multi_threshold_otsu(hist=(counts, edges)) == volmorph.multi_threshold_otsu(X, num_bins=4)
+    assert volmorph.measure(labels, x)["intensity_max"].tolist() == [3] * count
+    assert volmorph.class_statistics(x, 1).counts.device == x.device
+    assert torch.equal(volmorph.map_windows(lambda block: -block, x, 1), -x)
+
+
+def test_views_elements_and_outputs(device):
+    x = torch.from_numpy(X.astype("f4")).to(device).permute(2, 0, 1)[::2].expand(2, -1, -1, -1)
+    out, element = torch.empty(x.shape, device=device), torch.eye(3, device=device)
+    version = out._version
+    assert volmorph.grey_dilation(x, footprint=element, output=out, axes=(1, 3)) is out
+    assert out._version > version
+    assert_same(out.cpu().numpy(), ndimage.grey_dilation(x.cpu().numpy(), footprint=np.eye(3), axes=(1, 3)))
+    assert volmorph.grey_erosion(x, 3, output=torch.float64).dtype == torch.float64
+
+
+def test_nothing_is_copied_on_the_way(device):
+    x = torch.zeros(4, 6, device=device)[:, 1::2]
+    with tensors.in_stream_of(x):
+        back = tensors.to_tensor(tensors.to_array(x, "x"))
+    assert (back.data_ptr(), back.stride()) == (x.data_ptr(), x.stride())
+
+
+def test_a_gradient_is_never_lost_silently(tmp_path):
+    x, plain = torch.rand(5, 5, requires_grad=True), torch.rand(5, 5)
+    for call in (
+        lambda: volmorph.grey_dilation(x, 3),
+        lambda: volmorph.grey_dilation(plain, structure=x),
+        lambda: volmorph.grey_dilation(plain, 3, output=x),
+        lambda: volmorph.distance_transform_edt(x),
+    ):
+        with pytest.raises(ValueError, match=r"requires a gradient.*detach"):
+            call()
+    with torch.no_grad():
+        assert torch.equal(volmorph.grey_dilation(x, 3), volmorph.grey_dilation(x.detach(), 3))
+
+
+def test_a_tensor_is_saved(tmp_path):
+    assert_same(np.asarray(volmorph.save(torch.from_numpy(X), tmp_path / "x.zarr")), X)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: torch.ones(3, dtype=torch.bfloat16), r"bfloat16.*\.float\(\)"),
+        (lambda: torch.ones(3, device="meta"), "on meta"),
+        (lambda: torch.eye(3).to_sparse(), "dense"),
+    ],
+)
+def test_tensors_that_cannot_be_shared(make, message):
+    with pytest.raises(TypeError, match=message):
+        volmorph.grey_erosion(make(), 3)
+
+
+def test_kernels_are_launched_on_torchs_stream():
+    on_gpu = mock.Mock(spec=torch.Tensor, is_cuda=True, device=torch.device("cuda", 1))
+    with mock.patch("torch.cuda.current_stream") as current, mock.patch.object(tensors, "gpu") as gpu:
+        tensors.in_stream_of(X, on_gpu)
+    current.assert_called_once_with(on_gpu.device)
+    gpu().foreign_stream.assert_called_once_with(1, current())
+
+
+@pytest.mark.gpu
+def test_work_is_ordered_on_a_side_stream(cupy):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        x = torch.zeros(2048, 2048, device="cuda")
+        torch.cuda._sleep(10**8)
+        x[5, 5] = 1
+        assert volmorph.grey_dilation(x, 3).sum().item() == 9
+
+
+def test_the_package_does_not_load_torch():
+    code = (
+        "import sys, volmorph, volmorph.compat.kornia, volmorph.transport; sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
