@@ -13,7 +13,7 @@ from volmorph.graph.stencil import Stencil
 from volmorph.kernels import distance as kernels
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.metric import Ending, Metric
-from volmorph.kernels.pointwise import apply_ufunc, cast, subtract
+from volmorph.kernels.pointwise import subtract
 from volmorph.ops import distance_passes as passes
 from volmorph.ops.dispatch import run, run_global
 from volmorph.ops.distance import Spacing, ended_field
@@ -25,6 +25,7 @@ from volmorph.ops.distance_arguments import (
     euclidean,
     limited,
 )
+from volmorph.ops.pointwise import is_zero, mapped
 from volmorph.ops.registry import operator
 
 _BOOL = np.dtype(bool)
@@ -93,22 +94,18 @@ def expand_labels(
     return run_global("expand labels", function, functools.partial(_expanded_by_passes, metric), dtype, [x])
 
 
-def _is_zero(x: Block) -> Block:
-    return apply_ufunc(np.logical_not, cast(x, _BOOL))
-
-
 def _signed(metric: Metric, ending: Ending, x: Block) -> Block:
-    return subtract(*(kernels.field_of(metric, metric.axes, side, ending) for side in (_is_zero(x), x)))
+    return subtract(*(kernels.field_of(metric, metric.axes, side, ending) for side in (is_zero(x), x)))
 
 
 def _signed_by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
-    sides = [ended_field(metric, ending, run, side) for side in (passes.mapped(_is_zero, _BOOL, x), x)]
-    return passes.mapped(subtract, ending.dtype, *sides)
+    sides = [ended_field(metric, ending, run, side) for side in (mapped("distance", is_zero, _BOOL, x), x)]
+    return mapped("distance", subtract, ending.dtype, *sides)
 
 
 def _expanded(metric: Metric, labels: Block) -> Block:
-    return passes.carried_from_mask(metric, 0, _is_zero(labels), labels)
+    return passes.carried_from_mask(metric, 0, is_zero(labels), labels)
 
 
 def _expanded_by_passes(metric: Metric, run: Run, labels: Node) -> Node:
-    return passes.carry(metric, 0, run, passes.mapped(_is_zero, _BOOL, labels), labels)
+    return passes.carry(metric, 0, run, mapped("distance", is_zero, _BOOL, labels), labels)

@@ -29,6 +29,7 @@ from volmorph.ops.distance_arguments import (
     spatial_axes,
 )
 from volmorph.ops.elements import generate_binary_structure
+from volmorph.ops.pointwise import mapped
 from volmorph.ops.registry import operator
 from volmorph.windows import Reach, Window
 
@@ -168,7 +169,7 @@ def distance_transform_bf(
 
 def ended_field(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
     values, used = passes.field(metric, run, x)
-    return passes.mapped(functools.partial(distance.ended, used, ending), ending.dtype, values)
+    return mapped("distance", functools.partial(distance.ended, used, ending), ending.dtype, values)
 
 
 @dataclass(frozen=True)
@@ -238,7 +239,7 @@ def _steps_in_memory(metric: Metric, x: Block) -> Block:
 
 def _steps_by_passes(metric: Metric, run: Run, x: Node) -> Node:
     values, used = passes.field(metric, run, x)
-    return passes.mapped(functools.partial(_steps, used), _INT32, values)
+    return mapped("distance", functools.partial(_steps, used), _INT32, values)
 
 
 def _steps(metric: Metric, field: Block) -> Block:

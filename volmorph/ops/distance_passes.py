@@ -24,6 +24,7 @@ from volmorph.kernels import distance
 from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.metric import Metric
+from volmorph.ops.pointwise import mapped
 from volmorph.windows import Reach, Shape, Window
 
 _SHORT_OVERHEAD = 5
@@ -112,7 +113,7 @@ def carry(metric: Metric, missing: int, run: Run, x: Node, load: Node) -> Node:
     near = _surveyed(metric, run, x, lambda m: carry_stencil(m, x.shape, missing, load.dtype))
     if near is not None:
         return Wide.of(carry_stencil(near, x.shape, missing, load.dtype), [x, load])
-    values = mapped(functools.partial(distance.seeds, metric), metric.dtype, x)
+    values = mapped("distance", functools.partial(distance.seeds, metric), metric.dtype, x)
     plan = sweeps(x.shape, metric.axes, 3 * metric.dtype.itemsize + 4 * load.dtype.itemsize, run.workers)
     for sweep in plan:
         spent = [values, load]
@@ -125,12 +126,6 @@ def carry(metric: Metric, missing: int, run: Run, x: Node, load: Node) -> Node:
         for node in () if sweep is plan[0] else spent:
             run.discard(node)
     return load
-
-
-def mapped(function: Callable[..., Block], dtype: DType, *inputs: Node) -> Node:
-    """A pointwise step."""
-    reach = Reach.none(len(inputs[0].shape))
-    return Applied.of(Stencil("distance", function, dtype, reach, scratch=4, place="anywhere"), inputs)
 
 
 def _surveyed(metric: Metric, run: Run, x: Node, stencil: Callable[[Metric], Stencil]) -> Metric | None:

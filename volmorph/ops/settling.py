@@ -26,6 +26,7 @@ from volmorph.kernels.devices import to_device, to_host
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.ops.dispatch import run_global
+from volmorph.ops.pointwise import is_nonzero, is_zero, mapped
 from volmorph.ops.reconstruction_stitch import Problem
 from volmorph.ops.seams import block_number
 from volmorph.ops.selection import Flood
@@ -127,7 +128,7 @@ def _solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node, *mask: Node) 
             x = problem.in_blocks(run, Applied.of(first, [x, *mask]), *mask)
         else:
             x = _in_rounds(step, run, x, *mask)
-    return x if x.dtype == dtype else _pointwise(functools.partial(cast, dtype=dtype), dtype, x)
+    return x if x.dtype == dtype else mapped(_NAME, functools.partial(cast, dtype=dtype), dtype, x)
 
 
 class _Spreading(Problem):
@@ -135,21 +136,21 @@ class _Spreading(Problem):
 
     def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
         x, allowed = blocks[0], cast(blocks[1], _BOOL) if blocks[1:] else _everything(blocks[0])
-        return x, apply_ufunc(np.logical_and, x, _zeros_of(allowed)) if self.erode else apply_ufunc(
+        return x, apply_ufunc(np.logical_and, x, is_zero(allowed)) if self.erode else apply_ufunc(
             np.logical_or, x, allowed
         )
 
 
 def _fill_whole(steps: Sequence[Step], dtype: DType, x: Block) -> Block:
-    return _whole(steps, dtype, _everything(x), _zeros_of(x))
+    return _whole(steps, dtype, _everything(x), is_zero(x))
 
 
 def _fill_solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node) -> Node:
-    return _solve(steps, dtype, run, _pointwise(_everything, _BOOL, x), _pointwise(_zeros_of, _BOOL, x))
+    return _solve(steps, dtype, run, mapped(_NAME, _everything, _BOOL, x), mapped(_NAME, is_zero, _BOOL, x))
 
 
 def _in_rounds(step: Step, run: Run, x: Node, *mask: Node) -> Node:
-    x, stitch = _pointwise(_nonzero, _BOOL, x), _Round.of(step, x.shape)
+    x, stitch = mapped(_NAME, is_nonzero, _BOOL, x), _Round.of(step, x.shape)
     seen: set[tuple[Shape, int]] = set()
     while True:
         block, watch = solved(stitch, run, x, *mask)
@@ -234,10 +235,6 @@ def _staged(node: Finished, run: Run) -> Node:
     return replace(stage(_NAME, node, run, node.block), chunks=node.chunks)
 
 
-def _pointwise(function: Any, dtype: DType, x: Node) -> Node:
-    return Applied.of(Stencil(_NAME, function, dtype, Reach.none(len(x.shape)), place="anywhere"), [x])
-
-
 def _spreading(dilate: bool, x: Block, mask: Block | None = None) -> tuple[Block, Block]:
     """Seeds outside the mask stay, and spread into it, so they are part of the room."""
     seeds = packed(x) if dilate else ~packed(x)
@@ -251,12 +248,3 @@ def _background(x: Block) -> tuple[Block, None]:
 def _everything(x: Block) -> Block:
     ones: Block = array_module(x).ones(x.shape, bool)
     return ones
-
-
-def _nonzero(x: Block) -> Block:
-    """The bytes of a bool array need not be 0 and 1."""
-    return cast(x.view(np.uint8) if x.dtype == _BOOL else x, _BOOL)
-
-
-def _zeros_of(x: Block) -> Block:
-    return apply_ufunc(np.logical_not, _nonzero(x))

@@ -23,6 +23,7 @@ from volmorph.ops import distance_passes as passes
 from volmorph.ops.dispatch import run_global
 from volmorph.ops.distance import Spacing
 from volmorph.ops.distance_arguments import PARAMETERS, check_float, check_mask, euclidean
+from volmorph.ops.pointwise import mapped
 from volmorph.ops.registry import operator
 from volmorph.windows import Reach, Shape, Window, ceil_div, contains, grow, overlap, whole, within
 
@@ -81,7 +82,7 @@ def _by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
             else metric.reach(x.shape, peaks.max())
         )
         field = _Covered(x.shape, field.dtype, x.chunks, (field,), metric, reach, plan.block, peaks)
-    return passes.mapped(functools.partial(distance.ended, metric, ending), ending.dtype, field)
+    return mapped("distance", functools.partial(distance.ended, metric, ending), ending.dtype, field)
 
 
 def _peak(_: Window, field: Block) -> float:

@@ -1,0 +1,25 @@
+"""Pointwise steps between the passes of a global operator."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from volmorph.graph.nodes import Applied, Node
+from volmorph.graph.stencil import Stencil
+from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.pointwise import apply_ufunc, cast
+from volmorph.windows import Reach
+
+
+def mapped(name: str, function: Callable[..., Block], dtype: DType, *inputs: Node) -> Node:
+    reach = Reach.none(len(inputs[0].shape))
+    return Applied.of(Stencil(name, function, dtype, reach, scratch=4, place="anywhere"), inputs)
+
+
+def is_nonzero(x: Block) -> Block:
+    """The bytes of a bool array need not be 0 and 1."""
+    return cast(x.view(np.uint8) if x.dtype == bool else x, np.dtype(bool))
+
+
+def is_zero(x: Block) -> Block:
+    return apply_ufunc(np.logical_not, is_nonzero(x))
