@@ -31,8 +31,26 @@ def least_scatter(counts, positions, classes):
 
 
 @given(rng=generators)
-@pytest.mark.parametrize("scales", [[1], [0, 1], [0, 1, 1, 10**11]])
+@pytest.mark.parametrize("scales", [[1], [0, 1], [0, 1, 1, 10**11], [1, 1, 10**8, 2**54]])
 def test_multi_equals_an_exhaustive_search_in_fractions(rng, scales):
+    assert_least_scatter(rng, scales)
+
+
+def test_a_tie_to_23_digits_is_settled():
+    assert_least_scatter(np.random.default_rng(167), [0, 1, 1, 10**11])
+
+
+@given(rng=generators)
+def test_a_voxel_breaks_the_symmetry_of_vast_counts_far_apart(rng):
+    half = [choose(rng, [1, 2, 2**57]) for _ in range(5)]
+    counts, offsets = half + half[::-1], np.sort(rng.choice(2**23 - 1, 5, replace=False)) + 1
+    counts[rng.integers(10)] += 1
+    centres, classes = np.r_[-offsets[::-1], offsets], int(rng.integers(2, 7))
+    cuts = centres.searchsorted(volmorph.multi_threshold_otsu(classes=classes, hist=(counts, centres)))
+    assert scatter(counts, centres.tolist(), cuts) == least_scatter(counts, centres.tolist(), classes)
+
+
+def assert_least_scatter(rng, scales):
     counts = [int(rng.integers(1, 10)) * choose(rng, scales) for _ in range(rng.integers(2, 14))]
     counts[0], counts[-1] = counts[0] or 1, counts[-1] or 1
     classes = int(rng.integers(2, min(np.count_nonzero(counts), 5) + 1))

@@ -76,7 +76,7 @@ def threshold_otsu(image: Any = None, nbins: int = 256, mask: Any = None, *, his
     """scikit-image's threshold, of the finite voxels inside a mask, computed at the call.
 
     The foreground is ``image > threshold``. To give scikit-image's very value, the search runs in its
-    single precision; `multi_threshold_otsu` finds the optimum to double precision.
+    single precision; `multi_threshold_otsu` finds the exact optimum.
 
     Parameters
     ----------
