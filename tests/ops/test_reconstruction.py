@@ -337,7 +337,7 @@ def test_nan_is_refused(backend, dtype, nan):
         ({"method": "opening"}, "method='opening' is unknown"),
         ({"footprint": np.ones((2, 3))}, "not centrosymmetric"),
         ({"footprint": np.tri(3)}, "not centrosymmetric"),
-        ({"footprint": np.ones(3)}, "rank 1.*length 1"),
+        ({"footprint": np.ones(3)}, "rank 1.*with axes="),
         ({"footprint": [[1, 1], [1]]}, "not a rectangular array"),
         ({"footprint": "star:1"}, "is not an element"),
     ],

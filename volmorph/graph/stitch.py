@@ -44,6 +44,10 @@ class Stitch(ABC, Generic[S, A]):
     scratch: int
     """Bytes a voxel that a block needs besides its inputs and its result."""
 
+    def joins(self, axis: int) -> bool:
+        """Whether the faces between blocks along an axis cost anything. Those along a batch axis do not."""
+        return True
+
     @abstractmethod
     def summarise(self, window: Window, *blocks: Block) -> S:
         """Something small, on the host."""
@@ -134,7 +138,7 @@ def solved(stitch: Stitch[S, A], run: Run, *inputs: Node) -> tuple[Shape, Solver
     node = stand_in(stitch.name, inputs, stitch.dtype, stitch.reach, stitch.scratch)
     # On the grid of the result's chunks, the pass that writes it can take the same blocks.
     unit = node.chunks
-    if unit is None or _mostly_faces(unit, node.shape):
+    if unit is None or _mostly_faces(stitch, unit, node.shape):
         unit = default_chunks(node.shape, node.dtype.itemsize)
     node = well_chunked(node, unit, run)
     plan = plan_for(node, unit, run)
@@ -146,8 +150,8 @@ def solved(stitch: Stitch[S, A], run: Run, *inputs: Node) -> tuple[Shape, Solver
     return plan.block, solver
 
 
-def _mostly_faces(chunks: Shape, shape: Shape) -> bool:
+def _mostly_faces(stitch: Stitch[S, A], chunks: Shape, shape: Shape) -> bool:
     """Large slices leave a block no room to grow thick."""
     return math.prod(chunks) > 2**18 and any(
-        c < min(n, 16) for c, n in list(zip(chunks, shape, strict=True))[-3:]
+        chunks[axis] < min(shape[axis], 16) and stitch.joins(axis) for axis in range(len(shape))[-3:]
     )

@@ -39,6 +39,13 @@ class Runs(NamedTuple):
     size: int
 
 
+class Objects(NamedTuple):
+    """On the host, in order of entry and then of id."""
+
+    entries: NDArray[np.int64]
+    ids: NDArray[Any]
+
+
 def packed(block: Block) -> Block:
     """The non-zero voxels of a block that is not empty, as rows of words."""
     return pack_rows(contiguous(block).reshape(-1, row_length(block.shape)))
@@ -68,19 +75,27 @@ class Components:
     def of_equal(cls, labels: Block, connectivity: Connectivity) -> "Components":
         """Neighbours are joined only if they hold the same integer."""
         links = links_for(connectivity, labels.shape, True)
-        runs, values = _runs_of_equal(labels, links.along)
+        runs, values, _ = _runs_of_equal(labels, links.along)
         keys = values.astype(np.int64)
         numbers, highest = backend(labels, "runs").connect(runs, links, keys)
         return cls(labels.shape, runs, numbers, highest, keys)
 
     @classmethod
-    def of_ids(cls, labels: Block) -> tuple["Components", NDArray[Any]]:
-        """One for each integer but 0, connected or not; and those integers in order, on the host."""
-        runs, values = _runs_of_equal(labels, True)
-        xp = array_module(labels)
-        ids = xp.unique(values) if runs.size else values
-        numbers = (xp.searchsorted(ids, values) if runs.size else values).astype(runs.totals.dtype) + 1
-        return cls(labels.shape, runs, numbers, len(ids), values.astype(np.int64)), np.array(to_host(ids))
+    def of_ids(cls, labels: Block, entries: NDArray[np.int64]) -> tuple["Components", Objects]:
+        """One for each integer but 0 in each entry, connected or not. `entries` is as in `Batch.within`."""
+        row_axis = max((axis for axis, n in enumerate(labels.shape) if n != 1), default=None)
+        runs, values, heads = _runs_of_equal(labels, row_axis is None or entries.shape[row_axis] == 1)
+        ids, numbers = _ranked(values)
+        where = np.zeros(len(ids), np.int64)
+        if entries.size > 1 and runs.size:
+            xp = array_module(labels)
+            own = xp.broadcast_to(xp.arange(entries.size).reshape(entries.shape), labels.shape)
+            pairs, numbers = _ranked(own[heads] * len(ids) + numbers)
+            where, which = np.divmod(pairs, len(ids))
+            ids = ids[which]
+        numbers = numbers.astype(runs.totals.dtype) + 1
+        components = cls(labels.shape, runs, numbers, len(ids), values.astype(np.int64))
+        return components, Objects(entries.reshape(-1)[where], ids)
 
     @functools.cached_property
     def count(self) -> int:
@@ -175,12 +190,23 @@ def _runs(words: Block, breaks: Block | None, shape: Shape) -> Runs:
     return Runs(words, starts, totals, row_length(shape), int(totals[-1, -1]))
 
 
-def _runs_of_equal(labels: Block, along: bool) -> tuple[Runs, Block]:
+def _runs_of_equal(labels: Block, along: bool) -> tuple[Runs, Block, Block]:
+    """With their values, and the mask of their first voxels."""
     rows = contiguous(labels).reshape(-1, row_length(labels.shape))
     first = rows != 0
     if along:
         first[:, 1:] &= rows[:, 1:] != rows[:, :-1]
-    return _runs(packed(labels), packed(first.reshape(labels.shape)), labels.shape), rows[first]
+    heads = first.reshape(labels.shape)
+    return _runs(packed(labels), packed(heads), labels.shape), rows[first], heads
+
+
+def _ranked(values: Block) -> tuple[NDArray[Any], Block]:
+    """The distinct values in order, on the host, and the place of each value among them."""
+    if not values.size:
+        return np.empty(0, values.dtype), values
+    xp = array_module(values)
+    found = xp.unique(values)
+    return np.array(to_host(found)), xp.searchsorted(found, values)
 
 
 def _checksum(words: Block) -> int:

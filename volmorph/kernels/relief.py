@@ -108,7 +108,7 @@ class Relief:
         dtype, frame = mask.dtype, frame_for(mask.shape, footprint)
         bits = (signed(contiguous(x)) for x in (seed, mask))
         level, ceiling, survey = backend(mask, "relief").enter(*bits, frame, *_keying(dtype, erode))
-        ends = swap_keys(~survey.ends if erode else survey.ends, dtype).view(dtype)
+        ends = _values(survey.ends, dtype, erode)
         # NaN has the keys beyond those of the infinities.
         if np.isnan(ends).any():
             raise ValueError(
@@ -116,6 +116,15 @@ class Relief:
                 "replace it by a number or an infinity"
             )
         return cls(frame, level, ceiling, dtype, erode, np.sort(ends[:2]), survey.checksum)
+
+    def extremes_by_entry(self, batch: Shape) -> NDArray[Any]:
+        """`extremes` for each index along these axes. Both broadcast to the mask."""
+        if not batch:
+            return self.extremes
+        keys = self.frame.voxels(self.ceiling)
+        along = tuple(axis for axis in range(keys.ndim) if axis not in batch)
+        ends = [np.array(to_host(pick(axis=along, keepdims=True))) for pick in (keys.min, keys.max)]
+        return np.sort(_values(np.array(ends), self.dtype, self.erode), axis=0)
 
     def spread(self) -> None:
         """Raise the level until it is the reconstruction."""
@@ -141,6 +150,10 @@ class Relief:
             self.level, self.frame, *_keying(self.dtype, self.erode)
         )
         return bits.view(self.dtype)
+
+
+def _values(keys: NDArray[Any], dtype: DType, erode: bool) -> NDArray[Any]:
+    return swap_keys(~keys if erode else keys, dtype).view(dtype)
 
 
 def _keying(dtype: DType, erode: bool) -> tuple[int, int]:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.kernels.batch import Batch, places_of
 from volmorph.kernels.blocks import DType
 from volmorph.kernels.keys import swap_keys
 
@@ -33,7 +34,7 @@ class Intensities(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Objects lie along the last axis, in the order of their ids. Coordinates have a row for each axis."""
+    """Objects lie along the last axis, by entry and then by id. Coordinates have a row an axis."""
 
     ids: NDArray[Any]
     voxels: Integers
@@ -59,17 +60,18 @@ def no_objects(rank: int, labels: DType, intensity: DType | None) -> Table:
     return Table(np.empty(0, widened(labels)), none[0], none, none, none, none, intensities)
 
 
-def combine(parts: Sequence[Table]) -> Table:
+def combine(parts: Sequence[Table], batch: Batch | None = None) -> Table:
     filled = [part for part in parts if len(part.ids)] or parts[:1]
-    return filled[0] if len(filled) == 1 else merge(filled)
+    return filled[0] if len(filled) == 1 else merge(filled, batch)
 
 
-def merge(parts: Sequence[Table]) -> Table:
-    """One entry for each id, wherever and however often it occurs."""
-    ids = np.concatenate([part.ids for part in parts])
-    ids.sort(kind="stable")  # merges the sorted parts
-    ids = np.concatenate([ids[:1], ids[1:][ids[1:] != ids[:-1]]])
-    places = _Places(len(ids), [ids.searchsorted(part.ids) for part in parts])
+def merge(parts: Sequence[Table], batch: Batch | None = None) -> Table:
+    """Each id once in each entry of the batch, wherever and however often it occurs there."""
+    entries = [batch.at(part.starts) if batch else 0 for part in parts]
+    places = _Places(*places_of(entries, [part.ids for part in parts]))
+    ids = np.empty(places.length, parts[0].ids.dtype)
+    for at, part in zip(places.of_parts, parts, strict=True):
+        ids[at] = part.ids
     voxels = places.fold(np.add, 0, [part.voxels for part in parts])
     starts = places.fold(np.minimum, MOST, [part.starts for part in parts])
     stops = places.fold(np.maximum, 0, [part.stops for part in parts])

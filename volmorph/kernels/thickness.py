@@ -28,15 +28,27 @@ class Tree(NamedTuple):
 def covered(metric: Metric, best: Block, window: Window, balls: Block, source: Window) -> Block:
     """`best`, which lies at `window`, raised by the balls of the field at `source`. Zeros stay."""
     xp = array_module(best)
+    balls = finite(metric, balls)
+    # A step to another entry of a batch is made as long as the largest radius, so no ball gets there.
+    apart = max(balls.max().item(), 1) if len(metric.axes) < best.ndim else 0
+    steps = [metric.weight(axis) or apart for axis in range(best.ndim)]
     # Gaps are squared before they are compared, so the whole span must fit.
-    span = sum(metric.weight(axis) * n**2 for axis, n in enumerate(shape_of(hull(window, source))))
+    span = sum(step * n**2 for step, n in zip(steps, shape_of(hull(window, source)), strict=True))
     dtype = best.dtype if span < 2**31 else np.dtype(np.float64)
-    weights = np.array([metric.weight(axis) for axis in range(best.ndim)], dtype)
+    weights = np.array(steps, dtype)
     offset = np.array([w.start - s.start for w, s in zip(window, source, strict=True)], np.int64)
     raised: Block = xp.empty(best.shape, dtype)
     raised[...] = best
     backend(best, "thickness").cover(raised, offset, _tree(balls, weights), weights)
     return raised if dtype == best.dtype else raised.astype(best.dtype)
+
+
+def finite(metric: Metric, field: Block) -> Block:
+    """With zeros in the entries that have no background, where no ball changes anything."""
+    if field.max() < metric.far:
+        return field
+    kept: Block = array_module(field).where(field < metric.far, field, field.dtype.type(0))
+    return kept
 
 
 def packet_sides(shape: Shape, weights: NDArray[np.generic], lanes: int) -> Shape:

@@ -1,5 +1,6 @@
 """A table with a row for each labelled object."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -8,10 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.reduction import Reduction
+from volmorph.kernels.batch import Batch
 from volmorph.kernels.objects import object_table
 from volmorph.kernels.tables import LIMB, Intensities, Table, combine, no_objects
-from volmorph.ops.arguments import check_input, check_spacing
+from volmorph.ops.arguments import check_axes, check_input, check_spacing
 from volmorph.ops.dispatch import summarise
+from volmorph.ops.seams import SCRATCH_FOR_IDS
 from volmorph.windows import Shape
 
 if TYPE_CHECKING:
@@ -24,7 +27,11 @@ _SCRATCH = 16
 
 
 def measure(
-    labels: Any, intensity: Any = None, *, spacing: float | Sequence[float] | None = None
+    labels: Any,
+    intensity: Any = None,
+    *,
+    spacing: float | Sequence[float] | None = None,
+    axes: int | Sequence[int] | None = None,
 ) -> "pandas.DataFrame":
     """The size, place and intensity of each object, computed at the call in one pass.
 
@@ -38,13 +45,18 @@ def measure(
     intensity : array, optional
         Of any kind and dtype, and of the same shape.
     spacing : number or sequence of numbers, optional
-        A voxel's length along each axis. By default 1.
+        A voxel's length along each of the `axes`. By default 1.
+    axes : sequence of int, optional
+        The axes to measure along; the others are a batch, whose entries are measured apart. By default all.
 
     Returns
     -------
     pandas.DataFrame
-        A row for each object, sorted by label. With ``k`` for the number of an axis, the columns are:
+        A row for each object, sorted by entry and then by label. With ``k`` for the number of an axis, the
+        columns are:
 
+        ``index_k``
+            Only for batch axes, which have no part in the other columns: where the entry lies.
         ``label``, ``voxels``
             The id, and how many voxels have it.
         ``volume``
@@ -90,13 +102,19 @@ def measure(
                 "crop or resample one to the other"
             )
         inputs.append(intensity)
-    lengths = check_spacing(spacing, tuple(range(labels.ndim)), labels.ndim, "spacing")
+    along = check_axes(axes, labels.ndim)
+    if not along:
+        raise ValueError(f"axes={axes!r} leaves nothing to measure along; name at least one axis")
+    lengths, batch = check_spacing(spacing, along, labels.ndim, "spacing"), Batch.beside(labels.shape, along)
     if labels.size == 0:
         table = no_objects(labels.ndim, dtype, values)
     else:
-        table = summarise(
-            Reduction("measuring", object_table, combine, located=True, scratch=_SCRATCH), inputs
+        of_block, merged = (
+            functools.partial(object_table, batch=batch),
+            functools.partial(combine, batch=batch),
         )
+        scratch = SCRATCH_FOR_IDS if batch.axes else _SCRATCH
+        table = summarise(Reduction("measuring", of_block, merged, located=True, scratch=scratch), inputs)
     columns = _geometry(table, labels.shape, lengths)
     if table.intensities is not None:
         columns |= _statistics(table.intensities, table.voxels)
@@ -107,21 +125,23 @@ def measure(
 
 
 def _geometry(table: Table, shape: Shape, spacing: Sequence[float]) -> Columns:
-    rank, volume = len(shape), table.voxels * math.prod(spacing)
-    centroids = [
-        (carries * 2.0**LIMB + sums) / table.voxels * length
-        for carries, sums, length in zip(table.carries, table.sums, spacing, strict=True)
-    ]
+    """The spacing is 0 along batch axes."""
+    along = [axis for axis, length in enumerate(spacing) if length]
+    rank, volume = len(along), table.voxels * math.prod(spacing[axis] for axis in along)
     unit_ball = math.pi ** (rank / 2) / math.gamma(rank / 2 + 1)
     return {
+        **{f"index_{axis}": column for axis, column in enumerate(table.starts) if axis not in along},
         "label": table.ids,
         "voxels": table.voxels,
         "volume": volume,
-        **{f"bbox_start_{axis}": column for axis, column in enumerate(table.starts)},
-        **{f"bbox_stop_{axis}": column for axis, column in enumerate(table.stops)},
-        **{f"centroid_{axis}": column for axis, column in enumerate(centroids)},
+        **{f"bbox_start_{axis}": table.starts[axis] for axis in along},
+        **{f"bbox_stop_{axis}": table.stops[axis] for axis in along},
+        **{
+            f"centroid_{k}": (table.carries[k] * 2.0**LIMB + table.sums[k]) / table.voxels * spacing[k]
+            for k in along
+        },
         "equivalent_diameter": 2 * (volume / unit_ball) ** (1 / rank),
-        "touches_border": np.any((table.starts == 0) | (table.stops == np.array(shape)[:, None]), axis=0),
+        "touches_border": np.any([(table.starts[k] == 0) | (table.stops[k] == shape[k]) for k in along], 0),
     }
 
 

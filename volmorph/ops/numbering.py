@@ -51,6 +51,9 @@ class Numbering(Stitch[tuple[Rim, Groups], Groups]):
     name: str = "labelling"
     scratch: int = SCRATCH
 
+    def joins(self, axis: int) -> bool:
+        return axis in self.connectivity.active
+
     def components(self, x: Block) -> Components:
         return Components.of(packed(x), x.shape, self.connectivity)
 

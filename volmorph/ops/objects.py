@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from volmorph.kernels.batch import Batch
 from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.components import packed
-from volmorph.ops.arguments import check_input, real_number, whole_number
+from volmorph.ops.arguments import check_axes, check_input, real_number, whole_number
 from volmorph.ops.classes import above_in_mask, least_above
-from volmorph.ops.label import check_connectivity
+from volmorph.ops.label import Axes, check_connectivity
 from volmorph.ops.ranking import ById, Largest
-from volmorph.ops.registry import operator
+from volmorph.ops.registry import SHARED, operator
 from volmorph.ops.selection import AtLeast, Flood, Interior
 
 Element = ArrayLike | str | None
@@ -25,17 +26,20 @@ PARAMETERS = {
     "min_size": """int
     In voxels.""",
     "n": """int
-    How many objects are kept, at least 1.""",
+    How many objects are kept, in each entry of a batch; at least 1.""",
     "structure": """array or str, optional
     Which voxels are neighbours, as for `label`: ``"box:3"`` is all. By default the face neighbours.""",
     "labels": """bool
     Whether `x` holds integer ids, which may be sparse. An object is then all the voxels with one id,
     connected or not, and the result keeps the ids and the dtype.""",
+    "axes": SHARED["axes"],
 }
 
 
 @operator(**PARAMETERS)
-def remove_small_objects(x: Any, min_size: int, *, structure: Element = None, labels: bool = False) -> Any:
+def remove_small_objects(
+    x: Any, min_size: int, *, structure: Element = None, labels: bool = False, axes: Axes = None
+) -> Any:
     """Keep the objects of at least `min_size` voxels.
 
     Unlike scikit-image, this takes integers as a mask unless `labels` is set.
@@ -53,12 +57,13 @@ def remove_small_objects(x: Any, min_size: int, *, structure: Element = None, la
     name, size = "removing small objects", _size(min_size, x)
     if labels:
         _require_no_structure(structure)
-        return ById(name, x.shape, dtype, least=size).apply([x])
-    return AtLeast(name, x.shape, dtype, check_connectivity(structure, x.ndim), size, False).apply([x])
+        return ById(name, x.shape, dtype, _batch(x, axes), least=size).apply([x])
+    connectivity = check_connectivity(structure, x.ndim, axes)
+    return AtLeast(name, x.shape, dtype, connectivity, size, False).apply([x])
 
 
 @operator(**PARAMETERS)
-def remove_small_holes(x: Any, min_size: int, *, structure: Element = None) -> Any:
+def remove_small_holes(x: Any, min_size: int, *, structure: Element = None, axes: Axes = None) -> Any:
     """Fill the pieces of background that have fewer than `min_size` voxels.
 
     As in scikit-image, those at the border count too. `structure` joins the background.
@@ -71,12 +76,14 @@ def remove_small_holes(x: Any, min_size: int, *, structure: Element = None) -> A
     [True, True, True, False, False]
     """
     x, _ = check_input(x, "x")
-    connectivity = check_connectivity(structure, x.ndim)
+    connectivity = check_connectivity(structure, x.ndim, axes)
     return AtLeast("removing small holes", x.shape, _BOOL, connectivity, _size(min_size, x), True).apply([x])
 
 
 @operator(**PARAMETERS)
-def keep_largest(x: Any, n: int = 1, *, structure: Element = None, labels: bool = False) -> Any:
+def keep_largest(
+    x: Any, n: int = 1, *, structure: Element = None, labels: bool = False, axes: Axes = None
+) -> Any:
     """Keep the `n` largest objects, or all if there are fewer.
 
     Of objects of equal size, those that begin earlier in C order win; with `labels`, the lower ids.
@@ -92,8 +99,9 @@ def keep_largest(x: Any, n: int = 1, *, structure: Element = None, labels: bool 
     name, n = "keeping the largest", whole_number(n, "n", 1)
     if labels:
         _require_no_structure(structure)
-        return ById(name, x.shape, dtype, n=n).apply([x])
-    return Largest(name, x.shape, dtype, check_connectivity(structure, x.ndim), n).apply([x])
+        return ById(name, x.shape, dtype, _batch(x, axes), n=n).apply([x])
+    connectivity = check_connectivity(structure, x.ndim, axes)
+    return Largest(name, x.shape, dtype, connectivity, _batch(x, axes), n).apply([x])
 
 
 @operator(
@@ -104,8 +112,9 @@ def keep_largest(x: Any, n: int = 1, *, structure: Element = None, labels: bool 
     labels="""bool
     Whether `x` holds integer ids, which may be sparse. Only neighbours with the same id are then joined,
     and the result keeps the ids and the dtype.""",
+    axes=SHARED["axes"] + " Only the sides along them count.",
 )
-def clear_border(x: Any, *, structure: Element = None, labels: bool = False) -> Any:
+def clear_border(x: Any, *, structure: Element = None, labels: bool = False, axes: Axes = None) -> Any:
     """Drop the objects that touch a side of the volume.
 
     {parameters}
@@ -118,8 +127,9 @@ def clear_border(x: Any, *, structure: Element = None, labels: bool = False) -> 
     [0, 8, 0, 5, 0]
     """
     x, dtype = _checked(x, labels)
-    connectivity = check_connectivity(structure, x.ndim, default=x.ndim)
-    return Interior("clearing the border", x.shape, dtype, connectivity, bool(labels)).apply([x])
+    connectivity = check_connectivity(structure, x.ndim, axes, default=x.ndim)
+    name = "clearing the border"
+    return Interior(name, x.shape, dtype, connectivity, _batch(x, axes), bool(labels)).apply([x])
 
 
 @operator(
@@ -130,8 +140,11 @@ def clear_border(x: Any, *, structure: Element = None, labels: bool = False) -> 
     high="""number
     An object is kept if one of its voxels is above it.""",
     structure=PARAMETERS["structure"],
+    axes=SHARED["axes"],
 )
-def hysteresis_threshold(x: Any, low: float, high: float, *, structure: Element = None) -> Any:
+def hysteresis_threshold(
+    x: Any, low: float, high: float, *, structure: Element = None, axes: Axes = None
+) -> Any:
     """The voxels above `low` that are connected to one above `high`.
 
     {parameters}
@@ -150,7 +163,8 @@ def hysteresis_threshold(x: Any, low: float, high: float, *, structure: Element 
     least = min(values.values())
     weak = least_above(np.float64(least) if dtype.kind == "f" else least, dtype)
     regions = functools.partial(_weak_and_strong, weak, least_above(high, dtype))
-    return Flood("hysteresis", x.shape, _BOOL, check_connectivity(structure, x.ndim), regions).apply([x])
+    connectivity = check_connectivity(structure, x.ndim, axes)
+    return Flood("hysteresis", x.shape, _BOOL, connectivity, regions).apply([x])
 
 
 def _weak_and_strong(weak: float | None, strong: float | None, x: Block) -> tuple[Block, Block]:
@@ -167,6 +181,10 @@ def _checked(x: Any, labels: Any) -> tuple[Any, DType]:
             f"labels=True needs integer ids, but x has dtype {dtype}; convert it, or use it as a mask"
         )
     return x, dtype if labels else _BOOL
+
+
+def _batch(x: Any, axes: Axes) -> Batch:
+    return Batch.beside(x.shape, check_axes(axes, x.ndim))
 
 
 def _size(min_size: Any, x: Any) -> int:

@@ -1,25 +1,30 @@
 """Grey reconstruction and what is built on it, with the results of `skimage.morphology`."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from volmorph.kernels.blocks import Block, DType, array_module
+from volmorph.kernels.batch import Batch
+from volmorph.kernels.blocks import Block, DType, array_module, on_gpu
 from volmorph.kernels.border import limits
+from volmorph.kernels.devices import to_device
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.keys import signed
 from volmorph.kernels.pointwise import apply_ufunc, cast, saturate
-from volmorph.ops.arguments import check_input, real_number, small_array
+from volmorph.ops.arguments import check_axes, check_input, real_number
 from volmorph.ops.dispatch import run_global
 from volmorph.ops.elements import box, mask_from
+from volmorph.ops.neighbourhood import place
 from volmorph.ops.reconstruction_stitch import Problem
 from volmorph.ops.registry import SHARED, operator
 from volmorph.windows import Shape
 
 Element = ArrayLike | str | None
+Axes = int | Sequence[int] | None
 
 PARAMETERS = SHARED | {
     "seed": """array
@@ -29,8 +34,8 @@ PARAMETERS = SHARED | {
     "method": """"dilation" or "erosion"
     Whether high values spread under the mask, or low values over it.""",
     "footprint": """array or str, optional
-    The neighbours of a voxel, symmetric about their centre; or a name such as ``"ball:1"``. An axis along
-    which it has length 1 is a batch. By default all neighbours, those across edges and corners too.""",
+    The neighbours of a voxel, symmetric about their centre; or a name such as ``"ball:1"``. By default
+    all neighbours, those across edges and corners too.""",
     "image": SHARED["input"],
     "h": """number
     The least height or depth; above zero.""",
@@ -38,7 +43,9 @@ PARAMETERS = SHARED | {
 
 
 @operator(**PARAMETERS)
-def reconstruction(seed: Any, mask: Any, method: str = "dilation", footprint: Element = None) -> Any:
+def reconstruction(
+    seed: Any, mask: Any, method: str = "dilation", footprint: Element = None, *, axes: Axes = None
+) -> Any:
     """Spread the seed from neighbour to neighbour, as far as the mask lets it.
 
     Unlike scikit-image's, the result keeps the dtype; if seed and mask differ, it has their common one.
@@ -59,15 +66,15 @@ def reconstruction(seed: Any, mask: Any, method: str = "dilation", footprint: El
     dtype = np.promote_types(seed_dtype, mask_dtype)
     if dtype.kind == "f" and "f" not in (seed_dtype.kind, mask_dtype.kind):
         dtype = mask_dtype  # uint64 beside a signed integer, which float64 would round
-    neighbours = _neighbours(footprint, seed.ndim)
+    neighbours = _neighbours(footprint, seed.ndim, axes)
     return _run(_FromSeed("reconstruction", seed.shape, dtype, neighbours, method == "erosion"), seed, mask)
 
 
 @operator(**PARAMETERS)
-def h_maxima(image: Any, h: float, footprint: Element = None) -> Any:
+def h_maxima(image: Any, h: float, footprint: Element = None, *, axes: Axes = None) -> Any:
     """Mark with 1, as uint8, the peaks from which every path to a higher one descends by at least `h`.
 
-    The highest peak counts too, unless `h` exceeds the range of the image.
+    The highest peak counts too, unless `h` exceeds the range of the image, or in a batch of its entry.
 
     {parameters}
 
@@ -76,14 +83,14 @@ def h_maxima(image: Any, h: float, footprint: Element = None) -> Any:
     >>> h_maxima([0, 5, 4, 6, 1, 4, 0], 3).tolist()
     [0, 0, 0, 1, 0, 1, 0]
     """
-    return _extrema("h_maxima", image, h, footprint, erode=False)
+    return _extrema("h_maxima", image, h, footprint, axes, erode=False)
 
 
 @operator(**PARAMETERS)
-def h_minima(image: Any, h: float, footprint: Element = None) -> Any:
+def h_minima(image: Any, h: float, footprint: Element = None, *, axes: Axes = None) -> Any:
     """Mark with 1, as uint8, the pits from which every path to a lower one climbs by at least `h`.
 
-    The lowest pit counts too, unless `h` exceeds the range of the image.
+    The lowest pit counts too, unless `h` exceeds the range of the image, or in a batch of its entry.
 
     {parameters}
 
@@ -92,11 +99,11 @@ def h_minima(image: Any, h: float, footprint: Element = None) -> Any:
     >>> h_minima([6, 1, 2, 0, 5, 2, 6], 3).tolist()
     [0, 0, 0, 1, 0, 1, 0]
     """
-    return _extrema("h_minima", image, h, footprint, erode=True)
+    return _extrema("h_minima", image, h, footprint, axes, erode=True)
 
 
 @operator(**PARAMETERS)
-def grey_fill_holes(input: Any, footprint: Element = None) -> Any:
+def grey_fill_holes(input: Any, footprint: Element = None, *, axes: Axes = None) -> Any:
     """Raise each hollow to the level at which it would drain over the edge of the volume.
 
     On a mask, and with the same element of more than one cell, this is `binary_fill_holes`.
@@ -109,7 +116,7 @@ def grey_fill_holes(input: Any, footprint: Element = None) -> Any:
     [1, 5, 4, 4, 4, 0]
     """
     x, dtype = check_input(input)
-    return _run(_FromEdge("grey_fill_holes", x.shape, dtype, _neighbours(footprint, x.ndim), True), x)
+    return _run(_FromEdge("grey_fill_holes", x.shape, dtype, _neighbours(footprint, x.ndim, axes), True), x)
 
 
 class _FromSeed(Problem):
@@ -150,11 +157,12 @@ class _IntegerExtrema(Problem):
         return (xp.add if self.erode else xp.subtract)(bits, bits.dtype.type(h)).view(x.dtype), x
 
     def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
-        if self.h > int(extremes[1]) - int(extremes[0]):
+        ranges = np.diff(_unsigned(extremes), axis=0)[0]
+        if self.h > int(ranges.max()):
             return _none(result)
         x, result = _unsigned(cast(blocks[0], self.working)), _unsigned(result)
         residue = apply_ufunc(np.subtract, *((result, x) if self.erode else (x, result)))
-        return _at_least(residue, self.h)
+        return _marks(residue, self.h, ranges >= self.h)
 
 
 @dataclass(frozen=True)
@@ -177,48 +185,45 @@ class _FloatExtrema(Problem):
     def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
         low, high = extremes.astype(blocks[0].dtype)
         with np.errstate(all="ignore"):
-            if low == high or self.h > high - low:
-                return _none(result)
+            deep = (low != high) & (self.h <= high - low)
+        if not deep.any():
+            return _none(result)
         x = cast(blocks[0], result.dtype)
-        return _at_least(apply_ufunc(np.subtract, *((result, x) if self.erode else (x, result))), self.h)
+        return _marks(apply_ufunc(np.subtract, *((result, x) if self.erode else (x, result))), self.h, deep)
 
 
-def _extrema(name: str, image: Any, h: Any, footprint: Element, erode: bool) -> Any:
+def _extrema(name: str, image: Any, h: Any, footprint: Element, axes: Axes, erode: bool) -> Any:
     x, dtype = check_input(image, "image")
     height = real_number(h, "h")
     if not 0 < height < math.inf:
         raise ValueError(f"h={h} must be finite and above zero")
-    common = name, x.shape, np.dtype(np.uint8), _neighbours(footprint, x.ndim), erode
+    common = name, x.shape, np.dtype(np.uint8), _neighbours(footprint, x.ndim, axes), erode
+    batch = Batch.beside(x.shape, check_axes(axes, x.ndim)).axes
     if dtype.kind != "f":
         working = np.dtype(np.uint8) if dtype.kind == "b" else dtype
         if height % 1 and dtype.itemsize < 8:
             # scikit-image then takes floats, in which the seed does not stop at the end of the dtype's range.
             working = np.dtype(f"i{2 * dtype.itemsize}")
-        return _run(_IntegerExtrema(*common, math.ceil(height), working), x)
+        return _run(_IntegerExtrema(*common, math.ceil(height), working, batch=batch), x)
     # A NumPy scalar widens the arithmetic, where a Python number takes the image's dtype.
     if height > float(np.finfo(dtype).max):
         h = np.float64(height)
     elif not isinstance(h, np.number) or h.itemsize > 8:
         h = float(height)
-    return _run(_FloatExtrema(*common, h), x)
+    return _run(_FloatExtrema(*common, h, batch=batch), x)
 
 
-def _neighbours(footprint: Element, ndim: int) -> Footprint:
-    if footprint is not None and not isinstance(footprint, str):
-        footprint = small_array(footprint, "footprint")
-        if footprint.ndim != ndim:
-            raise ValueError(
-                f"footprint has rank {footprint.ndim}, but the input has {ndim} axes; "
-                "give it length 1 along the axes that are a batch"
-            )
-    cells = np.array(box(3, ndim) if footprint is None else mask_from(footprint, ndim, "footprint"))
+def _neighbours(footprint: Element, ndim: int, axes: Axes) -> Footprint:
+    along = check_axes(axes, ndim)
+    rank = len(along)
+    cells = np.array(box(3, rank) if footprint is None else mask_from(footprint, rank, "footprint"))
     if not all(n % 2 for n in cells.shape) or not np.array_equal(cells, np.flip(cells)):
         raise ValueError(
             f"footprint of shape {cells.shape} is not centrosymmetric; give one of odd lengths that stays "
             "the same when all its axes are reversed"
         )
     cells[tuple(n // 2 for n in cells.shape)] = True
-    return Footprint.of(cells, [-(n // 2) for n in cells.shape])
+    return place(cells, 0, along, ndim)
 
 
 def _run(problem: Problem, *inputs: Any) -> Any:
@@ -233,8 +238,12 @@ def _single_or_double(x: Block, dtype: DType) -> Block:
     return cast(x, np.promote_types(dtype, np.float32))
 
 
-def _at_least(residue: Block, h: Any) -> Block:
-    return apply_ufunc(np.greater_equal, residue, h).view(np.uint8)
+def _marks(residue: Block, h: Any, deep: NDArray[np.bool_]) -> Block:
+    """Where the residue is at least `h`, in the entries whose range is `deep` enough."""
+    marks = apply_ufunc(np.greater_equal, residue, h)
+    if not deep.all():
+        marks &= to_device(deep, on_gpu(marks))
+    return marks.view(np.uint8)
 
 
 def _none(like: Block) -> Block:

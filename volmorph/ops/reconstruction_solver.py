@@ -45,29 +45,32 @@ class Answer(NamedTuple):
     """The final one at each gate."""
     digest: int
     extremes: NDArray[Any]
-    """Of the whole mask."""
+    """Of the whole mask, or of each entry that the block has a part of."""
 
 
 class Answers(Sequence[Answer]):
     """Each is read from the shelf by the task that needs it."""
 
-    def __init__(self, shelf: Shelf, digests: NDArray[np.int64], extremes: NDArray[Any]) -> None:
-        self.shelf, self.digests, self.extremes = shelf, digests, extremes
+    def __init__(
+        self, shelf: Shelf, digests: NDArray[np.int64], batch: Shape, extremes: dict[Shape, NDArray[Any]]
+    ) -> None:
+        self.shelf, self.digests, self.batch, self.extremes = shelf, digests, batch, extremes
         self.keyed_by = digests
 
     def __len__(self) -> int:
-        return len(self.digests)
+        return self.digests.size
 
     def __getitem__(self, number: Any) -> Any:
-        digest = int(self.digests[number])
-        return Answer(self.shelf.get(number)[0], digest, self.extremes)
+        digest, index = int(self.digests.flat[number]), np.unravel_index(number, self.digests.shape)
+        extremes = self.extremes[tuple(int(index[axis]) for axis in self.batch)]
+        return Answer(self.shelf.get(number)[0], digest, extremes)
 
 
 class GateSolver:
     """A region is known by its tier, which is 0 for a block, and its index in that tier's grid."""
 
-    def __init__(self, shape: Shape, block: Shape, reach: Shape, shelf: Shelf) -> None:
-        self.shape, self.reach, self.shelf = shape, reach, shelf
+    def __init__(self, shape: Shape, block: Shape, reach: Shape, batch: Shape, shelf: Shelf) -> None:
+        self.shape, self.reach, self.batch, self.shelf = shape, reach, batch, shelf
         self.cells, self.axes = [block], []
         """The shape of each tier's regions, and the axis along which they pair up."""
         while cut := [axis for axis, n in enumerate(shape) if self.cells[-1][axis] < n]:
@@ -77,13 +80,15 @@ class GateSolver:
             self.axes.append(axis)
             self.cells.append(with_entry(cell, axis, 2 * cell[axis]))
         self.digests = np.zeros(tuple(map(ceil_div, shape, block)), np.int64)
-        self.extremes: list[Any] = []
+        self.extremes: dict[Shape, NDArray[Any]] = {}
+        """By the index of the blocks along the `batch` axes."""
 
     def add(self, window: Window, summary: Summary) -> None:
         index = tuple(span.start // length for span, length in zip(window, self.cells[0], strict=True))
         self.digests[index] = summary.digest
-        ends = [*self.extremes, *summary.extremes]
-        self.extremes = [min(ends), max(ends)]
+        entries = tuple(index[axis] for axis in self.batch)
+        ends = np.concatenate([self.extremes.get(entries, summary.extremes), summary.extremes])
+        self.extremes[entries] = np.array([ends.min(axis=0), ends.max(axis=0)])
         self._put_region(0, index, summary.region)
         for tier, axis in enumerate(self.axes, 1):
             index = with_entry(index, axis, index[axis] // 2)
@@ -101,7 +106,7 @@ class GateSolver:
                 waiting += [(tier - 1, *part) for part in parts]
             else:
                 self.shelf.put(int(strides_of(self.digests.shape) @ np.array(index, int)), [levels])
-        return Answers(self.shelf, self.digests.ravel(), np.array(self.extremes))
+        return Answers(self.shelf, self.digests, self.batch, self.extremes)
 
     def _merge(self, tier: int, index: Shape) -> Region:
         gates, levels, edges, members = _united(

@@ -6,7 +6,7 @@ window's gates. The solver finds their final levels, and the second pass reconst
 
 import zlib
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -37,13 +37,15 @@ class Problem(ABC):
     """Of the result."""
     footprint: Footprint
     erode: bool
+    batch: Shape = field(default=(), kw_only=True)
+    """The axes along which `conclude` gets the extremes of each entry."""
 
     @abstractmethod
     def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
         """The seed and the mask, in one dtype, for windows of the inputs that start at `corner`."""
 
     def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
-        """From the reconstruction, and the least and greatest value of the whole mask."""
+        """From the reconstruction, and the least and greatest value of the whole mask or of each entry."""
         return result
 
     def relief(self, corner: Shape, *blocks: Block) -> Relief:
@@ -55,7 +57,7 @@ class Problem(ABC):
             return empty
         relief = self.relief((0,) * len(self.shape), *blocks)
         relief.spread()
-        return self.conclude(relief.result(), relief.extremes, *blocks)
+        return self.conclude(relief.result(), relief.extremes_by_entry(self.batch), *blocks)
 
     def in_blocks(self, run: Run, *inputs: Node) -> Node:
         itemsize = max(self.dtype.itemsize, *(node.dtype.itemsize for node in inputs))
@@ -73,17 +75,21 @@ class _InBlocks(Stitch[Summary, Answer]):
         self.name, self.dtype, self.scratch = problem.name, problem.dtype, 5 * itemsize + 12
         self.reach = Reach((0,) * len(problem.shape), problem.footprint.reach.after)
 
+    def joins(self, axis: int) -> bool:
+        return self.problem.footprint.active[axis]
+
     def solver(self, block: Shape) -> GateSolver:
         self.block = block
         shelf = Shelf(self.folder, config.get("block_memory") // 4)
-        return GateSolver(self.problem.shape, block, self.reach.after, shelf)
+        return GateSolver(self.problem.shape, block, self.reach.after, self.problem.batch, shelf)
 
     def summarise(self, window: Window, *blocks: Block) -> Summary:
         relief, gates, digest = self._posed(window, blocks)
         places = relief.frame.places(gates)
         graph = relief.spread_and_link(places)
         in_volume = (gates + np.array(_corner(window), int)) @ strides_of(self.problem.shape)
-        return Summary(Region.reduced(in_volume, read(relief.level, places), *graph), digest, relief.extremes)
+        region = Region.reduced(in_volume, read(relief.level, places), *graph)
+        return Summary(region, digest, relief.extremes_by_entry(self.problem.batch))
 
     def finish(self, window: Window, answer: Answer, *blocks: Block) -> Block:
         relief, gates, digest = self._posed(window, blocks)

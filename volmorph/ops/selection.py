@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from volmorph.graph.stitch import Stitch, stitched
+from volmorph.kernels.batch import Batch
 from volmorph.kernels.blocks import Block, DType, array_module
 from volmorph.kernels.components import Components, packed
 from volmorph.kernels.connectivity import Connectivity
@@ -67,6 +68,9 @@ class Filter(Stitch[Any, Any]):
 @dataclass(frozen=True)
 class Selection(Filter):
     connectivity: Connectivity
+
+    def joins(self, axis: int) -> bool:
+        return axis in self.connectivity.active
 
     @abstractmethod
     def weigh(self, window: Window, *blocks: Block) -> Weighed: ...
@@ -170,8 +174,9 @@ class Flood(Selection):
 
 @dataclass(frozen=True)
 class Interior(Selection):
-    """The components that touch no side of the volume."""
+    """The components that touch no side of their entry."""
 
+    batch: Batch
     labels: bool
 
     def __post_init__(self) -> None:
@@ -184,7 +189,8 @@ class Interior(Selection):
             components = Components.of_equal(x, self.connectivity)
         else:
             components = Components.of(packed(x), x.shape, self.connectivity)
-        return components, components.marked(components.on_sides(outer_sides(window, self.shape))), []
+        sides = [side for side in outer_sides(window, self.shape) if side[0] not in self.batch.axes]
+        return components, components.marked(components.on_sides(sides)), []
 
     def keeps(self, weights: Block) -> Block:
         return weights < 1

@@ -18,7 +18,7 @@ from volmorph.graph.store import stage
 from volmorph.kernels import distance
 from volmorph.kernels.blocks import Block, array_module, crop
 from volmorph.kernels.metric import Ending, Metric
-from volmorph.kernels.thickness import covered
+from volmorph.kernels.thickness import covered, finite
 from volmorph.ops import distance_passes as passes
 from volmorph.ops.dispatch import run_global
 from volmorph.ops.distance import Spacing
@@ -32,7 +32,13 @@ _HALO = 32
 
 
 @operator(**PARAMETERS, mask=PARAMETERS["input"])
-def local_thickness(mask: Any, sampling: Spacing = None, *, dtype: DTypeLike = np.float64) -> Any:
+def local_thickness(
+    mask: Any,
+    sampling: Spacing = None,
+    *,
+    dtype: DTypeLike = np.float64,
+    axes: int | Sequence[int] | None = None,
+) -> Any:
     """At each foreground voxel, the diameter of the largest inscribed ball that covers it; 0 elsewhere.
 
     Each foreground voxel is the centre of a ball whose radius is its distance to the nearest background
@@ -47,7 +53,7 @@ def local_thickness(mask: Any, sampling: Spacing = None, *, dtype: DTypeLike = n
     [0.0, 2.0, 0.0, 4.0, 4.0, 4.0, 4.0, 0.0]
     """
     x = check_mask(mask, "mask")
-    metric = euclidean(x.shape, sampling)
+    metric = euclidean(x.shape, sampling, axes)
     ending = Ending(check_float(dtype), 4 * metric.scale, True)
     function, solve = (
         functools.partial(_in_memory, metric, ending),
@@ -58,7 +64,7 @@ def local_thickness(mask: Any, sampling: Spacing = None, *, dtype: DTypeLike = n
 
 def _in_memory(metric: Metric, ending: Ending, x: Block) -> Block:
     field = distance.field_of(metric, metric.axes, x)
-    if x.size and field.max() < metric.far:
+    if x.size and field.min() < metric.far:
         field = covered(metric, field, whole(x.shape), field, whole(x.shape))
     return distance.ended(metric, ending, field)
 
@@ -74,19 +80,16 @@ def _by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
     def note(window: Window, peak: float) -> None:
         peaks[tuple(s.start // n for s, n in zip(window, plan.block, strict=True))] = peak
 
-    survey("surveying", node, plan, run, _peak, note)
-    if peaks.max() < metric.far:
-        reach = (
-            Reach((_HALO,) * len(x.shape), (_HALO,) * len(x.shape))
-            if run.is_dry
-            else metric.reach(x.shape, peaks.max())
-        )
+    survey("surveying", node, plan, run, functools.partial(_peak, metric), note)
+    if run.is_dry or peaks.any():
+        assumed = tuple(_HALO if weight else 0 for weight in metric.weights)
+        reach = Reach(assumed, assumed) if run.is_dry else metric.reach(x.shape, peaks.max())
         field = _Covered(x.shape, field.dtype, x.chunks, (field,), metric, reach, plan.block, peaks)
     return mapped("distance", functools.partial(distance.ended, metric, ending), ending.dtype, field)
 
 
-def _peak(_: Window, field: Block) -> float:
-    return float(field.max())
+def _peak(metric: Metric, _: Window, field: Block) -> float:
+    return float(finite(metric, field).max())
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +100,7 @@ class _Covered(Node):
     reach: Reach
     tile: Shape
     peaks: NDArray[np.float64]
-    """The field's maximum on each tile."""
+    """The field's finite maximum on each tile."""
 
     @property
     def scratch(self) -> int:
