@@ -131,6 +131,19 @@ def test_thickness(backend, rng):
     assert_whole_and_in_blocks(backend, volmorph.local_thickness, x, chunks, expected, sampling, axes=axes)
 
 
+def test_sweeps_take_a_few_entries_at_a_time(monkeypatch):
+    monkeypatch.setattr("volmorph.ops.distance_passes._FEW_VOXELS", 3 * 40 * 30)
+    x = np.ones((40, 7, 30), bool)
+    x[range(6), range(6), 0] = False
+    for function in (
+        volmorph.distance_transform_edt,
+        lambda x, **axes: volmorph.expand_labels(~x, 99, **axes),
+    ):
+        with volmorph.config.set(block_memory=2**15):
+            found = np.asarray(function(volume_of(x, (8, 1, 8)), axes=(0, 2)))
+        assert_same(found, looped(function, (0, 2), x))
+
+
 def test_balls_beyond_the_halo_stay_in_their_entry():
     x = np.ones((3, 200), bool)
     x[0, 0] = x[1, ::7] = False

@@ -31,6 +31,8 @@ _SHORT_OVERHEAD = 5
 """A chunk with its halo, over the chunk."""
 _THIN = 32
 """Blocks are at least about so thick, whatever the chunks."""
+_FEW_VOXELS = 2**21
+"""Small entries of a batch are swept together, up to this size."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +99,7 @@ def field(metric: Metric, run: Run, x: Node) -> tuple[Node, Metric]:
         return Wide.of(field_stencil(near, x.shape), [x]), near
     # Any order gives the same bits if nothing rounds. Rows first suits the way that chunks lie.
     order = metric.axes[:: -1 if metric.is_exact else 1]
-    first, *others = sweeps(x.shape, order, 4 * metric.dtype.itemsize, run.workers)
+    first, *others = _sweeps(x, order, 4 * metric.dtype.itemsize, run)
     values = _swept(functools.partial(distance.field_of, metric, first.axes), metric.dtype, [x], first, run)
     for sweep in others:
         spent = values
@@ -114,7 +116,7 @@ def carry(metric: Metric, missing: int, run: Run, x: Node, load: Node) -> Node:
     if near is not None:
         return Wide.of(carry_stencil(near, x.shape, missing, load.dtype), [x, load])
     values = mapped("distance", functools.partial(distance.seeds, metric), metric.dtype, x)
-    plan = sweeps(x.shape, metric.axes, 3 * metric.dtype.itemsize + 4 * load.dtype.itemsize, run.workers)
+    plan = _sweeps(x, metric.axes, 3 * metric.dtype.itemsize + 4 * load.dtype.itemsize, run)
     for sweep in plan:
         spent = [values, load]
         load = _swept(
@@ -158,6 +160,17 @@ def _surveyed(metric: Metric, run: Run, x: Node, stencil: Callable[[Metric], Ste
 
 def _upper_bound(metric: Metric, _: Window, x: Block) -> float:
     return distance.upper_bound(metric, x)
+
+
+def _sweeps(x: Node, order: Shape, voxel_bytes: int, run: Run) -> list[Sweep]:
+    """Planned for a few entries of a batch. Blocks that grew along it would be thin where it matters."""
+    shape = list(x.shape)
+    room = _FEW_VOXELS // math.prod(shape[axis] for axis in order)
+    for axis in reversed([axis for axis in range(len(shape)) if axis not in order]):
+        chunk = x.chunks[axis] if x.chunks else 1
+        shape[axis] = min(max(room // chunk, 1) * chunk, shape[axis])
+        room //= shape[axis]
+    return sweeps(tuple(shape), order, voxel_bytes, run.workers)
 
 
 def _swept(
