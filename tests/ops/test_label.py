@@ -39,7 +39,9 @@ def solve(x, block, order=list):
 
 
 def test_signature_is_scipys():
-    assert list(inspect.signature(label).parameters) == list(inspect.signature(ndimage.label).parameters)
+    *shared, axes = inspect.signature(label).parameters.values()
+    assert [parameter.name for parameter in shared] == list(inspect.signature(ndimage.label).parameters)
+    assert (axes.name, axes.kind) == ("axes", axes.KEYWORD_ONLY)
 
 
 @given(rng=generators)
