@@ -3,17 +3,34 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from volmorph.graph.job import Array, Job
+from volmorph.calibration import Calibration
+from volmorph.graph.job import Job
 from volmorph.graph.nodes import Node, Stored, in_order
+from volmorph.graph.outputs import Array, Image, Output, Tiff, Transposed
+from volmorph.graph.plan import default_chunks
 from volmorph.storage import Layout
-from volmorph.volume import Volume, as_array, node_of, open, require_known_shape
+from volmorph.storage.axis_order import ome_axes, tiff_axes
+from volmorph.storage.destination import Format, format_of
+from volmorph.storage.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
+from volmorph.storage.tiff_writer import Stack
+from volmorph.volume import Volume, as_array, calibration_of, node_of, open, require_known_shape
 from volmorph.windows import Shape, largest_divisor
 
 _LARGEST_INHERITED_SHARD = 2**27
+_LARGEST_KEPT_CHUNK = 2**24
+_FLATTEST = 4
+"""A chunk is near a cube if no side is more than so many times another."""
+_OPTIONS = {
+    Format.ZARR: ("chunks", "shards"),
+    Format.OME_ZARR: ("chunks", "shards", "levels", "labels", "ome_version"),
+    Format.TIFF: (),
+}
 
 
 def save(
@@ -22,49 +39,164 @@ def save(
     chunks: int | Sequence[int] | None = None,
     shards: int | Sequence[int] | None = None,
     overwrite: bool = False,
+    *,
+    levels: int | None = None,
+    labels: bool | None = None,
+    ome_version: str | None = None,
 ) -> Volume:
-    """Compute `x` and write it as a zarr array, format 3, with checksums, in bounded memory.
+    """Compute `x` and write it with its axes and spacing, in bounded memory.
 
-    The array appears at `path` only once it is whole. Until then an old one stays as it is, so `x` may be
-    made from the array that it replaces. If `x` is made from stored volumes by volmorph's own operators, the
+    The output appears at `path` only once it is whole. Until then an old one stays as it is, so `x` may be
+    made from the output that it replaces. If `x` is made from stored volumes by volmorph's own operators, the
     same call again does only what is missing, and nothing if `path` is its result already.
 
     Parameters
     ----------
     x : Volume, or a NumPy, CuPy, dask or zarr array
     path : path or URL
-        One that every worker reaches.
+        One that every worker reaches. A name that ends in ``.ome.zarr`` gives OME-Zarr with a pyramid, one in
+        ``.tif`` or ``.tiff`` a TIFF for Fiji, and any other a plain zarr array, format 3. The first two put
+        the axes in their own order, and hold bool as uint8.
     chunks : int or sequence of int, optional
-        By default those of `x`, or a near cube of up to 4 MiB if it has none.
+        Along the axes of `x`. By default its own, or a near cube of up to 4 MiB if it has none. OME-Zarr
+        keeps them only if they are near cubes.
     shards : int or sequence of int, optional
         The shape of each file, a multiple of `chunks`. If neither is given, a sharded input's are kept, up to
         128 MiB each; otherwise each chunk is a file.
     overwrite : bool
-        Whether a zarr array at `path` may be replaced. Nothing else ever is.
+        Whether an output of the same format at `path` may be replaced. Nothing else ever is.
+    levels : int, optional
+        Of an OME-Zarr's pyramid, with the full size. By default it goes down to about one chunk.
+    labels : bool, optional
+        Whether an OME-Zarr's coarser levels hold the most frequent values, and not means. By default they do
+        for known labels, bool and integers of 32 or 64 bits; for other integers the voxels decide.
+    ome_version : {"0.5", "0.4"}, optional
+        By default 0.5. Version 0.4 is zarr format 2, without shards or checksums.
 
     Returns
     -------
     Volume
-        The saved array.
+        What was saved.
     """
-    Job([array_output(x, path, chunks, shards)], overwrite).perform()
+    output = array_output(x, path, chunks, shards, levels=levels, labels=labels, ome_version=ome_version)
+    Job([output], overwrite).perform()
     return open(path)
 
 
-def array_output(x: Any, path: str | os.PathLike[str], chunks: Any, shards: Any) -> Array:
-    """With the layout that `save` describes."""
-    require_known_shape(as_array(x), "x")
-    node = node_of(x)
+def array_output(
+    x: Any,
+    path: str | os.PathLike[str],
+    chunks: Any = None,
+    shards: Any = None,
+    *,
+    levels: Any = None,
+    labels: Any = None,
+    ome_version: Any = None,
+) -> Output:
+    """With the format and the layout that `save` describes."""
+    require_known_shape(x := as_array(x), "x")
+    node, calibration, kind = node_of(x), calibration_of(x), format_of(path)
+    given = {
+        "chunks": chunks,
+        "shards": shards,
+        "levels": levels,
+        "labels": labels,
+        "ome_version": ome_version,
+    }
+    for name, value in given.items():
+        if value is not None and name not in _OPTIONS[kind]:
+            raise ValueError(
+                f"{name}={value!r} does not apply to {kind.value}; leave it out, or save to a name that ends "
+                "in .ome.zarr"
+            )
+    if kind is Format.OME_ZARR:
+        return _image(path, node, calibration, **given)
+    if kind is Format.ZARR:
+        layout = _layout(node, chunks, shards, Volume(node).chunks)
+        return Array(path, node, layout.chunks, layout.shards, calibration)
+    Layout(node.shape, node.dtype, (1,) * len(node.shape))  # it checks the dtype
+    order, calibration = tiff_axes(calibration, node.shape, node.dtype)
+    node = Transposed.of(node, order)
+    asks_for_ome = Path(path).stem.lower().endswith(".ome")
+    return Tiff(path, node, Stack(node.shape, node.dtype, calibration.holding(False), asks_for_ome))
+
+
+def cubic_chunks(x: Any) -> Shape:
+    """The chunks of `x` if they are near a cube in space, and else such a cube, 1 along other axes."""
+    return _cubic_chunks(node_of(x), calibration_of(x))
+
+
+def _cubic_chunks(node: Node, calibration: Calibration) -> Shape:
+    space = space_axes(calibration)
+    if node.chunks:
+        own = tuple(map(min, node.chunks, node.shape))
+        longest = max((own[k] for k in space), default=0)
+        is_cube = all(own[k] == node.shape[k] or _FLATTEST * own[k] >= longest for k in space)
+        if is_cube and 0 < math.prod(own) * node.dtype.itemsize <= _LARGEST_KEPT_CHUNK:
+            return node.chunks
+    cube = iter(default_chunks(tuple(node.shape[k] for k in space), node.dtype.itemsize))
+    return tuple(next(cube) if k in space else 1 for k in range(len(node.shape)))
+
+
+def _image(
+    path: str | os.PathLike[str],
+    node: Node,
+    calibration: Calibration,
+    chunks: Any,
+    shards: Any,
+    levels: Any,
+    labels: Any,
+    ome_version: Any,
+) -> Image:
+    version = "0.5" if ome_version is None else str(ome_version)  # a recipe reads 0.4 as a number
+    if version not in ZARR_FORMATS:
+        raise ValueError(f"ome_version={ome_version!r} must be '0.5' or '0.4'")
+    if version == "0.4" and shards is not None:
+        raise ValueError(f"shards={shards!r} needs ome_version='0.5', as 0.4 has no shards")
+    if levels is not None and (
+        isinstance(levels, bool) or not isinstance(levels, int | np.integer) or levels < 1
+    ):
+        raise ValueError(f"levels={levels!r} must be a positive integer; 1 is the full size alone")
+    if labels is not None and not isinstance(labels, bool | np.bool_):
+        raise ValueError(f"labels={labels!r} must be True or False")
+    order, arranged = ome_axes(calibration, node.shape)
+    cube = _cubic_chunks(node, calibration)
+    if chunks is None and shards is None and (version == "0.4" or cube != node.chunks):
+        chunks = cube  # so that no shards are inherited
+    layout = _layout(node, chunks, shards, cube)
+
+    dtype, is_integer = node.dtype, node.dtype.kind in "iu"
+    if labels is None and (
+        calibration.is_labels or dtype.kind == "b" or (is_integer and dtype.itemsize >= 4)
+    ):
+        labels = True
+    method = "mode" if labels else None if labels is None and is_integer else "mean"
+    if dtype.kind == "b":  # few viewers take it
+        node = replace(node_of(Volume(node).astype(np.uint8)), label=node.label)
+    node = Transposed.of(node, order)
+    chunks, shards = (
+        lengths and tuple(lengths[k] for k in order) for lengths in (layout.chunks, layout.shards)
+    )
+    planned = plan_levels(Layout(node.shape, node.dtype, chunks, shards), arranged, levels and int(levels))
+    if levels and len(planned) < levels:
+        raise ValueError(
+            f"levels={levels} is too many: {layout.shape} is down to one voxel after {len(planned)}"
+        )
+    return Image(
+        path, node, Pyramid(planned, arranged.holding(bool(labels)), version, dtype.kind == "b"), method
+    )
+
+
+def _layout(node: Node, chunks: Any, shards: Any, usual: Shape) -> Layout:
     if chunks is None and shards is None:
         shards = _inherited_shards(node)
     if shards is not None:
         shards = _per_axis(shards, len(node.shape))
     if chunks is None:
-        chunks = tuple(max(n, 1) for n in Volume(node).chunks)
+        chunks = tuple(max(n, 1) for n in usual)
         if shards is not None and len(shards) == len(node.shape):
             chunks = tuple(map(_largest_divisor, shards, chunks))
-    layout = Layout(node.shape, node.dtype, _per_axis(chunks, len(node.shape)), shards)
-    return Array(path, node, layout.chunks, layout.shards)
+    return Layout(node.shape, node.dtype, _per_axis(chunks, len(node.shape)), shards)
 
 
 def _inherited_shards(node: Node) -> Shape | None:

@@ -41,7 +41,7 @@ def test_only_a_bare_array_is_replaced(tmp_path, save, assert_holds, zarr_format
     assert_holds(open_source(notes.parent), ONES)
 
 
-@pytest.mark.parametrize("name", ["a.tif", "a.TIFF", "a.ome.zarr/", "a.nii.gz", "a.h5"])
+@pytest.mark.parametrize("name", ["a.btf", "a.NPY", "a.n5/", "a.nii.gz", "a.h5"])
 def test_name_of_another_format(tmp_path, name):
     with pytest.raises(ValueError, match="plain zarr array"):
         start(f"{tmp_path}/{name}")

@@ -6,81 +6,35 @@ replace an input, and a failure leaves every old output as it was.
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from volmorph.graph.checks import check_reach
-from volmorph.graph.deferred import Foreign, settled, solve_all, workers_for
+from volmorph.graph.deferred import Foreign, solve_all, workers_for
 from volmorph.graph.keys import Keys
 from volmorph.graph.nodes import Node, Stored, bundle, in_order
+from volmorph.graph.outputs import Output, Table
 from volmorph.graph.run import NotRun, Run, SourceChanged, new_run, scratch_folder
-from volmorph.graph.store import store_dask, store_node
-from volmorph.kernels.blocks import DType
-from volmorph.storage import Layout, Source, ZarrWriter, publishing
-from volmorph.storage.contents import FORMAT, digest, holds, plain, provenance_of
-from volmorph.storage.destination import check_replaceable, destination, workspace_of
-from volmorph.storage.paths import SCRATCH, UNFINISHED, StrPath
-from volmorph.storage.places import Place, files, read, remove, remove_tree
-from volmorph.storage.publish import recover, tidy, working_beside
-from volmorph.storage.tables import check_table_path, save_table, table_provenance
-from volmorph.windows import Shape
+from volmorph.graph.slots import Slot, slot_for
+from volmorph.storage import Source
+from volmorph.storage.contents import FORMAT, digest, plain
+from volmorph.storage.destination import workspace_of
+from volmorph.storage.paths import SCRATCH
+from volmorph.storage.places import Place, files, remove, remove_tree
+from volmorph.storage.publish import tidy
 
 _PACKAGES = ("numpy", "numba", "dask", "zarr", "tensorstore")
 
 
-@dataclass(frozen=True)
-class Array:
-    path: StrPath
-    node: Node
-    chunks: Shape
-    shards: Shape | None
-
-
-@dataclass(frozen=True)
-class Table:
-    path: StrPath
-    node: Node
-    """A `bundle` of what `make` takes."""
-    make: Callable[..., Any]
-    """From the run and the nodes to a DataFrame, by reductions."""
-    finds: tuple[str, ...]
-    """As for a `Deferred`."""
-
-
-Output = Array | Table
-
-
-@dataclass(eq=False)
-class Slot:
-    """An output, and how far it has come."""
-
-    output: Output
-    target: Place
-    key: str | None = None
-    was_current: bool = False
-    writer: ZarrWriter | None = None
-    table: Any = None
-
-    def provenance(self) -> dict[str, Any]:
-        return (provenance_of if isinstance(self.output, Array) else table_provenance)(self.target)
-
-
 class Job:
     def __init__(self, outputs: Sequence[Output], overwrite: bool, recipe: Any = None) -> None:
-        self.slots = [
-            Slot(
-                output,
-                destination(output.path)
-                if isinstance(output, Array)
-                else check_table_path(output.path, True),
-            )
-            for output in outputs
-        ]
+        self.slots = [slot_for(output) for output in outputs]
         inputs = {source.place for output in outputs for source in _sources(output.node)}
-        self._in_place = [slot for slot in self.slots if slot.target in inputs]
+        self._in_place = [
+            slot for slot in self.slots if any(_lies_in(place, slot.target) for place in inputs)
+        ]
         if len(self._in_place) > 1:
             raise ValueError("only one output may replace an input, as two cannot be published in one step")
         self.run: Run | None = None
@@ -92,22 +46,22 @@ class Job:
 
         It raises what would make a run refuse to start.
         """
-        outputs = [slot.output for slot in self.slots if not slot.was_current]
-        root = bundle([output.node for output in outputs])
-        for slot in self.slots:
-            self._require_writable(slot, True)
+        slots = [slot for slot in self.slots if not slot.was_current]
+        root = bundle([slot.output.node for slot in slots])
+        for slot in slots:
+            slot.require_writable(True)
         with new_run(workers_for(root), scratch_folder(), root, is_dry=True).entered() as run:
-            for output, node in zip(outputs, _solved(outputs, run), strict=True):
-                with contextlib.suppress(NotRun):
-                    _compute(
-                        output, node, Layout(*_layout(output)) if isinstance(output, Array) else None, run
-                    )
+            for slot, node in zip(slots, _solved(slots, run), strict=True):
+                with contextlib.suppress(NotRun), run.serving(slot.output.node.label):
+                    slot.compute(node, run)
         return run
 
     def perform(self) -> None:
         for slot in self.slots:
-            slot.key = self._key(slot.output)
-            slot.was_current = self._is_current(slot)
+            slot.key = self._key(slot)
+            slot.was_current = slot.is_current()
+            if not slot.was_current:
+                slot.require_writable(self._overwrite)
         for slot in self.slots:
             if slot.was_current and tidy(slot.target):
                 remove_tree(_homes(slot.target)[0])
@@ -119,7 +73,7 @@ class Job:
         try:
             with contextlib.ExitStack() as held:
                 # The first is published last, so scratch can lie in its workspace.
-                left = [slot for slot in pending if self._open(slot, held)]
+                left = [slot for slot in pending if slot.open(held, self._overwrite)]
                 with self._running(planned, pending[0].target) as run:
                     self._build(left, run, planned.scratch_peak > 0)
         except SourceChanged:
@@ -127,41 +81,11 @@ class Job:
                 tidy(slot.target)
             raise
 
-    def _key(self, output: Output) -> str | None:
+    def _key(self, slot: Slot[Any]) -> str | None:
         """Arrays in memory alone are not worth reading twice in order to tell them from others, unless
         they are a recipe's, and so small."""
-        if not _sources(output.node) and output.node.label is None:
-            return None
-        return self._keys.of(output.node, output.make if isinstance(output, Table) else _layout(output))
-
-    def _is_current(self, slot: Slot) -> bool:
-        """If not, it raises unless the output may be written."""
-        if isinstance(slot.output, Table):
-            is_current = slot.key is not None and slot.provenance().get("key") == slot.key
-        else:
-            if isinstance(slot.target, Path):
-                recover(slot.target)
-            is_current = holds(slot.target, slot.key)
-        if not is_current:
-            self._require_writable(slot, self._overwrite)
-        return is_current
-
-    def _require_writable(self, slot: Slot, overwrite: bool) -> None:
-        if isinstance(slot.output, Table):
-            check_table_path(slot.output.path, overwrite)
-        elif not slot.was_current:
-            check_replaceable(slot.target, overwrite)
-
-    def _open(self, slot: Slot, held: contextlib.ExitStack) -> bool:
-        """Lock an output until `held` ends. False if an earlier run has left it only to be published."""
-        if isinstance(slot.output, Table):
-            held.enter_context(working_beside(slot.target, slot.key))
-            return True
-        folder = held.enter_context(publishing(slot.output.path, overwrite=self._overwrite, key=slot.key))
-        if holds(folder, slot.key, getattr(folder, "chunks_in", None)) and read(folder / UNFINISHED) is None:
-            return False
-        slot.writer = ZarrWriter(folder, *_layout(slot.output), resume=True)
-        return True
+        node = slot.output.node
+        return self._keys.of(node, slot.form()) if _sources(node) or node.label is not None else None
 
     @contextlib.contextmanager
     def _running(self, planned: Run, first: Place) -> Iterator[Run]:
@@ -187,26 +111,26 @@ class Job:
             for home in () if is_resumable else set(homes):
                 remove_tree(home)
 
-    def _build(self, slots: list[Slot], run: Run, uses_scratch: bool) -> None:
-        check_reach(
-            run.workers, [slot.writer.folder / UNFINISHED for slot in slots if slot.writer], "an output"
-        )
+    def _build(self, slots: list[Slot[Any]], run: Run, uses_scratch: bool) -> None:
+        check_reach(run.workers, [slot.marker for slot in slots if slot.marker], "an output")
         if uses_scratch:
             run.check_scratch()
-        for slot, node in zip(slots, _solved([slot.output for slot in slots], run), strict=True):
-            slot.table = _compute(slot.output, node, slot.writer, run)
+        for slot, node in zip(slots, _solved(slots, run), strict=True):
+            with run.serving(slot.output.node.label):
+                slot.compute(node, run)
         if (source := self._keys.changed_source()) is not None:
             raise SourceChanged(f"{source.place} changed during the run; nothing was published")
+        tables = [slot for slot in slots if isinstance(slot.output, Table)]
         for slot in slots:
-            if slot.writer:
-                slot.writer.finish(self._provenance(slot, run))
+            if slot not in tables:
+                slot.finish(self._provenance(slot, run))
         for slot in self.slots:  # all or none, as far as that can be known
-            self._require_writable(slot, self._overwrite or slot.was_current)
-        for slot in slots:
-            if not slot.writer:
-                save_table(slot.table, slot.output.path, self._overwrite, self._provenance(slot, run))
+            if not slot.was_current:
+                slot.require_writable(self._overwrite)
+        for slot in tables:
+            slot.finish(self._provenance(slot, run))
 
-    def _provenance(self, slot: Slot, run: Run) -> dict[str, Any]:
+    def _provenance(self, slot: Slot[Any], run: Run) -> dict[str, Any]:
         """Nothing in it depends on how the run went, so that equal work gives equal bytes."""
         node = slot.output.node
         finds = {name for step in (slot.output, *in_order(node)) for name in getattr(step, "finds", ())}
@@ -240,24 +164,16 @@ def _homes(first: Place) -> tuple[Place, Place]:
     return scratch_folder(workspace, name), workspace / f"{SCRATCH}{name}"
 
 
-def _solved(outputs: Sequence[Output], run: Run) -> list[Node]:
-    nodes = [output.node for output in outputs]
+def _solved(slots: Sequence[Slot[Any]], run: Run) -> list[Node]:
+    nodes = [slot.output.node for slot in slots]
     # A dask array that is saved as it is needs no copy in scratch.
     return nodes if all(isinstance(node, Foreign) for node in nodes) else solve_all(nodes, run)
 
 
-def _compute(output: Output, node: Node, writer: Layout | None, run: Run) -> Any:
-    with run.serving(output.node.label):
-        if isinstance(output, Table):
-            return output.make(run, *node.inputs)
-        assert writer is not None
-        if isinstance(node, Foreign):
-            return store_dask(node.array, writer, run)
-        return store_node(settled(node, run, writer.unit), writer, run)
-
-
-def _layout(output: Array) -> tuple[Shape, DType, Shape, Shape | None]:
-    return output.node.shape, output.node.dtype, output.chunks, output.shards
+def _lies_in(place: Place | None, target: Place) -> bool:
+    if isinstance(place, Path):
+        return isinstance(target, Path) and place.is_relative_to(target)
+    return place is not None and f"{place}/".startswith(f"{target}/")
 
 
 def _sources(node: Node) -> list[Source]:

@@ -74,9 +74,21 @@ def layout_digest(metadata: dict[str, Any], chunks: dict[str, File]) -> str:
 
 
 def provenance_of(folder: Place) -> dict[str, Any]:
-    attributes = (metadata_of(folder) or {}).get("attributes")
-    found = attributes.get(PROVENANCE) if isinstance(attributes, dict) else None
-    return found if isinstance(found, dict) else {}
+    return _mapping(attributes_of(folder).get(PROVENANCE))
+
+
+def attributes_of(folder: Place) -> dict[str, Any]:
+    """An array's or a group's, in either format; none if they are damaged."""
+    text = read(folder / "zarr.json")
+    try:
+        found = _mapping(json.loads(text or read(folder / ".zattrs") or ""))
+    except ValueError:
+        return {}
+    return found if text is None else _mapping(found.get("attributes"))
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
 
 
 def holds(folder: Place, key: str | None, chunks_in: Place | None = None) -> bool:
@@ -86,10 +98,10 @@ def holds(folder: Place, key: str | None, chunks_in: Place | None = None) -> boo
         return False
     metadata, listed = metadata_of(folder) or {}, files(chunks_in or folder)
     chunks = chunks_among(listed, encoding_of(metadata))
-    if isinstance(folder, Path) and any(
-        int(f.stamp) > int(listed["zarr.json"].stamp) for f in chunks.values()
-    ):
-        return False
+    if isinstance(folder, Path):
+        sealed = listed.get("zarr.json") or listed[".zattrs"]
+        if any(int(file.stamp) > int(sealed.stamp) for file in chunks.values()):
+            return False
     return bool(provenance.get("chunks") == layout_digest(metadata, chunks))
 
 

@@ -1,5 +1,6 @@
 """Where an output may go, and what it may replace."""
 
+import enum
 import os
 import re
 import tempfile
@@ -7,28 +8,45 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from volmorph.storage.contents import metadata_of
+from volmorph.storage.ome_contents import Claim, level_of, levels_of
 from volmorph.storage.paths import STARTED, StrPath
 from volmorph.storage.places import Place, Url, files, place_of
 
 P = TypeVar("P", bound=Place)
 
+WAY_OUT = "so it is not replaced, even with overwrite; choose another path, or remove it yourself"
+
 _OTHER_FORMATS = re.compile(
-    r"\.(tiff?|btf|ome\.zarr|n5|h5|hdf5?|nii|nii\.gz|nrrd|mrc|np[yz]|raw|png|jpe?g|zip)$", re.IGNORECASE
+    r"\.(btf|n5|h5|hdf5?|nii|nii\.gz|nrrd|mrc|np[yz]|raw|png|jpe?g|zip)$", re.IGNORECASE
 )
 
 # Metadata, chunk keys in either format, and the litter of file browsers.
 _PART_OF_AN_ARRAY = re.compile(r"zarr\.json|\.z(array|attrs|metadata)|(c|\d+)(\.\d+)*|\.DS_Store|Thumbs\.db")
-
+_PART_OF_A_GROUP = re.compile(r"zarr\.json|\.z(group|attrs|metadata)|\.DS_Store|Thumbs\.db")
 
 _CHUNK = re.compile(r"(c|\d+)([./]\d+)*")
+
+
+class Format(enum.Enum):
+    ZARR = "a plain zarr array"
+    OME_ZARR = "an OME-Zarr image"
+    TIFF = "a TIFF file"
+
+
+def format_of(path: StrPath) -> Format:
+    """What an output of this name is written as."""
+    name = Path(path).name.lower()
+    if name.endswith((".tif", ".tiff")):
+        return Format.TIFF
+    return Format.OME_ZARR if name.endswith(".ome.zarr") else Format.ZARR
 
 
 def destination(path: StrPath) -> Place:
     """The absolute path or the URL that an output named `path` goes to."""
     if suffix := _OTHER_FORMATS.search(Path(path).name):
         raise ValueError(
-            f"cannot save to {path}: its name promises {suffix[0]}, but the output is a plain zarr array; "
-            "use a name such as result.zarr"
+            f"cannot save to {path}: its name promises {suffix[0]}, which volmorph does not write; "
+            "end it in .zarr for a plain zarr array, or in .ome.zarr or .tif"
         )
     target = writable_place(path)
     if isinstance(target, Path) and os.path.ismount(target):
@@ -86,17 +104,47 @@ def is_vacant(path: Path) -> bool:
 def check_replaceable(path: Place, overwrite: bool) -> None:
     names = _names_in(path)
     if names is None:
-        if outer := next(filter(metadata_of, _parents(path)), None):
-            raise ValueError(f"cannot save to {path}: it lies inside the zarr array {outer}")
+        require_outside_arrays(path)
         return
-    way_out = "so it is not replaced, even with overwrite; choose another path, or remove it yourself"
     if metadata_of(path) is None:
-        raise FileExistsError(f"{path} exists and is not a zarr array, {way_out}")
+        raise FileExistsError(f"{path} exists and is not a zarr array, {WAY_OUT}")
     for name in names:
         if not _PART_OF_AN_ARRAY.fullmatch(name):
-            raise FileExistsError(f"{path} holds {name}, which is no part of a zarr array, {way_out}")
+            raise FileExistsError(f"{path} holds {name}, which is no part of a zarr array, {WAY_OUT}")
     if not overwrite:
         raise already_there(path)
+
+
+def check_image_replaceable(path: Place, overwrite: bool) -> None:
+    """As `check_replaceable`, for OME-Zarr. Only an image's own levels may be lost with it."""
+    if _names_in(path) is None:
+        require_outside_arrays(path)
+        return
+    levels, names = levels_of(path), sorted(files(path))
+    if isinstance(path, Url) and (claim := Claim.found_in(path)):
+        names = [name for name in names if not claim.covers(name)]
+        if not levels and not names:
+            return
+    if not levels:
+        raise FileExistsError(f"{path} exists and is not one OME-Zarr image, {WAY_OUT}")
+    for name in names:
+        if not _is_part_of_image(name, levels):
+            raise FileExistsError(f"{path} holds {name}, which is no part of the image, {WAY_OUT}")
+    if not overwrite:
+        raise already_there(path)
+
+
+def require_outside_arrays(path: Place) -> None:
+    if outer := next(filter(metadata_of, _parents(path)), None):
+        raise ValueError(f"cannot save to {path}: it lies inside the zarr array {outer}")
+
+
+def _is_part_of_image(name: str, levels: list[str]) -> bool:
+    if level := level_of(name, levels):
+        return all(map(_PART_OF_AN_ARRAY.fullmatch, name[len(level) + 1 :].split("/")))
+    group, _, file = name.rpartition("/")
+    leads_to_a_level = not group or any(level.startswith(f"{group}/") for level in levels)
+    return leads_to_a_level and bool(_PART_OF_A_GROUP.fullmatch(file))
 
 
 def _names_in(path: Place) -> list[str] | None:

@@ -18,17 +18,20 @@ from pathlib import Path
 
 from volmorph.storage.contents import provenance_of
 from volmorph.storage.destination import (
+    Format,
     P,
     being_written,
+    check_image_replaceable,
     check_replaceable,
     destination,
+    format_of,
     is_vacant,
     workspace_of,
 )
 from volmorph.storage.exchange import exchange
 from volmorph.storage.paths import LOCK, SCRATCH, STARTED, UNFINISHED, StrPath, sync_folder
 from volmorph.storage.places import Place, Url, files, read
-from volmorph.storage.publish_url import clear_url, locked_url, publishing_url
+from volmorph.storage.publish_url import clear_url, locked_url, publishing_image_url, publishing_url
 
 _OLD = "old"
 _SWAP_WAIT_SECONDS = 2.0
@@ -45,20 +48,21 @@ def publishing(path: StrPath, *, overwrite: bool, key: str | None = None) -> Ite
     Raises FileExistsError if `path` may not be replaced, BlockingIOError if it is being written already,
     and ValueError if it is named like another format.
     """
-    target = destination(path)
+    target, is_image = destination(path), format_of(path) is Format.OME_ZARR
     if isinstance(target, Url):
-        with publishing_url(target, overwrite, key) as remote:
+        with (publishing_image_url if is_image else publishing_url)(target, overwrite, key) as remote:
             yield remote
         return
+    check = check_image_replaceable if is_image else check_replaceable
     recover(target)
-    check_replaceable(target, overwrite)
+    check(target, overwrite)
     with working_beside(target, key) as workspace:
         staging = workspace / (key or secrets.token_hex(8))
         staging.mkdir(exist_ok=True)
         yield staging
         if (staging / UNFINISHED).exists():
             raise RuntimeError(f"the output for {target} was never finished")
-        check_replaceable(target, overwrite)
+        check(target, overwrite)
         _swap_in(staging, target)
 
 
@@ -82,9 +86,7 @@ def working_beside(target: P, key: str | None = None) -> Iterator[P]:
             yield workspace_of(target)
         except BaseException:
             with suppress(FileNotFoundError):
-                _clear(
-                    target, [name for name in resumable() if files(workspace / name).keys() - {UNFINISHED}]
-                )
+                _clear(target, [name for name in resumable() if _holds_work(workspace / name)])
             raise
         _clear(target)
 
@@ -154,6 +156,10 @@ def _locked(target: Path, wait: float = 0) -> Iterator[Path]:
             workspace.rmdir()
 
 
+def _holds_work(folder: Path) -> bool:
+    return any(name.rpartition("/")[2] != UNFINISHED for name in files(folder))
+
+
 def _clear(target: Path, keep: Collection[str] = ()) -> None:
     """Empty the workspace of all but the lock and `keep`, first putting back an old output if need be."""
     workspace = workspace_of(target)
@@ -166,7 +172,8 @@ def _clear(target: Path, keep: Collection[str] = ()) -> None:
         if name != LOCK and name not in keep:
             # Tasks that are still running stop writing once the marker is gone.
             with suppress(OSError):
-                (workspace / name / UNFINISHED).unlink()
+                for marker in (workspace / name / UNFINISHED, *(workspace / name).glob(f"*/{UNFINISHED}")):
+                    marker.unlink(missing_ok=True)
             shutil.rmtree(workspace / name, ignore_errors=True)
 
 

@@ -3,6 +3,8 @@
 The new chunks go straight to the output, named in a way that the old array does not use (`c.0.0` beside
 `c/0/0`, or the reverse). Writing `zarr.json`, which is one request, then switches from the old to the new.
 The lock, and the new `zarr.json` until then, lie in the sibling `.name.partial`.
+
+An OME-Zarr image likewise gets levels that are named unlike the old ones (`s0` beside `0`, or the reverse).
 """
 
 import contextlib
@@ -11,8 +13,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from volmorph.storage.contents import NESTED, Encoding, chunks_among, encoding_of, metadata_of
-from volmorph.storage.destination import being_written, check_replaceable, is_chunk, workspace_of
+from volmorph.storage.destination import (
+    being_written,
+    check_image_replaceable,
+    check_replaceable,
+    is_chunk,
+    workspace_of,
+)
 from volmorph.storage.lease import leased
+from volmorph.storage.ome_contents import Claim, levels_of
 from volmorph.storage.paths import LOCK, STARTED, UNFINISHED
 from volmorph.storage.places import Url, files, put, read, remove
 
@@ -23,6 +32,8 @@ class Staging(Url):
 
     chunks_in: Url
     encoding: Encoding
+    prefix: str = ""
+    """Comes before the number of each level of an image."""
 
 
 @contextlib.contextmanager
@@ -32,12 +43,7 @@ def publishing_url(target: Url, overwrite: bool, key: str | None) -> Iterator[St
     workspace = workspace_of(target)
     with locked_url(target) as check_lock:
         staging = Staging((workspace / (key or secrets.token_hex(8))).text, target, _free_encoding(target))
-        # It lies with the chunks, so whoever deletes those also ends what the records say of them.
-        started = " ".join((staging.name, *staging.encoding)).encode()
-        if read(target / STARTED) != started:
-            clear_url(target)
-            put(target / STARTED, started)
-        try:
+        with _started(target, " ".join((staging.name, *staging.encoding)).encode(), key, check_lock):
             yield staging
             check_lock()
             metadata = read(staging / "zarr.json")
@@ -45,13 +51,46 @@ def publishing_url(target: Url, overwrite: bool, key: str | None) -> Iterator[St
                 raise RuntimeError(f"the output for {target} was never finished")
             check_replaceable(target, overwrite)
             put(target / "zarr.json", metadata)
-        except BaseException:
-            if key is None:
-                with contextlib.suppress(OSError):
-                    check_lock()
-                    clear_url(target)
-            raise
+
+
+@contextlib.contextmanager
+def publishing_image_url(target: Url, overwrite: bool, key: str | None) -> Iterator[Staging]:
+    """As `publishing`, for OME-Zarr."""
+    check_image_replaceable(target, overwrite)
+    with locked_url(target) as check_lock:
+        claim = Claim.beside(levels_of(target), key or secrets.token_hex(8))
+        staging = Staging((workspace_of(target) / claim.work).text, target, NESTED, claim.prefix)
+        with _started(target, claim.encoded(), key, check_lock):
+            yield staging
+            check_lock()
+            found = {name: read(staging / name) for name in ("zarr.json", ".zgroup", ".zattrs")}
+            if not levels_of(staging) or read(staging / UNFINISHED) is not None:
+                raise RuntimeError(f"the output for {target} was never finished")
+            check_image_replaceable(target, overwrite)
+            remove(target, [".zmetadata"])  # it would go on describing the old image
+            for name, data in found.items():
+                if data is not None:
+                    put(target / name, data)
+            # Where both formats are there, format 3 counts. So either way, one request has made the switch.
+            if found["zarr.json"] is None:
+                remove(target, ["zarr.json"])
+
+
+@contextlib.contextmanager
+def _started(target: Url, marker: bytes, key: str | None, check_lock: Callable[[], None]) -> Iterator[None]:
+    # The marker lies with the chunks, so whoever deletes those also ends what the records say of them.
+    if read(target / STARTED) != marker:
         clear_url(target)
+        put(target / STARTED, marker)
+    try:
+        yield
+    except BaseException:
+        if key is None:
+            with contextlib.suppress(OSError):
+                check_lock()
+                clear_url(target)
+        raise
+    clear_url(target)
 
 
 def locked_url(target: Url) -> contextlib.AbstractContextManager[Callable[[], None]]:
@@ -65,12 +104,24 @@ def clear_url(target: Url) -> None:
     # Tasks that are still running stop writing once their marker is gone.
     remove(workspace, [name for name in names if name.endswith((UNFINISHED, "zarr.json"))])
     remove(workspace, names)
-    if STARTED in (listed := files(target)):
+    if claim := Claim.found_in(target):
+        _clear_image(target, claim)
+    elif STARTED in (listed := files(target)):
         metadata = metadata_of(target)
         own = chunks_among(listed, encoding_of(metadata)) if metadata else {}
         stale = [name for name in listed if is_chunk(name) and name not in own]
         remove(target, stale + ([".zarray", ".zattrs"] if "zarr.json" in listed else []))
         remove(target, [STARTED])
+
+
+def _clear_image(target: Url, claim: Claim) -> None:
+    levels, listed = levels_of(target), files(target)
+    own = {"zarr.json"} if "zarr.json" in listed else {".zgroup", ".zattrs"}
+    kept = {STARTED, *(own if levels else ()), *(level.partition("/")[0] for level in levels)}
+    stale = [name for name in listed if claim.covers(name) and name.partition("/")[0] not in kept]
+    remove(target, [name for name in stale if name.endswith(UNFINISHED)])
+    remove(target, stale)
+    remove(target, [STARTED])
 
 
 def _free_encoding(target: Url) -> Encoding:

@@ -12,7 +12,7 @@ from volmorph.storage.places import Place, read
 def check_report_path(path: StrPath) -> Place:
     """A report replaces an earlier one, but nothing else."""
     target = writable_place(path)
-    if re.search(r"\.zarr(/|$)|\.(csv|parquet|provenance\.json)$", str(target), re.IGNORECASE):
+    if re.search(r"\.zarr(/|$)|\.(tiff?|csv|parquet|provenance\.json)$", str(target), re.IGNORECASE):
         raise ValueError(
             f"the report cannot go to {target}, which looks like an output; use a name like report.json"
         )

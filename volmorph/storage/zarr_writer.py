@@ -1,4 +1,4 @@
-"""Writing a zarr array, format 3, from many tasks at once."""
+"""Writing a zarr array from many tasks at once."""
 
 import json
 import math
@@ -6,7 +6,7 @@ import operator
 import os
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -57,6 +57,7 @@ class ZarrWriter(Layout):
 
     A writer can be shared by threads and pickled to workers. `durable=False` skips fsync, for scratch data.
     With `resume`, it goes on with what an earlier writer of the same array has left in the folder.
+    Format 2 has no shards, no checksums and no `names` for its axes. A mask is compressed as bool is.
     """
 
     token: str
@@ -72,13 +73,20 @@ class ZarrWriter(Layout):
         *,
         durable: bool = True,
         resume: bool = False,
+        zarr_format: int = 3,
+        names: Sequence[str] | None = None,
+        is_mask: bool = False,
     ) -> None:
         super().__init__(shape, dtype, chunks, shards)
         self.folder, self._durable = place_of(folder), durable
         self._chunks_in, self._encoding = (
             (folder.chunks_in, folder.encoding) if isinstance(folder, Staging) else (self.folder, NESTED)
         )
-        self._metadata = _metadata(self.shape, self.dtype, self.chunks, self.shards, self._encoding)
+        self._format, blosc = zarr_format, _blosc(is_mask or self.dtype == bool)
+        if zarr_format == 2:
+            self._encoding, self._metadata = ("v2", "/"), _metadata_2(self, blosc)
+        else:
+            self._metadata = _metadata(self, blosc, self._encoding, names)
         self._grid = tuple(map(ceil_div, self.shape, self.unit))
         self.token = (read(self.folder / UNFINISHED) or b"").decode(errors="replace") if resume else ""
         if len(self.token) == 16 and self.token.isalnum():
@@ -143,7 +151,9 @@ class ZarrWriter(Layout):
             if len(at) == rank and all(map(operator.lt, at, self._grid))
         }
 
-    def finish(self, provenance: dict[str, Any] | None = None) -> None:
+    def finish(
+        self, provenance: dict[str, Any] | None = None, attributes: dict[str, Any] | None = None
+    ) -> None:
         """Make the folder a zarr array. Call it once, after every write has returned."""
         self._check_marker()
         listed = files(self._chunks_in)
@@ -152,18 +162,15 @@ class ZarrWriter(Layout):
             remove(self.folder, listed.keys() - chunks.keys() - {UNFINISHED})  # drafts of killed workers
             for folder, _, _ in os.walk(self.folder) if self._durable else ():
                 sync_folder(folder)  # a folder of chunks lost to a power cut would read as zeros
-        attributes = (
-            {PROVENANCE: {**provenance, "chunks": layout_digest(self._metadata, chunks)}}
-            if provenance
-            else {}
-        )
-        text = json.dumps({**self._metadata, "attributes": attributes}, indent=2)
-        put(self.folder / "zarr.json", text.encode(), self._durable)
+        attributes = dict(attributes or {})
+        if provenance:
+            attributes[PROVENANCE] = {**provenance, "chunks": layout_digest(self._metadata, chunks)}
+        last = put_metadata(self.folder, self._metadata, attributes, self._durable)
         if isinstance(self.folder, Path):
             # A newer chunk is taken for a later change, but a worker's clock may just be ahead.
             newest = max((int(file.stamp) for file in chunks.values()), default=0)
-            if newest > (self.folder / "zarr.json").stat().st_mtime_ns:
-                os.utime(self.folder / "zarr.json", ns=(newest, newest))
+            if newest > (self.folder / last).stat().st_mtime_ns:
+                os.utime(self.folder / last, ns=(newest, newest))
         remove(self.folder, [UNFINISHED])
         if self._durable and isinstance(self.folder, Path):
             sync_folder(self.folder)
@@ -172,7 +179,7 @@ class ZarrWriter(Layout):
         import tensorstore as ts
 
         spec = {
-            "driver": "zarr3",
+            "driver": "zarr3" if self._format == 3 else "zarr",
             "kvstore": {"driver": "file", "path": str(self.folder), "file_io_sync": self._durable},
             "metadata": self._metadata,
         }
@@ -222,6 +229,17 @@ class ZarrWriter(Layout):
             )
 
 
+def put_metadata(folder: Place, metadata: dict[str, Any], attributes: dict[str, Any], durable: bool) -> str:
+    """Of an array or a group. Gives the name of the file with the attributes, which is written last."""
+    if metadata["zarr_format"] == 3:
+        documents = {"zarr.json": {**metadata, "attributes": attributes}}
+    else:
+        documents = {".zarray" if "shape" in metadata else ".zgroup": metadata, ".zattrs": attributes}
+    for name, document in documents.items():
+        put(folder / name, json.dumps(document, indent=2).encode(), durable)
+    return name
+
+
 def _filled(block: NDArray[Any], unit: Shape) -> NDArray[np.bool_]:
     bits: Any = block.view(f"u{block.itemsize}")  # a negative zero is not the fill value
     parts = [bits[(*tile, ...)] for tile in tiles(block.shape, unit)]
@@ -242,12 +260,14 @@ def _lengths(name: str, value: Iterable[int], shape: Shape) -> Shape:
 
 
 def _metadata(
-    shape: Shape, dtype: np.dtype[Any], chunks: Shape, shards: Shape | None, encoding: Encoding
+    layout: Layout, blosc: dict[str, Any], encoding: Encoding, names: Sequence[str] | None
 ) -> dict[str, Any]:
+    shape, dtype, chunks, shards = layout.shape, layout.dtype, layout.chunks, layout.shards
     raw = {"name": "bytes", "configuration": {"endian": "little"}}
     # Without a checksum, blosc decodes a flipped bit to wrong voxels and no error.
     checksum = {"name": "crc32c"}
-    codecs: list[Any] = [raw, _blosc(dtype), checksum]
+    settings = {**blosc, "typesize": dtype.itemsize, "blocksize": 0}
+    codecs: list[Any] = [raw, {"name": "blosc", "configuration": settings}, checksum]
     if shards:
         sharding = {
             "chunk_shape": list(chunks),
@@ -265,14 +285,28 @@ def _metadata(
         "chunk_key_encoding": {"name": encoding[0], "configuration": {"separator": encoding[1]}},
         "fill_value": dtype.type(0).item(),
         "codecs": codecs,
+        **({"dimension_names": list(names)} if names else {}),
         "attributes": {},
     }
 
 
-def _blosc(dtype: np.dtype[Any]) -> dict[str, Any]:
+def _metadata_2(layout: Layout, blosc: dict[str, Any]) -> dict[str, Any]:
+    shuffle = {"shuffle": 1, "bitshuffle": 2}[blosc["shuffle"]]
+    return {
+        "zarr_format": 2,
+        "shape": list(layout.shape),
+        "chunks": list(layout.chunks),
+        "dtype": layout.dtype.newbyteorder("<").str,
+        "compressor": {"id": "blosc", **blosc, "shuffle": shuffle, "blocksize": 0},
+        "fill_value": layout.dtype.type(0).item(),
+        "order": "C",
+        "filters": None,
+        "dimension_separator": "/",
+    }
+
+
+def _blosc(is_mask: bool) -> dict[str, Any]:
     # Grey data barely compresses, so speed decides; a mask shrinks several times more under zstd.
-    if dtype.kind == "b":
-        settings = {"cname": "zstd", "clevel": 2, "shuffle": "bitshuffle"}
-    else:
-        settings = {"cname": "lz4", "clevel": 5, "shuffle": "shuffle"}
-    return {"name": "blosc", "configuration": {**settings, "typesize": dtype.itemsize, "blocksize": 0}}
+    if is_mask:
+        return {"cname": "zstd", "clevel": 2, "shuffle": "bitshuffle"}
+    return {"cname": "lz4", "clevel": 5, "shuffle": "shuffle"}
