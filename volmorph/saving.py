@@ -177,7 +177,7 @@ def _image(
     chunks, shards = (
         lengths and tuple(lengths[k] for k in order) for lengths in (layout.chunks, layout.shards)
     )
-    planned = plan_levels(Layout(node.shape, node.dtype, chunks, shards), arranged, levels and int(levels))
+    planned = plan_levels(Layout(node.shape, node.dtype, chunks, shards), arranged, int(levels or 0))
     if levels and len(planned) < levels:
         raise ValueError(
             f"levels={levels} is too many: {layout.shape} is down to one voxel after {len(planned)}"

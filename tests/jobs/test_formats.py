@@ -13,13 +13,14 @@ from scipy import ndimage
 import volmorph
 from tests import recipes
 from tests.cases import assert_same
-from tests.jobs.test_resume import blocks, home, names_in  # noqa: F401
+from tests.jobs import test_resume
 from volmorph.graph.job import Job
 from volmorph.kernels.halving import mean_of_cells
 from volmorph.saving import array_output
 from volmorph.storage import publish, publish_file, publish_url
 from volmorph.storage.places import files, place_of, put, read, remove
 
+blocks, home, names_in = test_resume.blocks, test_resume.home, test_resume.names_in
 GREY = recipes.scan((30, 40, 44))
 KINDS = {"0.5": ("y.ome.zarr", {}), "0.4": ("y.ome.zarr", {"ome_version": "0.4"}), "tiff": ("y.tif", {})}
 

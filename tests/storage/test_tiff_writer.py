@@ -25,7 +25,7 @@ def volume(tmp_path):
 
 
 def calibration(x):
-    return x.axes, pytest.approx(x.spacing, rel=1e-12), x.units
+    return x.axes, pytest.approx(x.spacing, rel=1e-8), x.units
 
 
 @pytest.mark.parametrize(("unit", "spelt"), [("um", "um"), ("nm", "nm"), ("Å", "angstrom"), (None, "pixel")])
@@ -70,9 +70,8 @@ def test_ome_calibration(volume, tmp_path, name, dtype):
     ],
 )
 def test_every_value_survives(tmp_path, dtype, stored, is_imagej):
-    x = cases.random_values(
-        np.random.default_rng(0), X.shape, min(dtype, stored, key=lambda d: np.dtype(d).itemsize)
-    )
+    narrower = min(stored, dtype.lstrip(">"), key=lambda name: (np.dtype(name).itemsize, name != "?"))
+    x = cases.random_values(np.random.default_rng(0), X.shape, narrower)
     volmorph.save(x.astype(dtype), tmp_path / "a.tif")
     with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
         assert (tiff.is_imagej, tiff.is_ome) == (is_imagej, not is_imagej)

@@ -47,8 +47,8 @@ def space_axes(calibration: Calibration) -> Shape:
     return calibration.spatial[-3:]
 
 
-def plan_levels(first: Layout, calibration: Calibration, count: int | None) -> tuple[Level, ...]:
-    """Up to `count` levels, or else down to one with no more voxels in space than a chunk of the first."""
+def plan_levels(first: Layout, calibration: Calibration, count: int) -> tuple[Level, ...]:
+    """Up to `count` levels, or for 0 down to one with no more voxels in space than a chunk of the first."""
     space = space_axes(calibration)
     measured = [calibration.spacing[k] for k in space if calibration.units[k]]
     # A spacing without a unit cannot be compared with one that has a unit.

@@ -153,18 +153,21 @@ def _lay_out(file: Path, stack: Stack, key: str | None) -> int:
     import tifffile
 
     is_large = stack.nbytes + math.prod(stack.pages) * _PAGE_BYTES > _CLASSIC_BYTES
+    shape = stack.shape
     options: dict[str, Any]
     if stack.is_imagej:
         # ImageJ reads no BigTIFF. Its own large files have a directory for the first page alone.
         options = {"imagej": True, "truncate": is_large, "resolution": _resolution(stack, None)}
         options["metadata"] = _imagej_metadata(stack)
+        if shape[-1] == 1:  # tifffile would take this one column for the samples
+            shape, options["metadata"]["axes"] = (*shape, 1), f"{stack.letters}S"
     else:
         options = {"ome": True, "bigtiff": is_large, "metadata": _ome_metadata(stack, key)}
         if resolution := _resolution(stack, "centimeter"):  # for readers that know no OME
             options |= {"resolution": resolution, "resolutionunit": "CENTIMETER"}
     found = tifffile.imwrite(
         file,
-        shape=stack.shape,
+        shape=shape,
         dtype=stack.stored_dtype,
         byteorder="<",
         photometric="rgb" if SAMPLE in stack.calibration.names else "minisblack",
