@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 import tifffile
 import zarr
 
+import volmorph
 from volmorph.storage import ZarrWriter, open_source
 
 DATA = Path(__file__).parents[3] / "shared" / "data"
@@ -15,7 +17,7 @@ def test_importing_loads_no_heavy_library(python):
     child = python("""
         import sys
         from volmorph.storage import is_zarr_array
-        print(is_zarr_array([]), {"zarr", "tensorstore", "tifffile"} & set(sys.modules))
+        print(is_zarr_array([]), {"zarr", "tensorstore", "tifffile", "h5py", "nibabel", "PIL"} & set(sys.modules))
     """)
     assert child.stdout.read() == "False set()\n"
 
@@ -66,21 +68,117 @@ def test_unfinished_output(tmp_path):
         open_source(tmp_path)
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="needs the public sample data")
 @pytest.mark.parametrize(
-    ("name", "shape", "total"),
+    ("name", "choice", "words"),
     [
-        ("real/fiberform_microct.tif", (100, 100, 100), 64449827),
-        ("real/nuclei_fluor.tif", (37, 118, 132), 6618862),
-        ("real/golgi_fluor_16bit.tif", (25, 137, 147), 28822807),
-        ("formats/ome_types.ome.tiff", (2, 6, 6), 0),
-        ("formats/zyx_v04.ome.zarr/0", (16, 64, 64), 8159728),
-        ("formats/tczyx_v05.ome.zarr/1", (4, 3, 8, 32, 32), 15472972),
-        ("formats/v3_sharded.zarr/group/array", (8, 8), 2016),
-        ("formats/v2_blosc_F.zarr", (10, 10), 4950),
-        ("formats/v3_zstd.zarr", (10, 10), 4950),
+        ("a.tif", {"array": "raw"}, "array='raw' does not apply"),
+        ("a.tif", {"shape": (5, 6, 7), "dtype": "u2"}, "shape=.* does not apply"),
+        ("a.npy", {"level": 0}, "level=0 does not apply"),
+        ("a.npy", {"offset": 4}, "offset=4 does not apply"),
+        ("a.zarr", {"labels": "cells"}, "labels='cells' does not apply"),
+        ("*.tif", {"series": 1}, "series=1 does not apply"),
+        ("a.tif", {"level": -1}, "level=-1 must be a whole number"),
+        ("a.tif", {"series": True}, "series=True must be a whole number"),
+        ("a.zarr", {"array": "../a.zarr"}, "must be a name inside"),
+        ("a.zarr", {"array": 0}, "must be a name inside"),
     ],
 )
-def test_files_written_by_others(read, name, shape, total):
-    voxels = read(open_source(DATA / name))
-    assert (voxels.shape, voxels.sum(dtype=float)) == (shape, total)
+def test_choices_that_make_no_sense(tmp_path, name, choice, words):
+    tifffile.imwrite(tmp_path / "a.tif", VOXELS)
+    np.save(tmp_path / "a.npy", VOXELS)
+    zarr.create_array(tmp_path / "a.zarr", data=VOXELS)
+    with pytest.raises(ValueError, match=words):
+        volmorph.open(tmp_path / name, **choice)
+
+
+@pytest.mark.parametrize("suffix", ["h5", "nii", "nii.gz", "mrc", "nrrd", "npy", "png", "tif"])
+@pytest.mark.parametrize("content", [b"", b"words " * 1000])
+def test_file_that_is_not_what_its_name_says(tmp_path, suffix, content):
+    (tmp_path / f"a.{suffix}").write_bytes(content)
+    with pytest.raises(ValueError, match=rf"a\.{suffix} is .*damaged"):
+        open_source(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "module", "package"),
+    [
+        ("h5", "h5py", "h5py"),
+        ("nii", "nibabel", "nibabel"),
+        ("mrc", "mrcfile", "mrcfile"),
+        ("nrrd", "nrrd", "pynrrd"),
+    ],
+)
+def test_missing_library_is_named(tmp_path, monkeypatch, suffix, module, package):
+    monkeypatch.setitem(sys.modules, module, None)
+    (tmp_path / f"a.{suffix}").touch()
+    with pytest.raises(ValueError, match=rf"needs the {package} package.*volmorph\[formats\]"):
+        open_source(tmp_path / f"a.{suffix}")
+
+
+def test_only_zarr_is_read_from_a_url():
+    with pytest.raises(FileNotFoundError, match="only zarr is read from a URL"):
+        open_source("memory://scans/a.nii.gz")
+
+
+UM = "micrometer"
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="needs the public sample data")
+@pytest.mark.parametrize(
+    ("name", "shape", "dtype", "total", "axes", "spacing", "unit"),
+    [
+        ("real/fiberform_microct.tif", (100, 100, 100), "u1", 64449827, "zyx", 1, None),
+        ("real/nuclei_fluor.tif", (37, 118, 132), "u1", 6618862, "zyx", (4, 0.8286, 0.8286), UM),
+        ("real/golgi_fluor_16bit.tif", (25, 137, 147), "u2", 28822807, "zyx", (0.3876, 0.3514, 0.3514), UM),
+        ("real/celegans_em_slices", (21, 256, 256), "u1", 212171828, "zyx", 1, None),
+        ("formats/EMD-3197.map", (20, 20, 20), "f4", 6268.89626915, "zyx", 11.4, "angstrom"),
+        ("formats/ball_gz.nrrd", (30, 30, 30), "i2", 3682296, "zyx", 1, None),
+        ("formats/ball.nii.gz", (30, 30, 30), "i2", 3682296, "zyx", 1, "millimeter"),
+        (
+            "formats/tooth_dxchange.h5/exchange/data",
+            (181, 2, 640),
+            "f4",
+            4749233396.5,
+            ("theta", "y", "x"),
+            1,
+            None,
+        ),
+        ("formats/zyx_v04.ome.zarr", (16, 64, 64), "u1", 8159728, "zyx", 1, None),
+        ("formats/zyx_v04.ome.zarr/1", (8, 32, 32), "u1", 972448, "zyx", 2, None),
+        ("formats/zyx_v05.ome.zarr", (16, 64, 64), "u1", 8159728, "zyx", 1, None),
+        ("formats/zyx_v05.ome.zarr/1", (8, 32, 32), "u1", 972448, "zyx", 2, None),
+        ("formats/tczyx_v04.ome.zarr", (4, 3, 16, 64, 64), "u1", 123236888, "tczyx", 1, None),
+        ("formats/tczyx_v04.ome.zarr/1", (4, 3, 8, 32, 32), "u1", 15472972, "tczyx", (1, 1, 2, 2, 2), None),
+        ("formats/tczyx_v05.ome.zarr", (4, 3, 16, 64, 64), "u1", 123236888, "tczyx", 1, None),
+        ("formats/tczyx_v05.ome.zarr/1", (4, 3, 8, 32, 32), "u1", 15472972, "tczyx", (1, 1, 2, 2, 2), None),
+        ("formats/bf2raw_v05.ome.zarr/0", (64, 64), "u1", 520236, "yx", 1, None),
+        ("formats/bf2raw_v05.ome.zarr/0/1", (32, 32), "u1", 128000, "yx", 2, None),
+        ("formats/bf2raw_v05.ome.zarr/1", (64, 64), "u1", 520236, "yx", 1, None),
+        ("formats/bf2raw_v05.ome.zarr/1/1", (32, 32), "u1", 130048, "yx", 2, None),
+        ("formats/v3_sharded.zarr", (8, 8), "u2", 2016, "yx", 1, None),
+        ("formats/v3_sharded.zarr/group/array", (8, 8), "u2", 2016, "yx", 1, None),
+        ("formats/v2_blosc_F.zarr", (10, 10), "f4", 4950, "yx", 1, None),
+        ("formats/v3_zstd.zarr", (10, 10), "f4", 4950, "yx", 1, None),
+        ("formats/z5py_gzip.n5", (512, 512, 3), "u1", 90124324, "zyx", 1, None),
+        ("formats/java_3.1.3.n5", (5, 7), "u1", 24, "yx", 1, None),
+        ("formats/ome_types.ome.tiff", (2, 6, 6), "u1", 0, "cyx", 1, None),
+    ],
+)
+def test_files_written_by_others(name, shape, dtype, total, axes, spacing, unit):
+    volume = volmorph.open(DATA / name)
+    assert (volume.shape, volume.dtype, volume.axes, volume.units[-1]) == (shape, dtype, tuple(axes), unit)
+    np.testing.assert_allclose(volume.spacing, spacing, atol=5e-5)
+    assert np.asarray(volume).sum(dtype=float) == pytest.approx(total, rel=1e-11)
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="needs the public sample data")
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("tooth_dxchange.h5", "3 arrays.*exchange/data, .*exchange/data_dark, .*exchange/data_white$"),
+        ("bf2raw_v05.ome.zarr", "2 images; choose one with series=0 to 1.*zarr/0, .*zarr/1$"),
+    ],
+)
+def test_containers_written_by_others(name, words):
+    with pytest.raises(ValueError, match=words):
+        volmorph.open(DATA / "formats" / name)

@@ -13,9 +13,11 @@ from volmorph.graph.plan import computed_voxels, default_chunks, plan_blocks, pl
 from volmorph.graph.run import Run, running
 from volmorph.graph.sharing import shared_steps
 from volmorph.graph.stitch import A, Finished, S, Solver, Stitch, solved
-from volmorph.graph.store import is_cheap, stage, store_dask
+from volmorph.graph.store import is_cheap, stage, store_dask, well_chunked
+from volmorph.graph.streams import decoded, is_stream
 from volmorph.graph.workers import Workers, current_workers
 from volmorph.kernels.blocks import DType
+from volmorph.storage import Source
 from volmorph.windows import Shape
 
 _FINISHING_REPEATS = 2
@@ -57,7 +59,7 @@ class Wide(Applied):
 
 def needs_passes(node: Node) -> bool:
     """Whether `resolve` may have work to do."""
-    return any(isinstance(step, Deferred | Finished) for step in in_order(node))
+    return any(isinstance(step, Deferred | Finished) or is_stream(step) for step in in_order(node))
 
 
 def stays_local(node: Node) -> bool:
@@ -70,10 +72,13 @@ def workers_for(node: Node) -> Workers:
 
 
 @contextlib.contextmanager
-def resolved(node: Node) -> Iterator[tuple[Node, Run]]:
-    """`resolve` in a run. The steps may read its scratch, so they last only as long."""
+def resolved(node: Node, unit_of: Callable[[Node], Shape] = reading_unit) -> Iterator[tuple[Node, Run]]:
+    """`resolve` in a run, for a pass that only reads. The steps last only as long as its scratch."""
     with running(workers_for(node), node) as run:
-        yield resolve(node, run), run
+        ready = resolve(node, run)
+        # A source by itself is read in its own chunks.
+        is_fine = isinstance(ready, Stored) or stays_local(ready)
+        yield (ready if is_fine else well_chunked(ready, unit_of(ready), run)), run
 
 
 def resolve(node: Node, run: Run, unit: Shape | None = None, grow: bool = True) -> Node:
@@ -89,14 +94,20 @@ def solved_now(stitch: Stitch[S, A], inputs: Sequence[Node]) -> tuple[Shape, Sol
 
 
 def solve_all(roots: Sequence[Node], run: Run) -> list[Node]:
-    """The chains with nothing deferred. What several passes would compute is stored instead."""
+    """The chains with no stream or deferred step. What several passes would compute is stored instead."""
     shared, new = shared_steps(roots), dict[Node, Node]()
+    copies: dict[Source, Node] = {}
     for node in in_order(*roots):
         inputs = tuple(new[source] for source in node.inputs)
         if isinstance(node, Deferred):
             inputs = tuple(_readable(source, run) for source in inputs)
             with run.serving(node.label):
                 step = replace(node.solve(run, *inputs), label=node.label)
+        elif isinstance(node, Stored) and is_stream(node):
+            if node.source not in copies:
+                with run.serving(node.label):
+                    copies[node.source] = decoded(node, run)
+            step = copies[node.source]
         else:
             step = node if inputs == node.inputs else replace(node, inputs=inputs)
         new[node] = _readable(step, run) if node in shared else step

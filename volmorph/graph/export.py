@@ -4,6 +4,7 @@ import asyncio
 import atexit
 import contextlib
 import itertools
+import math
 import os
 import secrets
 import weakref
@@ -16,9 +17,10 @@ import numpy as np
 from volmorph import config
 from volmorph.graph.chain import Chain
 from volmorph.graph.deferred import needs_passes, resolve, workers_for
-from volmorph.graph.nodes import Node, flat_state
-from volmorph.graph.plan import default_chunks, plan_pieces
+from volmorph.graph.nodes import Node, Stored, flat_state
+from volmorph.graph.plan import badly_chunked, default_chunks, plan_pieces
 from volmorph.graph.run import new_run, scratch_folder
+from volmorph.graph.store import restaged
 from volmorph.graph.workers import Cluster, Workers, inside_task
 from volmorph.kernels.blocks import Block
 from volmorph.storage.places import Place, remove_tree
@@ -26,6 +28,8 @@ from volmorph.windows import Shape
 
 _WATCH_EVERY = 0.25
 """Seconds."""
+_SLICE = 16
+"""A stored chunk of so many planes of a window is a slice, and not just a few long rows."""
 
 
 def as_dask(node: Node) -> Any:
@@ -39,7 +43,7 @@ def as_dask(node: Node) -> Any:
     token = secrets.token_hex(16)
     name, plan_key = f"volume-{token}", f"volume-plan-{token}"
     plan: Any
-    if needs_passes(node):
+    if needs_passes(node) or _slices_in(node, grid):
         plan = Task(plan_key, _Passes(node, grid, chunks).run)
     else:
         plan = DataNode(plan_key, _Blocks(node, grid, chunks))
@@ -47,6 +51,16 @@ def as_dask(node: Node) -> Any:
     layer = {key: Task(key, _Blocks.at, TaskRef(plan_key), *key[1:]) for key in keys}
     graph = HighLevelGraph({plan_key: {plan_key: plan}, name: layer}, {plan_key: set(), name: {plan_key}})
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(node.shape), node.dtype))
+
+
+def _slices_in(node: Node, grid: Shape) -> dict[Stored, Shape]:
+    """The sources that are worth a copy in scratch, even though dask may be asked for only a few chunks."""
+    plan = plan_pieces(node, grid, config.get("block_memory"))
+    return {
+        stored: window
+        for stored, window in (badly_chunked(node, plan) if plan.tasks else {}).items()
+        if stored.chunks != grid and math.prod(stored.source.chunks) >= _SLICE * math.prod(window[-2:])
+    }
 
 
 class _Blocks:
@@ -85,7 +99,8 @@ class _Passes:
                 self._workers() as workers,
                 new_run(workers, folder, self.node).entered() as run,
             ):
-                blocks = _Blocks(resolve(self.node, run, self.grid, grow=False), self.grid, self.chunks)
+                node = resolve(self.node, run, self.grid, grow=False)
+                blocks = _Blocks(restaged(node, _slices_in(node, self.grid), run), self.grid, self.chunks)
         except BaseException:
             remove_tree(folder)
             raise

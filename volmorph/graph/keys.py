@@ -12,8 +12,7 @@ import numpy as np
 
 from volmorph.graph.nodes import Node, Stored, in_order
 from volmorph.storage import Source
-from volmorph.storage.contents import FORMAT, stamp
-from volmorph.storage.places import Place
+from volmorph.storage.contents import FORMAT
 
 
 class _Opaque(Exception):
@@ -27,7 +26,7 @@ class Keys:
         self._steps: dict[Node, str | None] = {}
         self.sources: dict[Source, str | None] = {}
         """Each input that was seen, and its fingerprint."""
-        self._stamps: dict[Place, Any] = {}
+        self._stamps: dict[Source, Any] = {}
         self.made: dict[Source, str | None] = {}
         """The stores of this run. Each is known by its key and its writer's token, so that what was made from
         a store that was then lost is made again too."""
@@ -46,9 +45,9 @@ class Keys:
 
     def require_in_place(self) -> None:
         """A quick look at the inputs. While one is away, as between two mounts, its chunks read as zeros."""
-        for place, seen in self._stamps.items():
-            if stamp(place) != seen:
-                raise OSError(f"{place} was moved or changed during the run; run again")
+        for source, seen in self._stamps.items():
+            if source.stamp() != seen:
+                raise OSError(f"{source.place} was moved or changed during the run; run again")
 
     def _step(self, root: Node) -> str | None:
         for node in () if root in self._steps else in_order(root):  # inputs first, lest long chains recurse
@@ -66,7 +65,7 @@ class Keys:
         if source not in self.sources:
             self.sources[source] = source.fingerprint()
             if self.sources[source] and source.place:
-                self._stamps.setdefault(source.place, stamp(source.place))
+                self._stamps[source] = source.stamp()
         seen = self.sources[source]
         return seen and self.of(str(source.place), source.shape, source.dtype, seen)
 

@@ -46,12 +46,16 @@ class Reduction(Generic[T]):
 
 def reduce_nodes(reduction: Reduction[T], inputs: Sequence[Node]) -> T:
     """The inputs are evaluated together, so a step that they share is computed once."""
-    with resolved(stand_in(reduction.name, inputs, scratch=reduction.scratch)) as (node, run):
-        plan = plan_for(node, reading_unit(node.inputs[0]), run)
+    with resolved(stand_in(reduction.name, inputs, scratch=reduction.scratch), _unit) as (node, run):
+        plan = plan_for(node, _unit(node), run)
         with run.passing(reduction.name, node, plan) as entry:
             if run.is_dry:
                 raise NotRun
             return _reduce(reduction, node, plan, run, entry)
+
+
+def _unit(node: Node) -> Shape:
+    return reading_unit(node.inputs[0])
 
 
 def _reduce(reduction: Reduction[T], node: Node, plan: Plan, run: Run, entry: Pass) -> T:

@@ -66,7 +66,11 @@ def is_cheap(node: Node) -> bool:
 def well_chunked(node: Node, unit: Shape, run: Run) -> Node:
     """With a copy in place of each source that blocks of `unit` would decode many times over."""
     plan = plan_for(node, unit, run)
-    sources = badly_chunked(node, plan) if plan.tasks else {}
+    return restaged(node, badly_chunked(node, plan) if plan.tasks else {}, run)
+
+
+def restaged(node: Node, sources: dict[Stored, Shape], run: Run) -> Node:
+    """With a copy of each of these sources, in chunks that suit windows of its shape."""
     return rewrite(node, {source: _restage(source, window, run) for source, window in sources.items()})
 
 

@@ -1,6 +1,7 @@
 """What every reader offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.calibration import Calibration
+from volmorph.storage.contents import stamp
 from volmorph.storage.places import Place
 from volmorph.windows import Shape, Window
 
@@ -52,6 +54,22 @@ class Source(ABC):
 
     calibration: Calibration | None = None
     """What the file says of its axes, if anything."""
+    is_stream = False
+    """Whether each `read` decodes all that lies before its window. A run copies such a source to scratch."""
+
+    def read_through(self, windows: Iterable[Window]) -> Generator[NDArray[Any], None, None]:
+        """Of a stream: each of these windows, which follow one another in C order, in a single decoding."""
+        raise NotImplementedError
+
+    def told(self) -> "Source":
+        """Without a calibration that says nothing."""
+        if self.calibration and self.calibration.is_plain:
+            self.calibration = None
+        return self
+
+    def stamp(self) -> Any:
+        """One quick look, which differs once it has been moved, replaced or out of reach."""
+        return self.place and stamp(self.place)
 
     @abstractmethod
     def fingerprint(self) -> str | None:

@@ -18,10 +18,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.calibration import Calibration
+from volmorph.storage.opening import RefusalError, coarsened, listing, parsing
+from volmorph.storage.tiff_calibration import calibration_of
 from volmorph.windows import Shape, ceil_div
 
 if TYPE_CHECKING:
-    from tifffile import TiffFile, TiffPage
+    from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 _DESCRIPTION_TAG = 270
 
@@ -50,25 +53,18 @@ class Layout:
     """In the byte order of the file."""
     pages: list[Page]
     description: dict[str, str]
+    calibration: Calibration | None
 
 
-class _RefusalError(ValueError):
-    """A finding of this module, as opposed to an error out of tifffile."""
-
-
-def read_layout(path: Path) -> Layout:
+def read_layout(
+    path: Path, series: int | None = None, level: int = 0, is_slice: bool = False, probe: bool = True
+) -> Layout:
+    """What a slice says of other files is set aside. To `probe` is to decode a segment of each codec."""
     import tifffile
 
-    try:
-        # For ScanImage files tifffile would guess where the pages are, and not look.
-        with _quietly(), tifffile.TiffFile(path, is_scanimage=False) as tiff:
-            return _layout(tiff)
-    except _RefusalError as error:
-        raise ValueError(f"{path} {error}") from None
-    except (PermissionError, FileNotFoundError, MemoryError):
-        raise
-    except Exception as error:  # tifffile lets through whatever its parsers raise.
-        raise ValueError(f"{path} is truncated, damaged or not a TIFF file: {error}") from error
+    # For ScanImage files tifffile would guess where the pages are, and not look.
+    with parsing(path, "a TIFF file"), _quietly(), tifffile.TiffFile(path, is_scanimage=False) as tiff:
+        return _layout(tiff, series, level, is_slice, probe)
 
 
 @contextmanager
@@ -84,58 +80,116 @@ def _quietly() -> Iterator[None]:
         logger.removeFilter(drop)
 
 
-def _layout(tiff: TiffFile) -> Layout:
-    images = _images(tiff)
+def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, probe: bool) -> Layout:
+    _require_all_pages(tiff)
+    if series is not None or level:
+        shape, images, calibration = _chosen(tiff, series, level)
+    else:
+        images = _images(tiff)
+        alone = is_slice and tiff.is_ome and len(images) == 1
+        shape, axes, images = (images[0].shape, images[0].axes, images) if alone else _arrange(tiff, images)
+        calibration = calibration_of(tiff, images[0], axes, 0)
     first = images[0]
     if first.dtype is None:
-        raise _RefusalError(f"has {first.bitspersample}-bit samples of a kind that cannot be read")
-    shape, images = _arrange(tiff, images)
+        raise RefusalError(f"has {first.bitspersample}-bit samples of a kind that cannot be read")
     pages = [_page(image) for image in images]
 
     count = math.prod(shape) // first.size
     if count != len(pages):
         if len(pages) > 1 or pages[0].decode is not None:
-            raise _RefusalError(f"is truncated: it has {len(pages)} of its {count} pages")
+            raise RefusalError(f"is truncated: it has {len(pages)} of its {count} pages")
         # ImageJ describes only the first page of a stack over 4 GB, and the others follow it directly.
         pages = [replace(pages[0], offsets=pages[0].offsets + i * first.nbytes) for i in range(count)]
     for number, page in enumerate(pages):
         if (page.offsets + page.lengths).max() > tiff.filehandle.size:
-            raise _RefusalError(f"is truncated: page {number} of {count} runs past the end of the file")
+            raise RefusalError(f"is truncated: page {number} of {count} runs past the end of the file")
 
     codecs = {(image.compression, image.predictor): image for image in images}
-    for image in codecs.values():
+    for image in codecs.values() if probe else ():
         _try_codec(tiff, image)
     description = {
-        "format": ("BigTIFF" if tiff.is_bigtiff else "TIFF") + (" (ImageJ)" if tiff.is_imagej else ""),
+        "format": ("BigTIFF" if tiff.is_bigtiff else "TIFF")
+        + (" (OME)" if tiff.is_ome else " (ImageJ)" if tiff.is_imagej else ""),
         "pages": str(count),
         "codecs": ", ".join(sorted(set(map(_codec_name, codecs.values())))),
     }
-    return Layout(shape, first.shaped, first.dtype.newbyteorder(tiff.byteorder), pages, description)
+    return Layout(
+        shape, first.shaped, first.dtype.newbyteorder(tiff.byteorder), pages, description, calibration
+    )
+
+
+def _require_all_pages(tiff: TiffFile) -> None:
+    found = len(tiff.pages)
+    if found == 0:
+        raise RefusalError("is truncated: it has no pages")
+    # The last page of a whole file points to no further page.
+    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+    if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
+        raise RefusalError(f"is truncated: its list of pages breaks off after {found}")
+    if _description_is_lost(tiff):
+        raise RefusalError("is truncated: the description of its axes is cut off")
+
+
+def _chosen(
+    tiff: TiffFile, number: int | None, level: int
+) -> tuple[Shape, list[TiffPage], Calibration | None]:
+    if number is None and len(tiff.series) > 1:
+        raise RefusalError(f"holds several images, so level= is not enough{_choices(tiff)}")
+    if (number := number or 0) >= len(tiff.series):
+        raise RefusalError(f"has no series={number}{_choices(tiff)}")
+    levels = tiff.series[number].levels
+    if level >= len(levels):
+        shapes = listing([f"{k} is {each.shape}" for k, each in enumerate(levels)])
+        raise RefusalError(f"has no level={level}; of its levels, {shapes}")
+    finest, series = levels[0], levels[level]
+    if len(tiff.series) == 1:
+        _require_promised(tiff, finest.keyframe, max(len(tiff.pages), finest.size // finest.keyframe.size))
+    images = [page.aspage() for page in _listed(tiff, [series])]
+    if series.kind != "generic" and not _ends_in_pages(series.shape, images[0]):
+        raise RefusalError(f"has pages of {images[0].shape}, which do not make up its shape {series.shape}")
+    calibration = calibration_of(tiff, finest.keyframe, series.axes, number)
+    if level:
+        factors = [_factor(finest.sizes.get(name, n), n) for name, n in series.sizes.items()]
+        plain = Calibration.plain(series.ndim)
+        calibration = coarsened(
+            calibration or plain, factors if len(factors) == series.ndim else plain.spacing
+        )
+    return series.shape, images, calibration
+
+
+def _factor(fine: int, coarse: int) -> float:
+    """Writers round an odd length either way."""
+    for whole in (2 ** round(math.log2(fine / coarse)), round(fine / coarse)):
+        if whole >= 1 and coarse in (fine // whole, ceil_div(fine, whole)):
+            return float(whole)
+    return fine / coarse
+
+
+def _choices(tiff: TiffFile) -> str:
+    shapes = listing([f"{number} is {series.shape}" for number, series in enumerate(tiff.series)])
+    return f"; choose a series with series=0, or by a path such as {tiff.filename}/0: {shapes}"
+
+
+def _listed(tiff: TiffFile, series: list[TiffPageSeries]) -> list[Any]:
+    listed = [page for each in series for page in each]
+    if any(page is None or page.parent is not tiff for page in listed):
+        raise RefusalError("is truncated, or one file of several: it lacks pages that its metadata lists")
+    return listed
 
 
 def _images(tiff: TiffFile) -> list[TiffPage]:
     """Every page but thumbnails, all of one shape and dtype."""
-    found = len(tiff.pages)
-    if found == 0:
-        raise _RefusalError("is truncated: it has no pages")
-    # The last page of a whole file points to no further page.
-    tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
-    if tiff.filehandle.read(tiff.tiff.offsetsize) != bytes(tiff.tiff.offsetsize):
-        raise _RefusalError(f"is truncated: its list of pages breaks off after {found}")
-    if _description_is_lost(tiff):
-        raise _RefusalError("is truncated: the description of its axes is cut off")
-
     pages: list[Any] = list(tiff.pages)
     images = [page for page in pages if not page.keyframe.is_reduced] or pages
     first = images[0]
     if first.size == 0:
-        raise _RefusalError("is not a volume: its first page is empty")
+        raise RefusalError("is not a volume: its first page is empty")
     for image in images:
         if (image.shaped, image.dtype) != (first.shaped, first.dtype):
-            raise _RefusalError(
+            raise RefusalError(
                 f"has pages of different shapes or dtypes: "
                 f"page {first.index} is {first.shape} {first.dtype}, "
-                f"but page {image.index} is {image.shape} {image.dtype}"
+                f"but page {image.index} is {image.shape} {image.dtype}{_choices(tiff)}"
             )
     return images
 
@@ -149,38 +203,39 @@ def _description_is_lost(tiff: TiffFile) -> bool:
     return _DESCRIPTION_TAG in codes and _DESCRIPTION_TAG not in page.tags
 
 
-def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, list[TiffPage]]:
-    """The shape that the metadata gives, or else that of a plain stack, and the pages in its C order."""
+def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, str, list[TiffPage]]:
+    """The shape and axes that the metadata gives, or else a plain stack's, and the pages in C order."""
     first = images[0]
     by_offset = {image.offset: image for image in images}
     series = [s for s in tiff.series if s.keyframe.shaped == first.shaped and not s.keyframe.is_subifd]
     counts = [s.size // first.size for s in series]
     found = max(sum(counts), len(images))
-    if (promised := _pages_promised(tiff, first)) > found:
-        raise _RefusalError(f"is truncated: it has {found} of its {promised} pages")
+    _require_promised(tiff, first, found)
 
-    stack = (found, *first.shape) if found > 1 else first.shape
+    stack = ((found, *first.shape), f"I{first.axes}") if found > 1 else (first.shape, first.axes)
     if sum(counts) < len(images) or series[0].kind == "generic":
-        return stack, images
+        return *stack, images
     if series[0].kind == "ome":
         # OME may list the pages in any order, and spread them over files.
-        listed = [page for s in series for page in s]
-        if any(page is None or page.parent is not tiff for page in listed):
-            raise _RefusalError(
-                "is truncated, or one file of several: it lacks pages that its metadata lists"
-            )
-        images = [by_offset[page.offset] for page in listed if page is not None]
+        images = [by_offset[page.offset] for page in _listed(tiff, series)]
 
-    shape = tuple(series[0].shape)
+    shape, axes = tuple(series[0].shape), series[0].axes
     if len(series) > 1:
         if max(counts) == 1:
-            return stack, images
+            return *stack, images
         if any(s.shape != shape for s in series):
-            shapes = ", ".join(dict.fromkeys(str(s.shape) for s in series))
-            raise _RefusalError(f"holds stacks of different shapes, not one volume: {shapes}")
-        shape = (len(series), *shape)
-    ends_in_pages = _squeezed(shape)[::-1][: len(_squeezed(first.shape))] == _squeezed(first.shape)[::-1]
-    return (shape if ends_in_pages else stack), images
+            raise RefusalError(f"holds stacks of different shapes, not one volume{_choices(tiff)}")
+        shape, axes = (len(series), *shape), f"I{axes}"
+    return (shape, axes, images) if _ends_in_pages(shape, first) else (*stack, images)
+
+
+def _ends_in_pages(shape: Shape, page: TiffPage) -> bool:
+    return _squeezed(shape)[::-1][: len(_squeezed(page.shape))] == _squeezed(page.shape)[::-1]
+
+
+def _require_promised(tiff: TiffFile, first: TiffPage, found: int) -> None:
+    if (promised := _pages_promised(tiff, first)) > found:
+        raise RefusalError(f"is truncated: it has {found} of its {promised} pages")
 
 
 def _squeezed(shape: Shape) -> Shape:
@@ -209,7 +264,7 @@ def _page(image: TiffPage) -> Page:
     count = math.prod(map(ceil_div, key.shaped, segment))
     # Sparse files leave out tiles; a strip is left out only by a writer that was cut short.
     if min(len(offsets), len(lengths)) < count or not (key.is_tiled or lengths[:count].all()):
-        raise _RefusalError(f"is truncated or damaged: page {image.index} lacks some of its data")
+        raise RefusalError(f"is truncated or damaged: page {image.index} lacks some of its data")
     return Page(segment, offsets[:count], lengths[:count], _decoder(image), key.nodata)
 
 
@@ -227,11 +282,11 @@ def _try_codec(tiff: TiffFile, image: TiffPage) -> None:
         _decoder(image)(tiff.filehandle.read(image.databytecounts[0]) or None, 0)
     except Exception as error:
         if isinstance(error, ImportError) or "'imagecodecs'" in str(error):
-            raise _RefusalError(
+            raise RefusalError(
                 f"needs the imagecodecs package to decode its pages ({_codec_name(image)}); "
                 "install it with: pip install 'volmorph[tiff]'"
             ) from error
-        raise _RefusalError(f"is damaged, or its codec is not supported: {error}") from error
+        raise RefusalError(f"is damaged, or its codec is not supported: {error}") from error
 
 
 def _codec_name(image: TiffPage) -> str:

@@ -10,23 +10,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.storage.contents import digest
-from volmorph.storage.source import ChunkCache, Source
+from volmorph.storage.flat import read_box, read_exactly
+from volmorph.storage.opening import allow, reopening, require_same, state_of
+from volmorph.storage.source import Choice, ChunkCache, Source
 from volmorph.storage.tiff_layout import Layout, Page, read_layout
 from volmorph.windows import Shape, Window, ceil_div, shape_of, within
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
-# Raw rows pass through a buffer of about this size. A memory map would count towards the process's memory.
-_BAND_BYTES = 1 << 20
-
 _layout_lock = threading.Lock()
 
 
-def is_tiff(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(4) in _SIGNATURES or path.suffix.lower() in (".tif", ".tiff")
+def is_tiff(head: bytes) -> bool:
+    return head[:4] in _SIGNATURES
+
+
+def open_tiff(path: Path, choice: Choice) -> Source:
+    allow(choice, path, "a TIFF file", "series", "level")
+    return TiffSource(path, choice.series, choice.level or 0)
 
 
 class TiffSource(Source):
@@ -34,10 +35,11 @@ class TiffSource(Source):
 
     gridded = False
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, series: int | None = None, level: int = 0, is_slice: bool = False) -> None:
         self._path = self.place = path
-        layout = _current_layout(path)
-        self.shape = layout.shape
+        self._series, self._level, self._is_slice = series, level, is_slice
+        layout = self._layout()
+        self.shape, self.calibration = layout.shape, layout.calibration
         self.dtype = layout.dtype.newbyteorder("=")
         self._description = layout.description
         chunks = [1] * len(self.shape)
@@ -46,8 +48,8 @@ class TiffSource(Source):
         self.chunks = tuple(chunks)
 
     def fingerprint(self) -> str | None:
-        facts = self._path.stat()
-        return digest([facts.st_size, facts.st_mtime_ns])
+        part = [self._series, self._level] if self._series is not None or self._level else []
+        return digest([*state_of(self._path), *part])
 
     def describe(self) -> dict[str, str]:
         return dict(self._description)
@@ -55,7 +57,9 @@ class TiffSource(Source):
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
         if out.size == 0:
             return
-        layout = self._unchanged_layout()
+        with reopening(self._path):
+            layout = self._layout()
+            require_same((self.shape, self.dtype), (layout.shape, layout.dtype.newbyteorder("=")))
         axes = _page_axes(layout)
         part = tuple(window[axes[i]] if i in axes else slice(0, 1) for i in range(5))
         stacked = min(axes.values(), default=len(self.shape))
@@ -64,39 +68,34 @@ class TiffSource(Source):
         with self._path.open("rb") as file:
             for number, image in zip(numbers, out.reshape(-1, *shape_of(part)), strict=True):
                 page = layout.pages[number]
-                read_page = _read_rows if page.decode is None else _read_segments
                 try:
-                    read_page(file, layout, page, part, image)
+                    if page.decode is None:
+                        read_box(file, int(page.offsets[0]), layout.page_shape, layout.dtype, part, image)
+                    else:
+                        _read_segments(file, layout, page, part, image)
                 except MemoryError:
                     raise
                 except Exception as error:  # Each codec raises its own kind.
                     raise OSError(f"cannot read page {number} of {self._path}: {error}") from error
 
-    def _unchanged_layout(self) -> Layout:
-        try:
-            layout = _current_layout(self._path)
-        except FileNotFoundError as error:
-            raise FileNotFoundError(f"{self._path} was deleted after it was opened") from error
-        except ValueError as error:
-            raise OSError(f"{self._path} has changed since it was opened: {error}") from error
-        if (layout.shape, layout.dtype.newbyteorder("=")) != (self.shape, self.dtype):
-            raise OSError(
-                f"{self._path} has changed since it was opened, from {self.shape} {self.dtype} "
-                f"to {layout.shape} {layout.dtype.name}; open it again"
-            )
-        return layout
-
-
-def _current_layout(path: Path) -> Layout:
-    status = path.stat()
-    # The lock keeps every thread of a fresh worker from parsing the same file at once.
-    with _layout_lock:
-        return _layout_of(path, (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    def _layout(self) -> Layout:
+        status = self._path.stat()
+        state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if self._is_slice:
+            return _layout_of_slice(self._path, state)
+        # The lock keeps every thread of a fresh worker from parsing the same file at once.
+        with _layout_lock:
+            return _layout_of(self._path, state, self._series, self._level)
 
 
 @functools.lru_cache(maxsize=16)
-def _layout_of(path: Path, state: tuple[int, ...]) -> Layout:
-    return read_layout(path)
+def _layout_of(path: Path, state: tuple[int, ...], series: int | None, level: int) -> Layout:
+    return read_layout(path, series, level)
+
+
+@functools.lru_cache(maxsize=512)  # the slices that a row of blocks shares
+def _layout_of_slice(path: Path, state: tuple[int, ...]) -> Layout:
+    return read_layout(path, is_slice=True, probe=False)
 
 
 def _page_axes(layout: Layout) -> dict[int, int]:
@@ -106,19 +105,6 @@ def _page_axes(layout: Layout) -> dict[int, int]:
 
 def _long_axes(shape: Shape) -> list[int]:
     return [axis for axis, n in enumerate(shape) if n > 1]
-
-
-def _read_rows(file: BinaryIO, layout: Layout, page: Page, part: Window, out: NDArray[Any]) -> None:
-    _, depth, rows, columns, samples = layout.page_shape
-    row_bytes = columns * samples * layout.dtype.itemsize
-    band = max(_BAND_BYTES // row_bytes, 1)
-    for i, j in np.ndindex(out.shape[:2]):
-        plane = (part[0].start + i) * depth + part[1].start + j
-        file.seek(int(page.offsets[0]) + (plane * rows + part[2].start) * row_bytes)
-        for top in range(0, out.shape[2], band):
-            target = out[i, j, top : top + band]
-            voxels = np.frombuffer(_read_exactly(file, len(target) * row_bytes), layout.dtype)
-            target[...] = voxels.reshape(-1, columns, samples)[:, part[3], part[4]]
 
 
 def _read_segments(file: BinaryIO, layout: Layout, page: Page, part: Window, out: NDArray[Any]) -> None:
@@ -135,12 +121,5 @@ def _read_segments(file: BinaryIO, layout: Layout, page: Page, part: Window, out
             out[within(part, overlap)] = page.fill
             continue
         file.seek(int(page.offsets[index]))
-        voxels = page.decode(_read_exactly(file, int(page.lengths[index])), index)[0]
+        voxels = page.decode(read_exactly(file, int(page.lengths[index])), index)[0]
         out[within(part, overlap)] = voxels[np.newaxis][within(segment, overlap)]
-
-
-def _read_exactly(file: BinaryIO, size: int) -> bytes:
-    data = file.read(size)
-    if len(data) < size:
-        raise EOFError("the file is truncated")
-    return data

@@ -12,10 +12,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.calibration import Calibration
 from volmorph.storage.cache import once_per_run
-from volmorph.storage.contents import fingerprint
+from volmorph.storage.chunked import open_chunked, read_chunked
+from volmorph.storage.contents import CALIBRATION, fingerprint
+from volmorph.storage.ome_reader import calibration_around
 from volmorph.storage.paths import absolute
-from volmorph.storage.places import Place, Url, file_system, read
+from volmorph.storage.places import Place, Url
 from volmorph.storage.retry import is_transient, retrying
 from volmorph.storage.source import ChunkCache, Source
 from volmorph.windows import Shape, Window, ceil_div
@@ -24,8 +27,6 @@ if TYPE_CHECKING:
     import tensorstore as ts
     import zarr
     from zarr.storage import StorePath
-
-_ARRAYS_LISTED = 20
 
 
 def is_zarr_array(x: object) -> bool:
@@ -39,33 +40,7 @@ def is_zarr_folder(path: Path) -> bool:
 
 def zarr_source(array: zarr.Array[Any]) -> Source:
     """A source for an open zarr array, in any store."""
-    return ZarrSource(array)
-
-
-def open_zarr(place: Place) -> Source:
-    """A source for the zarr array in a folder or at a URL."""
-    import zarr
-
-    location = place if isinstance(place, Path) else place.text
-    if isinstance(place, Url):
-        file_system(place.text)  # names a missing package
-    try:
-        node = retrying(lambda: zarr.open(location, mode="r", zarr_format=_format_at(location)))
-        if isinstance(node, zarr.Group):
-            inside = sorted(name for name, member in node.members(max_depth=None) if is_zarr_array(member))
-    except FileNotFoundError as error:
-        if isinstance(location, Path):
-            raise ValueError(f"{location} has damaged zarr metadata: {error}") from error
-        raise FileNotFoundError(f"there is no zarr array at {place}") from error
-    except (OSError, ImportError):
-        raise
-    except Exception as error:  # zarr lets through whatever its parsers raise.
-        if isinstance(place, Url):
-            read(place / "zarr.json")  # names a fault of the connection or the credentials
-        raise ValueError(f"{place} has damaged or unsupported zarr metadata: {error!r}") from error
-    if isinstance(node, zarr.Group):
-        raise ValueError(_group_message(str(place), inside))
-    return ZarrSource(node, place)
+    return ZarrSource(array).told()
 
 
 class ZarrSource(Source):
@@ -73,7 +48,9 @@ class ZarrSource(Source):
 
     gridded = True
 
-    def __init__(self, array: zarr.Array[Any], place: Place | None = None) -> None:
+    def __init__(
+        self, array: zarr.Array[Any], place: Place | None = None, calibration: Calibration | None = None
+    ) -> None:
         import zarr
 
         self._location: Path | StorePath = array.store_path
@@ -88,6 +65,7 @@ class ZarrSource(Source):
         except NotImplementedError as error:
             raise ValueError(f"{self._name} has chunks of varying size; rechunk it evenly") from error
         self.shards = array.shards
+        self.calibration = calibration or _calibration(array, place)
         self._description = _describe(array)
         self._key = uuid.uuid4().hex
 
@@ -135,7 +113,7 @@ class ZarrSource(Source):
         location = self._location
         try:
             if isinstance(location, Path):
-                array = zarr.open_array(location, mode="r", zarr_format=_format_at(location))
+                array = zarr.open_array(location, mode="r", zarr_format=format_at(location))
             else:
                 # With no mode, as not every store can be reopened read-only, and no creating either.
                 array = zarr.Array(zarr.core.sync.sync(zarr.AsyncArray.open(location, zarr_format=None)))
@@ -156,17 +134,12 @@ class ZarrSource(Source):
 
     def _read_with_tensorstore(self, store: ts.TensorStore, window: Window, out: NDArray[Any]) -> bool:
         """Whether `out` was filled; if not, the chunks are sound but only zarr-python reads them."""
-        import tensorstore as ts
-
         try:
-            ts.array(out, copy=False, write=True).write(store[window]).result()
-        except MemoryError:
-            raise
-        except Exception as error:  # The kind depends on which decoder met the damage.
+            read_chunked(store, window, out, self._name)
+        except OSError as error:
             if "Invalid bool value" in str(error):
                 return False
-            cause = str(error).partition(" [source locations")[0]
-            raise OSError(f"cannot read a chunk of {self._name}: {cause}") from error
+            raise
         return True
 
     def _read_with_zarr(self, array: zarr.Array[Any], window: Window, out: NDArray[Any]) -> None:
@@ -181,11 +154,20 @@ class ZarrSource(Source):
         out[...] = voxels.view(np.uint8) != 0 if self.dtype == bool else voxels
 
 
-def _format_at(location: Path | str) -> Literal[2, 3] | None:
+def format_at(location: Path | str) -> Literal[2, 3] | None:
     """Naming the format spares a warning on every read of a folder that has the metadata of both."""
     if isinstance(location, Path):
         return 3 if (location / "zarr.json").exists() else 2
     return None
+
+
+def _calibration(array: zarr.Array[Any], place: Place | None) -> Calibration | None:
+    """Its own, or else that of the image that it is a level of, or else the names of its axes."""
+    own = Calibration.from_json(array.attrs.get(CALIBRATION), array.ndim)
+    if found := own or calibration_around(array, place):
+        return found
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return Calibration.stated(names) if isinstance(names, list | tuple) and len(names) == array.ndim else None
 
 
 def _grid(array: zarr.Array[Any]) -> tuple[Shape, np.dtype[Any], Shape]:
@@ -195,19 +177,8 @@ def _grid(array: zarr.Array[Any]) -> tuple[Shape, np.dtype[Any], Shape]:
 
 def _open_tensorstore(folder: Path, zarr_format: int, cache: ChunkCache | None) -> ts.TensorStore | None:
     """None if the array has a codec, a filter or a field that tensorstore lacks."""
-    import tensorstore as ts
-
-    spec: dict[str, Any] = {
-        "driver": "zarr3" if zarr_format == 3 else "zarr",
-        "kvstore": {"driver": "file", "path": str(folder)},
-    }
-    context = None
-    if cache is not None:
-        pool = {"cache_pool": {"total_bytes_limit": cache.size}}
-        context = once_per_run(cache, "pool", lambda: ts.Context(pool))
-        spec["recheck_cached_data"] = False
     try:
-        return ts.open(spec, read=True, context=context).result()
+        return open_chunked("zarr3" if zarr_format == 3 else "zarr", folder, cache)
     except (ValueError, NotImplementedError):
         return None
 
@@ -240,11 +211,3 @@ def _codec_name(codec: Any) -> str:
     else:
         name, settings = codec.codec_id, codec.get_config()
     return f"{name}-{settings['cname']}" if "cname" in settings else str(name)
-
-
-def _group_message(group: str, arrays: list[str]) -> str:
-    if not arrays:
-        return f"{group} is a zarr group, not an array, and has no arrays in it"
-    listed = ", ".join(f"{group}/{name}" for name in arrays[:_ARRAYS_LISTED])
-    more = f" and {len(arrays) - _ARRAYS_LISTED} more" if len(arrays) > _ARRAYS_LISTED else ""
-    return f"{group} is a zarr group, not an array; open one of its arrays instead: {listed}{more}"

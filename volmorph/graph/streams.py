@@ -1,0 +1,58 @@
+"""Sources that can be decoded only from their start, such as `.nii.gz`. A run copies each to scratch once."""
+
+import contextlib
+import functools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from volmorph.graph.nodes import Node, Stored
+from volmorph.graph.passes import ToDo
+from volmorph.graph.plan import Plan, default_chunks
+from volmorph.graph.run import Run
+from volmorph.storage import Layout, ZarrWriter
+from volmorph.windows import Shape, ceil_div
+
+_COPIES = 3
+"""Of a slab: the one being decoded, the one before it, and the chunks of that."""
+
+
+def is_stream(node: Node) -> bool:
+    return isinstance(node, Stored) and node.source.is_stream and 0 not in node.shape
+
+
+def decoded(stream: Stored, run: Run) -> Node:
+    """A copy that can be read by window. Decoding cannot be shared out, so it runs where the run does."""
+    slab = _slab(stream.shape, max(run.budget.block // (_COPIES * stream.dtype.itemsize), 1))
+    chunks = default_chunks(slab, stream.dtype.itemsize)
+    slab = tuple(s if s == n else s // c * c for s, c, n in zip(slab, chunks, stream.shape, strict=True))
+    copy = run.staged(stream, chunks, functools.partial(_decode, stream, slab, run))
+    return replace(copy, chunks=stream.chunks)
+
+
+def _slab(shape: Shape, voxels: int) -> Shape:
+    """The largest block of up to so many voxels that lies in one piece in C order."""
+    slab = [1] * len(shape)
+    for axis in reversed(range(len(shape))):
+        slab[axis] = min(shape[axis], voxels // math.prod(slab))
+        if slab[axis] < shape[axis]:
+            break
+    return tuple(slab)
+
+
+def _decode(stream: Stored, slab: Shape, run: Run, writer: Layout) -> None:
+    itemsize, tasks = stream.dtype.itemsize, math.prod(map(ceil_div, stream.shape, slab))
+    plan = Plan(slab, slab, _COPIES * math.prod(slab) * itemsize, tasks, 1)
+    with run.passing("decoding", stream, plan) as entry:
+        entry.bytes_written, entry.to_scratch = math.prod(stream.shape) * itemsize, True
+        if not isinstance(writer, ZarrWriter):
+            return
+        to_do, filled = ToDo(stream.shape, slab, writer.unit), np.zeros_like(writer.present())
+        windows, advance = to_do.start(entry, itemsize)
+        with contextlib.closing(stream.source.read_through(windows)) as blocks:
+            # Being strict, `zip` lets the stream come to its checksum.
+            for window, block in zip(windows, blocks, strict=True):
+                filled[to_do.units(window)] = writer.write(window, block)
+                advance(window)
+        writer.require(filled)

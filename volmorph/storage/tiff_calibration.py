@@ -1,0 +1,120 @@
+"""What a TIFF file says of its axes: in OME's XML, in ImageJ's description, or in its resolution tags."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import TYPE_CHECKING, Any, NamedTuple
+from xml.etree import ElementTree
+
+from volmorph.calibration import CHANNEL, SAMPLE, TIME, Calibration
+from volmorph.units import exact, is_length, ratio, unit_named
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage
+
+_RESOLUTION_TAGS, _UNIT_TAG, _CENTIMETRE = {"x": 282, "y": 283}, 296, 3
+_PRINTERS = (2.54, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200)
+"""Dots an inch that programs write when they know no better. The first is one dot a centimetre."""
+
+
+class _Scale(NamedTuple):
+    spacing: float | None = None
+    unit: str | None = None
+    origin: float | None = None
+
+
+def calibration_of(tiff: TiffFile, page: TiffPage, axes: str, series: int) -> Calibration | None:
+    """`axes` are tifffile's letters."""
+    if tiff.is_ome and (scales := _ome(tiff, series)):
+        scales = {name: scale for name, scale in scales.items() if name.upper() in axes}
+    elif tiff.imagej_metadata and tiff.imagej_metadata.keys() & {"unit", "spacing"}:
+        scales = _imagej(tiff.imagej_metadata, page)
+    else:
+        scales = _tags(page)
+    if tiff.imagej_metadata and TIME not in scales:
+        facts = tiff.imagej_metadata
+        scales[TIME] = _Scale(_number(facts.get("finterval")), _unescaped(facts.get("tunit", "sec")))
+    known = {"T": TIME, "C": CHANNEL, "S": SAMPLE if "C" in axes else CHANNEL, "Z": "z", "Y": "y", "X": "x"}
+    names = [known.get(letter, "") for letter in axes]
+    # The pages of a plain stack are its depth.
+    if "z" not in names and "y" in names and "" in (before := names[: names.index("y")]):
+        names[len(before) - 1 - before[::-1].index("")] = "z"
+    spacing, units, origin = (
+        zip(*(scales.get(name, _Scale()) for name in names), strict=True) if names else ((), (), ())
+    )
+    found = Calibration.stated(names, spacing, units, origin)
+    # tifffile calls some axes Y and X whatever the file says.
+    return found if found.has_scale or any(found.origin) or set(axes) & set("TCSZ") else None
+
+
+def _ome(tiff: TiffFile, series: int) -> dict[str, _Scale]:
+    try:
+        images = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image")
+    except ElementTree.ParseError:
+        return {}
+    if len(images) > 1 and len(images) != len(tiff.series):  # tifffile leaves out those without pages
+        images, series = [image for image in images if image.get("Name") == tiff.series[series].name], 0
+    if series >= len(images) or (pixels := images[series].find("{*}Pixels")) is None:
+        return {}
+    planes = (plane for plane in pixels.iterfind("{*}Plane") if plane.get("TheZ", "0") == "0")
+    first = next((plane.attrib for plane in planes), {})
+    scales = {TIME: _Scale(_number(pixels.get("TimeIncrement")), pixels.get("TimeIncrementUnit", "s"))}
+    for name in "XYZ":
+        step = _number(pixels.get(f"PhysicalSize{name}"))
+        unit = unit_named(pixels.get(f"PhysicalSize{name}Unit", "um"))
+        start, its_unit = _number(first.get(f"Position{name}")), unit_named(first.get(f"Position{name}Unit"))
+        origin = None
+        if step and start and unit and its_unit and is_length(unit) and is_length(its_unit):
+            origin = float(exact(start) * ratio(its_unit, unit))
+        scales[name.lower()] = _Scale(step, unit, origin)
+    return {name: scale for name, scale in scales.items() if scale.spacing}
+
+
+def _imagej(facts: dict[str, Any], page: TiffPage) -> dict[str, _Scale]:
+    unit, depth = _unescaped(facts.get("unit")), _number(facts.get("spacing"))
+    # ImageJ leaves out a depth of 1.
+    steps = {"z": abs(depth or 1), **_pixel(page)}
+    # It also passes on the dots an inch of a file that it has opened.
+    if depth is None and (unit == "inch" or (unit == "centimeter" and _is_for_printers(steps.get("x", 1)))):
+        return {}
+    scales = {}
+    for name, step in steps.items():
+        # Its origin is the pixel that lies at zero.
+        origin = float(-exact(_number(facts.get(f"{name}origin")) or 0) * exact(step))
+        scales[name] = _Scale(step, _unescaped(facts.get(f"{name}unit")) or unit, origin)
+    return scales
+
+
+def _tags(page: TiffPage) -> dict[str, _Scale]:
+    """Microscopes write pixels a centimetre, as TIFF has no smaller unit."""
+    steps = _pixel(page)
+    if page.tags.valueof(_UNIT_TAG) != _CENTIMETRE or any(map(_is_for_printers, steps.values())):
+        return {}
+    return {name: _Scale(float(exact(step) * 10_000), "micrometer") for name, step in steps.items()}
+
+
+def _pixel(page: TiffPage) -> dict[str, float]:
+    """The tags hold fractions of 32 bits, which are good for nine digits at most."""
+    fractions = {name: page.tags.valueof(tag) for name, tag in _RESOLUTION_TAGS.items()}
+    return {
+        name: float(f"{pair[1] / pair[0]:.9g}")
+        for name, pair in fractions.items()
+        if isinstance(pair, tuple) and len(pair) == 2 and min(pair) > 0
+    }
+
+
+def _is_for_printers(centimetres: float) -> bool:
+    return any(math.isclose(2.54 / centimetres, dots, rel_tol=5e-4) for dots in _PRINTERS)
+
+
+def _number(text: Any) -> float | None:
+    try:
+        number = float(text)
+    except (TypeError, ValueError):
+        return None
+    return float(f"{number:.15g}") if abs(number) < 1e30 else None
+
+
+def _unescaped(word: Any) -> str | None:
+    return unit_named(re.sub(r"\\u([0-9A-Fa-f]{4})", lambda code: chr(int(code[1], 16)), str(word)))
