@@ -64,7 +64,10 @@ def race(on_gpu, function, is_mask, arguments, shape=(96,) * 3, dtype=None, shar
     theirs = {key: xp.asarray(v) if isinstance(v, np.ndarray) else v for key, v in arguments.items()}
     if on_gpu and "iterations" in theirs:
         theirs["brute_force"] = True  # CuPy has no other way
-    ours, peer = partial(getattr(volmorph, function), x, **arguments), partial(getattr(peers, function), x, **theirs)
+    ours, peer = (
+        partial(getattr(volmorph, function), x, **arguments),
+        partial(getattr(peers, function), x, **theirs),
+    )
     agree = None
     if function == "label":
         # CuPy numbers objects in an order of its own.

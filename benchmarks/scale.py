@@ -46,7 +46,9 @@ def cell(kind):
     if kind == ROD:
         return np.where(0 * z + np.hypot(y, x) < 20, 900, 100).astype(np.float32)
     radius = np.sqrt(z**2 + y**2 + x**2)
-    solid = ((radius < 22 + 4 * kind) & (radius > 6 + 2 * kind)) | ((abs(z) < 2) & (abs(y) < 2) & (abs(x) < 44))
+    solid = ((radius < 22 + 4 * kind) & (radius > 6 + 2 * kind)) | (
+        (abs(z) < 2) & (abs(y) < 2) & (abs(x) < 44)
+    )
     grey = np.where(solid, 900, 100).astype(np.float32)
     grey[tuple(np.random.default_rng(kind).integers(9, PITCH - 9, (3, 30)))] = 1500
     return grey
@@ -64,7 +66,9 @@ def laid_out(templates, kinds, ids=None):
     def block(block_info=None):
         spans = block_info[None]["array-location"]
         out = np.empty([stop - start for start, stop in spans], templates[0].dtype)
-        for at in itertools.product(*(range(start // PITCH, (stop - 1) // PITCH + 1) for start, stop in spans)):
+        for at in itertools.product(
+            *(range(start // PITCH, (stop - 1) // PITCH + 1) for start, stop in spans)
+        ):
             cut = [(max(a, k * PITCH), min(b, (k + 1) * PITCH)) for (a, b), k in zip(spans, at, strict=True)]
             part = templates[kinds[at]][tuple(slice(a % PITCH, a % PITCH + b - a) for a, b in cut)]
             place = tuple(slice(a - start, b - start) for (a, b), (start, _) in zip(cut, spans, strict=True))
@@ -83,7 +87,10 @@ def expected(kinds):
     edges = np.histogram_bin_edges(smooth[0], 256, span)
     threshold = filters.threshold_otsu(hist=(counts, (edges[:-1] + edges[1:]) / 2))
     ball = volmorph.ball(2)
-    opened = [ndimage.binary_dilation(ndimage.binary_erosion(s > threshold, ball, border_value=1), ball) for s in smooth]
+    opened = [
+        ndimage.binary_dilation(ndimage.binary_erosion(s > threshold, ball, border_value=1), ball)
+        for s in smooth
+    ]
     filled = [ndimage.binary_fill_holes(mask) for mask in opened]
     if any(ndimage.label(mask)[1] != 1 for mask in filled) or (filled[0] == opened[0]).all():
         raise SystemExit("scale: a cell is not one hollow object")
@@ -119,7 +126,9 @@ def workflow(folder, cells):
     scan = volmorph.save(laid_out([cell(kind) for kind in range(KINDS)], kinds), folder / "scan.zarr")
     (folder / "job.yaml").write_text(RECIPE)
     flags = ["--memory", f"{BUDGET}GiB", "--processes", str(WORKERS), "--report", folder / "report.json"]
-    seconds, largest, together = watched([sys.executable, "-m", "volmorph", "run", folder / "job.yaml", *flags])
+    seconds, largest, together = watched(
+        [sys.executable, "-m", "volmorph", "run", folder / "job.yaml", *flags]
+    )
     facts = json.loads((folder / "report.json").read_text())
     threshold, outputs = expected(kinds)
     if facts["found"]["solid"] != threshold:
@@ -138,7 +147,9 @@ def workflow(folder, cells):
 
 def scheduling(_):
     """What the client, the scheduler and a worker spend on a block that takes no work."""
-    with LocalCluster(WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as cluster:
+    with LocalCluster(
+        WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as cluster:
         with Client(cluster):
             windows = [(slice(k, k + 1),) for k in range(4000)]
             run = partial(current_workers(local=False).run, len)
@@ -146,7 +157,13 @@ def scheduling(_):
             started = time.perf_counter()
             run(iter(windows), len(windows), lambda *_: None)
             each = (time.perf_counter() - started) / len(windows)
-    report("dask.distributed, overhead for each block", each * 1e3, None, f"{len(windows):,} empty tasks", unit=" ms")
+    report(
+        "dask.distributed, overhead for each block",
+        each * 1e3,
+        None,
+        f"{len(windows):,} empty tasks",
+        unit=" ms",
+    )
 
 
 def tenth(folder):

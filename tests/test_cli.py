@@ -12,7 +12,9 @@ import pandas as pd
 import pytest
 import tifffile
 import zarr
+from PIL import Image
 from scipy import ndimage
+from skimage import filters
 
 import volmorph
 from tests import cases, recipes
@@ -192,9 +194,61 @@ def test_doctor_on_a_gpu(command):
 
 def test_demo(command):
     code, out, _ = command("demo --size 48")
-    scan, opened = (zarr.open_array(f"volmorph-demo/{name}.zarr")[:] for name in ("scan", "opened"))
-    assert (code, out.endswith(" 0 after the opening\n"), scan.max()) == (0, True, 65000)
+    scan, opened, pores, depth = (
+        zarr.open_array(f"volmorph-demo/{name}.zarr")[:] for name in ("scan", "opened", "pores", "depth")
+    )
+    assert (code, scan.max()) == (0, 65000)
     assert_same(opened, ndimage.grey_opening(scan, footprint=volmorph.ball(3)))
+    void = (opened <= filters.threshold_otsu(opened)) & volmorph.cylinder_mask(scan, 20)
+    expected, count = ndimage.label(ndimage.binary_opening(void, volmorph.ball(2)))
+    assert_same(pores, expected)
+    assert_same(depth, ndimage.distance_transform_edt(expected, 2).astype("f4"))
+    assert pd.read_csv("volmorph-demo/pores.csv")["volume"].sum() == 8 * np.count_nonzero(expected) > 0
+    assert f"{count} pores" in out
+    assert Image.open("volmorph-demo/pores.png").width > 1000
+
+
+def test_convert_makes_cubes_of_slices_and_keeps_the_spacing(command):
+    tall = np.tile(X, (8, 30, 30))
+    cases.stored(tall, (1, 300, 330), "slices.zarr")
+    for source, target, flags in (
+        ("slices.zarr", "cubes.zarr", "--spacing 2,0.5,0.5um"),
+        ("cubes.zarr", "image.ome.zarr", "--ome-version 0.4 --levels 2 --values grey"),
+        ("image.ome.zarr", "stack.tif", ""),
+    ):
+        assert command(f"convert {source} {target} {flags}")[0] == 0
+        copy = volmorph.open(target)
+        assert (copy.spacing, copy.units[0], copy.chunks) == ((2, 0.5, 0.5), "micrometer", (72, 128, 128))
+        assert_same(np.asarray(copy), tall)
+    assert command("convert image.ome.zarr stack.tif")[1] == "stack.tif is up to date\n"
+    assert "z 2 µm, y 1 µm, x 1 µm" in command("info image.ome.zarr --level 1")[1]
+
+
+def test_commands_open_raw_files_and_take_units(command):
+    Path("scan.raw").write_bytes(b"head" + X.astype(">u2").tobytes())
+    raw = "--shape 9,10,11 --dtype >u2 --offset 4"
+    assert (
+        command(f"apply grey_erosion scan.raw out.ome.zarr size=3um {raw} --spacing 2,1,1 --units um")[0] == 0
+    )
+    assert_same(np.asarray(volmorph.open("out.ome.zarr")), ndimage.grey_erosion(X, (1, 3, 3)))
+    code, _, errors = command(f"apply grey_erosion scan.raw other.zarr footprint=ball:3um {raw}")
+    assert (code, "--spacing" in errors) == (1, True)
+
+
+def test_preview(command):
+    volmorph.save(X > 50, "mask.zarr")
+    assert command("preview x.zarr plain.png --at z=2,x=-1 --limits 0,100")[0] == 0
+    assert command("preview x.zarr over.png --overlay mask.zarr")[0] == 0
+    plain, over = (np.asarray(Image.open(name), int) for name in ("plain.png", "over.png"))
+    assert ((plain[..., 0] != plain[..., 1]).any(), (over[..., 0] > over[..., 1] + 50).any()) == (False, True)
+    for line, message in (
+        ("plain.png", "--overwrite"),
+        ("a.jpg", "end in .png"),
+        ("b.png --at q=1", "has z, y, x"),
+    ):
+        code, _, errors = command(f"preview x.zarr {line}")
+        assert (code, message in errors) == (1, True)
+    assert not Path("b.png").exists()
 
 
 @pytest.mark.parametrize("terminal", [False, True])

@@ -121,9 +121,10 @@ def array_output(
     return Tiff(path, node, Stack(node.shape, node.dtype, calibration.holding(False), asks_for_ome))
 
 
-def cubic_chunks(x: Any) -> Shape:
-    """The chunks of `x` if they are near a cube in space, and else such a cube, 1 along other axes."""
-    return _cubic_chunks(node_of(x), calibration_of(x))
+def in_cubes(x: Volume) -> Volume:
+    """With chunks that are near a cube in space: its own if they are, and else 1 along other axes."""
+    node, calibration = node_of(x), calibration_of(x)
+    return Volume(replace(node, chunks=_cubic_chunks(node, calibration)), calibration)
 
 
 def _cubic_chunks(node: Node, calibration: Calibration) -> Shape:

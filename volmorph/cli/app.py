@@ -12,7 +12,18 @@ import typer
 import volmorph
 from volmorph.cli import demo as demo_job
 from volmorph.cli import doctor as checks
-from volmorph.cli.options import Device, Engine, Opener, Overwrite, Report, running, with_engine, with_opener
+from volmorph.cli.options import (
+    Device,
+    Engine,
+    Opener,
+    Overwrite,
+    Report,
+    Writer,
+    running,
+    with_engine,
+    with_opener,
+    with_writer,
+)
 from volmorph.cli.parameters import parse_overrides, parse_pairs, parse_parameters, parse_value
 from volmorph.cli.plans import describe_plan, describe_run
 from volmorph.cli.progress import showing_progress
@@ -22,7 +33,7 @@ from volmorph.jobs import batch
 from volmorph.jobs.recipe import Recipe
 from volmorph.jobs.steps import FINDERS, TABLES, build, find_operator, parameters_of
 from volmorph.ops.registry import OPERATORS
-from volmorph.saving import array_output
+from volmorph.saving import in_cubes
 from volmorph.storage.tables import check_file_path, check_table_path, save_table
 from volmorph.units import is_length
 
@@ -50,6 +61,7 @@ def _root(
 
 _ANY_FORMAT = "A volume in any format, or a folder or quoted glob of slices."
 _Source = Annotated[str, typer.Argument(metavar="SRC", help=_ANY_FORMAT)]
+_Target = Annotated[str, typer.Argument(metavar="DST", help="What to write: .zarr, .ome.zarr or .tif.")]
 _Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file.")]
 _Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as inputs.scan=other.zarr.")
@@ -90,18 +102,18 @@ def plan(
 @app.command()
 @with_engine
 @with_opener
+@with_writer
 def apply(
     engine: Engine,
     opener: Opener,
+    writer: Writer,
     op: Annotated[str, typer.Argument(metavar="OP", help="An operator; `volmorph ops` lists them.")],
     src: _Source,
-    dst: Annotated[str, typer.Argument(metavar="DST", help="The zarr array to write.")],
+    dst: _Target,
     parameters: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME=VALUE]...", help="Such as footprint=ball:5 mode=ignore."),
+        typer.Argument(metavar="[NAME=VALUE]...", help="Such as footprint=ball:5um mode=ignore."),
     ] = None,
-    chunks: Annotated[str | None, typer.Option(metavar="N[,N...]", help="By default those of SRC.")] = None,
-    shards: Annotated[str | None, typer.Option(metavar="N[,N...]", help="A multiple of the chunks.")] = None,
     overwrite: Overwrite = False,
     report: Report = None,
 ) -> None:
@@ -109,19 +121,32 @@ def apply(
     with batch.reporting(report) as facts:
         operator = find_operator(op)
         arguments = parse_parameters(op, operator, parameters or [])
-        layout = [
-            parse_value(name, text) if text else None
-            for name, text in (("chunks", chunks), ("shards", shards))
-        ]
         volume = build(op, operator, opener(src), arguments)
         assert isinstance(volume, volmorph.Volume)
         with engine():
-            batch.perform(Job([array_output(volume, dst, *layout)], overwrite), [op], facts)
-    print(
-        f"{dst} is up to date"
-        if facts["outputs"][op]["was_current"]
-        else written(volume, dst, facts["seconds"])
-    )
+            batch.perform(Job([writer(volume, dst)], overwrite), [op], facts)
+    print(written(volume, dst, facts))
+
+
+@app.command()
+@with_engine
+@with_opener
+@with_writer
+def convert(
+    engine: Engine,
+    opener: Opener,
+    writer: Writer,
+    src: _Source,
+    dst: _Target,
+    overwrite: Overwrite = False,
+    report: Report = None,
+) -> None:
+    """Copy SRC to zarr, OME-Zarr or TIFF, with its spacing. Chunks become near cubes."""
+    with batch.reporting(report) as facts:
+        volume = in_cubes(opener(src))
+        with engine():
+            batch.perform(Job([writer(volume, dst)], overwrite), ["convert"], facts)
+    print(written(volume, dst, facts))
 
 
 @app.command()

@@ -12,6 +12,8 @@ from volmorph import config
 from volmorph.cli.clusters import cluster_for
 from volmorph.cli.parameters import parse_value
 from volmorph.cli.progress import showing_progress
+from volmorph.graph.outputs import Output
+from volmorph.saving import array_output
 from volmorph.volume import Volume
 from volmorph.volume import open as open_volume
 
@@ -25,6 +27,7 @@ Report = Annotated[
 
 Engine = Callable[[], contextlib.AbstractContextManager[None]]
 Opener = Callable[[str], Volume]
+Writer = Callable[[Volume, str], Output]
 Command = Callable[..., None]
 
 
@@ -97,6 +100,26 @@ def opening(
     return open_volume(path, **chosen, axes=axes, spacing=spacing, units=units, origin=origin)
 
 
+def writing(
+    volume: Volume,
+    path: str,
+    chunks: Annotated[str | None, _flag("N[,N...]", "Of the output.")] = None,
+    shards: Annotated[str | None, _flag("N[,N...]", "A multiple of the chunks.")] = None,
+    levels: Annotated[int | None, _flag("N", "Of an OME-Zarr's pyramid, with the full size.")] = None,
+    values: Annotated[
+        str | None, _flag("grey|labels", "Whether its levels are means or ids.  [default: by the data]")
+    ] = None,
+    ome_version: Annotated[str | None, _flag("0.5|0.4", "Of an OME-Zarr.  [default: 0.5]")] = None,
+) -> Output:
+    if values not in (None, "grey", "labels"):
+        raise ValueError(f"--values {values} is unknown; use grey or labels")
+    layout = [
+        parse_value(name, text) if text else None for name, text in (("chunks", chunks), ("shards", shards))
+    ]
+    labels = None if values is None else values == "labels"
+    return array_output(volume, path, *layout, levels=levels, labels=labels, ome_version=ome_version)
+
+
 def _sharing(name: str, function: Callable[..., Any]) -> Callable[[Command], Command]:
     """Gives a command the flags of `function`. In their place it gets `name`, which calls that with them."""
     shared = [p for p in inspect.signature(function).parameters.values() if p.default is not p.empty]
@@ -116,4 +139,6 @@ def _sharing(name: str, function: Callable[..., Any]) -> Callable[[Command], Com
     return decorate
 
 
-with_engine, with_opener = _sharing("engine", running), _sharing("opener", opening)
+with_engine = _sharing("engine", running)
+with_opener = _sharing("opener", opening)
+with_writer = _sharing("writer", writing)

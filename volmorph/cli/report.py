@@ -1,6 +1,5 @@
 """What the commands say and draw about volumes."""
 
-import os
 from typing import Any
 
 from rich import filesize
@@ -15,9 +14,13 @@ def describe(volume: Volume) -> str:
     return "\n".join(f"{name + ':':{max(map(len, facts)) + 2}}{value}" for name, value in facts.items())
 
 
-def written(volume: Volume, path: str | os.PathLike[str], seconds: float) -> str:
+def written(volume: Volume, path: str, report: dict[str, Any]) -> str:
+    """From the report of a run with one output."""
+    if all(output["was_current"] for output in report["outputs"].values()):
+        return f"{path} is up to date"
+    seconds = report["seconds"]
     speed = filesize.decimal(int(volume.nbytes / max(seconds, 1e-3)))
-    return f"wrote {os.fspath(path)}: {volume.shape} {volume.dtype} in {seconds:.1f} s ({speed}/s)"
+    return f"wrote {path}: {volume.shape} {volume.dtype} in {seconds:.1f} s ({speed}/s)"
 
 
 def save_preview(

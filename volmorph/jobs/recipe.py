@@ -26,7 +26,7 @@ from volmorph.volume import Volume, calibration_of, node_of
 from volmorph.volume import open as open_volume
 
 _OPENING = tuple(inspect.signature(open_volume).parameters)
-_LAYOUT = ("path", "chunks", "shards")
+_LAYOUT = tuple(inspect.signature(array_output).parameters)[1:]
 _NAMES = ("array", "labels", "ome_version")
 """They stay text, even where they look like numbers."""
 
@@ -167,10 +167,10 @@ class Recipe:
         if isinstance(built, Volume):
             if path.lower().endswith((".csv", ".parquet")):
                 raise ValueError(
-                    "it is a volume, and goes to a zarr array; a table comes from a step such as measure"
+                    "it is a volume, and goes to zarr or TIFF; a table comes from a step such as measure"
                 )
             destination(path)
-            return array_output(built, path, values(layout.get("chunks")), values(layout.get("shards")))
+            return array_output(built, path, **_options(layout))
         if not built.is_table:
             raise ValueError(
                 "thresholds are no output; they are in the provenance of what uses them, and in the report"
