@@ -1,8 +1,8 @@
 """The whole workflow on 32.6 GiB and on a tenth of that, on dask.distributed, checked voxel by voxel.
 
 The volume is a lattice of cells that do not divide any chunk. Each holds one of a few hollow balls, with
-specks and a thin spike, or a piece of a rod that runs through the whole volume. Cells do not interact, so SciPy
-on one cell of each kind gives the answer everywhere.
+specks and a thin spike, or a piece of a rod that runs through the whole volume. Cells do not interact, so
+SciPy on one cell of each kind gives the answer everywhere.
 """
 
 import itertools
@@ -149,14 +149,13 @@ def scheduling(_):
     """What the client, the scheduler and a worker spend on a block that takes no work."""
     with LocalCluster(
         WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster:
-        with Client(cluster):
-            windows = [(slice(k, k + 1),) for k in range(4000)]
-            run = partial(current_workers(local=False).run, len)
-            run(iter(windows[:50]), 50, lambda *_: None)
-            started = time.perf_counter()
-            run(iter(windows), len(windows), lambda *_: None)
-            each = (time.perf_counter() - started) / len(windows)
+    ) as cluster, Client(cluster):
+        windows = [(slice(k, k + 1),) for k in range(4000)]
+        run = partial(current_workers(local=False).run, len)
+        run(iter(windows[:50]), 50, lambda *_: None)
+        started = time.perf_counter()
+        run(iter(windows), len(windows), lambda *_: None)
+        each = (time.perf_counter() - started) / len(windows)
     report(
         "dask.distributed, overhead for each block",
         each * 1e3,

@@ -72,11 +72,11 @@ def _scan(size: int, block_info: Any = None) -> NDArray[np.uint16]:
     """Pores are where a sum of plane waves is low, which needs no neighbouring block."""
     spans = block_info[None]["array-location"]
     z, y, x = (np.arange(*span) for span in spans)
-    a, b, c, phase = np.random.default_rng(0).normal(0, 0.11, (4, 48, 1))
+    a, b, c, phase = np.random.default_rng(0).normal(0, 0.16, (4, 48, 1))
     # A wave is a product of one factor for each axis, so their sum is a product of two matrices.
     rows = np.exp(1j * (a * z + 70 * phase))[:, :, None] * np.exp(1j * b * y)[:, None, :]
     field = np.tensordot(rows.astype(np.complex64), np.exp(1j * c * x).astype(np.complex64), (0, 0)).real
-    solid = (field > -7) & (np.hypot(y[:, None] - (size - 1) / 2, x - (size - 1) / 2) < _CORE * size)
+    solid = (field > -6.5) & (np.hypot(y[:, None] - (size - 1) / 2, x - (size - 1) / 2) < _CORE * size)
     random = np.random.default_rng([start for start, _ in spans])
     grey = np.where(solid, _SOLID, _AIR) + 2500 * random.standard_normal(solid.shape, np.float32)
     return np.where(random.random(solid.shape, np.float32) < 1e-3, _SPECK, grey.clip(0)).astype(np.uint16)

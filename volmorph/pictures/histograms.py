@@ -57,10 +57,10 @@ def plot_histogram(
         panel.axvline(mark, color="tab:red")
         place: Any = {
             "xycoords": panel.get_xaxis_transform(),
-            "xytext": (3, -4),
+            "xytext": (0, 3),
             "textcoords": "offset points",
         }
-        panel.annotate(f"{mark:.6g}", (mark, 1), va="top", color="tab:red", **place)
+        panel.annotate(f"{mark:.6g}", (mark, 1), ha="center", color="tab:red", **place)
     panel.spines[["top", "right"]].set_visible(False)
     return picture
 
