@@ -147,9 +147,12 @@ def workflow(folder, cells):
 
 def scheduling(_):
     """What the client, the scheduler and a worker spend on a block that takes no work."""
-    with LocalCluster(
-        WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as cluster, Client(cluster):
+    with (
+        LocalCluster(
+            WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as cluster,
+        Client(cluster),
+    ):
         windows = [(slice(k, k + 1),) for k in range(4000)]
         run = partial(current_workers(local=False).run, len)
         run(iter(windows[:50]), 50, lambda *_: None)

@@ -134,7 +134,7 @@ NEEDS = {"size": 3, "sigma": 1, "min_size": 40, "h": 1, "low": 0, "high": 0.5}
 BATCHED = sorted(n for n, f in OPERATORS.items() if "axes" in inspect.signature(f).parameters)
 
 
-@pytest.mark.parametrize("name", sorted(set(BATCHED) - {"label", "distance_transform_bf"}))
+@pytest.mark.parametrize("name", sorted(set(BATCHED) - {"label"}))
 def test_channels_are_a_batch(opened, name):
     operator, values = OPERATORS[name], SERIES.astype("u2")
     parameters = inspect.signature(operator).parameters
@@ -155,6 +155,14 @@ def test_channels_are_a_batch(opened, name):
 def test_only_operators_without_neighbours_lack_axes():
     pointwise = {"and", "or", "xor", "invert", "binarize", "classify"}
     assert set(OPERATORS) - set(BATCHED) == pointwise
+
+
+def test_brute_force_indices_stay_in_their_entry(backend):
+    x = np.array([[1, 0, 1], [1, 1, 1], [0, 1, 1]]).T
+    found = backend.call(
+        volmorph.distance_transform_bf, x, return_distances=False, return_indices=True, axes=0
+    )
+    assert found.transpose(0, 2, 1).tolist() == [[[1] * 3, [-1] * 3, [0] * 3], [[0] * 3, [-1] * 3, [2] * 3]]
 
 
 def test_labels_and_tables_of_a_series(opened):

@@ -129,6 +129,8 @@ def distance_transform_bf(
     return_indices: bool = False,
     distances: Any = None,
     indices: Any = None,
+    *,
+    axes: int | Sequence[int] | None = None,
 ) -> Any:
     """Distances by brute force, to check the others against. It refuses what would take more than minutes.
 
@@ -146,7 +148,7 @@ def distance_transform_bf(
     kind = _kind(metric, "'euclidean', 'taxicab' or 'chessboard'")
     dtype = np.dtype(np.uint32 if kind != Kind.EUCLIDEAN and sampling is None else np.float64)
     wanted = _Wanted.of(x, return_distances, return_indices, distances, indices, dtype)
-    spacing = check_spacing(sampling, spatial_axes(None, x.ndim), x.ndim, "sampling")
+    spacing = check_spacing(sampling, spatial_axes(axes, x.ndim), x.ndim, "sampling")
     if x.size > _MOST_BRUTE_VOXELS:
         raise ValueError(
             f"input of shape {x.shape} is over brute force's limit of {_MOST_BRUTE_VOXELS:,} voxels; "
