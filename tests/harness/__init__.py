@@ -24,14 +24,31 @@ POISON, GUARD = 0xA5, 256
 # A misaligned vector or an index beyond a local array stops the process, as it would fault on a GPU.
 FLAGS = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off"]
 KERNEL_FLAGS = ["-fvisibility=hidden", "-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
+_capture = threading.local()
+
+
+def _not_in_capture(what):
+    assert getattr(_capture, "launches", None) is None, f"{what} during a capture"
+
+
+def _refused_in_capture(name):
+    def method(self, *args, **kwargs):
+        _not_in_capture(name)
+        return getattr(np.ndarray, name)(self, *args, **kwargs)
+
+    return method
 
 
 class DeviceArray(np.ndarray):
     """Stands for a CuPy array, and like one refuses to be mixed with host arrays."""
 
     __cuda_array_interface__ = None
+    __bool__, __int__, __float__ = map(_refused_in_capture, ("__bool__", "__int__", "__float__"))
+    item, tolist, copy, astype = map(_refused_in_capture, ("item", "tolist", "copy", "astype"))
+    __getitem__, __setitem__ = map(_refused_in_capture, ("__getitem__", "__setitem__"))
 
     def __array_ufunc__(self, ufunc, method, *inputs, out=(), **kwargs):
+        _not_in_capture(ufunc.__name__)
         assert not any(type(x) is np.ndarray and x.ndim for x in inputs), "a host array meets a device array"
         if out:
             kwargs["out"] = tuple(map(np.asarray, out))
@@ -41,6 +58,7 @@ class DeviceArray(np.ndarray):
         return out[0] if out else np.asarray(result).view(DeviceArray)
 
     def get(self):
+        _not_in_capture("a read by the host")
         return np.array(self)
 
 
@@ -48,6 +66,7 @@ class ArrayModule:
     """NumPy, returning device arrays."""
 
     def empty(self, shape, dtype):
+        _not_in_capture("an allocation")
         shape, dtype = (shape,) if np.isscalar(shape) else shape, np.dtype(dtype)
         size = math.prod(shape) * dtype.itemsize
         memory = np.full(size + 3 * GUARD, POISON, np.uint8)
@@ -56,6 +75,7 @@ class ArrayModule:
 
     def __getattr__(self, name):
         def on_device(*args, **kwargs):
+            _not_in_capture(name)
             return np.asarray(getattr(np, name)(*args, **kwargs)).view(DeviceArray)
 
         return on_device
@@ -70,10 +90,15 @@ class HostRuntime:
 
     def __init__(self):
         self.launched = []
-        self.uploads = self.downloads = 0
+        self.uploads = self.downloads = self.replays = 0
         self._lock = threading.Lock()
 
     def launch(self, kernel, blocks, threads, arguments, shared=0):
+        if getattr(_capture, "launches", None) is not None:
+            # A graph keeps the values that its arguments had, and only the addresses of arrays.
+            frozen = [x if isinstance(x, DeviceArray) else x.copy() for x in arguments]
+            _capture.launches.append((kernel, blocks, threads, frozen, shared))
+            return
         columns, rows = (*threads, 1)[:2]
         assert 0 < blocks < 2**31
         assert 0 < columns * rows <= 1024
@@ -104,8 +129,23 @@ class HostRuntime:
     def own_stream(self):
         return contextlib.nullcontext()
 
+    def capture(self, launches):
+        _not_in_capture("a capture")
+        _capture.launches = recorded = []
+        try:
+            launches()
+        finally:
+            _capture.launches = None
+
+        def replay():
+            self.replays += 1
+            for launch in recorded:
+                self.launch(*launch)
+
+        return replay
+
     def synchronize(self):
-        pass
+        _not_in_capture("a wait")
 
     def device_of(self, block):
         return contextlib.nullcontext()

@@ -29,6 +29,9 @@ inline double __ddiv_rn(double a, double b) { return a / b; }
 inline double __fma_rn(double a, double b, double c) { return __builtin_fma(a, b, c); }
 inline double __dsqrt_rn(double a) { return __builtin_sqrt(a); }
 inline float __fsqrt_rn(float a) { return __builtin_sqrtf(a); }
+inline double fabs(double a) { return __builtin_fabs(a); }
+extern "C" { double exp(double), log(double); float expf(float), logf(float); }
+#define __expf expf
 
 // Fibers switch only at barriers and at operations on a warp.
 template <class T>

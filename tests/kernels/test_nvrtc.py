@@ -61,6 +61,10 @@ def specialisations():
         yield specialise("objects.cu", "add_objects", dtype, "Geometry")
     for (turn, dtype), summary in itertools.product(enumerate(DTYPES), ("Range", "Spread")):
         yield specialise("objects.cu", "add_objects", UNSIGNED[turn % 4], f"{summary}<{dtype}>")
+    for dtype in DTYPES[-2:]:
+        yield from (specialise("sinkhorn.cu", name, dtype) for name in ("totals", "judge"))
+        for form, split in itertools.product(("Scaling", "Logarithmic"), (False, True)):
+            yield specialise("sinkhorn.cu", "contract", f"{form}<{dtype}>", split)
     yield from distances()
     yield from connected()
 

@@ -22,6 +22,16 @@ def _labels(x: Any) -> Any:
         return volmorph.label(da.from_array(x > 55000, (15, 70, 100)), "box:3")[0].compute()
 
 
+def _transport(x: Any) -> Any:
+    """Long enough to replay a graph, and rounded, as the order of the sums differs."""
+    from volmorph.transport import GridCost, sinkhorn
+
+    a, grid = x[0, :3, :4], GridCost((3, 4))
+    return np.round(
+        [sinkhorn(a / a.sum(), a[::-1] / a.sum(), grid, 1, 40, 0, log).cost for log in (False, True)], 8
+    )
+
+
 # Between them, these launch every kernel.
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "box": lambda x: volmorph.grey_erosion(x, size=5),
@@ -41,6 +51,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "labels": _labels,
     "largest objects": lambda x: volmorph.keep_largest(volmorph.binary_fill_holes(x > 50000), 9),
     "reconstruction": lambda x: volmorph.grey_fill_holes(x),
+    "transport": _transport,
     "object tables": lambda x: np.hstack(
         [volmorph.measure(x[:4] >> 12, y).to_numpy(np.float32) for y in (None, x[:4])]
     ),

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -76,6 +76,21 @@ class Runtime:
         """Work on another library's stream, which speaks the CUDA stream protocol."""
         with self.xp.cuda.Device(device), self.xp.cuda.Stream.from_external(stream):
             yield
+
+    def capture(self, launches: Callable[[], None]) -> Callable[[], None]:
+        """Record, and do not run, what `launches` launches. The result replays it on the current stream.
+
+        `launches` must not allocate, copy or wait, and its arrays must outlive the replays.
+        """
+        # The current stream may be the legacy default one, which cannot be captured.
+        stream = self.xp.cuda.Stream(non_blocking=True)
+        with stream:
+            stream.begin_capture()
+            try:
+                launches()
+            finally:
+                graph = stream.end_capture()
+        return graph.launch  # type: ignore[no-any-return]
 
     def synchronize(self) -> None:
         """Wait for the current stream."""
