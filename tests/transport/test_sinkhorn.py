@@ -138,9 +138,22 @@ def test_mass_with_nowhere_to_go(backend, log_space):
     assert (found.converged, found.cost) == (False, pytest.approx(0))
 
 
+def test_costs_too_large_for_float64_do_not_pass_for_converged(backend):
+    def forced(large):
+        return solved(backend, [0.3, 0.7, 0], [0.4, 0.6], [[large, large], [large, large], [0, 0]], 1, 10)
+
+    assert forced(1e6).cost == pytest.approx(1e6, 1e-9)
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        found = forced(1e10)
+    assert abs(found.cost / 1e10 - 1) <= found.error < 1e-5
+    with pytest.raises(ValueError, match="float64 cannot resolve"):
+        forced(1e30)
+    assert solved(backend, [0.3, 0.7], [0.3, 0.7], [[1, 1e30], [1e30, 1]]).cost == pytest.approx(1, 1e-12)
+
+
 def test_not_converging_is_reported(backend):
     a, b = [[0.5, 0.5], [0.9, 0.1]], [0.5, 0.5]
-    with pytest.warns(RuntimeWarning, match="did not converge in 13 iterations for 1 of 2 pairs") as caught:
+    with pytest.warns(RuntimeWarning, match="not converge, with max_iter=13, for 1 of 2 pairs") as caught:
         found = solved(backend, a, b, [[0, 1], [1, 0]], 0.01, 13)
     assert caught[0].filename.endswith("problems.py")
     assert (found.converged.tolist(), found.iterations.tolist()) == ([True, False], [10, 13])

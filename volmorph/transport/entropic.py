@@ -83,7 +83,7 @@ def sinkhorn(
         found = Transport(*(x[()] if type(x) is np.ndarray else x for x in vars(found).values()))
     if settings.threshold != 0 and not found.converged.all():
         warnings.warn(
-            f"sinkhorn did not converge in {settings.max_iter} iterations for "
+            f"sinkhorn did not converge, with max_iter={settings.max_iter}, for "
             f"{int((~found.converged).sum())} of {math.prod(found.converged.shape)} pairs, whose error is up "
             f"to {float(found.error.max()):.2g}; raise max_iter, epsilon or threshold",
             RuntimeWarning,

@@ -22,6 +22,7 @@ from volmorph.windows import Shape, ceil_div
 MASS_TOLERANCE = 1e-4
 """Relative. Histograms that were normalised in float32 differ by less."""
 SINGLE_THRESHOLD, DOUBLE_THRESHOLD = 1e-5, 1e-9
+MOST_ROUNDING = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -199,24 +200,20 @@ def _solved(
         solution = solve(a, b, gibbs, [*scaling, Form(True, single)], settings.max_iter, threshold)
     else:
         solution = Solution(a, b, mass, mass.astype(np.int64), mass, mass > 0, mass > 0)
-    if (stuck := to_host(solution.stuck) != 0).any():
-        raise ValueError(
-            f"no plan joins a and b{_first_of(stuck, batch)}: from a bin that has mass, cost / epsilon is "
-            "infinite to every bin of the other side that has any; allow a route, or raise epsilon"
-        )
+    error = _checked_error(a, b, solution, batch)
     # The least cost comes last, so that a large one does not round the rest away.
     f, g = -epsilon * solution.source, -epsilon * solution.target
-    of_f, of_g = (totals(xp.where(x > 0, x * potential, 0.0)) for x, potential in ((a, f), (b, g)))
+    of_f, of_g = _mean(a, f), _mean(b, g)
     shift = ((of_g - of_f) / 2)[:, None]
     values = {
         "cost": mass * (epsilon * solution.price + gibbs.least),
         "objective": mass * (of_f + of_g + gibbs.least),
         "f": f + shift + gibbs.least / 2,
         "g": g - shift + gibbs.least / 2,
-        "error": solution.error,
+        "error": error,
     }
     fields = {name: x.astype(dtype, copy=False) for name, x in values.items()} | {
-        "converged": solution.error <= threshold,
+        "converged": error <= threshold,
         "iterations": solution.iterations,
         "log_space": solution.log_space,
     }
@@ -225,6 +222,28 @@ def _solved(
     if settings.return_plan:
         fields["plan"] = _plans(factors, gibbs, dtype)
     return fields, factors
+
+
+def _mean(weights: Block, values: Block) -> Block:
+    """An empty bin's value may be infinite."""
+    return totals(array_module(weights).where(weights > 0, weights * values, 0.0))
+
+
+def _checked_error(a: Block, b: Block, solution: Solution, batch: Shape) -> Block:
+    """Huge logarithms round the weights away, and then stand still as if they had converged."""
+    if (stuck := to_host(solution.stuck) != 0).any():
+        raise ValueError(
+            f"no plan joins a and b{_first_of(stuck, batch)}: from a bin that has mass, cost / epsilon is "
+            "infinite to every bin of the other side that has any; allow a route, or raise epsilon"
+        )
+    rounding = 2.0**-52 * (_mean(a, abs(solution.source)) + _mean(b, abs(solution.target)))
+    if (lost := ~(to_host(rounding) < MOST_ROUNDING)).any():
+        raise ValueError(
+            f"the mass of a and b{_first_of(lost, batch)} has to take routes that cost over 1e12 times "
+            "epsilon, which float64 cannot resolve; raise epsilon, or lower those costs"
+        )
+    error: Block = array_module(a).maximum(solution.error, rounding)
+    return error
 
 
 def _plans(factors: Factors, gibbs: Gibbs, dtype: DType) -> Block:
