@@ -40,7 +40,13 @@ def group(path, name, voxels):
     zarr.create_array(path, name=name, data=voxels)
 
 
-containers = pytest.mark.parametrize(("name", "add"), [("a.h5", hdf5), ("a.n5", n5), ("a.zarr", group)])
+def bare_group(path, name, voxels):
+    zarr.create_array(path / name, data=voxels)
+
+
+containers = pytest.mark.parametrize(
+    ("name", "add"), [("a.h5", hdf5), ("a.n5", n5), ("a.zarr", group), ("a.zarr", bare_group)]
+)
 
 
 @containers

@@ -245,8 +245,8 @@ def test_nrrd_calibration(tmp_path, header, expected):
 
 @pytest.mark.parametrize("skip", ["byte skip: -1", "byteskip: 8", "line skip: 1\nbyte skip: 3"])
 def test_nrrd_header_for_another_file(tmp_path, assert_holds, skip):
-    text = f"NRRD0004\ntype: short\ndimension: 3\nsizes: 7 6 5\nendian: big\nencoding: raw\n{skip}\ndata file: b\n"
-    (tmp_path / "a.nhdr").write_text(text)
+    text = "NRRD0004\ntype: short\ndimension: 3\nsizes: 7 6 5\nendian: big\nencoding: raw"
+    (tmp_path / "a.nhdr").write_text(f"{text}\n{skip}\ndata file: b\n")
     with pytest.raises(ValueError, match="/b, which does not exist"):
         open_source(tmp_path / "a.nhdr")
     (tmp_path / "b").write_bytes(b"line\nabc" + VOXELS.astype(">i2").tobytes())

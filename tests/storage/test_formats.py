@@ -17,7 +17,8 @@ def test_importing_loads_no_heavy_library(python):
     child = python("""
         import sys
         from volmorph.storage import is_zarr_array
-        print(is_zarr_array([]), {"zarr", "tensorstore", "tifffile", "h5py", "nibabel", "PIL"} & set(sys.modules))
+        heavy = {"zarr", "tensorstore", "tifffile", "h5py", "nibabel", "mrcfile", "nrrd", "PIL"}
+        print(is_zarr_array([]), heavy & set(sys.modules))
     """)
     assert child.stdout.read() == "False set()\n"
 

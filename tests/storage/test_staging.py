@@ -95,25 +95,41 @@ def test_on_a_cluster(tmp_path, scratch, stream, client):
 
 
 @pytest.mark.parametrize(
-    ("use", "most"),
+    "use",
     [
-        (lambda x, _: volmorph.histogram(x // 2)[0], 1),
-        (lambda x, cubes: volmorph.histogram(cubes, mask=x > 99)[0], 1),
-        (lambda x, cubes: np.asarray(cubes + x), 1),
-        (lambda x, cubes: (cubes + x).data.compute() if isinstance(x, volmorph.Volume) else cubes + x, 1),
-        (lambda x, _: np.asarray(volmorph.label(x > 190)[0]), 2),
+        lambda x, _: volmorph.histogram(x // 2)[0],
+        lambda x, cubes: volmorph.histogram(cubes, mask=x > 99)[0],
+        lambda x, cubes: np.asarray(cubes + x),
+        lambda x, cubes: (cubes + x).data.compute() if isinstance(x, volmorph.Volume) else cubes + x,
     ],
 )
-def test_slices_are_not_decoded_for_each_block(tmp_path, monkeypatch, use, most):
-    voxels = np.random.default_rng(0).integers(0, 200, (32, 256, 256), "u1")
+def test_slices_are_not_decoded_for_each_block(tmp_path, monkeypatch, use):
+    reads = reads_of_slices(tmp_path, monkeypatch, use, (32, 256, 256), "400KiB")
+    assert set(reads) == {1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, _: np.asarray(volmorph.label(x > 197)[0]),
+        lambda x, _: np.asarray(volmorph.distance_transform_edt(x > 20)),
+    ],
+)
+def test_global_operators_decode_slices_once_for_each_pass(tmp_path, monkeypatch, use):
+    assert max(reads_of_slices(tmp_path, monkeypatch, use, (64, 768, 768), "8MiB")) <= 2
+
+
+def reads_of_slices(tmp_path, monkeypatch, use, shape, block_memory):
+    voxels = np.random.default_rng(0).integers(0, 200, shape, "u1")
     for number, plane in enumerate(voxels):
         Image.fromarray(plane).save(tmp_path / f"{number}.bmp")
-    zarr.create_array(tmp_path / "cubes", data=voxels, chunks=(32, 32, 32))
+    zarr.create_array(tmp_path / "cubes", data=voxels, chunks=(32, 64, 64))
     reads, read = Counter(), ImageSource.read
     monkeypatch.setattr(
         ImageSource, "read", lambda self, *rest: reads.update([self.place]) or read(self, *rest)
     )
-    with volmorph.config.set(block_memory="400KiB"):
+    with volmorph.config.set(block_memory=block_memory):
         found = use(volmorph.open(tmp_path), volmorph.open(tmp_path / "cubes"))
     np.testing.assert_array_equal(found, use(voxels, voxels))
-    assert 1 <= max(reads.values()) <= most
+    return reads.values()

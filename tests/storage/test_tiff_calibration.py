@@ -88,7 +88,7 @@ def test_series_and_levels(path, assert_holds, options, ome):
     with tifffile.TiffWriter(path, ome=ome) as tiff:
         tiff.write(VOXELS[:2, :9], metadata={"axes": "ZYX"}, **options)
         tiff.write(VOXELS, subifds=1, metadata={"axes": "ZYX", "PhysicalSizeX": 0.3}, **options)
-        tiff.write(VOXELS[:, ::2, ::2], subfiletype=1, **options)
+        tiff.write(VOXELS[:, ::2, ::2], subfiletype=1, metadata={"axes": "ZYX"}, **options)
     for choice, words in [
         (Choice(), r"series=0.*0 is \(2, 9, 41\), 1 is \(5, 34, 41\)"),
         (Choice(level=1), "level= is not enough"),
@@ -104,7 +104,7 @@ def test_series_and_levels(path, assert_holds, options, ome):
     assert (coarse.spacing, coarse.origin) == ((1, 2, 0.6 if ome else 2), (0, 0.5, 0.15 if ome else 0.5))
 
 
-@pytest.mark.parametrize("options", [{}, {"truncate": True}])
+@pytest.mark.parametrize("options", [{}, {"compression": "zlib"}])
 def test_equal_series_are_other_work(path, tmp_path, options):
     with tifffile.TiffWriter(path) as tiff:
         for number in range(2):

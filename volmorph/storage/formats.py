@@ -21,7 +21,7 @@ from volmorph.storage.raw_reader import open_raw, parse_npy
 from volmorph.storage.slices import TIFF_SUFFIXES, SliceSource, is_pattern
 from volmorph.storage.source import Choice, Source
 from volmorph.storage.tiff_reader import is_tiff, open_tiff
-from volmorph.storage.zarr_groups import open_zarr, zarr_members
+from volmorph.storage.zarr_groups import is_bare_group, open_zarr, zarr_members
 from volmorph.storage.zarr_reader import is_zarr_folder
 
 _HEAD_BYTES = 4096
@@ -65,7 +65,7 @@ def _open_path(path: Path, choice: Choice) -> Source:
     if not exists:
         outer = next(parent for parent in path.parents if parent.exists())
         return _open_inside(outer, path.relative_to(outer).as_posix(), choice)
-    if is_zarr_folder(path):
+    if is_zarr_folder(path) or is_bare_group(path):
         return open_zarr(path, choice)
     if is_n5_folder(path):
         return open_n5(path, choice)
@@ -88,7 +88,13 @@ def _open_inside(outer: Path, rest: str, choice: Choice) -> Source:
     if outer.is_dir() and is_pattern(rest):
         allow(choice, outer / rest, "a glob of slices")
         return SliceSource(outer, rest)
-    members = zarr_members if is_zarr_folder(outer) else n5_members if is_n5_folder(outer) else None
+    members = (
+        zarr_members
+        if is_zarr_folder(outer) or is_bare_group(outer)
+        else n5_members
+        if is_n5_folder(outer)
+        else None
+    )
     if members:
         raise absent(rest, members(outer), outer)
     raise FileNotFoundError(f"{outer / rest} does not exist")

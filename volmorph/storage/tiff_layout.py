@@ -144,9 +144,13 @@ def _chosen(
     finest, series = levels[0], levels[level]
     if len(tiff.series) == 1:
         _require_promised(tiff, finest.keyframe, max(len(tiff.pages), finest.size // finest.keyframe.size))
-    images = [page.aspage() for page in _listed(tiff, [series])]
-    if series.kind != "generic" and not _ends_in_pages(series.shape, images[0]):
-        raise RefusalError(f"has pages of {images[0].shape}, which do not make up its shape {series.shape}")
+    # Of a level that lies in one piece, tifffile knows only the first page, and offers the wrong others.
+    first = series.keyframe
+    is_one_piece = first.is_subifd and series.dataoffset is not None
+    images = [first] if is_one_piece else [page.aspage() for page in _listed(tiff, [series])]
+    _require_alike(tiff, [first, *images])
+    if not _ends_in_pages(series.shape, first):
+        raise RefusalError(f"has pages of {first.shape}, which do not make up its shape {series.shape}")
     calibration = calibration_of(tiff, finest.keyframe, series.axes, number)
     if level:
         factors = [_factor(finest.sizes.get(name, n), n) for name, n in series.sizes.items()]
@@ -181,6 +185,11 @@ def _images(tiff: TiffFile) -> list[TiffPage]:
     """Every page but thumbnails, all of one shape and dtype."""
     pages: list[Any] = list(tiff.pages)
     images = [page for page in pages if not page.keyframe.is_reduced] or pages
+    _require_alike(tiff, images)
+    return images
+
+
+def _require_alike(tiff: TiffFile, images: list[TiffPage]) -> None:
     first = images[0]
     if first.size == 0:
         raise RefusalError("is not a volume: its first page is empty")
@@ -191,7 +200,6 @@ def _images(tiff: TiffFile) -> list[TiffPage]:
                 f"page {first.index} is {first.shape} {first.dtype}, "
                 f"but page {image.index} is {image.shape} {image.dtype}{_choices(tiff)}"
             )
-    return images
 
 
 def _description_is_lost(tiff: TiffFile) -> bool:

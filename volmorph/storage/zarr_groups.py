@@ -1,8 +1,9 @@
 """Finding the array that was asked for in a zarr group or an OME-Zarr."""
 
 import contextlib
+import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +24,14 @@ from volmorph.storage.zarr_reader import ZarrSource, format_at, is_zarr_array, i
 
 def open_zarr(place: Place, choice: Choice) -> Source:
     """A source for the zarr array in a folder or at a URL, or for the chosen one of a group."""
-    node = _node(place)
-    if is_zarr_array(node):
+    node = None if is_bare_group(place) else _node(place)
+    if node is not None and is_zarr_array(node):
         allow(choice, place, "a zarr array")
         return ZarrSource(node, place)
     allow(choice, place, "a zarr group", "array", "series", "level", "labels")
     if choice.array is not None:
         return _open_member(place, choice.array, choice._replace(array=None))
-    metadata = metadata_in(node.attrs.asdict())
+    metadata = {} if node is None else metadata_in(node.attrs.asdict())
     if metadata.get("multiscales"):
         return _open_image(place, metadata, choice)
     if (collection := images_in(place, metadata)) is None:
@@ -41,21 +42,45 @@ def open_zarr(place: Place, choice: Choice) -> Source:
     return _open_member(place, numbered(names, choice.series, "series", place), choice._replace(series=None))
 
 
+def is_bare_group(place: Place) -> bool:
+    """Some writers give a group no metadata."""
+    if isinstance(place, Url) or not place.is_dir():
+        return False
+    for folder in (place, *place.parents):
+        if is_zarr_folder(folder):
+            return False
+        if folder.suffix.lower() == ".zarr":
+            return any(any(place.glob(f"**/{name}")) for name in ("zarr.json", ".zarray"))
+    return False
+
+
 def zarr_members(place: Place) -> list[str]:
     """The arrays of a group at any depth, with an OME-Zarr image as one."""
 
-    def walk(group: Any, prefix: str) -> Iterator[str]:
-        for name, member in group.members():
+    def walk(members: Iterable[tuple[str, Any]], prefix: str) -> Iterator[str]:
+        for name, member in members:
             if is_zarr_array(member):
                 yield from [prefix + name] if member.dtype.kind in "biufc" else []
             elif metadata_in(member.attrs.asdict()).get("multiscales"):
                 yield prefix + name
             else:
-                yield from walk(member, f"{prefix}{name}/")
+                yield from walk(member.members(), f"{prefix}{name}/")
 
-    node = _node(place)
+    def below(folder: Path) -> Iterator[tuple[str, Any]]:
+        for parent, inside, _ in os.walk(folder):
+            inside[:] = [name for name in inside if not name.startswith(".")]  # such as unfinished outputs
+            if is_zarr_folder(path := Path(parent)):
+                inside.clear()
+                yield path.relative_to(folder).as_posix(), _node(path)
+
+    if isinstance(place, Path) and not is_zarr_folder(place):
+        members = below(place)
+    elif is_zarr_array(node := _node(place)):
+        return []
+    else:
+        members = node.members()
     with _understanding(place), warnings.catch_warnings(action="ignore"):  # of each stray file
-        return [] if is_zarr_array(node) else sorted(walk(node, ""))
+        return sorted(walk(members, ""))
 
 
 def _open_member(place: Place, name: str, choice: Choice) -> Source:
