@@ -133,16 +133,17 @@ def _require_all_pages(tiff: TiffFile) -> None:
 def _chosen(
     tiff: TiffFile, number: int | None, level: int
 ) -> tuple[Shape, list[TiffPage], Calibration | None]:
-    if number is None and len(tiff.series) > 1:
+    pyramids = _pyramids(tiff)
+    if number is None and len(pyramids) > 1:
         raise RefusalError(f"holds several images, so level= is not enough{_choices(tiff)}")
-    if (number := number or 0) >= len(tiff.series):
+    if (number := number or 0) >= len(pyramids):
         raise RefusalError(f"has no series={number}{_choices(tiff)}")
-    levels = tiff.series[number].levels
+    levels = pyramids[number]
     if level >= len(levels):
         shapes = listing([f"{k} is {each.shape}" for k, each in enumerate(levels)])
         raise RefusalError(f"has no level={level}; of its levels, {shapes}")
     finest, series = levels[0], levels[level]
-    if len(tiff.series) == 1:
+    if len(pyramids) == 1:
         _require_promised(tiff, finest.keyframe, max(len(tiff.pages), finest.size // finest.keyframe.size))
     # Of a level that lies in one piece, tifffile knows only the first page, and offers the wrong others.
     first = series.keyframe
@@ -161,6 +162,16 @@ def _chosen(
     return series.shape, images, calibration
 
 
+def _pyramids(tiff: TiffFile) -> list[list[TiffPageSeries]]:
+    """The levels of each series. tifffile takes SubIFDs for a further series unless z is halved too."""
+    pyramids = [list(series.levels) for series in tiff.series if not series.keyframe.is_subifd]
+    by_page = {levels[0].keyframe.treeindex[0]: levels for levels in pyramids}
+    for series in tiff.series:
+        if series.keyframe.is_subifd and (levels := by_page.get(series.keyframe.treeindex[0])):
+            levels.append(series)
+    return pyramids
+
+
 def _factor(fine: int, coarse: int) -> float:
     """Writers round an odd length either way."""
     for whole in (2 ** round(math.log2(fine / coarse)), round(fine / coarse)):
@@ -170,7 +181,7 @@ def _factor(fine: int, coarse: int) -> float:
 
 
 def _choices(tiff: TiffFile) -> str:
-    shapes = listing([f"{number} is {series.shape}" for number, series in enumerate(tiff.series)])
+    shapes = listing([f"{number} is {levels[0].shape}" for number, levels in enumerate(_pyramids(tiff))])
     return f"; choose a series with series=0, or by a path such as {tiff.filename}/0: {shapes}"
 
 
