@@ -133,20 +133,25 @@ def _require_all_pages(tiff: TiffFile) -> None:
 def _chosen(
     tiff: TiffFile, number: int | None, level: int
 ) -> tuple[Shape, list[TiffPage], Calibration | None]:
-    if number is None and len(tiff.series) > 1:
+    pyramids = _pyramids(tiff)
+    if number is None and len(pyramids) > 1:
         raise RefusalError(f"holds several images, so level= is not enough{_choices(tiff)}")
-    if (number := number or 0) >= len(tiff.series):
+    if (number := number or 0) >= len(pyramids):
         raise RefusalError(f"has no series={number}{_choices(tiff)}")
-    levels = tiff.series[number].levels
+    levels = pyramids[number]
     if level >= len(levels):
         shapes = listing([f"{k} is {each.shape}" for k, each in enumerate(levels)])
         raise RefusalError(f"has no level={level}; of its levels, {shapes}")
     finest, series = levels[0], levels[level]
-    if len(tiff.series) == 1:
+    if len(pyramids) == 1:
         _require_promised(tiff, finest.keyframe, max(len(tiff.pages), finest.size // finest.keyframe.size))
-    images = [page.aspage() for page in _listed(tiff, [series])]
-    if series.kind != "generic" and not _ends_in_pages(series.shape, images[0]):
-        raise RefusalError(f"has pages of {images[0].shape}, which do not make up its shape {series.shape}")
+    # Of a level that lies in one piece, tifffile knows only the first page, and offers the wrong others.
+    first = series.keyframe
+    is_one_piece = first.is_subifd and series.dataoffset is not None
+    images = [first] if is_one_piece else [page.aspage() for page in _listed(tiff, [series])]
+    _require_alike(tiff, [first, *images])
+    if not _ends_in_pages(series.shape, first):
+        raise RefusalError(f"has pages of {first.shape}, which do not make up its shape {series.shape}")
     calibration = calibration_of(tiff, finest.keyframe, series.axes, number)
     if level:
         factors = [_factor(finest.sizes.get(name, n), n) for name, n in series.sizes.items()]
@@ -155,6 +160,16 @@ def _chosen(
             calibration or plain, factors if len(factors) == series.ndim else plain.spacing
         )
     return series.shape, images, calibration
+
+
+def _pyramids(tiff: TiffFile) -> list[list[TiffPageSeries]]:
+    """The levels of each series. tifffile takes SubIFDs for a further series unless z is halved too."""
+    pyramids = [list(series.levels) for series in tiff.series if not series.keyframe.is_subifd]
+    by_page = {levels[0].keyframe.treeindex[0]: levels for levels in pyramids}
+    for series in tiff.series:
+        if series.keyframe.is_subifd and (levels := by_page.get(series.keyframe.treeindex[0])):
+            levels.append(series)
+    return pyramids
 
 
 def _factor(fine: int, coarse: int) -> float:
@@ -166,7 +181,7 @@ def _factor(fine: int, coarse: int) -> float:
 
 
 def _choices(tiff: TiffFile) -> str:
-    shapes = listing([f"{number} is {series.shape}" for number, series in enumerate(tiff.series)])
+    shapes = listing([f"{number} is {levels[0].shape}" for number, levels in enumerate(_pyramids(tiff))])
     return f"; choose a series with series=0, or by a path such as {tiff.filename}/0: {shapes}"
 
 
@@ -181,6 +196,11 @@ def _images(tiff: TiffFile) -> list[TiffPage]:
     """Every page but thumbnails, all of one shape and dtype."""
     pages: list[Any] = list(tiff.pages)
     images = [page for page in pages if not page.keyframe.is_reduced] or pages
+    _require_alike(tiff, images)
+    return images
+
+
+def _require_alike(tiff: TiffFile, images: list[TiffPage]) -> None:
     first = images[0]
     if first.size == 0:
         raise RefusalError("is not a volume: its first page is empty")
@@ -191,7 +211,6 @@ def _images(tiff: TiffFile) -> list[TiffPage]:
                 f"page {first.index} is {first.shape} {first.dtype}, "
                 f"but page {image.index} is {image.shape} {image.dtype}{_choices(tiff)}"
             )
-    return images
 
 
 def _description_is_lost(tiff: TiffFile) -> bool:
