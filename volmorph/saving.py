@@ -18,6 +18,7 @@ from volmorph.storage import Layout
 from volmorph.storage.axis_order import ome_axes, tiff_axes
 from volmorph.storage.destination import Format, format_of
 from volmorph.storage.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
+from volmorph.storage.places import Url, place_of
 from volmorph.storage.tiff_writer import Stack
 from volmorph.volume import Volume, as_array, calibration_of, node_of, open, require_known_shape
 from volmorph.windows import Shape, largest_divisor
@@ -76,10 +77,12 @@ def save(
     Returns
     -------
     Volume
-        What was saved.
+        What was saved. A TIFF under a URL cannot be opened, so there it is `x` in the file's order and dtype.
     """
     output = array_output(x, path, chunks, shards, levels=levels, labels=labels, ome_version=ome_version)
     Job([output], overwrite).perform()
+    if isinstance(output, Tiff) and isinstance(place_of(path), Url):
+        return Volume(output.node, output.stack.calibration).astype(output.stack.stored_dtype)
     return open(path)
 
 

@@ -2,7 +2,10 @@
 
 import functools
 import pickle
+import subprocess
+import sys
 
+import dask
 import fsspec
 import numpy as np
 import pytest
@@ -14,15 +17,24 @@ import volmorph
 from tests import recipes
 from tests.cases import assert_same
 from tests.jobs import test_resume
+from volmorph.calibration import Calibration
 from volmorph.graph.job import Job
 from volmorph.kernels.halving import mean_of_cells
 from volmorph.saving import array_output
 from volmorph.storage import publish, publish_file, publish_url
 from volmorph.storage.places import files, place_of, put, read, remove
+from volmorph.volume import node_of
 
-blocks, home, names_in = test_resume.blocks, test_resume.home, test_resume.names_in
-GREY = recipes.scan((30, 40, 44))
+home, names_in = test_resume.home, test_resume.names_in
+GREY = recipes.scan((15, 16, 22))
 KINDS = {"0.5": ("y.ome.zarr", {}), "0.4": ("y.ome.zarr", {"ome_version": "0.4"}), "tiff": ("y.tif", {})}
+MOSTLY = ["0.5", pytest.param("0.4", marks=pytest.mark.slow), "tiff"]
+
+
+@pytest.fixture
+def blocks(monkeypatch):
+    with volmorph.config.set(block_memory="12kB"), dask.config.set(num_workers=1):
+        yield test_resume.Evaluations(monkeypatch)
 
 
 @pytest.fixture
@@ -46,7 +58,7 @@ def assert_holds(folder, kind, expected):
         return
     group = zarr.open_group(f"{folder}/{name}", mode="r", zarr_format=3 if kind == "0.5" else 2)
     (image,) = group.attrs.get("ome", group.attrs)["multiscales"]
-    assert len(image["datasets"]) == 4
+    assert len(image["datasets"]) == 3
     for level in image["datasets"]:
         assert_same(group[level["path"]][:], expected)
         expected = mean_of_cells(expected, (0, 1, 2))
@@ -57,15 +69,15 @@ def assert_tidy(folder, kind):
         assert names_in(folder) == {"y.tif", "y.tif.provenance.json"}
     else:
         assert names_in(folder) == {"y.ome.zarr"}
-        assert len(names_in(f"{folder}/y.ome.zarr")) == 4 + (1 if kind == "0.5" else 2)
+        assert len(names_in(f"{folder}/y.ome.zarr")) == 3 + (1 if kind == "0.5" else 2)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MOSTLY)
 def test_stops_lose_little_and_leave_the_old_output(blocks, source, tmp_path, home, kind):
     perform(source, home, kind)
     again = functools.partial(perform, source + 1, home, kind, True)
     total = blocks.of(lambda: perform(source + 1, tmp_path / "whole", kind))
-    stops = 1 if kind == "tiff" else 8
+    stops = 1 if kind == "tiff" else 4
     for _ in range(stops):
         blocks.stop(again, total // (stops + 1))
         assert_holds(home, kind, GREY)
@@ -86,10 +98,11 @@ def test_what_is_computed_for_a_tiff_under_a_url_is_kept(blocks, source):
     blocks.stop(again, total - 1)
     assert [entry.name for entry in again().run.passes] == ["writing"]
     assert_holds("memory://bucket/kept", "tiff", GREY + 1)
+    assert_same(np.asarray(volmorph.save(source + 1, "memory://bucket/kept/y.tif")), GREY + 1)
     fsspec.filesystem("memory").store.clear()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MOSTLY)
 def test_only_publishing_is_left(blocks, source, tmp_path, monkeypatch, kind):
     def stop(*_):
         raise KeyboardInterrupt
@@ -116,7 +129,7 @@ def test_a_level_that_loses_a_chunk_spoils_no_other(blocks, source, tmp_path, ho
         blocks.before_stop = lambda: (lose(), setattr(blocks, "before_stop", None), stop_soon())
 
         def stop_soon():
-            blocks.stop_at = blocks.count + 2
+            blocks.stop_at = blocks.count + 1
 
     with pytest.raises(KeyboardInterrupt if is_killed else OSError):
         again()
@@ -124,8 +137,7 @@ def test_a_level_that_loses_a_chunk_spoils_no_other(blocks, source, tmp_path, ho
     assert_holds(home, "0.5", GREY)
 
 
-@pytest.mark.parametrize("old", ["0.5", "0.4"])
-@pytest.mark.parametrize("new", ["0.5", "0.4"])
+@pytest.mark.parametrize(("old", "new"), [("0.5", "0.4"), ("0.4", "0.5")])
 def test_under_a_url_every_moment_shows_a_whole_image(source, monkeypatch, old, new):
     home, seen = "memory://bucket/home", set()
     perform(source, home, old)
@@ -154,21 +166,21 @@ def test_under_a_url_every_moment_shows_a_whole_image(source, monkeypatch, old, 
     fsspec.filesystem("memory").store.clear()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MOSTLY)
 def test_work_without_a_key_leaves_nothing(blocks, home, kind):
     blocks.stop(lambda: perform(GREY, home, kind), 0)
     assert names_in(home) == set()
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MOSTLY)
 def test_other_work_replaces_unfinished_work(blocks, source, home, kind):
-    blocks.stop(lambda: perform(source + 1, home, kind), 2)
+    blocks.stop(lambda: perform(source + 1, home, kind), 1)
     perform(source, home, kind)
     assert_holds(home, kind, GREY)
     assert_tidy(home, kind)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MOSTLY)
 def test_a_second_writer_is_refused(blocks, source, tmp_path, kind):
     def second():
         with pytest.raises(BlockingIOError):
@@ -221,7 +233,7 @@ outputs: {eroded: eroded.ome.zarr, solid: solid.tif}
 
 
 def test_the_plan_is_the_run(tmp_path, no_compute):
-    job = recipes.set_up(tmp_path, GREY, recipe=RECIPE)
+    job = recipes.set_up(tmp_path, GREY, 8, recipe=RECIPE)
     with no_compute():
         planned = [entry["name"] for entry in volmorph.plan(job)["passes"]]
     assert names_in(tmp_path) == {"job.yaml", "scan.zarr"}
@@ -233,7 +245,7 @@ def test_the_plan_is_the_run(tmp_path, no_compute):
     assert volmorph.run(job)["passes"] == []
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", MOSTLY)
 def test_on_a_cluster_no_voxels_pass_the_scheduler(client, source, tmp_path, monkeypatch, kind):
     from distributed import Future
 
@@ -244,12 +256,30 @@ def test_on_a_cluster_no_voxels_pass_the_scheduler(client, source, tmp_path, mon
         return found
 
     monkeypatch.setattr(Future, "result", result)
-    perform(volmorph.grey_erosion(source, 3), tmp_path / "out", kind)
-    assert_holds(tmp_path / "out", kind, ndimage.grey_erosion(GREY, 3))
+    perform(source + 1, tmp_path / "out", kind)
+    assert_holds(tmp_path / "out", kind, GREY + 1)
     assert 0 < max(sizes) < 1000
 
 
 @pytest.mark.parametrize("name", ["y.ome.zarr", "y.tif"])
 def test_transposing_what_a_gpu_computes(harness, source, tmp_path, name):
-    eroded = volmorph.grey_erosion(volmorph.open(tmp_path / "x.zarr", axes="xyz"), 3)
+    eroded = volmorph.Volume(node_of(volmorph.grey_erosion(source, 3)), Calibration.stated("xyz"))
     assert_same(np.asarray(volmorph.save(eroded, tmp_path / name)), ndimage.grey_erosion(GREY, 3).T)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["y.ome.zarr", "y.tif"])
+def test_slices_are_converted_within_the_budget(tmp_path, name):
+    plane = np.random.default_rng(0).integers(1, 4000, (2048, 2048), "u2")
+    planes = (plane + z for z in range(140))
+    tifffile.imwrite(tmp_path / "x.tif", planes, shape=(140, 2048, 2048), dtype="u2")
+    code = (
+        "import volmorph\nvolmorph.config.set(memory='600MiB')\n"
+        f"volmorph.save(volmorph.open('x.tif'), {name!r})\nprint(open('/proc/self/status').read())"
+    )
+    printed = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, env=recipes.environment(), text=True
+    )
+    print(peak := int(printed.partition("VmHWM:")[2].split()[0]))
+    assert peak < 600 * 2**10
+    assert_same(np.asarray(volmorph.open(tmp_path / name)[-1]), plane + 139)

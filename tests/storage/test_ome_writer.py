@@ -110,8 +110,8 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_labels_are_never_averaged(out, kind):
     x, labels, method, is_marked = KINDS[kind]
-    with volmorph.config.set(block_memory="20kB"):
-        saved = volmorph.save(x, out, chunks=8, levels=2, labels=labels)
+    with volmorph.config.set(block_memory="60kB"):
+        saved = volmorph.save(x, out, chunks=16, levels=2, labels=labels)
     image, levels = validated(out)
     x = x.astype("u1") if x.dtype == bool else x
     assert image.type == method
@@ -159,21 +159,21 @@ def test_axes_are_put_in_order(volume, out, axes, order, names, types):
 
 
 def test_dask_arrays_and_shards(out):
-    volmorph.save(da.from_array(GREY, 7), out, chunks=4, shards=(8, 16, 16))
+    volmorph.save(da.from_array(GREY, 12), out, chunks=(4, 8, 8), shards=(8, 16, 16))
     assert_same(validated(out)[1][1], mean_of_cells(GREY, (0, 1, 2)))
     layouts = [(array.chunks, array.shards) for _, array in sorted(zarr.open_group(out).arrays())]
-    assert layouts[1:] == [((4, 4, 4), (8, 16, 16)), ((4, 4, 4), (4, 8, 12)), ((2, 4, 4), (2, 4, 8))]
+    assert layouts[1:] == [((4, 8, 8), (8, 16, 16)), ((4, 8, 8), (4, 8, 16)), ((2, 4, 5), (2, 4, 5))]
 
 
 def test_slices_become_cubes(volume, out, tmp_path):
-    slices = volume(np.ones((2, 40, 300, 300), "u1"), (1, 1, 300, 300), axes="czyx")
-    assert volmorph.save(slices, out).chunks == cubic_chunks(slices) == (1, 40, 128, 256)
+    slices = volume(np.ones((2, 20, 400, 400), "u1"), (1, 1, 400, 400), axes="czyx")
+    assert volmorph.save(slices, out, levels=1).chunks == cubic_chunks(slices) == (1, 20, 256, 400)
     assert cubic_chunks(volume(GREY, (8, 16, 16))) == (8, 16, 16)
 
 
 def test_equal_work_gives_equal_bytes(volume, tmp_path):
-    x = volume(GREY, 8)
-    for folder, memory in (("a", "10kB"), ("b", "1MB")):
+    x = volume(GREY, 16)
+    for folder, memory in (("a", "30kB"), ("b", "1MB")):
         with volmorph.config.set(block_memory=memory):
             volmorph.save(x, tmp_path / folder / "x.ome.zarr")
     assert recipes.bytes_in(tmp_path / "a") == recipes.bytes_in(tmp_path / "b")
@@ -234,7 +234,7 @@ def test_only_an_image_is_replaced(tmp_path):
 
 
 def test_an_edited_image_is_not_current(volume, out):
-    x = volume(GREY, 8)
+    x = volume(GREY, 16)
     volmorph.save(x, out)
     group = json.loads((out / "zarr.json").read_text())
     group["attributes"]["ome"]["multiscales"][0]["axes"][0]["unit"] = "meter"

@@ -152,7 +152,7 @@ def test_over_4_gib(tmp_path, name):
 
 def test_wide_halos_go_through_scratch(tmp_path):
     x = cases.random_values(np.random.default_rng(0), (24, 24, 1024), "u2")
-    eroded = volmorph.grey_erosion(volmorph.save(x, tmp_path / "x.zarr", 8), 7)
+    eroded = volmorph.grey_erosion(volmorph.save(x, tmp_path / "x.zarr", (8, 8, 256)), 7)
     with volmorph.config.set(block_memory="200kB"):
         volmorph.save(eroded, tmp_path / "a.tif")
     assert_same(tifffile.imread(tmp_path / "a.tif"), ndimage.grey_erosion(x, 7))
