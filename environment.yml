@@ -9,11 +9,16 @@ dependencies:
   - distributed >=2025.5
   - filelock >=3.16
   - fsspec >=2025.5
+  - h5py >=3.11
   - imagecodecs
+  - matplotlib-base >=3.9
+  - mrcfile >=1.5
+  - nibabel >=5.3
   - numba >=0.61
   - numpy >=2.0
   - pandas >=2.2.2
   - psutil >=6
+  - pynrrd >=1.1
   - pyyaml >=6
   - rich >=14
   - tensorstore >=0.1.75

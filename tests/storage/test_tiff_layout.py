@@ -99,5 +99,5 @@ def test_codec_that_needs_imagecodecs(tmp_path, python):
     """
     zlib, lzw, jpeg = python(script, tmp_path).stdout
     assert zlib == "(6, 20, 30)\n"
-    assert "volmorph[tiff]" in lzw
-    assert "volmorph[tiff]" in jpeg
+    assert "tiff extra" in lzw
+    assert "tiff extra" in jpeg

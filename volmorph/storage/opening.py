@@ -28,7 +28,7 @@ def library(module: str, package: str, path: Path) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ValueError(
-            f"{path} needs the {package} package; install it with: pip install 'volmorph[formats]'"
+            f"{path} needs the {package} package; install it, or volmorph's formats extra"
         ) from error
 
 

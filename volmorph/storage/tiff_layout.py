@@ -303,7 +303,7 @@ def _try_codec(tiff: TiffFile, image: TiffPage) -> None:
         if isinstance(error, ImportError) or "'imagecodecs'" in str(error):
             raise RefusalError(
                 f"needs the imagecodecs package to decode its pages ({_codec_name(image)}); "
-                "install it with: pip install 'volmorph[tiff]'"
+                "install it, or volmorph's tiff extra"
             ) from error
         raise RefusalError(f"is damaged, or its codec is not supported: {error}") from error
 
