@@ -112,7 +112,7 @@ def test_file_that_is_not_what_its_name_says(tmp_path, suffix, content):
 def test_missing_library_is_named(tmp_path, monkeypatch, suffix, module, package):
     monkeypatch.setitem(sys.modules, module, None)
     (tmp_path / f"a.{suffix}").touch()
-    with pytest.raises(ValueError, match=rf"needs the {package} package.*volmorph\[formats\]"):
+    with pytest.raises(ValueError, match=rf"needs the {package} package.*formats extra"):
         open_source(tmp_path / f"a.{suffix}")
 
 
