@@ -1,0 +1,157 @@
+"""kornia's kernel, heights, origin and border in volmorph's terms, and its operators as their definitions."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph import config
+from volmorph.graph.stencil import Stencil
+from volmorph.kernels.blocks import Block, DType, array_module, on_gpu
+from volmorph.kernels.border import Border, Mode, limits
+from volmorph.kernels.devices import to_device, to_host, working_on
+from volmorph.kernels.footprint import Footprint
+from volmorph.kernels.grey import extremum
+from volmorph.kernels.pointwise import cast, subtract
+from volmorph.kernels.winners import Winners, winners
+from volmorph.ops import grey_definitions as define
+from volmorph.ops.arguments import border_in
+from volmorph.ops.dispatch import in_memory, run
+from volmorph.ops.neighbourhood import Neighbourhood
+from volmorph.windows import Shape
+
+
+@dataclass(frozen=True)
+class Element:
+    """For images whose first two axes are a batch."""
+
+    shape: Shape
+    cells: bytes
+    origin: Shape
+    mode: Mode
+    value: int | float
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        return np.frombuffer(self.cells, bool).reshape(self.shape)
+
+    def footprint(self, heights: NDArray[Any] | None = None) -> Footprint:
+        """What an erosion reads."""
+        corner = (0, 0, *(-at for at in self.origin))
+        return Footprint.of(self.mask[None, None], corner, None if heights is None else heights[None, None])
+
+    def winners(
+        self, x: Block, heights: NDArray[Any] | None, value: float, dilate: bool, cells: bool
+    ) -> tuple[Winners, NDArray[np.int64]]:
+        """One stage in memory, with `value` beyond the edge, and each cell's flat index in the kernel."""
+        offsets, order = _in_order_of_ties(self, dilate)
+        lifts = np.zeros(len(order)) if heights is None else heights.reshape(-1)[order]
+        images = x.reshape(math.prod(x.shape[:2]), *x.shape[2:])
+        given = offsets, lifts if dilate else -lifts, Border(self.mode, value), dilate, cells
+        if on_gpu(x) or config.get("device") != "cuda":
+            return in_memory(lambda block: winners(block, *given), [images]), order
+        with working_on("cuda"):
+            found = winners(to_device(images, True), *given)
+            return Winners._make(part if part is None else np.array(to_host(part)) for part in found), order
+
+
+@functools.lru_cache(maxsize=64)
+def _in_order_of_ties(element: Element, dilate: bool) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The window's positions in Fortran order, as kornia's `unfold` engine meets them, and their cells."""
+    offsets = (np.argwhere(element.mask) - element.origin) * (-1 if dilate else 1)
+    order = np.lexsort(offsets.T)
+    return offsets[order], np.flatnonzero(element.mask)[order]
+
+
+class Stages(Protocol):
+    """What the operators are made of, on blocks or on tensors. Each result has the promoted dtype."""
+
+    def extremum(self, x: Any, dilate: bool) -> Any: ...
+
+    def subtract(self, a: Any, b: Any) -> Any: ...
+
+
+class Operator(NamedTuple):
+    function: Callable[[Stages, Any], Any]
+    like: define.Definition
+    """SciPy's counterpart, which has the same reach."""
+
+
+def _dilation(stages: Stages, x: Any) -> Any:
+    return stages.extremum(x, True)
+
+
+def _erosion(stages: Stages, x: Any) -> Any:
+    return stages.extremum(x, False)
+
+
+def _opening(stages: Stages, x: Any) -> Any:
+    return _dilation(stages, _erosion(stages, x))
+
+
+def _closing(stages: Stages, x: Any) -> Any:
+    return _erosion(stages, _dilation(stages, x))
+
+
+def _gradient(stages: Stages, x: Any) -> Any:
+    return stages.subtract(_dilation(stages, x), _erosion(stages, x))
+
+
+def _top_hat(stages: Stages, x: Any) -> Any:
+    return stages.subtract(x, _opening(stages, x))
+
+
+def _bottom_hat(stages: Stages, x: Any) -> Any:
+    return stages.subtract(_closing(stages, x), x)
+
+
+DILATION = Operator(_dilation, define.DILATION)
+EROSION = Operator(_erosion, define.EROSION)
+OPENING = Operator(_opening, define.OPENING)
+CLOSING = Operator(_closing, define.CLOSING)
+GRADIENT = Operator(_gradient, define.GRADIENT)
+TOP_HAT = Operator(_top_hat, define.WHITE_TOPHAT)
+BOTTOM_HAT = Operator(_bottom_hat, define.BLACK_TOPHAT)
+
+
+@dataclass(frozen=True)
+class OnBlocks:
+    """kornia rounds the heights to the result's dtype, and the constant to that of each stage's input."""
+
+    footprint: Footprint
+    mode: Mode
+    value: int | float
+    dtype: DType
+
+    def extremum(self, x: Block, dilate: bool) -> Block:
+        if self.footprint.is_empty:
+            nothing: Block = array_module(x).full(x.shape, limits(self.dtype)[not dilate], self.dtype)
+            return nothing
+        footprint = self.footprint.mirrored if dilate else self.footprint.negated()
+        return extremum(cast(x, self.dtype), footprint, border_in(x.dtype, self.mode, self.value), dilate)
+
+    def subtract(self, a: Block, b: Block) -> Block:
+        return subtract(cast(a, self.dtype), cast(b, self.dtype))
+
+    def apply(self, operator: Operator, x: Any) -> Any:
+        """On any kind of array."""
+        return run(_stencil(self, operator), [x])
+
+
+@functools.lru_cache(maxsize=64)
+def _stencil(stages: OnBlocks, operator: Operator) -> Stencil:
+    """On a GPU, describing a small batch anew for each call would take as long as the kernel."""
+    axes = tuple(range(len(stages.footprint.shape)))
+    around = Neighbourhood(stages.footprint, ((stages.mode, axes),), stages.value)
+    return Stencil(
+        operator.function.__name__.lstrip("_"),
+        functools.partial(operator.function, stages),
+        stages.dtype,
+        operator.like.reach(around.reach),
+        around.periodic,
+        (operator.like.temporaries + 4) * max(stages.dtype.itemsize, 4),
+    )

@@ -1,0 +1,97 @@
+"""Reconstruction by kornia's rules: by any kernel with odd sides, to the end or for a number of steps."""
+
+import functools
+import itertools
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from volmorph.graph.nodes import Applied, Node
+from volmorph.graph.passes import plan_for, reading_unit, stand_in, survey
+from volmorph.graph.run import Run
+from volmorph.graph.stencil import Stencil
+from volmorph.graph.store import stage
+from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.border import Border, Mode
+from volmorph.kernels.footprint import Footprint
+from volmorph.kernels.grey import extremum
+from volmorph.kernels.keys import signed
+from volmorph.kernels.pointwise import apply_ufunc, cast
+from volmorph.ops.dispatch import run, run_global
+from volmorph.ops.elements import Mask
+from volmorph.ops.reconstruction import reconstruction
+from volmorph.windows import Reach, Window
+
+NAN = (
+    "the input holds NaN, which has no place in the order that reconstruction needs; "
+    "replace it by a number or an infinity"
+)
+_NAME = "reconstruction"
+_CHECK_EVERY = 16
+"""Steps between two looks for the end, each of which waits for the GPU."""
+
+
+def reconstruct(seed: Any, mask: Any, cells: Mask, erode: bool, times: int | None) -> Any:
+    """Of arrays whose first two axes are a batch. `cells` has its centre."""
+    cells = cells[None, None]
+    if times is None and np.array_equal(cells, np.flip(cells)):
+        return reconstruction(seed, mask, "erosion" if erode else "dilation", cells)
+    footprint = Footprint.of(cells, [-(n // 2) for n in cells.shape]).mirrored
+    steps = _Steps(footprint, erode, times, np.promote_types(seed.dtype, mask.dtype))
+    if times is None:
+        return run_global(_NAME, steps.on_block, steps.in_rounds, steps.dtype, [seed, mask])
+    far = footprint.reach * times
+    reach = Reach(tuple(map(min, far.before, seed.shape)), tuple(map(min, far.after, seed.shape)))
+    return run(steps.stencil(reach), [seed, mask])
+
+
+@dataclass(frozen=True)
+class _Steps:
+    footprint: Footprint
+    erode: bool
+    times: int | None
+    dtype: DType
+
+    def on_block(self, seed: Block, mask: Block) -> Block:
+        working, bound = np.promote_types(self.dtype, np.int16), np.maximum if self.erode else np.minimum
+        mask = cast(mask, working)
+        level = apply_ufunc(bound, cast(seed, working), mask)
+        if self.times is None and (level != level).any():
+            raise ValueError(NAN)
+        for done in itertools.count(1) if self.times is None else range(1, self.times + 1):
+            before = level
+            level = apply_ufunc(
+                bound, extremum(level, self.footprint, Border(Mode.IGNORE), not self.erode), mask
+            )
+            # After a step that changes nothing, no later one does.
+            if done % _CHECK_EVERY == 0 and not _differ((), before, level):
+                break
+        return cast(level, self.dtype)
+
+    def stencil(self, reach: Reach) -> Stencil:
+        return Stencil(_NAME, self.on_block, self.dtype, reach, scratch=5 * max(self.dtype.itemsize, 4))
+
+    def in_rounds(self, run: Run, seed: Node, mask: Node) -> Node:
+        """Each window settles by itself, until none changes. Only the way there depends on the blocks."""
+        stencil, level = self.stencil(self.footprint.reach), seed
+        while True:
+            before = level
+            level = replace(stage(_NAME, Applied.of(stencil, [level, mask]), run), chunks=seed.chunks)
+            changed: set[bool] = set()
+            both = stand_in(_NAME, [before, level])
+            plan = plan_for(both, reading_unit(level), run)
+            survey(_NAME, both, plan, run, _differ, functools.partial(_note, changed))
+            if before is not seed:
+                run.discard(before)
+            if True not in changed:
+                return level
+
+
+def _differ(_: Window, a: Block, b: Block) -> bool:
+    """By their bits, since NaN equals nothing."""
+    return a.dtype != b.dtype or bool((signed(a) != signed(b)).any())
+
+
+def _note(changed: set[bool], _: Window, differs: bool) -> None:
+    changed.add(differs)

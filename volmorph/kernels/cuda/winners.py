@@ -1,0 +1,46 @@
+"""Launches `winners.cu`."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.blocks import Block
+from volmorph.kernels.border import Border, limits
+from volmorph.kernels.cuda.launch import THREADS, power_of_two, struct
+from volmorph.kernels.cuda.seam import runtime
+from volmorph.kernels.cuda.source import specialise
+from volmorph.kernels.winners import Winners
+from volmorph.windows import ceil_div
+
+ROWS = 4
+_IMAGES = np.dtype([("size", "i8"), ("length", "i8", 3), ("before", "i8", 2), ("after", "i8", 2)])
+
+
+def winners(
+    images: Block, offsets: NDArray[np.int64], heights: Block, border: Border, maximum: bool, out: Winners
+) -> None:
+    gpu, dtype, (count, depth, height, width) = runtime(), images.dtype, images.shape
+    cell = np.dtype(
+        {"names": ["to_row", "height", "offset"], "formats": ["i8", dtype, "3i4"], "itemsize": 32}
+    )
+    table = np.zeros(len(offsets), cell)
+    table["to_row"], table["height"], table["offset"] = offsets @ (height * width, width, 0), heights, offsets
+    reach = -offsets[:, :2].min(axis=0, initial=0), offsets[:, :2].max(axis=0, initial=0)
+    columns = min(power_of_two(width), 32)
+    rows = min(THREADS // columns, power_of_two(ceil_div(height, ROWS)))
+    gpu.launch(
+        specialise("winners.cu", "winners", dtype, out.voxels.dtype, maximum, ROWS),
+        count * depth * ceil_div(height, rows * ROWS) * ceil_div(width, columns),
+        (columns, rows),
+        (
+            images,
+            out.values,
+            out.voxels,
+            np.uintp(0) if out.cells is None else out.cells,
+            struct(_IMAGES, images.size, images.shape[1:], *reach),
+            gpu.upload(table.view(np.uint8)),
+            np.int32(len(offsets)),
+            np.int32(border.mode),
+            dtype.type(limits(dtype)[not maximum]),
+            dtype.type(border.value),
+        ),
+    )
