@@ -18,6 +18,7 @@ from volmorph.ops.classes import binarize, class_statistics, classify
 from volmorph.ops.custom import map_windows
 from volmorph.ops.distance import distance_transform_bf, distance_transform_cdt, distance_transform_edt
 from volmorph.ops.elements import ball, box, diamond, generate_binary_structure
+from volmorph.ops.erase import erase, erase_region
 from volmorph.ops.filters import gaussian_filter, median_filter
 from volmorph.ops.grey import (
     black_tophat,
@@ -72,6 +73,8 @@ __all__ = [
     "distance_transform_bf",
     "distance_transform_cdt",
     "distance_transform_edt",
+    "erase",
+    "erase_region",
     "expand_labels",
     "gaussian_filter",
     "generate_binary_structure",

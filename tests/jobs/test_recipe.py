@@ -74,6 +74,7 @@ def test_a_report_tells_of_failure_and_replaces_nothing_else(job):
 
 
 NEEDS = {"size": 3, "sigma": 1, "min_size": 5, "h": 900, "low": 2e4, "high": 3e4, "thresholds": [25000]}
+NEEDS |= {"start": [1, -6], "shape": [5, 4], "anchors": [[1, 2, 3], [-1, 4, 5]], "sizes": 4, "values": 7}
 
 
 @pytest.mark.parametrize("op", sorted(OPERATORS))

@@ -29,7 +29,7 @@ VOLUMES = {"mask", "valid_mask", "other", "intensity"}
 THRESHOLDS = {"threshold", "thresholds", "low", "high"}
 """Parameters that take what another step finds."""
 ELEMENTS = {"footprint", "structure", "structure1", "structure2"}
-_IN_MEMORY_ONLY = {"distances", "indices", "hist"}
+_IN_MEMORY_ONLY = {"distances", "indices", "hist", "out"}
 
 FINDERS: dict[str, Callable[..., Any]] = {f.__name__: f for f in (threshold_otsu, multi_threshold_otsu)}
 TABLES: dict[str, Callable[..., Any]] = {f.__name__: f for f in (measure, histogram, class_statistics)}
