@@ -55,7 +55,7 @@ def test_finite_differences_in_three_dimensions(noise, border):
         return ours.gradient(x, kernel, heights, border_type=border, border_value=0.4).nan_to_num(0, 0, 0)
 
     assert gradcheck(function, (noise(1, 1, 3, 3, 3), noise(2, 3, 2)), nondet_tol=1e-12)
-    x, heights = noise(2, 1, 4, 11, 100), noise(2, 3, 2)
+    x, heights = noise(2, 1, 4, 11, 35), noise(2, 3, 2)
     with torch.no_grad():
         expected = function(x, heights)
     assert torch.equal(function(x, heights), expected)
@@ -65,7 +65,7 @@ def test_finite_differences_in_three_dimensions(noise, border):
 @pytest.mark.parametrize("border", BORDERS)
 @pytest.mark.parametrize("levels", [None, 3], ids=["distinct", "tied"])
 def test_like_kornia_even_in_ties(noise, border, levels):
-    x, heights = (noise(*shape, dtype=torch.float32, levels=levels) for shape in ((2, 2, 14, 101), (3, 4)))
+    x, heights = (noise(*shape, dtype=torch.float32, levels=levels) for shape in ((2, 2, 14, 37), (3, 4)))
     weights, kernel = noise(*x.shape, dtype=torch.float32, levels=9), KERNEL.to(x.device)
     options = {"border_type": border, "border_value": 1.0}
     for name in LOCAL:

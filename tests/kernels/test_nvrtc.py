@@ -9,7 +9,18 @@ from importlib import metadata, resources
 import numpy as np
 import pytest
 
-from volmorph.kernels.cuda import box, chords, classes, distance, median, pointwise, reconstruct, relief
+from volmorph.kernels.cuda import (
+    box,
+    chords,
+    classes,
+    distance,
+    erase,
+    median,
+    pointwise,
+    reconstruct,
+    relief,
+    winners,
+)
 from volmorph.kernels.cuda.correlate import RUN
 from volmorph.kernels.cuda.seam import NVRTC_OPTIONS
 from volmorph.kernels.cuda.source import extremum_type, source_text, specialise
@@ -63,6 +74,14 @@ def specialisations():
         yield specialise("objects.cu", "add_objects", UNSIGNED[turn % 4], f"{summary}<{dtype}>")
     yield from distances()
     yield from connected()
+    yield from for_tensors()
+
+
+def for_tensors():
+    for turn, dtype in enumerate(UNSIGNED):
+        yield specialise("erase.cu", "erase", dtype, (1, 3, 4, 6)[turn], erase.VOXELS)
+    for dtype, index, maximum in itertools.product(("float32", "float64"), ("int32", "int64"), (False, True)):
+        yield specialise("winners.cu", "winners", dtype, index, maximum, winners.ROWS)
 
 
 def connected():

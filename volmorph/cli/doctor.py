@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 import volmorph
+from volmorph.compat._element import Element
 from volmorph.graph.workers import local_threads
+from volmorph.kernels.border import Mode
 from volmorph.kernels.devices import gpu, uses_gpu
+from volmorph.volume import node_of
 
 _PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "tensorstore")
 
@@ -20,6 +23,11 @@ def _labels(x: Any) -> Any:
 
     with volmorph.config.set(block_memory="1MiB"):
         return volmorph.label(da.from_array(x > 55000, (15, 70, 100)), "box:3")[0].compute()
+
+
+def _winners(x: Any) -> Any:
+    element = Element((2, 3), b"\1" * 6, (1, 1), Mode.MIRROR, 0)
+    return element.winners(x[None, :3].astype(np.float32), np.arange(6.0), 0, True, True)[0]
 
 
 # Between them, these launch every kernel.
@@ -41,6 +49,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "labels": _labels,
     "largest objects": lambda x: volmorph.keep_largest(volmorph.binary_fill_holes(x > 50000), 9),
     "reconstruction": lambda x: volmorph.grey_fill_holes(x),
+    "erase": lambda x: np.asarray(volmorph.erase(volmorph.Volume(node_of(x)), [[1, 2], [9, 9]], 20, [7, 8])),
+    "gradients": _winners,
     "object tables": lambda x: np.hstack(
         [volmorph.measure(x[:4] >> 12, y).to_numpy(np.float32) for y in (None, x[:4])]
     ),
