@@ -6,12 +6,38 @@ from pathlib import Path
 
 import dask
 
-from benchmarks import distances, filters, jobs, measuring, morphology, objects, reconstruction, thresholds
+from benchmarks import (
+    cliffs,
+    distances,
+    filters,
+    jobs,
+    measuring,
+    morphology,
+    objects,
+    reconstruction,
+    scale,
+    tensors,
+    thresholds,
+    transport,
+)
 from benchmarks.measure import cpu_seconds, gpu_seconds, run_race
 from volmorph.kernels.devices import gpu, uses_gpu
 
-FAMILIES = [morphology, filters, thresholds, distances, objects, reconstruction, measuring]
-CPU_JOBS = jobs.CPU | {name: job for family in FAMILIES for name, job in getattr(family, "JOBS", {}).items()}
+FAMILIES = [
+    morphology,
+    filters,
+    thresholds,
+    distances,
+    objects,
+    reconstruction,
+    measuring,
+    transport,
+    tensors,
+    cliffs,
+]
+CPU_JOBS = jobs.CPU | {
+    name: job for family in (*FAMILIES, scale) for name, job in getattr(family, "JOBS", {}).items()
+}
 
 
 def main():

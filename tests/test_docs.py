@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import volmorph
+from tests import reference
 from volmorph.cli import demo
 
 ROOT = Path(__file__).parents[1]
@@ -27,6 +28,20 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert list(tmp_path.glob("*.zarr"))
 
 
-def test_every_public_name_is_in_the_docs():
-    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+def test_every_public_name_is_in_the_manual():
+    text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md") if path != reference.PAGE)
     assert [name for name in volmorph.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_the_reference_is_current():
+    assert reference.PAGE.read_text() == reference.text(), "run python -m tests.reference"
+
+
+def test_links_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            titles = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else []
+            anchors = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+            assert not anchor or anchor in anchors, f"{page.name} links to {name}#{anchor}"

@@ -90,6 +90,9 @@ def test_a_gradient_is_never_lost_silently(tmp_path):
     ):
         with pytest.raises(ValueError, match=r"requires a gradient.*detach"):
             call()
+    forward = torch.autograd.forward_ad
+    with forward.dual_level(), pytest.raises(ValueError, match="requires a gradient"):
+        volmorph.grey_dilation(forward.make_dual(plain, plain), 3)
     with torch.no_grad():
         assert torch.equal(volmorph.grey_dilation(x, 3), volmorph.grey_dilation(x.detach(), 3))
 

@@ -21,7 +21,12 @@ def is_tensor(x: object) -> bool:
 
 
 def needs_gradient(x: Any) -> bool:
-    return bool(is_tensor(x) and x.requires_grad and sys.modules["torch"].is_grad_enabled())
+    """In the backward or the forward mode."""
+    if not is_tensor(x):
+        return False
+    torch = sys.modules["torch"]
+    is_recorded = x.requires_grad and torch.is_grad_enabled()
+    return bool(is_recorded or torch.autograd.forward_ad.unpack_dual(x).tangent is not None)
 
 
 def numpy_dtype(dtype: Any) -> Any:

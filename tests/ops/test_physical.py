@@ -153,7 +153,7 @@ def test_channels_are_a_batch(opened, name):
 
 
 def test_only_operators_without_neighbours_lack_axes():
-    pointwise = {"and", "or", "xor", "invert", "binarize", "classify"}
+    pointwise = {"and", "or", "xor", "invert", "binarize", "classify", "erase", "erase_region"}
     assert set(OPERATORS) - set(BATCHED) == pointwise
 
 

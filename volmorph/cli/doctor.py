@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 import volmorph
+from volmorph.compat._element import Element
 from volmorph.graph.workers import local_threads
+from volmorph.kernels.border import Mode
 from volmorph.kernels.devices import gpu, uses_gpu
+from volmorph.volume import node_of
 
 _PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "tensorstore")
 
@@ -32,6 +35,11 @@ def _transport(x: Any) -> Any:
     )
 
 
+def _winners(x: Any) -> Any:
+    element = Element((2, 3), b"\1" * 6, (1, 1), Mode.MIRROR, 0)
+    return element.winners(x[None, :3].astype(np.float32), np.arange(6.0), 0, True, True)[0]
+
+
 # Between them, these launch every kernel.
 _CHECKS: dict[str, Callable[[Any], Any]] = {
     "box": lambda x: volmorph.grey_erosion(x, size=5),
@@ -52,6 +60,8 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "largest objects": lambda x: volmorph.keep_largest(volmorph.binary_fill_holes(x > 50000), 9),
     "reconstruction": lambda x: volmorph.grey_fill_holes(x),
     "transport": _transport,
+    "erase": lambda x: np.asarray(volmorph.erase(volmorph.Volume(node_of(x)), [[1, 2], [9, 9]], 20, [7, 8])),
+    "gradients": _winners,
     "object tables": lambda x: np.hstack(
         [volmorph.measure(x[:4] >> 12, y).to_numpy(np.float32) for y in (None, x[:4])]
     ),
