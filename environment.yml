@@ -18,7 +18,6 @@ dependencies:
   - numpy >=2.0
   - pandas >=2.2.2
   - psutil >=6
-  - pynrrd >=1.1
   - pyyaml >=6
   - rich >=14
   - tensorstore >=0.1.75
@@ -27,4 +26,4 @@ dependencies:
   - zarr >=3.1.3
   - pip
   - pip:
-      - .
+      - .[formats]

@@ -10,8 +10,9 @@ from volmorph.compat import kornia
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 HEAD = """# API reference
 
-These names are public, and keep working in later releases; anything else may change. `help(volmorph.NAME)` describes
-each argument, as does `volmorph ops NAME` for an operator. The [guide](guide.md) describes a `Volume` and the settings.
+These names are public, and keep working in later releases; anything else may change. `help(volmorph.NAME)`
+describes each argument, as does `volmorph ops NAME` for an operator. The [guide](guide.md) describes a
+`Volume` and the settings.
 """
 
 
