@@ -280,6 +280,6 @@ def test_slices_are_converted_within_the_budget(tmp_path, name):
     printed = subprocess.check_output(
         [sys.executable, "-c", code], cwd=tmp_path, env=recipes.environment(), text=True
     )
-    print(peak := int(printed.partition("VmHWM:")[2].split()[0]))
+    peak = int(printed.partition("VmHWM:")[2].split()[0])
     assert peak < 600 * 2**10
     assert_same(np.asarray(volmorph.open(tmp_path / name)[-1]), plane + 139)

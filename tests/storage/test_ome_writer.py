@@ -167,7 +167,7 @@ def test_dask_arrays_and_shards(out):
 
 def test_slices_become_cubes(volume, out, tmp_path):
     slices = volume(np.ones((2, 20, 400, 400), "u1"), (1, 1, 400, 400), axes="czyx")
-    assert volmorph.save(slices, out, levels=1).chunks == cubic_chunks(slices) == (1, 20, 256, 400)
+    assert volmorph.save(slices, out, levels=1).chunks == cubic_chunks(slices) == (1, 20, 256, 256)
     assert cubic_chunks(volume(GREY, (8, 16, 16))) == (8, 16, 16)
 
 
