@@ -15,7 +15,7 @@ import volmorph
 from tests import recipes
 from tests.cases import assert_same
 from volmorph.kernels.halving import mean_of_cells, mode_of_cells
-from volmorph.saving import cubic_chunks
+from volmorph.saving import in_cubes
 
 GREY = recipes.scan((13, 30, 35))
 LABELS = (ndimage.label(GREY > 27500)[0] * 100).astype("u2")
@@ -167,8 +167,8 @@ def test_dask_arrays_and_shards(out):
 
 def test_slices_become_cubes(volume, out, tmp_path):
     slices = volume(np.ones((2, 20, 400, 400), "u1"), (1, 1, 400, 400), axes="czyx")
-    assert volmorph.save(slices, out, levels=1).chunks == cubic_chunks(slices) == (1, 20, 256, 400)
-    assert cubic_chunks(volume(GREY, (8, 16, 16))) == (8, 16, 16)
+    assert volmorph.save(slices, out, levels=1).chunks == in_cubes(slices).chunks == (1, 20, 256, 400)
+    assert in_cubes(volume(GREY, (8, 16, 16))).chunks == (8, 16, 16)
 
 
 def test_equal_work_gives_equal_bytes(volume, tmp_path):
