@@ -70,7 +70,7 @@ def save(
         Of an OME-Zarr's pyramid, with the full size. By default it goes down to about one chunk.
     labels : bool, optional
         Whether an OME-Zarr's coarser levels hold the most frequent values, and not means. By default they do
-        for known labels, bool and integers of 32 or 64 bits; for other integers the voxels decide.
+        for known labels, bool and integers of 32 or 64 bits; for other dtypes the voxels decide.
     ome_version : {"0.5", "0.4"}, optional
         By default 0.5. Version 0.4 is zarr format 2, without shards or checksums.
 
@@ -169,12 +169,12 @@ def _image(
         chunks = cube  # so that no shards are inherited
     layout = _layout(node, chunks, shards, cube)
 
-    dtype, is_integer = node.dtype, node.dtype.kind in "iu"
+    dtype = node.dtype
     if labels is None and (
-        calibration.is_labels or dtype.kind == "b" or (is_integer and dtype.itemsize >= 4)
+        calibration.is_labels or dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= 4)
     ):
         labels = True
-    method = "mode" if labels else None if labels is None and is_integer else "mean"
+    method = None if labels is None else "mode" if labels else "mean"
     if dtype.kind == "b":  # few viewers take it
         node = replace(node_of(Volume(node).astype(np.uint8)), label=node.label)
     node = Transposed.of(node, order)

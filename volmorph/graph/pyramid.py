@@ -92,7 +92,8 @@ def store_pyramid(
 def _is_grey(node: Node, space: Shape) -> bool:
     """Whether, along every axis, most voxels that are not zero are followed by another such value.
 
-    Labels are constant over their objects, so that takes objects less than two voxels across.
+    Labels are constant over their objects, so that takes objects less than two voxels across. They are
+    whole numbers too, even in floats, which is how Fiji stores more than 65,535 of them.
     """
     long = [k for k in space if node.shape[k] > 1]
 
@@ -103,11 +104,16 @@ def _is_grey(node: Node, space: Shape) -> bool:
         )
         return Sliced.of(node, tuple(spans))
 
-    reduction = Reduction("telling labels from grey", count_changes, _total, scratch=4)
+    reduction = Reduction("telling labels from grey", _count, _total, scratch=4 + node.dtype.itemsize)
     with contextlib.suppress(NotRun):  # either way, the levels take the same passes
-        filled, *changes = reduce_nodes(reduction, [shifted(axis) for axis in (None, *long)])
-        return bool(2 * min(changes) > filled)
+        fractions, filled, *changes = reduce_nodes(reduction, [shifted(axis) for axis in (None, *long)])
+        return bool(fractions or 2 * min(changes) > filled)
     return False
+
+
+def _count(voxels: Block, *neighbours: Block) -> Block:
+    fractions = np.count_nonzero(np.floor(voxels) != voxels) if voxels.dtype.kind == "f" else 0
+    return np.append(fractions, count_changes(voxels, *neighbours))
 
 
 def _total(counts: Sequence[Block]) -> Block:
