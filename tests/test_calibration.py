@@ -132,3 +132,18 @@ def test_the_summary_in_a_notebook_is_text_and_reads_nothing(opened, no_compute)
     assert "<script>" not in page
     assert "&lt;script&gt; 1.5 µm" in page
     assert "(6, 8, 10)" in page
+
+
+def test_axes_in_another_order_are_never_paired(opened, tmp_path):
+    stack = opened((4, 4, 5, 6), axes="czyx")
+    for_fiji = volmorph.save(stack, tmp_path / "stack.tif")
+    for pair in (
+        lambda: stack - for_fiji,
+        lambda: for_fiji * stack[0],
+        lambda: volmorph.binary_erosion(stack, mask=for_fiji),
+        lambda: volmorph.show(stack, for_fiji),
+    ):
+        with pytest.raises(ValueError, match="do not line up"):
+            pair()
+    assert (for_fiji * stack[0][:, None]).axes == ("z", "c", "y", "x")
+    assert (stack * stack[0] * stack[0, 0] * stack[:, :1]).axes == stack.axes

@@ -304,10 +304,25 @@ def facts_of(volume: Volume) -> dict[str, str]:
 
 def shared_calibration(inputs: Sequence[Any], shape: Shape) -> Calibration | None:
     """For a result of this shape: that of the input with the most axes, and then with a scale."""
-    known = [x._calibration for x in inputs if isinstance(x, Volume) and x._calibration]
-    known = [each for each in known if len(each.axes) <= len(shape)]
-    best = max(known, key=lambda each: (len(each.axes), each.has_scale), default=None)
-    return best and best.widened(len(shape)).holding(False)
+    known = [(x._calibration, x.shape) for x in inputs if isinstance(x, Volume) and x._calibration]
+    if not (known := [(each, lengths) for each, lengths in known if len(lengths) <= len(shape)]):
+        return None
+    best = max((each for each, _ in known), key=lambda each: (len(each.axes), each.has_scale))
+    for each, lengths in known:
+        _require_lined_up(each, lengths, best)
+    return best.widened(len(shape)).holding(False)
+
+
+def _require_lined_up(own: Calibration, shape: Shape, other: Calibration) -> None:
+    """Formats order their axes differently, and equal lengths would hide that."""
+    if set(own.names) <= set(other.names) and len(own.spatial) == len(other.spatial):
+        facing = other.names[len(other.names) - len(shape) :]
+        if any(a != b and n > 1 for a, b, n in zip(own.names, facing, shape, strict=True)):
+            raise ValueError(
+                f"the axes ({', '.join(own.names)}) of one volume do not line up with "
+                f"({', '.join(other.names)}) of another; convert both to .ome.zarr, or add a missing axis "
+                "with None, as in x[:, None]"
+            )
 
 
 def _stored(source: Source) -> Volume:
