@@ -215,3 +215,10 @@ def test_a_warning_blames_the_callers_line():
     with pytest.warns(UserWarning, match="size is ignored") as caught:
         volmorph.grey_erosion(GREY, size=3, footprint="ball:1")
     assert caught[0].filename == __file__
+
+
+def test_a_length_needs_the_spacing_of_the_volume(opened):
+    with pytest.raises(ValueError, match="max_distance='3um' has a unit, but sampling=1 has none"):
+        volmorph.distance_transform_edt(opened(MASK), sampling=1, max_distance="3um")
+    with pytest.raises(ValueError, match="distance='3um' has a unit, but spacing=1 has none"):
+        volmorph.expand_labels(opened(MASK.astype("u1")), "3um", spacing=1)

@@ -66,6 +66,11 @@ def in_voxels(
     # Bare, `distance` means a ball of voxels, as the radius of an element does.
     name = "sampling" if "sampling" in parameters else "spacing"
     takes_spacing = name in parameters and ("distance" not in parameters or "distance" in physical)
+    if given.get(name) is not None and (limit := next((key for key in _DISTANCES if key in physical), None)):
+        raise ValueError(
+            f"{limit}={given[limit]!r} has a unit, but {name}={given[name]!r} has none; leave {name} out to "
+            f"use the volume's spacing, or give {limit} as a number in the steps of {name}"
+        )
     if takes_spacing and given.get(name) is None and calibration.has_scale:
         arguments[name] = spacing = _spacing(name, axes, [shape[k] for k in along])
         if given.get("max_distance") is not None and "max_distance" not in physical:
