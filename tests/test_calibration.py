@@ -147,3 +147,9 @@ def test_axes_in_another_order_are_never_paired(opened, tmp_path):
             pair()
     assert (for_fiji * stack[0][:, None]).axes == ("z", "c", "y", "x")
     assert (stack * stack[0] * stack[0, 0] * stack[:, :1]).axes == stack.axes
+
+
+def test_an_interval_does_not_become_a_depth(opened, tmp_path):
+    volmorph.save(opened(axes="tyx", spacing="5s,2,2um", origin=(10, 0, 0)), tmp_path / "frames.tif")
+    found = facts(volmorph.open(tmp_path / "frames.tif", axes="zyx"))
+    assert found == (("z", "y", "x"), (1, 2, 2), (None, UM, UM), (0, 0, 0))

@@ -137,7 +137,8 @@ class Calibration:
     def overridden(self, axes: Any, spacing: Any, units: Any, origin: Any) -> "Calibration":
         """With what a user gave, where that is not None. Each is checked."""
         new = list(self.axes if axes is None else _renamed(self.axes, _check_names(axes, len(self.axes))))
-        new = [axis if _suits(axis) else axis._replace(unit=None) for axis in new]
+        # A time between frames says nothing of a depth, nor the other way round.
+        new = [axis if _suits(axis) else Axis(axis.name) for axis in new]
         known = next((axis.unit for axis in new if is_length(axis.unit)), None)
         for k, word in _spread(units, new, "units"):
             new[k] = new[k]._replace(unit=None if word is None else check_unit(word, f"units={units!r}"))
