@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import tifffile
 
 import volmorph
 from tests import cases
@@ -153,3 +154,11 @@ def test_an_interval_does_not_become_a_depth(opened, tmp_path):
     volmorph.save(opened(axes="tyx", spacing="5s,2,2um", origin=(10, 0, 0)), tmp_path / "frames.tif")
     found = facts(volmorph.open(tmp_path / "frames.tif", axes="zyx"))
     assert found == (("z", "y", "x"), (1, 2, 2), (None, UM, UM), (0, 0, 0))
+
+
+def test_slices_that_are_called_channels_get_a_warning(tmp_path, recwarn):
+    tifffile.imwrite(path := tmp_path / "stack.tif", np.zeros((9, 5, 6), "u1"), imagej=True)
+    assert [volmorph.open(path, axes=axes).axes[0] for axes in ("zyx", "cyx")] == ["z", "c"]
+    assert not recwarn
+    with pytest.warns(UserWarning, match='9 channels and no depth.*axes="zyx"'):
+        assert volmorph.open(path).axes == ("c", "y", "x")

@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,10 +25,13 @@ from volmorph.kernels.blocks import Block, DType, on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_source
+from volmorph.storage.tiff_reader import TiffSource
 from volmorph.tensors import is_tensor, without_gradient
 from volmorph.windows import Reach, Shape
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
+_MOST_USUAL_CHANNELS = 8
+"""More are likely slices, which tifffile calls channels unless it is told the axes."""
 
 
 class Volume(NDArrayOperatorsMixin):
@@ -237,6 +241,13 @@ def open(
     """
     source = open_source(path, Choice(array, series, level, labels, shape, dtype, offset))
     volume = _stored(source)
+    is_suspect = isinstance(source, TiffSource) and volume.axes == ("c", "y", "x")
+    if axes is None and is_suspect and len(volume) > _MOST_USUAL_CHANNELS:
+        warnings.warn(
+            f"{path} says that it has {len(volume)} channels and no depth, so operators take each by itself; "
+            'pass axes="zyx" (--axes zyx) if they are slices, or "cyx" if they are channels',
+            stacklevel=2,
+        )
     if all(given is None for given in (axes, spacing, units, origin)):
         return volume
     return Volume(volume._node, calibration_of(volume).overridden(axes, spacing, units, origin))
