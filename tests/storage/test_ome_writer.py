@@ -169,7 +169,7 @@ def test_dask_arrays_and_shards(out):
 
 def test_slices_become_cubes(volume, out, tmp_path):
     slices = volume(np.ones((2, 20, 400, 400), "u1"), (1, 1, 400, 400), axes="czyx")
-    assert volmorph.save(slices, out, levels=1).chunks == in_cubes(slices).chunks == (1, 20, 256, 400)
+    assert volmorph.save(slices, out, levels=1).chunks == in_cubes(slices).chunks == (1, 20, 256, 256)
     assert in_cubes(volume(GREY, (8, 16, 16))).chunks == (8, 16, 16)
 
 
