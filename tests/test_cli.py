@@ -342,3 +342,10 @@ def test_measure_refuses_before_any_work(command, monkeypatch, no_compute, words
     assert (code, errors.count("\n")) == (1, 1)
     assert message in errors
     assert (sorted(Path().rglob("*")), Path("old.csv").read_text()) == (before, "kept")
+
+
+def test_the_shape_and_dtype_that_are_reported_are_the_files(command):
+    np.save("stack.npy", np.ones((2, 3, 4, 5), bool))
+    assert command("convert stack.npy stack.tif --axes czyx")[1].startswith(
+        "wrote stack.tif: (3, 2, 4, 5) uint8"
+    )

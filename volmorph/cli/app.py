@@ -124,8 +124,8 @@ def apply(
         volume = build(op, operator, opener(src), arguments)
         assert isinstance(volume, volmorph.Volume)
         with engine():
-            batch.perform(Job([writer(volume, dst)], overwrite), [op], facts)
-    print(written(volume, dst, facts))
+            batch.perform(Job([output := writer(volume, dst)], overwrite), [op], facts)
+    print(written(output, facts))
 
 
 @app.command()
@@ -145,8 +145,8 @@ def convert(
     with batch.reporting(report) as facts:
         volume = in_cubes(opener(src))
         with engine():
-            batch.perform(Job([writer(volume, dst)], overwrite), ["convert"], facts)
-    print(written(volume, dst, facts))
+            batch.perform(Job([output := writer(volume, dst)], overwrite), ["convert"], facts)
+    print(written(output, facts))
 
 
 @app.command()

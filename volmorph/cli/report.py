@@ -4,6 +4,7 @@ from typing import Any
 
 from rich import filesize
 
+from volmorph.graph.outputs import Output, Tiff
 from volmorph.pictures.slices import draw_slices
 from volmorph.storage.places import Place, put
 from volmorph.volume import Volume, facts_of
@@ -14,13 +15,15 @@ def describe(volume: Volume) -> str:
     return "\n".join(f"{name + ':':{max(map(len, facts)) + 2}}{value}" for name, value in facts.items())
 
 
-def written(volume: Volume, path: str, report: dict[str, Any]) -> str:
+def written(output: Output, report: dict[str, Any]) -> str:
     """From the report of a run with one output."""
-    if all(output["was_current"] for output in report["outputs"].values()):
+    volume, path = Volume(output.node), output.path
+    if all(each["was_current"] for each in report["outputs"].values()):
         return f"{path} is up to date"
     seconds = report["seconds"]
+    dtype = output.stack.stored_dtype if isinstance(output, Tiff) else volume.dtype
     speed = filesize.decimal(int(volume.nbytes / max(seconds, 1e-3)))
-    return f"wrote {path}: {volume.shape} {volume.dtype} in {seconds:.1f} s ({speed}/s)"
+    return f"wrote {path}: {volume.shape} {dtype} in {seconds:.1f} s ({speed}/s)"
 
 
 def save_preview(
