@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import tifffile
 
 import volmorph
 from tests import cases
@@ -132,3 +133,32 @@ def test_the_summary_in_a_notebook_is_text_and_reads_nothing(opened, no_compute)
     assert "<script>" not in page
     assert "&lt;script&gt; 1.5 µm" in page
     assert "(6, 8, 10)" in page
+
+
+def test_axes_in_another_order_are_never_paired(opened, tmp_path):
+    stack = opened((4, 4, 5, 6), axes="czyx")
+    for_fiji = volmorph.save(stack, tmp_path / "stack.tif")
+    for pair in (
+        lambda: stack - for_fiji,
+        lambda: for_fiji * stack[0],
+        lambda: volmorph.binary_erosion(stack, mask=for_fiji),
+        lambda: volmorph.show(stack, for_fiji),
+    ):
+        with pytest.raises(ValueError, match="do not line up"):
+            pair()
+    assert (for_fiji * stack[0][:, None]).axes == ("z", "c", "y", "x")
+    assert (stack * stack[0] * stack[0, 0] * stack[:, :1]).axes == stack.axes
+
+
+def test_an_interval_does_not_become_a_depth(opened, tmp_path):
+    volmorph.save(opened(axes="tyx", spacing="5s,2,2um", origin=(10, 0, 0)), tmp_path / "frames.tif")
+    found = facts(volmorph.open(tmp_path / "frames.tif", axes="zyx"))
+    assert found == (("z", "y", "x"), (1, 2, 2), (None, UM, UM), (0, 0, 0))
+
+
+def test_slices_that_are_called_channels_get_a_warning(tmp_path, recwarn):
+    tifffile.imwrite(path := tmp_path / "stack.tif", np.zeros((9, 5, 6), "u1"), imagej=True)
+    assert [volmorph.open(path, axes=axes).axes[0] for axes in ("zyx", "cyx")] == ["z", "c"]
+    assert not recwarn
+    with pytest.warns(UserWarning, match='9 channels and no depth.*axes="zyx"'):
+        assert volmorph.open(path).axes == ("c", "y", "x")

@@ -6,6 +6,7 @@ import math
 import operator
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,10 +25,13 @@ from volmorph.kernels.blocks import Block, DType, on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_source
+from volmorph.storage.tiff_reader import TiffSource
 from volmorph.tensors import is_tensor, without_gradient
 from volmorph.windows import Reach, Shape
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
+_MOST_USUAL_CHANNELS = 8
+"""More are likely slices, which tifffile calls channels unless it is told the axes."""
 
 
 class Volume(NDArrayOperatorsMixin):
@@ -237,6 +241,13 @@ def open(
     """
     source = open_source(path, Choice(array, series, level, labels, shape, dtype, offset))
     volume = _stored(source)
+    is_suspect = isinstance(source, TiffSource) and volume.axes == ("c", "y", "x")
+    if axes is None and is_suspect and len(volume) > _MOST_USUAL_CHANNELS:
+        warnings.warn(
+            f"{path} says that it has {len(volume)} channels and no depth, so operators take each by itself; "
+            'pass axes="zyx" (--axes zyx) if they are slices, or "cyx" if they are channels',
+            stacklevel=2,
+        )
     if all(given is None for given in (axes, spacing, units, origin)):
         return volume
     return Volume(volume._node, calibration_of(volume).overridden(axes, spacing, units, origin))
@@ -304,10 +315,25 @@ def facts_of(volume: Volume) -> dict[str, str]:
 
 def shared_calibration(inputs: Sequence[Any], shape: Shape) -> Calibration | None:
     """For a result of this shape: that of the input with the most axes, and then with a scale."""
-    known = [x._calibration for x in inputs if isinstance(x, Volume) and x._calibration]
-    known = [each for each in known if len(each.axes) <= len(shape)]
-    best = max(known, key=lambda each: (len(each.axes), each.has_scale), default=None)
-    return best and best.widened(len(shape)).holding(False)
+    known = [(x._calibration, x.shape) for x in inputs if isinstance(x, Volume) and x._calibration]
+    if not (known := [(each, lengths) for each, lengths in known if len(lengths) <= len(shape)]):
+        return None
+    best = max((each for each, _ in known), key=lambda each: (len(each.axes), each.has_scale))
+    for each, lengths in known:
+        _require_lined_up(each, lengths, best)
+    return best.widened(len(shape)).holding(False)
+
+
+def _require_lined_up(own: Calibration, shape: Shape, other: Calibration) -> None:
+    """Formats order their axes differently, and equal lengths would hide that."""
+    if set(own.names) <= set(other.names) and len(own.spatial) == len(other.spatial):
+        facing = other.names[len(other.names) - len(shape) :]
+        if any(a != b and n > 1 for a, b, n in zip(own.names, facing, shape, strict=True)):
+            raise ValueError(
+                f"the axes ({', '.join(own.names)}) of one volume do not line up with "
+                f"({', '.join(other.names)}) of another; convert both to .ome.zarr, or add a missing axis "
+                "with None, as in x[:, None]"
+            )
 
 
 def _stored(source: Source) -> Volume:

@@ -14,7 +14,7 @@ from volmorph.storage.paths import SCRATCH, UNFINISHED, sync_folder
 from volmorph.storage.places import Place, Url, put, read
 from volmorph.storage.publish import working_beside
 from volmorph.storage.publish_url import clear_url, locked_url
-from volmorph.storage.tables import _beside, _put_where_nothing_is
+from volmorph.storage.tables import provenance_file, put_where_nothing_is
 
 _DRAFT = "draft"
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -47,21 +47,21 @@ def publishing_file(target: Place, overwrite: bool, key: str | None, spool: Path
         provenance = _finished(draft, target)
         check_tiff_replaceable(target, overwrite)
         # A rename keeps the size and the time, so this speaks of no file but the new one.
-        put(_beside(target), json.dumps(provenance, indent=2).encode(), durable=True)
-        draft.replace(target) if overwrite else _put_where_nothing_is(draft, target)
+        put(provenance_file(target), json.dumps(provenance, indent=2).encode(), durable=True)
+        draft.replace(target) if overwrite else put_where_nothing_is(draft, target)
         sync_folder(target.parent)
 
 
 def seal(file: Place, provenance: dict[str, Any]) -> None:
     """Record how the file, as it is now, was made."""
     text = json.dumps({**provenance, "file": _stamp(file)}, indent=2)
-    put(_beside(file), text.encode(), durable=True)
+    put(provenance_file(file), text.encode(), durable=True)
 
 
 def file_provenance(file: Place) -> dict[str, Any]:
     """Empty unless the file has the size and the time that it was sealed with."""
     with contextlib.suppress(ValueError, OSError):
-        found = json.loads(read(_beside(file)) or b"")
+        found = json.loads(read(provenance_file(file)) or b"")
         if isinstance(found, dict) and found.get("file") == _stamp(file):
             return found
     return {}

@@ -80,7 +80,7 @@ def save_table(
             os.fsync(file.fileno())
         if provenance:
             put(
-                _beside(target),
+                provenance_file(target),
                 json.dumps({**provenance, "sha256": _sha256(partial)}, indent=2).encode(),
                 True,
             )
@@ -89,7 +89,7 @@ def save_table(
         elif overwrite:
             partial.replace(target)
         else:
-            _put_where_nothing_is(partial, target)
+            put_where_nothing_is(partial, target)
     finally:
         partial.unlink(missing_ok=True)
     sync_folder(folder)
@@ -98,13 +98,13 @@ def save_table(
 def table_provenance(target: Place) -> dict[str, Any]:
     """Empty unless there is a provenance that speaks of the table's very bytes."""
     with contextlib.suppress(ValueError, OSError):
-        found = json.loads(read(_beside(target)) or b"")
+        found = json.loads(read(provenance_file(target)) or b"")
         if isinstance(found, dict) and found.get("sha256") == _sha256(target):
             return found
     return {}
 
 
-def _beside(target: Place) -> Place:
+def provenance_file(target: Place) -> Place:
     return target.parent / f"{target.name}.provenance.json"
 
 
@@ -115,7 +115,7 @@ def _sha256(table: Place) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _put_where_nothing_is(partial: Path, target: Path) -> None:
+def put_where_nothing_is(partial: Path, target: Path) -> None:
     try:
         os.link(partial, target)  # unlike a rename, it spares a file that has appeared meanwhile
     except OSError:
