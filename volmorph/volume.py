@@ -24,8 +24,9 @@ from volmorph.kernels.blocks import Block, DType, on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_source
+from volmorph.storage.dtypes import SUPPORTED, is_supported
 from volmorph.tensors import is_tensor, without_gradient
-from volmorph.windows import Reach, Shape
+from volmorph.windows import Shape
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
 
@@ -315,10 +316,10 @@ def _stored(source: Source) -> Volume:
 
 
 def _pointwise(name: str, function: Any, dtype: DType, nodes: list[Node]) -> Node:
-    if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise TypeError(f"{name} would give {dtype}; a Volume computes in bool, integers and float16/32/64")
-    reach = Reach.none(max(len(node.shape) for node in nodes))
-    return Applied.of(Stencil(name, function, dtype, reach, place="anywhere"), nodes)
+    if not is_supported(dtype):
+        raise TypeError(f"{name} would give {dtype}; a Volume computes in {SUPPORTED}")
+    ndim = max(len(node.shape) for node in nodes)
+    return Applied.of(Stencil.pointwise(name, function, dtype, ndim), nodes)
 
 
 def _call_ufunc(ufunc: np.ufunc, scalars: dict[int, Any], *blocks: Block) -> Block:

@@ -22,3 +22,10 @@ class Stencil:
     place: str = "device"
     """Where it runs: on the `"device"` of the task, always on the `"host"`, or `"anywhere"` that its
     inputs happen to be, because it is not worth a trip to the GPU by itself."""
+
+    @classmethod
+    def pointwise(
+        cls, name: str, function: Callable[..., Block], dtype: DType, ndim: int, scratch: int = 0
+    ) -> "Stencil":
+        """Light work on each voxel by itself. Its inputs may broadcast."""
+        return cls(name, function, dtype, Reach.none(ndim), scratch=scratch, place="anywhere")

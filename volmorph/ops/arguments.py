@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from volmorph.kernels.blocks import DType, on_gpu
 from volmorph.kernels.border import Border, Mode, limits
 from volmorph.kernels.devices import to_host
+from volmorph.storage.dtypes import SUPPORTED, is_supported
 from volmorph.tensors import is_tensor
 from volmorph.volume import Volume, as_array, is_dask_array, require_known_shape
 from volmorph.windows import Shape
@@ -28,10 +29,8 @@ def warn(message: str, kind: type[Warning] = UserWarning) -> None:
 
 
 def check_dtype(dtype: DType, name: str) -> DType:
-    if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise TypeError(
-            f"{name} has dtype {dtype}, which is not supported; use bool, an integer or float16/32/64"
-        )
+    if not is_supported(dtype):
+        raise TypeError(f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 

@@ -19,7 +19,6 @@ from volmorph.ops.census import Census
 from volmorph.ops.dispatch import run
 from volmorph.ops.otsu import MOST_CLASSES, threshold_otsu
 from volmorph.ops.registry import SHARED, operator
-from volmorph.windows import Reach
 
 PARAMETERS = {
     "x": SHARED["input"],
@@ -52,7 +51,7 @@ def classify(x: Any, thresholds: float | Sequence[float]) -> Any:
     """
     x, _ = check_input(x, "x")
     function = functools.partial(counting.classify, thresholds=_check_thresholds(thresholds))
-    return run(Stencil("classify", function, np.dtype(np.uint8), Reach.none(x.ndim), place="anywhere"), [x])
+    return run(Stencil.pointwise("classify", function, np.dtype(np.uint8), x.ndim), [x])
 
 
 @operator(**PARAMETERS)
@@ -73,9 +72,7 @@ def binarize(x: Any, threshold: float | str = "otsu", mask: Any = None) -> Any:
             raise ValueError(f"threshold={threshold!r} must be a number or 'otsu'")
         threshold = threshold_otsu(x, mask=mask)
     function = functools.partial(above_in_mask, least_above(threshold, dtype))
-    return run(
-        Stencil("binarize", function, np.dtype(bool), Reach.none(x.ndim), scratch=2, place="anywhere"), inputs
-    )
+    return run(Stencil.pointwise("binarize", function, np.dtype(bool), x.ndim, scratch=2), inputs)
 
 
 @adapted

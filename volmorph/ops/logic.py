@@ -11,7 +11,6 @@ from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.ops.arguments import check_input, with_mask
 from volmorph.ops.dispatch import run
 from volmorph.ops.registry import operator
-from volmorph.windows import Reach
 
 _BOOL = np.dtype(bool)
 
@@ -62,8 +61,8 @@ def _of_two(ufunc: np.ufunc, input: Any, other: Any) -> Any:
 
 
 def _apply(ufunc: np.ufunc, inputs: list[Any]) -> Any:
-    function, reach = functools.partial(_on_masks, ufunc), Reach.none(inputs[0].ndim)
-    return run(Stencil(ufunc.__name__, function, _BOOL, reach, scratch=2, place="anywhere"), inputs)
+    function = functools.partial(_on_masks, ufunc)
+    return run(Stencil.pointwise(ufunc.__name__, function, _BOOL, inputs[0].ndim, scratch=2), inputs)
 
 
 def _on_masks(ufunc: np.ufunc, *blocks: Block) -> Block:

@@ -8,12 +8,10 @@ from volmorph.graph.nodes import Applied, Node
 from volmorph.graph.stencil import Stencil
 from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.pointwise import apply_ufunc, cast
-from volmorph.windows import Reach
 
 
 def mapped(name: str, function: Callable[..., Block], dtype: DType, *inputs: Node) -> Node:
-    reach = Reach.none(len(inputs[0].shape))
-    return Applied.of(Stencil(name, function, dtype, reach, scratch=4, place="anywhere"), inputs)
+    return Applied.of(Stencil.pointwise(name, function, dtype, len(inputs[0].shape), scratch=4), inputs)
 
 
 def is_nonzero(x: Block) -> Block:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from volmorph.storage.contents import NESTED, PROVENANCE, Encoding, chunks_among, layout_digest
+from volmorph.storage.dtypes import SUPPORTED, is_supported
 from volmorph.storage.paths import UNFINISHED, sync_folder
 from volmorph.storage.places import Place, Url, create, files, place_of, put, read, remove, remove_tree
 from volmorph.storage.publish_url import Staging
@@ -38,8 +39,8 @@ class Layout:
     def __init__(self, shape: Shape, dtype: DTypeLike, chunks: Shape, shards: Shape | None = None) -> None:
         self.shape = tuple(map(operator.index, shape))
         self.dtype = np.dtype(dtype).newbyteorder("=")
-        if self.dtype.kind not in "biuf" or self.dtype.itemsize > 8:
-            raise TypeError(f"dtype {self.dtype} cannot be saved; use bool, an integer or float16/32/64")
+        if not is_supported(self.dtype):
+            raise TypeError(f"dtype {self.dtype} cannot be saved; use {SUPPORTED}")
         chunks = _lengths("chunks", chunks, self.shape)
         if math.prod(chunks) * self.dtype.itemsize > _BLOSC_LIMIT:
             raise ValueError(
