@@ -42,20 +42,21 @@ def as_dask(node: Node) -> Any:
     chunks = da.core.normalize_chunks(tuple(map(min, grid, node.shape)), node.shape)
     token = secrets.token_hex(16)
     name, plan_key = f"volume-{token}", f"volume-plan-{token}"
+    budget = config.get("block_memory")
     plan: Any
-    if needs_passes(node) or _slices_in(node, grid):
+    if needs_passes(node) or _slices_in(node, grid, budget):
         plan = Task(plan_key, _Passes(node, grid, chunks).run)
     else:
-        plan = DataNode(plan_key, _Blocks(node, grid, chunks))
+        plan = DataNode(plan_key, _Blocks(node, grid, chunks, budget))
     keys: list[Any] = [(name, *index) for index in itertools.product(*(range(len(axis)) for axis in chunks))]
     layer = {key: Task(key, _Blocks.at, TaskRef(plan_key), *key[1:]) for key in keys}
     graph = HighLevelGraph({plan_key: {plan_key: plan}, name: layer}, {plan_key: set(), name: {plan_key}})
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(node.shape), node.dtype))
 
 
-def _slices_in(node: Node, grid: Shape) -> dict[Stored, Shape]:
+def _slices_in(node: Node, grid: Shape, budget: int) -> dict[Stored, Shape]:
     """The sources that are worth a copy in scratch, even though dask may be asked for only a few chunks."""
-    plan = plan_pieces(node, grid, config.get("block_memory"))
+    plan = plan_pieces(node, grid, budget)
     return {
         stored: window
         for stored, window in (badly_chunked(node, plan) if plan.tasks else {}).items()
@@ -66,8 +67,8 @@ def _slices_in(node: Node, grid: Shape) -> dict[Stored, Shape]:
 class _Blocks:
     lease: "_Lease | None" = None
 
-    def __init__(self, node: Node, grid: Shape, chunks: tuple[Shape, ...]) -> None:
-        piece = plan_pieces(node, grid, config.get("block_memory")).piece
+    def __init__(self, node: Node, grid: Shape, chunks: tuple[Shape, ...], budget: int) -> None:
+        piece = plan_pieces(node, grid, budget).piece
         # No cache: the array may be computed again after its files have changed.
         self.chain = Chain(node, piece, config.get("device"), None)
         self.edges = [[0, *itertools.accumulate(axis)] for axis in chunks]
@@ -100,7 +101,8 @@ class _Passes:
                 new_run(workers, folder, self.node).entered() as run,
             ):
                 node = resolve(self.node, run, self.grid, grow=False)
-                blocks = _Blocks(restaged(node, _slices_in(node, self.grid), run), self.grid, self.chunks)
+                node = restaged(node, _slices_in(node, self.grid, run.budget.block), run)
+                blocks = _Blocks(node, self.grid, self.chunks, run.budget.block)
         except BaseException:
             remove_tree(folder)
             raise

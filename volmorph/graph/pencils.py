@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from volmorph import config
-from volmorph.graph.workers import Workers
 from volmorph.windows import Shape
 
 _THINNEST = 8
@@ -23,11 +21,11 @@ class Sweep:
     """For its result: they tile its own blocks and those of the next sweep, so each is decoded once."""
 
 
-def sweeps(shape: Shape, order: Sequence[int], voxel_bytes: int, workers: Workers) -> list[Sweep]:
+def sweeps(shape: Shape, order: Sequence[int], voxel_bytes: int, budget: int, threads: int) -> list[Sweep]:
     """Passes that take the axes in `order` between them. A block is at least one whole line."""
     voxels = math.prod(shape)
-    share = voxels if workers.count == 1 else max(voxels // (2 * workers.count), _LEAST_VOXELS)
-    room = min(config.get("block_memory") // voxel_bytes, share)
+    share = voxels if threads == 1 else max(voxels // (2 * threads), _LEAST_VOXELS)
+    room = min(budget // voxel_bytes, share)
     groups: list[Shape] = []
     for axis in order:
         spanned = math.prod(shape[a] for a in (*groups[-1], axis)) if groups else 0

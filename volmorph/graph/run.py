@@ -164,11 +164,10 @@ class Run:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator["Run"]:
-        """Until the end, this thread's passes are part of this run, and size their blocks by its budget."""
+        """Until the end, this thread's passes are part of this run."""
         token = _current.set(self)
         try:
-            with config.pinned({"block_memory": self.budget.block}):
-                yield self
+            yield self
         finally:
             _current.reset(token)
 

@@ -170,7 +170,7 @@ def _sweeps(x: Node, order: Shape, voxel_bytes: int, run: Run) -> list[Sweep]:
         chunk = x.chunks[axis] if x.chunks else 1
         shape[axis] = min(max(room // chunk, 1) * chunk, shape[axis])
         room //= shape[axis]
-    return sweeps(tuple(shape), order, voxel_bytes, run.workers)
+    return sweeps(tuple(shape), order, voxel_bytes, run.budget.block, run.workers.count)
 
 
 def _swept(

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph import config
 from volmorph.graph.nodes import Node
 from volmorph.graph.run import Run
 from volmorph.graph.shelf import Shelf
@@ -61,7 +60,7 @@ class Problem(ABC):
 
     def in_blocks(self, run: Run, *inputs: Node) -> Node:
         itemsize = max(self.dtype.itemsize, *(node.dtype.itemsize for node in inputs))
-        return stitched(_InBlocks(self, itemsize, run.scratch), run, *inputs)
+        return stitched(_InBlocks(self, itemsize, run.scratch, run.budget.block // 4), run, *inputs)
 
 
 class _InBlocks(Stitch[Summary, Answer]):
@@ -70,8 +69,9 @@ class _InBlocks(Stitch[Summary, Answer]):
     block: Shape
     """Gates depend on the grid, which is known once the solver has been asked for."""
 
-    def __init__(self, problem: Problem, itemsize: int, folder: Place) -> None:
-        self.problem, self.folder, self.keyed_by = problem, folder, problem
+    def __init__(self, problem: Problem, itemsize: int, folder: Place, shelf_budget: int) -> None:
+        self.problem = self.keyed_by = problem
+        self.folder, self.shelf_budget = folder, shelf_budget
         self.name, self.dtype, self.scratch = problem.name, problem.dtype, 5 * itemsize + 12
         self.reach = Reach((0,) * len(problem.shape), problem.footprint.reach.after)
 
@@ -80,7 +80,7 @@ class _InBlocks(Stitch[Summary, Answer]):
 
     def solver(self, block: Shape) -> GateSolver:
         self.block = block
-        shelf = Shelf(self.folder, config.get("block_memory") // 4)
+        shelf = Shelf(self.folder, self.shelf_budget)
         return GateSolver(self.problem.shape, block, self.reach.after, self.problem.batch, shelf)
 
     def summarise(self, window: Window, *blocks: Block) -> Summary:
