@@ -15,6 +15,7 @@ import numpy as np
 
 from volmorph.graph.budget import BASE, SLACK, Budget
 from volmorph.graph.chain import Chain
+from volmorph.graph.grid import block_index, blocks_per_axis
 from volmorph.graph.log import summed_halo
 from volmorph.graph.nodes import Node, Setting, Sliced, Stored, in_order, rewrite
 from volmorph.graph.plan import Plan
@@ -44,7 +45,8 @@ class Exchange:
     @classmethod
     def of(cls, node: Node, plan: Plan, budget: Budget) -> "Exchange | None":
         """None where blocks have no halo to pass on."""
-        steps, counts = in_order(node), tuple(map(ceil_div, node.shape, plan.block)) if plan.tasks else ()
+        steps = in_order(node)
+        counts = blocks_per_axis(node.shape, plan.block) if plan.tasks else ()
         sources = tuple(step for step in steps if isinstance(step, Stored) and step.shape == node.shape)
         halo = tuple(
             min(h, b) * (n > 1) for h, b, n in zip(summed_halo(node), plan.block, counts, strict=False)
@@ -87,15 +89,14 @@ class Exchange:
         import dask
 
         regions = defaultdict(list)
+        region_shape = tuple(b * r for b, r in zip(self.block, self.region, strict=True))
         for window in windows:
-            regions[
-                tuple(s.start // (b * r) for s, b, r in zip(window, self.block, self.region, strict=True))
-            ].append(window)
+            regions[block_index(window, region_shape)].append(window)
         # One object, so that the sources are still the chain's own once it has been pickled.
         work = _Work(task, replace(chain, cache=None), self.sources, self.halo, workers.threads_in_process)
         shared = dask.delayed(work, name=f"volmorph-plan-{secrets.token_hex(8)}", traverse=False)
         for region, members in regions.items():
-            corner = [i * b * r for i, b, r in zip(region, self.block, self.region, strict=True)]
+            corner = [i * n for i, n in zip(region, region_shape, strict=True)]
             grids = [self._overlapped(source.source, corner) for source in self.sources]
             jobs = []
             for window in members:

@@ -12,6 +12,7 @@ import numpy as np
 from volmorph import config
 from volmorph.graph.chain import Chain
 from volmorph.graph.exchange import Exchange
+from volmorph.graph.grid import blocks_per_axis
 from volmorph.graph.heap import return_free_memory
 from volmorph.graph.log import Pass
 from volmorph.graph.nodes import Applied, Node, Sliced, Stored, in_order
@@ -87,7 +88,7 @@ class ToDo:
     def __init__(self, shape: Shape, block: Shape, unit: Shape | None = None) -> None:
         """What is done is kept by the `unit`, so it may have been done in other blocks."""
         self._shape, self._block, self._unit = shape, block, tuple(max(n, 1) for n in unit or block)
-        self._done = np.zeros(tuple(map(ceil_div, shape, self._unit)), bool)
+        self._done = np.zeros(blocks_per_axis(shape, self._unit), bool)
 
     def take(self, windows: Sequence[Window]) -> bool:
         """Count these as done. False, with no change, if any of them is already."""

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from volmorph.graph.chain import key_of, schedule
+from volmorph.graph.grid import block_count
 from volmorph.graph.nodes import Node, Stored, in_order
 from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of, with_entry
 
@@ -55,7 +56,7 @@ def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
             for option in [with_entry(block, axis, _next_length(block[axis], unit[axis], shape[axis]))]
             if estimate(node, option, unit).memory <= budget
             and (
-                _count(shape, option) >= _tasks_for(threads)
+                block_count(shape, option) >= _tasks_for(threads)
                 or math.prod(option) * node.dtype.itemsize <= _LEAST_BLOCK
             )
         ]
@@ -84,7 +85,9 @@ def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
             break
         cost, piece = min(useful, key=lambda option: option[0].work / math.prod(option[1]))
     buffer = math.prod(block) * node.dtype.itemsize * (piece != block)
-    return Plan(block, piece, cost.memory + buffer, _count(node.shape, block), cost.widest / math.prod(piece))
+    return Plan(
+        block, piece, cost.memory + buffer, block_count(node.shape, block), cost.widest / math.prod(piece)
+    )
 
 
 def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
@@ -131,7 +134,7 @@ def badly_chunked(node: Node, plan: Plan) -> dict[Stored, Shape]:
     for stored, window in estimate(node, plan.piece, plan.block).reads:
         chunks = tuple(map(min, stored.source.chunks, stored.shape))
         overhang = math.prod(max(c / n, 1) for c, n in zip(chunks, shape_of(window), strict=True))
-        decoded = decoded_voxels(window, chunks, stored.shape) * _count(node.shape, plan.piece)
+        decoded = decoded_voxels(window, chunks, stored.shape) * block_count(node.shape, plan.piece)
         if overhang >= 8 and decoded >= 8 * math.prod(stored.shape):
             found[stored] = shape_of(window)
     return found
@@ -162,7 +165,3 @@ def _next_length(length: int, unit: int, total: int) -> int:
     """About twice `length`, in whole units, and dividing `total` as evenly as it can."""
     parts = ceil_div(total, 2 * length)
     return min(ceil_div(ceil_div(total, parts), unit) * unit, total)
-
-
-def _count(shape: Shape, block: Shape) -> int:
-    return math.prod(map(ceil_div, shape, block))

@@ -1,12 +1,12 @@
 """The pattern of global operators: summarise each block, solve the small problem, finish each block."""
 
-import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, Protocol, TypeVar
 
+from volmorph.graph.grid import block_number, blocks_meeting
 from volmorph.graph.nodes import Need, Node, Setting
 from volmorph.graph.passes import plan_for, stand_in, survey
 from volmorph.graph.plan import default_chunks, estimate
@@ -102,27 +102,19 @@ class Finished(Node):
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         held = self.needs(window)[0][1]
 
-        def finish(number: int, block: Window) -> Block:
+        def finish(block: Window) -> Block:
+            answer = self.answers[block_number(block, self.shape, self.block)]
             inside = within(held, grow(block, self.stitch.reach, self.shape))
-            result = self.stitch.finish(block, self.answers[number], *(crop(x, inside) for x in parts))
+            result = self.stitch.finish(block, answer, *(crop(x, inside) for x in parts))
             return crop(result, within(block, overlap(block, window)))
 
-        blocks = list(self._blocks(window))
+        blocks = list(blocks_meeting(window, self.shape, self.block))
         if len(blocks) == 1:
-            return finish(*blocks[0])
+            return finish(blocks[0])
         out: Block = array_module(parts[0]).empty(shape_of(window), self.dtype)
-        for number, block in blocks:
-            out[within(window, overlap(block, window))] = finish(number, block)
+        for block in blocks:
+            out[within(window, overlap(block, window))] = finish(block)
         return out
-
-    def _blocks(self, window: Window) -> Iterator[tuple[int, Window]]:
-        spans = [range(s.start // b, ceil_div(s.stop, b)) for s, b in zip(window, self.block, strict=True)]
-        for index in itertools.product(*spans):
-            number, block = 0, []
-            for i, b, n in zip(index, self.block, self.shape, strict=True):
-                number = number * ceil_div(n, b) + i
-                block.append(slice(i * b, min((i + 1) * b, n)))
-            yield number, tuple(block)
 
 
 def stitched(stitch: Stitch[S, A], run: Run, *inputs: Node) -> Finished:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from volmorph.graph.grid import block_number
 from volmorph.kernels.batch import Batch, places_of
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.components import Components, Objects, packed
@@ -16,7 +17,6 @@ from volmorph.ops.seams import (
     Array,
     Rim,
     Seams,
-    block_number,
     in_volume,
     narrow,
     require_unchanged,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.graph.grid import block_index, blocks_per_axis
 from volmorph.graph.shelf import Shelf
 from volmorph.kernels.blocks import backend_named
 from volmorph.kernels.relief import Edges, index_dtype, strides_of
@@ -79,12 +80,12 @@ class GateSolver:
             axis = min(reversed(cut), key=lambda axis: (not reach[axis], cell[axis]))
             self.axes.append(axis)
             self.cells.append(with_entry(cell, axis, 2 * cell[axis]))
-        self.digests = np.zeros(tuple(map(ceil_div, shape, block)), np.int64)
+        self.digests = np.zeros(blocks_per_axis(shape, block), np.int64)
         self.extremes: dict[Shape, NDArray[Any]] = {}
         """By the index of the blocks along the `batch` axes."""
 
     def add(self, window: Window, summary: Summary) -> None:
-        index = tuple(span.start // length for span, length in zip(window, self.cells[0], strict=True))
+        index = block_index(window, self.cells[0])
         self.digests[index] = summary.digest
         entries = tuple(index[axis] for axis in self.batch)
         ends = np.concatenate([self.extremes.get(entries, summary.extremes), summary.extremes])

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.graph.grid import block_count, block_index, block_number
 from volmorph.kernels.blocks import backend_named
 from volmorph.kernels.components import Components, Side
 from volmorph.kernels.connectivity import Connectivity
-from volmorph.windows import Shape, Window, ceil_div, shape_of
+from volmorph.windows import Shape, Window, shape_of
 
 Array = NDArray[Any]
 
@@ -70,7 +71,7 @@ class Seams:
         """Gives the block's number."""
         number, base = block_number(window, self._shape, self._block), self._grow(len(rim.open))
         self._spans[number] = base, self._size
-        index = tuple(span.start // n for span, n in zip(window, self._block, strict=True))
+        index = block_index(window, self._block)
         cut = cut_axes(window, self._shape)
         for direction, runs in rim.contacts.items():
             neighbour = tuple(i + step for i, step in zip(index, direction, strict=True))
@@ -104,17 +105,6 @@ def forest() -> Any:
 def narrow(numbers: Array) -> Array:
     """Numbers that are not negative, in as few bytes as hold them."""
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
-
-
-def block_count(shape: Shape, block: Shape) -> int:
-    return math.prod(map(ceil_div, shape, block))
-
-
-def block_number(window: Window, shape: Shape, block: Shape) -> int:
-    number = 0
-    for span, n, length in zip(window, shape, block, strict=True):
-        number = number * ceil_div(n, length) + span.start // length
-    return number
 
 
 def cut_axes(window: Window, shape: Shape) -> Shape:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from volmorph.graph.grid import block_number
 from volmorph.graph.nodes import Applied, Node, Stored
 from volmorph.graph.run import Run
 from volmorph.graph.stencil import Stencil
@@ -28,7 +29,6 @@ from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.ops.dispatch import run_global
 from volmorph.ops.pointwise import is_nonzero, is_zero, mapped
 from volmorph.ops.reconstruction_stitch import Problem
-from volmorph.ops.seams import block_number
 from volmorph.ops.selection import Flood
 from volmorph.windows import Reach, Shape, Window, grow, within
 

@@ -1,7 +1,6 @@
 """Local thickness (Hildebrand and Rüegsegger 1997)."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from volmorph.graph.chain import evaluate
+from volmorph.graph.grid import block_index, blocks_meeting, blocks_per_axis
 from volmorph.graph.nodes import Need, Node, Setting, Stored
 from volmorph.graph.passes import plan_for, stand_in, survey
 from volmorph.graph.plan import default_chunks
@@ -25,7 +25,7 @@ from volmorph.ops.distance import Spacing
 from volmorph.ops.distance_arguments import PARAMETERS, check_float, check_mask, euclidean
 from volmorph.ops.pointwise import mapped
 from volmorph.ops.registry import operator
-from volmorph.windows import Reach, Shape, Window, ceil_div, contains, grow, overlap, whole, within
+from volmorph.windows import Reach, Shape, Window, contains, grow, overlap, whole, within
 
 _HALO = 32
 """Balls further from a block than this are fetched one tile at a time, and only if they could matter."""
@@ -75,10 +75,10 @@ def _by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
         field = stage("distances", field, run)
     node = stand_in("surveying", [field], scratch=4 * field.dtype.itemsize)
     plan = plan_for(node, default_chunks(x.shape, 8) if x.chunks is None else x.chunks, run)
-    peaks = np.zeros(tuple(map(ceil_div, x.shape, plan.block)))
+    peaks = np.zeros(blocks_per_axis(x.shape, plan.block))
 
     def note(window: Window, peak: float) -> None:
-        peaks[tuple(s.start // n for s, n in zip(window, plan.block, strict=True))] = peak
+        peaks[block_index(window, plan.block)] = peak
 
     survey("surveying", node, plan, run, functools.partial(_peak, metric), note)
     if run.is_dry or peaks.any():
@@ -144,12 +144,6 @@ class _Covered(Node):
 
     def _tiles(self, window: Window) -> list[tuple[float, Window]]:
         """Those that meet the window, the largest balls first: they leave the least for the others."""
-        spans = [range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(window, self.tile, strict=True)]
-        found = [
-            (
-                float(self.peaks[index]),
-                tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, self.tile, strict=True)),
-            )
-            for index in itertools.product(*spans)
-        ]
+        tiles = blocks_meeting(window, self.shape, self.tile)
+        found = [(float(self.peaks[block_index(tile, self.tile)]), tile) for tile in tiles]
         return sorted(found, key=lambda entry: -entry[0])

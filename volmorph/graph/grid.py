@@ -1,0 +1,38 @@
+"""Finding and counting the blocks of a regular grid. The last along an axis may be short."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from volmorph.windows import Shape, Window, ceil_div
+
+
+def blocks_per_axis(shape: Shape, block: Shape) -> Shape:
+    return tuple(map(ceil_div, shape, block))
+
+
+def block_count(shape: Shape, block: Shape) -> int:
+    return math.prod(blocks_per_axis(shape, block))
+
+
+def block_index(window: Window, block: Shape) -> Shape:
+    """Of the block in which a window starts."""
+    return tuple(span.start // n for span, n in zip(window, block, strict=True))
+
+
+def block_number(window: Window, shape: Shape, block: Shape) -> int:
+    """`block_index` as one number, in C order."""
+    number = 0
+    for index, count in zip(block_index(window, block), blocks_per_axis(shape, block), strict=True):
+        number = number * count + index
+    return number
+
+
+def blocks_meeting(window: Window, shape: Shape, block: Shape) -> Iterator[Window]:
+    """In C order."""
+    return itertools.product(
+        *(
+            [slice(start, min(start + b, n)) for start in range(span.start // b * b, span.stop, b)]
+            for span, n, b in zip(window, shape, block, strict=True)
+        )
+    )
