@@ -88,9 +88,8 @@ class Keys:
             if array.dtype.hasobject:
                 raise _Opaque
             text(f"{array.dtype} {array.shape} {[step == 0 for step in array.strides]}")
-            array = array[
-                (*(slice(None if step else 1) for step in array.strides), ...)
-            ]  # it may be broadcast
+            # An axis that is broadcast is read once.
+            array = array[(*(slice(None if step else 1) for step in array.strides), ...)]
             for piece in np.nditer(
                 array, ["external_loop", "buffered", "zerosize_ok"], order="C", buffersize=2**20
             ):

@@ -166,13 +166,8 @@ class Applied(Node):
     def of(cls, stencil: Stencil, inputs: Sequence[Node]) -> "Applied":
         shape = np.broadcast_shapes(*(node.shape for node in inputs))
         chunks = next((node.chunks for node in inputs if node.chunks and node.shape == shape), None)
-        return cls(
-            shape,
-            stencil.dtype,
-            chunks,
-            tuple(map(Periodic.of, inputs) if stencil.periodic else inputs),
-            stencil,
-        )
+        sources = tuple(map(Periodic.of, inputs) if stencil.periodic else inputs)
+        return cls(shape, stencil.dtype, chunks, sources, stencil)
 
     @property
     def scratch(self) -> int:

@@ -96,10 +96,8 @@ class _DataOnly(pickle.Unpickler):
     """Makes arrays and the kernels' plain records. Whoever can write to scratch cannot run code by it."""
 
     def find_class(self, module: str, name: str) -> Any:
-        if (module.partition(".")[0] == "numpy" and name in _ARRAYS) or (module, name) == (
-            "builtins",
-            "slice",
-        ):
+        is_array = module.partition(".")[0] == "numpy" and name in _ARRAYS
+        if is_array or (module, name) == ("builtins", "slice"):
             return super().find_class(module, name)
         if module.startswith(("volmorph.kernels.", "volmorph.ops.")) and "." not in name:
             found = super().find_class(module, name)

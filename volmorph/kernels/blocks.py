@@ -29,6 +29,12 @@ def array_module(block: Block) -> Any:
     return backend(block).runtime().xp if on_gpu(block) else np
 
 
+def empty_like(block: Block, dtype: DType) -> Block:
+    """On the block's device, in C order."""
+    empty: Block = array_module(block).empty(block.shape, dtype)
+    return empty
+
+
 def contiguous(block: Block) -> Block:
     if block.flags.c_contiguous:
         return block

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, DType, array_module, backend, contiguous
+from volmorph.kernels.blocks import Block, DType, array_module, backend, contiguous, empty_like
 from volmorph.kernels.metric import Ending, Kind, Metric
 from volmorph.kernels.pointwise import cast
 from volmorph.windows import Shape, Window, ceil_div, whole
@@ -21,8 +21,7 @@ _BOOL = np.dtype(bool)
 def field_of(metric: Metric, axes: Sequence[int], x: Block, ending: Ending | None = None) -> Block:
     """The field along `axes` alone, whose sites are the zeros of `x`; or its `ending`."""
     if x.size == 0:
-        empty: Block = array_module(x).empty(x.shape, ending.dtype if ending else metric.dtype)
-        return empty
+        return empty_like(x, ending.dtype if ending else metric.dtype)
     kernels = backend(x, "distance")
     first, *others = sorted(axes, reverse=metric.is_exact and kernels.ROWS_FIRST)
     field = kernels.scan(_lines(contiguous(cast(x, _BOOL)), first), metric, first).reshape(x.shape)

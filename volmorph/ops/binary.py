@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from volmorph.graph.stencil import Stencil
 from volmorph.kernels import balls
 from volmorph.kernels.binary import Bits, repeat
-from volmorph.kernels.blocks import Block, DType, array_module
+from volmorph.kernels.blocks import Block, DType, empty_like
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.pointwise import cast
 from volmorph.ops.arguments import (
@@ -332,8 +332,7 @@ def _scratch(*footprints: Footprint) -> int:
 
 
 def _empty_like(x: Block, dtype: DType) -> Block:
-    empty: Block = array_module(x).empty(x.shape, dtype)
-    return empty
+    return empty_like(x, dtype)
 
 
 def _structure(structure: Any, rank: int, name: str) -> Mask:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from volmorph.graph.deferred import solved_now
 from volmorph.graph.stitch import Finished, stitched
-from volmorph.kernels.blocks import Block, DType, array_module
+from volmorph.kernels.blocks import Block, DType, empty_like
 from volmorph.kernels.connectivity import Connectivity
 from volmorph.ops.adapting import adapted
 from volmorph.ops.arguments import check_axes, check_input, check_output
@@ -152,6 +152,5 @@ def _whole(numbering: Numbering, dtype: DType | None, x: Block) -> tuple[Block, 
 
 def _labels(numbering: Numbering, x: Block) -> Block:
     if x.size == 0:
-        empty: Block = array_module(x).empty(x.shape, numbering.dtype)
-        return empty
+        return empty_like(x, numbering.dtype)
     return _whole(numbering, numbering.dtype, x)[0]

@@ -111,10 +111,8 @@ def measure(
     if labels.size == 0:
         table = no_objects(labels.ndim, dtype, values)
     else:
-        of_block, merged = (
-            functools.partial(object_table, batch=batch),
-            functools.partial(combine, batch=batch),
-        )
+        of_block = functools.partial(object_table, batch=batch)
+        merged = functools.partial(combine, batch=batch)
         scratch = SCRATCH_FOR_IDS if batch.axes else _SCRATCH
         table = summarise(Reduction("measuring", of_block, merged, located=True, scratch=scratch), inputs)
     columns = _geometry(table, labels.shape, lengths)
@@ -150,10 +148,8 @@ def _geometry(table: Table, shape: Shape, spacing: Sequence[float]) -> Columns:
 def _statistics(intensities: Intensities, voxels: NDArray[np.int64]) -> Columns:
     low, high, excess, squares = intensities
     with np.errstate(all="ignore"):
-        mean, deviation = (
-            np.clip(low + np.where(np.isinf(excess), np.nan, excess), low, high),
-            np.sqrt(squares.clip(0) / voxels),
-        )
+        mean = np.clip(low + np.where(np.isinf(excess), np.nan, excess), low, high)
+        deviation = np.sqrt(squares.clip(0) / voxels)
         if low.dtype.kind == "f":
             low, high = (np.where(np.isnan(low) | np.isnan(high), np.nan, x) for x in (low, high))
             finite = np.isfinite(low) & np.isfinite(high)

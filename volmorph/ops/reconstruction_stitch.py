@@ -16,7 +16,7 @@ from volmorph.graph.nodes import Node
 from volmorph.graph.run import Run
 from volmorph.graph.shelf import Shelf
 from volmorph.graph.stitch import Stitch, stitched
-from volmorph.kernels.blocks import Block, DType, array_module, crop, on_gpu
+from volmorph.kernels.blocks import Block, DType, crop, empty_like, on_gpu
 from volmorph.kernels.devices import to_device
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.gates import find_gates
@@ -52,8 +52,7 @@ class Problem(ABC):
 
     def on_whole(self, *blocks: Block) -> Block:
         if not blocks[0].size:
-            empty: Block = array_module(blocks[0]).empty(blocks[0].shape, self.dtype)
-            return empty
+            return empty_like(blocks[0], self.dtype)
         relief = self.relief((0,) * len(self.shape), *blocks)
         relief.spread()
         return self.conclude(relief.result(), relief.extremes_by_entry(self.batch), *blocks)

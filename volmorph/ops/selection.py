@@ -13,7 +13,7 @@ import numpy as np
 
 from volmorph.graph.stitch import Stitch, stitched
 from volmorph.kernels.batch import Batch
-from volmorph.kernels.blocks import Block, DType, array_module
+from volmorph.kernels.blocks import Block, DType, empty_like
 from volmorph.kernels.components import Components, packed
 from volmorph.kernels.connectivity import Connectivity
 from volmorph.kernels.devices import to_host
@@ -57,8 +57,7 @@ class Filter(Stitch[Any, Any]):
 
     def whole(self, *blocks: Block) -> Block:
         if blocks[0].size == 0:
-            empty: Block = array_module(blocks[0]).empty(blocks[0].shape, self.dtype)
-            return empty
+            return empty_like(blocks[0], self.dtype)
         return self.finish(whole(self.shape), None, *blocks)
 
     def apply(self, inputs: Sequence[Any], out: Any = None) -> Any:

@@ -20,7 +20,7 @@ from volmorph.graph.stencil import Stencil
 from volmorph.graph.stitch import Finished, Stitch, solved, stitched
 from volmorph.graph.store import stage
 from volmorph.kernels.binary import Bits, repeat
-from volmorph.kernels.blocks import Block, DType, array_module, backend_named, crop, on_gpu
+from volmorph.kernels.blocks import Block, DType, array_module, backend_named, crop, empty_like, on_gpu
 from volmorph.kernels.components import packed
 from volmorph.kernels.connectivity import Connectivity
 from volmorph.kernels.devices import to_device, to_host
@@ -105,8 +105,7 @@ def fill_holes(footprint: Footprint, dtype: DType, x: Any, out: Any) -> Any:
 
 def _whole(steps: Sequence[Step], dtype: DType, x: Block, *mask: Block) -> Block:
     if x.size == 0:
-        empty: Block = array_module(x).empty(x.shape, dtype)
-        return empty
+        return empty_like(x, dtype)
     for step in steps:
         flood = step.flood(x.shape)
         x = flood.whole(x, *mask) if flood else step.settled(x, *mask)
@@ -136,9 +135,9 @@ class _Spreading(Problem):
 
     def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
         x, allowed = blocks[0], cast(blocks[1], _BOOL) if blocks[1:] else _everything(blocks[0])
-        return x, apply_ufunc(np.logical_and, x, is_zero(allowed)) if self.erode else apply_ufunc(
-            np.logical_or, x, allowed
-        )
+        if self.erode:
+            return x, apply_ufunc(np.logical_and, x, is_zero(allowed))
+        return x, apply_ufunc(np.logical_or, x, allowed)
 
 
 def _fill_whole(steps: Sequence[Step], dtype: DType, x: Block) -> Block:

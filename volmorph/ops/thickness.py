@@ -55,10 +55,8 @@ def local_thickness(
     x = check_mask(mask, "mask")
     metric = euclidean(x.shape, sampling, axes)
     ending = Ending(check_float(dtype), 4 * metric.scale, True)
-    function, solve = (
-        functools.partial(_in_memory, metric, ending),
-        functools.partial(_by_passes, metric, ending),
-    )
+    function = functools.partial(_in_memory, metric, ending)
+    solve = functools.partial(_by_passes, metric, ending)
     return run_global("thickness", function, solve, ending.dtype, [x])
 
 
