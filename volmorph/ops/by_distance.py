@@ -70,7 +70,8 @@ def signed_distance(
     NumPy, CuPy, dask, zarr or `Volume`, of any dtype, which is kept. Zero is background.""",
     distance="""float
     How far labels grow, in the units of `spacing`. It may be infinite.""",
-    spacing=PARAMETERS["sampling"],
+    spacing="""float or sequence of float
+    The spacing of the voxels along each axis. A `Volume`'s own is used only if `distance` has a unit.""",
 )
 def expand_labels(
     labels: Any, distance: float = 1, spacing: Spacing = 1, *, axes: int | Sequence[int] | None = None

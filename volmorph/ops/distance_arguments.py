@@ -18,7 +18,7 @@ PARAMETERS = SHARED | {
     "input": """array
     NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground.""",
     "sampling": """float or sequence of float, optional
-    The spacing of the voxels along each axis. By default 1.""",
+    The spacing of the voxels along each axis. By default a `Volume`'s own, or else 1.""",
     "return_distances": """bool
     Whether to give the distances.""",
     "return_indices": """bool

@@ -47,9 +47,10 @@ def measure(
     intensity : array, optional
         Of any kind and dtype, and of the same shape.
     spacing : number or sequence of numbers, optional
-        A voxel's length along each of the `axes`. By default 1.
+        A voxel's length along each of the `axes`. By default a `Volume`'s own spacing, or else 1.
     axes : sequence of int, optional
-        The axes to measure along; the others are a batch, whose entries are measured apart. By default all.
+        The axes to measure along; the others are a batch, whose entries are measured apart. By default all
+        but a `Volume`'s time and channels.
 
     Returns
     -------
