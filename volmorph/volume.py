@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -26,8 +26,9 @@ from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_source
 from volmorph.storage.tiff_reader import TiffSource
+from volmorph.storage.dtypes import SUPPORTED, is_supported
 from volmorph.tensors import is_tensor, without_gradient
-from volmorph.windows import Reach, Shape
+from volmorph.windows import Shape
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
 _MOST_USUAL_CHANNELS = 8
@@ -176,6 +177,13 @@ class Volume(NDArrayOperatorsMixin):
     def to_dask_array(self) -> Any:
         """`data`, by the name that `dask.array.asarray` looks for."""
         return self.data
+
+    def copy(self) -> NoReturn:
+        """Refused. `dask.array.from_array` calls it, and would go on to make chunks that are volumes."""
+        raise TypeError(
+            "a Volume cannot be copied or passed to dask.array.from_array; "
+            "use the dask array volume.data, or numpy.asarray(volume)"
+        )
 
     def _item(self) -> Any:
         if self.size != 1:
@@ -341,10 +349,10 @@ def _stored(source: Source) -> Volume:
 
 
 def _pointwise(name: str, function: Any, dtype: DType, nodes: list[Node]) -> Node:
-    if dtype.kind not in "biuf" or dtype.itemsize > 8:
-        raise TypeError(f"{name} would give {dtype}; a Volume computes in bool, integers and float16/32/64")
-    reach = Reach.none(max(len(node.shape) for node in nodes))
-    return Applied.of(Stencil(name, function, dtype, reach, place="anywhere"), nodes)
+    if not is_supported(dtype):
+        raise TypeError(f"{name} would give {dtype}; a Volume computes in {SUPPORTED}")
+    ndim = max(len(node.shape) for node in nodes)
+    return Applied.of(Stencil.pointwise(name, function, dtype, ndim), nodes)
 
 
 def _call_ufunc(ufunc: np.ufunc, scalars: dict[int, Any], *blocks: Block) -> Block:

@@ -47,9 +47,10 @@ def measure(
     intensity : array, optional
         Of any kind and dtype, and of the same shape.
     spacing : number or sequence of numbers, optional
-        A voxel's length along each of the `axes`. By default 1.
+        A voxel's length along each of the `axes`. By default a `Volume`'s own spacing, or else 1.
     axes : sequence of int, optional
-        The axes to measure along; the others are a batch, whose entries are measured apart. By default all.
+        The axes to measure along; the others are a batch, whose entries are measured apart. By default all
+        but a `Volume`'s time and channels.
 
     Returns
     -------
@@ -111,10 +112,8 @@ def measure(
     if labels.size == 0:
         table = no_objects(labels.ndim, dtype, values)
     else:
-        of_block, merged = (
-            functools.partial(object_table, batch=batch),
-            functools.partial(combine, batch=batch),
-        )
+        of_block = functools.partial(object_table, batch=batch)
+        merged = functools.partial(combine, batch=batch)
         scratch = SCRATCH_FOR_IDS if batch.axes else _SCRATCH
         table = summarise(Reduction("measuring", of_block, merged, located=True, scratch=scratch), inputs)
     columns = _geometry(table, labels.shape, lengths)
@@ -150,10 +149,8 @@ def _geometry(table: Table, shape: Shape, spacing: Sequence[float]) -> Columns:
 def _statistics(intensities: Intensities, voxels: NDArray[np.int64]) -> Columns:
     low, high, excess, squares = intensities
     with np.errstate(all="ignore"):
-        mean, deviation = (
-            np.clip(low + np.where(np.isinf(excess), np.nan, excess), low, high),
-            np.sqrt(squares.clip(0) / voxels),
-        )
+        mean = np.clip(low + np.where(np.isinf(excess), np.nan, excess), low, high)
+        deviation = np.sqrt(squares.clip(0) / voxels)
         if low.dtype.kind == "f":
             low, high = (np.where(np.isnan(low) | np.isnan(high), np.nan, x) for x in (low, high))
             finite = np.isfinite(low) & np.isfinite(high)
