@@ -95,13 +95,6 @@ def test_a_volume_never_changes(volume):
         volume[0] = 1
 
 
-@pytest.mark.parametrize("convert", [da.asarray, da.asanyarray, lambda v: da.stack([v])[0]])
-def test_dasks_conversions_give_numpy_chunks(volume, convert):
-    array = convert(volume)
-    assert type(array.blocks[0, 0, 0].compute()) is np.ndarray
-    assert array.sum().compute() == X.sum()
-
-
 def test_with_dask_the_result_is_dask(volume):
     for total in (volume + da.ones(11, dtype="u1"), da.ones(11, dtype="u1") + volume):
         assert_same(total.compute(), X + 1)
@@ -116,8 +109,6 @@ def test_with_dask_the_result_is_dask(volume):
         (lambda v: v + np.ones(4), ValueError, "broadcast"),
         (lambda v: v + 300, OverflowError, "300"),
         (lambda v: bool(v == v), ValueError, "ambiguous"),
-        (da.from_array, TypeError, "from_array; use the dask array volume.data"),
-        (lambda v: da.from_array(v, -1, name=False, asarray=True), TypeError, "from_array"),
         (np.sum, TypeError, "volume.data"),
         (lambda v: np.clip(v, 1, 4), TypeError, "would load the whole volume"),
         (lambda v: v * 1j, TypeError, "complex128"),

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -177,13 +177,6 @@ class Volume(NDArrayOperatorsMixin):
     def to_dask_array(self) -> Any:
         """`data`, by the name that `dask.array.asarray` looks for."""
         return self.data
-
-    def copy(self) -> NoReturn:
-        """Refused. `dask.array.from_array` calls it, and would go on to make chunks that are volumes."""
-        raise TypeError(
-            "a Volume cannot be copied or passed to dask.array.from_array; "
-            "use the dask array volume.data, or numpy.asarray(volume)"
-        )
 
     def _item(self) -> Any:
         if self.size != 1:
