@@ -25,8 +25,8 @@ from volmorph.kernels.blocks import Block, DType, on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_source
-from volmorph.storage.tiff_reader import TiffSource
 from volmorph.storage.dtypes import SUPPORTED, is_supported
+from volmorph.storage.tiff_reader import TiffSource
 from volmorph.tensors import is_tensor, without_gradient
 from volmorph.windows import Shape
 
