@@ -10,7 +10,9 @@ from scipy import ndimage
 import volmorph
 from tests.cases import assert_same
 from volmorph import tensors
+from volmorph.compat import kornia
 from volmorph.ops.registry import OPERATORS
+from volmorph.transport import GridCost, build_cost_matrix, sinkhorn
 
 torch = pytest.importorskip("torch")
 
@@ -95,6 +97,21 @@ def test_a_gradient_is_never_lost_silently(tmp_path):
         volmorph.grey_dilation(forward.make_dual(plain, plain), 3)
     with torch.no_grad():
         assert torch.equal(volmorph.grey_dilation(x, 3), volmorph.grey_dilation(x.detach(), 3))
+
+
+@pytest.mark.slow
+def test_a_compiled_step_gives_the_same_loss_and_gradient():
+    def step(x):
+        y = kornia.opening(volmorph.erase(x * 2, [1, 2], 2, 0.5), torch.ones(3, 3))
+        y = kornia.reconstruction(volmorph.erase_region(y, 1, 2, 0), x, num_iters=1)
+        a = (y + volmorph.grey_dilation(x.detach(), 3, axes=(2, 3))).flatten(1).softmax(1)
+        dense = sinkhorn(a, a.flip(0), build_cost_matrix(20, like=a), 9).objective
+        return (dense + sinkhorn(a, a.flip(0), GridCost(20), 99).objective).sum()
+
+    x = torch.rand(2, 1, 4, 5, requires_grad=True)
+    found, expected = torch.compile(step, backend="eager")(x), step(x)
+    assert found == expected
+    assert torch.equal(*(torch.autograd.grad(loss, x)[0] for loss in (found, expected)))
 
 
 def test_a_tensor_is_saved(tmp_path):

@@ -1,15 +1,17 @@
 """PyTorch's tensors as NumPy or CuPy arrays and back, through DLPack. Nothing here imports PyTorch first."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from volmorph.kernels.blocks import Block, on_gpu
 from volmorph.kernels.devices import gpu
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 _DTYPES = {"bool", *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64))} | {
     f"float{bits}" for bits in (16, 32, 64)
 }
@@ -33,6 +35,19 @@ def numpy_dtype(dtype: Any) -> Any:
     """The name of a dtype of torch's. Anything else is left as it is."""
     is_torchs = isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ()))
     return str(dtype).removeprefix("torch.") if is_torchs else dtype
+
+
+def uncompiled(function: _F) -> _F:
+    """`torch.compile` ends its graph at a call. It would otherwise take our NumPy for its own, and fail."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        compiler = getattr(sys.modules.get("torch"), "compiler", None)
+        if compiler is not None and compiler.is_compiling():
+            return compiler.disable(function)(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return cast(_F, call)
 
 
 def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
@@ -82,6 +97,7 @@ def to_tensor(array: Block) -> Any:
     return sys.modules["torch"].from_dlpack(array)
 
 
+@uncompiled
 def call_with_tensors(
     function: Callable[..., Any], arguments: dict[str, Any], outputs: Sequence[str] = ("output",)
 ) -> Any:

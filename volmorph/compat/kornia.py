@@ -14,7 +14,7 @@ from volmorph.compat import _element as define
 from volmorph.compat._geodesic import reconstruct
 from volmorph.kernels.pointwise import cast
 from volmorph.ops.arguments import real_number, whole_number
-from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, to_array, to_tensor
+from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, to_array, to_tensor, uncompiled
 from volmorph.volume import Volume, node_of, shared_calibration
 
 __all__ = ["bottom_hat", "closing", "dilation", "erosion", "gradient", "opening", "reconstruction", "top_hat"]
@@ -227,6 +227,7 @@ def bottom_hat(
     )
 
 
+@uncompiled
 def reconstruction(
     seed: Any,
     mask: Any,
@@ -295,6 +296,7 @@ def reconstruction(
     return _calibrated(reconstruct(start, bound, cells, method == "erosion", times), seed, mask)
 
 
+@uncompiled
 def _apply(
     operator: define.Operator,
     x: Any,

@@ -13,10 +13,11 @@ from volmorph.kernels.relief import index_dtype
 from volmorph.ops.erase_arguments import Request, fitted, patch_of, region_of
 from volmorph.ops.painting import Paint, check_batch, painted
 from volmorph.ops.registry import OPERATORS
-from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, to_array, to_tensor
+from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, to_array, to_tensor, uncompiled
 from volmorph.windows import Shape, shape_of
 
 
+@uncompiled
 def erase_region(
     x: Any,
     start: int | Sequence[int],
@@ -73,6 +74,7 @@ def erase_region(
     return result if out is None else out.copy_(result)
 
 
+@uncompiled
 def erase(
     x: Any,
     anchors: Any,

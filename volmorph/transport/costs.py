@@ -13,7 +13,7 @@ from volmorph.kernels.blocks import on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.gibbs import STRIP
 from volmorph.ops.arguments import check_spacing, real_number, whole_number
-from volmorph.tensors import is_tensor
+from volmorph.tensors import is_tensor, uncompiled
 from volmorph.windows import Shape, ceil_div
 
 MOST_ENTRIES = 2**28
@@ -48,6 +48,7 @@ class GridCost:
         object.__setattr__(self, "spacing", steps)
 
 
+@uncompiled
 def build_cost_matrix(shape: Any, p: float = 2, *, spacing: Any = None, like: Any = None) -> Any:
     """The Minkowski distance between every two cells of a grid, in C order. Not raised to the power `p`.
 

@@ -1,16 +1,16 @@
 """`sinkhorn`: its settings, the kind of its results, and the report of pairs that did not converge."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 
-from volmorph.ops.arguments import flag, real_number, whole_number
-from volmorph.tensors import is_tensor
+from volmorph.ops.arguments import flag, real_number, warn, whole_number
+from volmorph.tensors import is_tensor, uncompiled
 from volmorph.transport.problem import Settings, Transport, solve_arrays
 
 
+@uncompiled
 def sinkhorn(
     a: Any,
     b: Any,
@@ -82,11 +82,10 @@ def sinkhorn(
         found, _ = solve_arrays(a, b, cost, settings)
         found = Transport(*(x[()] if type(x) is np.ndarray else x for x in vars(found).values()))
     if settings.threshold != 0 and not found.converged.all():
-        warnings.warn(
+        warn(
             f"sinkhorn did not converge, with max_iter={settings.max_iter}, for "
             f"{int((~found.converged).sum())} of {math.prod(found.converged.shape)} pairs, whose error is up "
             f"to {float(found.error.max()):.2g}; raise max_iter, epsilon or threshold",
             RuntimeWarning,
-            stacklevel=2,
         )
     return found
