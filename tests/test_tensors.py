@@ -114,6 +114,20 @@ def test_a_compiled_step_gives_the_same_loss_and_gradient():
     assert torch.equal(*(torch.autograd.grad(loss, x)[0] for loss in (found, expected)))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: volmorph.grey_dilation(x, 3),
+        lambda x: volmorph.erase(x, [1, 1], 2, 0),
+        lambda x: kornia.dilation(x, np.ones((3, 3), bool)),
+    ],
+)
+def test_a_trace_does_not_take_a_result_for_a_constant(call):
+    with pytest.raises(RuntimeError, match="being traced"):
+        torch.jit.trace(lambda x: x + call(x), torch.rand(1, 1, 4, 4))
+
+
 def test_a_tensor_is_saved(tmp_path):
     assert_same(np.asarray(volmorph.save(torch.from_numpy(X), tmp_path / "x.zarr")), X)
 
@@ -133,8 +147,14 @@ def test_tensors_that_cannot_be_shared(make, message):
 
 def test_kernels_are_launched_on_torchs_stream():
     on_gpu = mock.Mock(spec=torch.Tensor, is_cuda=True, device=torch.device("cuda", 1))
-    with mock.patch("torch.cuda.current_stream") as current, mock.patch.object(tensors, "gpu") as gpu:
+    with (
+        mock.patch("torch.cuda.current_stream") as current,
+        mock.patch("torch.cuda.is_current_stream_capturing", side_effect=[False, True]),
+        mock.patch.object(tensors, "gpu") as gpu,
+    ):
         tensors.in_stream_of(X, on_gpu)
+        with pytest.raises(RuntimeError, match="CUDA graph"):
+            tensors.in_stream_of(on_gpu)
     current.assert_called_once_with(on_gpu.device)
     gpu().foreign_stream.assert_called_once_with(1, current())
 

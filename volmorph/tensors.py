@@ -59,9 +59,12 @@ def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
         )
     if not devices:
         return contextlib.nullcontext()
-    (device,) = devices
+    (device,), cuda = devices, sys.modules["torch"].cuda
+    # Its replays would write to memory that CuPy has since given to something else.
+    if cuda.is_current_stream_capturing():
+        raise RuntimeError("volmorph cannot be recorded in a CUDA graph; call it outside torch.cuda.graph")
     entered: contextlib.AbstractContextManager[Any] = gpu().foreign_stream(
-        device.index, sys.modules["torch"].cuda.current_stream(device)
+        device.index, cuda.current_stream(device)
     )
     return entered
 
@@ -75,6 +78,11 @@ def to_array(tensor: Any, name: str) -> Block:
     if numpy_dtype(tensor.dtype) not in _DTYPES:
         raise TypeError(
             f"{name} has dtype {tensor.dtype}, which is not supported; convert it, as with .float()"
+        )
+    if sys.modules["torch"].jit.is_tracing():
+        raise RuntimeError(
+            f"{name} is being traced, which would record volmorph's result as a constant; "
+            "call it outside torch.jit.trace, or use torch.compile"
         )
     array: Block = (gpu().xp if tensor.is_cuda else np).from_dlpack(tensor.detach().resolve_neg())
     return array
