@@ -128,6 +128,23 @@ def test_a_trace_does_not_take_a_result_for_a_constant(call):
         torch.jit.trace(lambda x: x + call(x), torch.rand(1, 1, 4, 4))
 
 
+def test_numbers_may_be_tensors_anywhere_in_an_argument(device):
+    x, two = torch.rand(1, 2, 4, 5, device=device), torch.tensor(2, device=device)
+    expected = volmorph.erase(x, [[1, 2]], 2, [0, 2], channel_axis=1)
+    assert torch.equal(volmorph.erase(x, [[1, two]], two, [0, two], channel_axis=1), expected)
+    assert torch.equal(volmorph.erase_region(x, (1, two), 2, [[[0]], [[two]]]), expected)
+    assert torch.equal(kornia.reconstruction(x, x, num_iters=two), x)
+    assert GridCost(two.expand(2), [1, two]) == GridCost((2, 2), (1, 2))
+    assert sinkhorn([1], [1], [[3]], two).cost == 3
+    learnt = torch.ones((), requires_grad=True)
+    with pytest.raises(ValueError, match=r"values\[1\] requires a gradient"):
+        volmorph.erase(x, [[1, 2]], 2, [0, learnt], channel_axis=1)
+    with pytest.raises(ValueError, match="epsilon requires a gradient"):
+        sinkhorn([1], [1], [[3]], learnt)
+    with pytest.raises(ValueError, match=r"spacing\[0\] requires a gradient"):
+        GridCost(4, [learnt])
+
+
 def test_a_tensor_is_saved(tmp_path):
     assert_same(np.asarray(volmorph.save(torch.from_numpy(X), tmp_path / "x.zarr")), X)
 

@@ -37,6 +37,16 @@ def numpy_dtype(dtype: Any) -> Any:
     return str(dtype).removeprefix("torch.") if is_torchs else dtype
 
 
+def plain(x: Any, name: str) -> Any:
+    """An argument that is read on the host, with Python's numbers and lists for every tensor in it."""
+    if is_tensor(x):
+        _refuse_gradient(x, name)
+        return x.tolist()
+    if type(x) in (list, tuple) and "torch" in sys.modules:
+        return type(x)(plain(item, f"{name}[{k}]") for k, item in enumerate(x))
+    return x
+
+
 def uncompiled(function: _F) -> _F:
     """`torch.compile` ends its graph at a call. It would otherwise take our NumPy for its own, and fail."""
 
@@ -90,12 +100,15 @@ def to_array(tensor: Any, name: str) -> Block:
 
 def without_gradient(tensor: Any, name: str) -> Block:
     """`to_array`, for work that has no gradient."""
+    _refuse_gradient(tensor, name, ", or use volmorph.compat.kornia, whose morphology is differentiable")
+    return to_array(tensor, name)
+
+
+def _refuse_gradient(tensor: Any, name: str, otherwise: str = "") -> None:
     if needs_gradient(tensor):
         raise ValueError(
-            f"{name} requires a gradient, which would be lost here; pass {name}.detach(), "
-            "or use volmorph.compat.kornia, whose morphology is differentiable"
+            f"{name} requires a gradient, which would be lost here; pass {name}.detach(){otherwise}"
         )
-    return to_array(tensor, name)
 
 
 def to_tensor(array: Block) -> Any:

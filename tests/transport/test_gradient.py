@@ -82,7 +82,7 @@ def test_what_else_is_refused():
     a, b, cost = leaves(*problem(1, 3, 3))
     with pytest.raises(RuntimeError, match="no second derivative"):
         torch.autograd.grad(sinkhorn(a, b, cost).objective, a, create_graph=True)
-    with pytest.raises(TypeError, match="epsilon must be a number"):
+    with pytest.raises(ValueError, match="epsilon requires a gradient"):
         sinkhorn(a, b, cost, *leaves(1.0))
     with pytest.raises(ValueError, match="a is on cpu, b is on meta"):
         sinkhorn(a, b.to("meta"), cost)

@@ -14,7 +14,7 @@ from volmorph.ops.arguments import check_input, is_lazy, real_number, small_arra
 from volmorph.ops.dispatch import load
 from volmorph.ops.elements import Mask, check_cell_count
 from volmorph.storage import is_zarr_array
-from volmorph.tensors import is_tensor, needs_gradient
+from volmorph.tensors import is_tensor, plain
 from volmorph.windows import Shape
 
 ENGINES = ("auto", "unfold", "shift", "convolution")
@@ -94,9 +94,7 @@ def element_for(x: Any, mask: Mask, origin: Any, border_type: Any, border_value:
         raise ValueError(f"border_type={border_type!r} is unknown; use one of {', '.join(_BORDERS)}")
     value: int | float = 0
     if mode == Mode.CONSTANT and border_value is not None:
-        if needs_gradient(border_value):
-            raise ValueError("border_value requires a gradient, which it does not get; pass its detach()")
-        value = real_number(_plain(border_value), "border_value")
+        value = real_number(plain(border_value, "border_value"), "border_value")
         if _LARGEST.get(dtype_name(x), np.inf) < abs(value) < np.inf:
             raise RuntimeError(f"border_value={value} does not fit {x.dtype}; pass less, or an infinity")
     centre = _origin(origin, mask.shape)
@@ -115,14 +113,10 @@ def element_for(x: Any, mask: Mask, origin: Any, border_type: Any, border_value:
 def _origin(origin: Any, shape: Shape) -> Shape:
     if origin is None:
         return tuple(n // 2 for n in shape)
-    given = _plain(origin)
+    given = plain(origin, "origin")
     if not np.iterable(given):
         raise TypeError(f"origin={origin!r} must be a list with an index for each axis of the kernel")
-    entries = tuple(whole_number(_plain(at), "an entry of origin") for at in given)
+    entries = tuple(whole_number(at, "an entry of origin") for at in given)
     if len(entries) != len(shape):
         raise ValueError(f"origin={origin!r} must have {len(shape)} entries, one for each axis of the kernel")
     return entries
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if is_tensor(value) else value

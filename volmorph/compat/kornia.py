@@ -14,7 +14,7 @@ from volmorph.compat import _element as define
 from volmorph.compat._geodesic import reconstruct
 from volmorph.kernels.pointwise import cast
 from volmorph.ops.arguments import real_number, whole_number
-from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, to_array, to_tensor, uncompiled
+from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, plain, to_array, to_tensor, uncompiled
 from volmorph.volume import Volume, node_of, shared_calibration
 
 __all__ = ["bottom_hat", "closing", "dilation", "erosion", "gradient", "opening", "reconstruction", "top_hat"]
@@ -277,7 +277,7 @@ def reconstruction(
         raise wrong_value(f"method={method!r} is unknown; use 'dilation' or 'erosion'")
     if not isinstance(engine, str) or engine not in check.ENGINES[:-1]:
         raise wrong_value(f"engine={engine!r} is not one for reconstruction; use 'auto', 'unfold' or 'shift'")
-    times = None if num_iters is None else whole_number(num_iters, "num_iters")
+    times = None if num_iters is None else whole_number(plain(num_iters, "num_iters"), "num_iters")
     if times is not None and times < 0:
         raise wrong_value(f"num_iters must be None or at least 0, not {num_iters}")
     if whole_number(check_every, "check_every") < 1:
@@ -317,7 +317,7 @@ def _apply(
                 f"structuring_element has shape {tuple(heights.shape)}; give it the kernel's, {mask.shape}"
             )
     element = check.element_for(x, mask, origin, border_type, border_value)
-    real_number(max_val, "max_val")
+    real_number(plain(max_val, "max_val"), "max_val")
     if not isinstance(engine, str) or engine not in check.ENGINES:
         raise NotImplementedError(f"engine={engine!r} is unknown; use one of {', '.join(check.ENGINES)}")
     name = check.promoted(x, kernel if heights is None else heights)

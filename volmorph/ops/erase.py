@@ -13,7 +13,7 @@ from volmorph.kernels.relief import index_dtype
 from volmorph.ops.erase_arguments import Request, fitted, patch_of, region_of
 from volmorph.ops.painting import Paint, check_batch, painted
 from volmorph.ops.registry import OPERATORS
-from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, to_array, to_tensor, uncompiled
+from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, plain, to_array, to_tensor, uncompiled
 from volmorph.windows import Shape, shape_of
 
 
@@ -56,7 +56,8 @@ def erase_region(
     """
     if _is_batch(x):
         raise TypeError("x is a list of arrays; stack them, or use volmorph.erase, which takes such a list")
-    start, shape = _plain(start), _plain(shape)
+    start, shape = _plain(start, "start"), _plain(shape, "shape")
+    values = values if is_tensor(values) else plain(values, "values")
 
     def plan(shapes: Sequence[Shape], values: Any, dtype: DType) -> Paint:
         return patch_of(region_of(shapes[0], start, shape, channel_axis), values, dtype)
@@ -130,7 +131,9 @@ def erase(
     arrays, outs = list(x) if is_list else [x], None if out is None else list(out) if is_list else [out]
     if not arrays:
         return []
-    request = Request(*map(_plain, (anchors, sizes, images, channels, channel_axis, seed)))
+    given = vars(Request(anchors, sizes, images, channels, channel_axis, seed))
+    request = Request(**{name: _plain(value, name) for name, value in given.items()})
+    values = values if is_tensor(values) else plain(values, "values")
 
     def plan(shapes: Sequence[Shape], values: Any, dtype: DType) -> Boxes:
         return request.boxes(shapes, is_list, values, dtype)
@@ -208,8 +211,6 @@ def _array(x: Any, name: str) -> Any:
     return to_array(x, name) if is_tensor(x) else x
 
 
-def _plain(x: Any) -> Any:
-    """Boxes are planned on the host."""
-    if is_tensor(x):
-        return x.numpy(force=True)[()]
-    return [_plain(item) for item in x] if isinstance(x, list | tuple) and x and is_tensor(x[0]) else x
+def _plain(x: Any, name: str) -> Any:
+    """Boxes are planned on the host. A whole tensor stays an array, which has axes even without boxes."""
+    return to_array(x.cpu(), name)[()] if is_tensor(x) else plain(x, name)

@@ -13,7 +13,7 @@ from volmorph.kernels.blocks import on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.gibbs import STRIP
 from volmorph.ops.arguments import check_spacing, real_number, whole_number
-from volmorph.tensors import is_tensor, uncompiled
+from volmorph.tensors import is_tensor, plain, uncompiled
 from volmorph.windows import Shape, ceil_div
 
 MOST_ENTRIES = 2**28
@@ -102,6 +102,7 @@ def check_entries(entries: int, what: str, way_out: str) -> None:
 
 
 def _check_grid(shape: Any, spacing: Any) -> tuple[Shape, tuple[float, ...]]:
+    shape, spacing = plain(shape, "shape"), plain(spacing, "spacing")
     given = shape if np.iterable(shape) else [shape]
     lengths = tuple(whole_number(length, "an entry of shape", 1) for length in given)
     if not lengths:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.ops.arguments import flag, real_number, warn, whole_number
-from volmorph.tensors import is_tensor, uncompiled
+from volmorph.tensors import is_tensor, plain, uncompiled
 from volmorph.transport.problem import Settings, Transport, solve_arrays
 
 
@@ -62,7 +62,7 @@ def sinkhorn(
     (1.0, [[0.5, 0.0], [0.0, 0.5]])
     """
     settings = Settings(
-        float(real_number(epsilon, "epsilon")),
+        float(real_number(plain(epsilon, "epsilon"), "epsilon")),
         whole_number(max_iter, "max_iter", 1),
         None if threshold is None else float(real_number(threshold, "threshold")),
         flag(log_space, "log_space"),
