@@ -331,6 +331,7 @@ LEARNED = torch.ones(1, requires_grad=True)
         ({"images": [0, 1]}, ValueError, "images has shape"),
         ({"images": 0, "channel_axis": 0}, ValueError, "leave images out"),
         ({"channels": 1}, ValueError, "needs channel_axis"),
+        ({"channels": [True], "channel_axis": 1}, TypeError, "give bit masks"),
         ({"channels": -1, "channel_axis": 1}, ValueError, "bit mask"),
         ({"channels": [1, 2], "channel_axis": 1}, ValueError, "2 bit masks"),
         ({"channel_axis": 4}, ValueError, "channel_axis=4"),

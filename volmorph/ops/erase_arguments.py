@@ -138,6 +138,10 @@ class Request:
         # As Python's integers, which have a bit for any number of channels.
         given = self.channels.tolist() if hasattr(self.channels, "tolist") else self.channels
         given = given if isinstance(given, list | tuple) else [given] * count
+        if any(isinstance(mask, bool | np.bool_) for mask in given):
+            raise TypeError(
+                "channels holds true or false; give bit masks, such as 0b101 for channels 0 and 2"
+            )
         if len(given) != count:
             raise ValueError(
                 f"channels has {len(given)} bit masks; give one, or one for each of {count} boxes"
