@@ -10,7 +10,9 @@ from scipy import ndimage
 import volmorph
 from tests.cases import assert_same
 from volmorph import tensors
+from volmorph.compat import kornia
 from volmorph.ops.registry import OPERATORS
+from volmorph.transport import GridCost, build_cost_matrix, sinkhorn
 
 torch = pytest.importorskip("torch")
 
@@ -97,6 +99,52 @@ def test_a_gradient_is_never_lost_silently(tmp_path):
         assert torch.equal(volmorph.grey_dilation(x, 3), volmorph.grey_dilation(x.detach(), 3))
 
 
+@pytest.mark.slow
+def test_a_compiled_step_gives_the_same_loss_and_gradient():
+    def step(x):
+        y = kornia.opening(volmorph.erase(x * 2, [1, 2], 2, 0.5), torch.ones(3, 3))
+        y = kornia.reconstruction(volmorph.erase_region(y, 1, 2, 0), x, num_iters=1)
+        a = (y + volmorph.grey_dilation(x.detach(), 3, axes=(2, 3))).flatten(1).softmax(1)
+        dense = sinkhorn(a, a.flip(0), build_cost_matrix(20, like=a), 9).objective
+        return (dense + sinkhorn(a, a.flip(0), GridCost(20), 99).objective).sum()
+
+    x = torch.rand(2, 1, 4, 5, requires_grad=True)
+    found, expected = torch.compile(step, backend="eager")(x), step(x)
+    assert found == expected
+    assert torch.equal(*(torch.autograd.grad(loss, x)[0] for loss in (found, expected)))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: volmorph.grey_dilation(x, 3),
+        lambda x: volmorph.erase(x, [1, 1], 2, 0),
+        lambda x: kornia.dilation(x, np.ones((3, 3), bool)),
+    ],
+)
+def test_a_trace_does_not_take_a_result_for_a_constant(call):
+    with pytest.raises(RuntimeError, match="being traced"):
+        torch.jit.trace(lambda x: x + call(x), torch.rand(1, 1, 4, 4))
+
+
+def test_numbers_may_be_tensors_anywhere_in_an_argument(device):
+    x, two = torch.rand(1, 2, 4, 5, device=device), torch.tensor(2, device=device)
+    expected = volmorph.erase(x, [[1, 2]], 2, [0, 2], channel_axis=1)
+    assert torch.equal(volmorph.erase(x, [[1, two]], two, [0, two], channel_axis=1), expected)
+    assert torch.equal(volmorph.erase_region(x, (1, two), 2, [[[0]], [[two]]]), expected)
+    assert torch.equal(kornia.reconstruction(x, x, num_iters=two), x)
+    assert GridCost(two.expand(2), [1, two]) == GridCost((2, 2), (1, 2))
+    assert sinkhorn([1], [1], [[3]], two).cost == 3
+    learnt = torch.ones((), requires_grad=True)
+    with pytest.raises(ValueError, match=r"values\[1\] requires a gradient"):
+        volmorph.erase(x, [[1, 2]], 2, [0, learnt], channel_axis=1)
+    with pytest.raises(ValueError, match="epsilon requires a gradient"):
+        sinkhorn([1], [1], [[3]], learnt)
+    with pytest.raises(ValueError, match=r"spacing\[0\] requires a gradient"):
+        GridCost(4, [learnt])
+
+
 def test_a_tensor_is_saved(tmp_path):
     assert_same(np.asarray(volmorph.save(torch.from_numpy(X), tmp_path / "x.zarr")), X)
 
@@ -116,8 +164,14 @@ def test_tensors_that_cannot_be_shared(make, message):
 
 def test_kernels_are_launched_on_torchs_stream():
     on_gpu = mock.Mock(spec=torch.Tensor, is_cuda=True, device=torch.device("cuda", 1))
-    with mock.patch("torch.cuda.current_stream") as current, mock.patch.object(tensors, "gpu") as gpu:
+    with (
+        mock.patch("torch.cuda.current_stream") as current,
+        mock.patch("torch.cuda.is_current_stream_capturing", side_effect=[False, True]),
+        mock.patch.object(tensors, "gpu") as gpu,
+    ):
         tensors.in_stream_of(X, on_gpu)
+        with pytest.raises(RuntimeError, match="CUDA graph"):
+            tensors.in_stream_of(on_gpu)
     current.assert_called_once_with(on_gpu.device)
     gpu().foreign_stream.assert_called_once_with(1, current())
 

@@ -1,15 +1,17 @@
 """PyTorch's tensors as NumPy or CuPy arrays and back, through DLPack. Nothing here imports PyTorch first."""
 
 import contextlib
+import functools
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from volmorph.kernels.blocks import Block, on_gpu
 from volmorph.kernels.devices import gpu
 
+_F = TypeVar("_F", bound=Callable[..., Any])
 _DTYPES = {"bool", *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64))} | {
     f"float{bits}" for bits in (16, 32, 64)
 }
@@ -35,6 +37,29 @@ def numpy_dtype(dtype: Any) -> Any:
     return str(dtype).removeprefix("torch.") if is_torchs else dtype
 
 
+def plain(x: Any, name: str) -> Any:
+    """An argument that is read on the host, with Python's numbers and lists for every tensor in it."""
+    if is_tensor(x):
+        _refuse_gradient(x, name)
+        return x.tolist()
+    if type(x) in (list, tuple) and "torch" in sys.modules:
+        return type(x)(plain(item, f"{name}[{k}]") for k, item in enumerate(x))
+    return x
+
+
+def uncompiled(function: _F) -> _F:
+    """`torch.compile` ends its graph at a call. It would otherwise take our NumPy for its own, and fail."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        compiler = getattr(sys.modules.get("torch"), "compiler", None)
+        if compiler is not None and compiler.is_compiling():
+            return compiler.disable(function)(*args, **kwargs)
+        return function(*args, **kwargs)
+
+    return cast(_F, call)
+
+
 def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
     """Kernels launched in it run on PyTorch's current stream, so nothing has to wait before or after."""
     devices = {x.device for x in values if is_tensor(x) and x.is_cuda}
@@ -44,9 +69,12 @@ def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
         )
     if not devices:
         return contextlib.nullcontext()
-    (device,) = devices
+    (device,), cuda = devices, sys.modules["torch"].cuda
+    # Its replays would write to memory that CuPy has since given to something else.
+    if cuda.is_current_stream_capturing():
+        raise RuntimeError("volmorph cannot be recorded in a CUDA graph; call it outside torch.cuda.graph")
     entered: contextlib.AbstractContextManager[Any] = gpu().foreign_stream(
-        device.index, sys.modules["torch"].cuda.current_stream(device)
+        device.index, cuda.current_stream(device)
     )
     return entered
 
@@ -61,18 +89,26 @@ def to_array(tensor: Any, name: str) -> Block:
         raise TypeError(
             f"{name} has dtype {tensor.dtype}, which is not supported; convert it, as with .float()"
         )
+    if sys.modules["torch"].jit.is_tracing():
+        raise RuntimeError(
+            f"{name} is being traced, which would record volmorph's result as a constant; "
+            "call it outside torch.jit.trace, or use torch.compile"
+        )
     array: Block = (gpu().xp if tensor.is_cuda else np).from_dlpack(tensor.detach().resolve_neg())
     return array
 
 
 def without_gradient(tensor: Any, name: str) -> Block:
     """`to_array`, for work that has no gradient."""
+    _refuse_gradient(tensor, name, ", or use volmorph.compat.kornia, whose morphology is differentiable")
+    return to_array(tensor, name)
+
+
+def _refuse_gradient(tensor: Any, name: str, otherwise: str = "") -> None:
     if needs_gradient(tensor):
         raise ValueError(
-            f"{name} requires a gradient, which would be lost here; pass {name}.detach(), "
-            "or use volmorph.compat.kornia, whose morphology is differentiable"
+            f"{name} requires a gradient, which would be lost here; pass {name}.detach(){otherwise}"
         )
-    return to_array(tensor, name)
 
 
 def to_tensor(array: Block) -> Any:
@@ -82,6 +118,7 @@ def to_tensor(array: Block) -> Any:
     return sys.modules["torch"].from_dlpack(array)
 
 
+@uncompiled
 def call_with_tensors(
     function: Callable[..., Any], arguments: dict[str, Any], outputs: Sequence[str] = ("output",)
 ) -> Any:
