@@ -13,7 +13,8 @@ demo: .venv/.installed-base
 	$(BIN)/volmorph demo --overwrite
 
 test: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 8
+	$(BIN)/python -m compileall -q volmorph
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 test-slow: $(READY) $(WEED)
 	VOLMORPH_WEED=$(abspath $(WEED)) $(BIN)/pytest -q -m slow

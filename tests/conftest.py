@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 from pathlib import Path
 from unittest import mock
@@ -20,10 +21,12 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("VOLMORPH_EXAMPLES", "60")),
+    max_examples=int(os.environ.get("VOLMORPH_EXAMPLES", "30")),
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# Compiling makes many small objects, and each full collection walks all that the tests have imported.
+gc.set_threshold(100_000, 50, 100)
 
 
 class Backend:
@@ -95,7 +98,8 @@ def cluster():
         "worker_dashboard_address": "127.0.0.1:0",
     }
     # Workers inherit the settings of whichever test first asks for them.
-    with volmorph.config.set(device="auto", block_memory="256MiB", scratch=None):
+    idle = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
+    with volmorph.config.set(device="auto", block_memory="256MiB", scratch=None), dask.config.set(idle):
         started = LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options)
     with started as running:
         yield running

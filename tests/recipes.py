@@ -45,13 +45,13 @@ def set_up(folder, grey, chunks=16, recipe=WORKFLOW):
     return folder / "job.yaml"
 
 
-def by_scipy(grey):
+def by_scipy(grey, spacing=None):
     smooth = ndimage.gaussian_filter(grey, 1)
     threshold = filters.threshold_otsu(smooth)
     filled = ndimage.binary_fill_holes(ndimage.binary_opening(smooth > threshold, volmorph.ball(2)))
     return threshold, {
         "objects": ndimage.label(filled)[0],
-        "depth": ndimage.distance_transform_edt(filled).astype("f4"),
+        "depth": ndimage.distance_transform_edt(filled, spacing).astype("f4"),
     }
 
 

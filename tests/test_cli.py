@@ -327,8 +327,8 @@ def test_measure(command, out):
         ("missing.zarr new/out.csv", "missing.zarr"),
         ("float.zarr old.csv --overwrite", "labels has dtype float32"),
         ("x.zarr out.csv --intensity float.zarr", "intensity has shape (2, 10, 11)"),
-        ("x.zarr out.csv --spacing 1,2", "2 values for 3 axes"),
-        ("x.zarr out.csv --spacing 2um", "must be a number"),
+        ("x.zarr out.csv --spacing 1,2", "2 values; give one, or one for each of the axes z, y, x"),
+        ("x.zarr out.csv --spacing wide", "takes numbers, or lengths"),
         ("x.zarr out.csv --spacing 0", "positive"),
     ],
 )

@@ -215,7 +215,7 @@ def test_an_input_that_is_away_for_a_while(blocks, tmp_path):
 
 
 @pytest.mark.parametrize("when", ["between runs", "during a run"])
-@pytest.mark.parametrize("part", [0.1, 0.5, 0.97])
+@pytest.mark.parametrize("part", [0.5, *(pytest.param(p, marks=pytest.mark.slow) for p in (0.1, 0.97))])
 def test_chunks_that_are_purged(blocks, tmp_path, part, when):
     job = recipes.set_up(tmp_path, GREY)
     moment = int(part * blocks.of(lambda: volmorph.run(job)))

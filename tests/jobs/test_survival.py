@@ -85,6 +85,7 @@ def assert_each_is_whole(job, *versions):
         ]
 
 
+@pytest.mark.slow
 def test_signals_stop_a_run_that_then_goes_on(job, undisturbed):
     total = undisturbed[2]["tasks"]
     for number, code in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):

@@ -156,7 +156,7 @@ def compile_to_cubin(text, names, architecture):
 
 
 # The sources take another path below sm_80.
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
+@pytest.mark.parametrize("architecture", [pytest.param("sm_75", marks=pytest.mark.slow), "sm_90"])
 @pytest.mark.parametrize("file", FILES)
 def test_every_kernel_compiles_without_a_warning(file, architecture):
     text, names = source_text(file), [kernel.name for kernel in specialisations() if kernel.file == file]

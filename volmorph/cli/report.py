@@ -11,8 +11,7 @@ from volmorph.volume import Volume, facts_of
 
 
 def describe(volume: Volume) -> str:
-    facts = facts_of(volume)
-    return "\n".join(f"{name + ':':{max(map(len, facts)) + 2}}{value}" for name, value in facts.items())
+    return "\n".join(f"{name + ':':7} {value}" for name, value in facts_of(volume).items())
 
 
 def written(output: Output, report: dict[str, Any]) -> str:

@@ -11,6 +11,8 @@ from typing import Any
 import filelock
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 from volmorph.kernels.blocks import Block
 
@@ -36,7 +38,40 @@ def read_only(block: Block) -> Block:
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call, so that constant arguments are folded into it."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)  # type: ignore[no-any-return]
+    options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _ToLinkOnly, **_OPTIONS}
+    return numba.njit(**options)(function)  # type: ignore[no-any-return]
+
+
+class _ToLinkOnly(Compiler):  # type: ignore[misc]
+    """numba optimises each function and makes machine code of it, and then does so again in every caller.
+    For functions that exist only to be inlined, that is up to half of the time of a first call."""
+
+    def define_pipelines(self) -> Any:
+        self.state.library = _Unfinished(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
+    @property
+    def codegen(self) -> Any:
+        """Code that never runs by itself has no environment to set."""
+        return self if self._finalized else self._codegen
+
+    def set_env(self, *_: Any) -> None:
+        pass
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
 
 
 class _SharedCache(FunctionCache):  # type: ignore[misc]
