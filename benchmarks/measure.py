@@ -36,7 +36,7 @@ def copy_of(x):
     return lambda: cupy.empty_like(x).data.copy_from_device_async(x.data, x.nbytes)
 
 
-def cpu_seconds(call, patience=2.0):
+def cpu_seconds(call, patience=1.0):
     """The median of up to 15 calls; at least one, and no more once `patience` seconds are spent."""
     times = []
     while len(times) < 15 and sum(times) < patience:

@@ -45,7 +45,9 @@ def test_the_workflow_equals_scipy(backend, job, settings):
 def test_the_workflow_on_real_scans(real_scans, job, scan):
     with volmorph.config.set(block_memory="2MiB"):
         volmorph.run(job, {"inputs.scan": real_scans / scan, "outputs.depth.chunks": 32})
-    _, expected = recipes.by_scipy(tifffile.imread(real_scans / scan), volmorph.open(real_scans / scan).spacing)
+    _, expected = recipes.by_scipy(
+        tifffile.imread(real_scans / scan), volmorph.open(real_scans / scan).spacing
+    )
     recipes.assert_outputs(job.parent / "out", expected)
 
 

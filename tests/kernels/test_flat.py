@@ -1,5 +1,7 @@
 """Blocks and footprints large enough for tiles, threads, long boxes and footprints in several parts."""
 
+import sys
+
 import dask
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import volmorph
 from tests import cases
 from tests.cases import assert_same
 from volmorph.kernels import threads
-from volmorph.kernels.cpu import sweep
+from volmorph.kernels.cpu import box, sweep
 
 RNG = np.random.default_rng(0)
 
@@ -52,6 +54,30 @@ def test_boxes(backend, shape, size, dtype, mode):
     assert_same(backend.call(volmorph.grey_dilation, x, **arguments), ndimage.grey_dilation(x, **arguments))
     expected = ndimage.minimum_filter(x > 40, size, mode="constant", cval=1)
     assert_same(backend.call(volmorph.binary_erosion, x > 40, np.ones(size), border_value=1), expected)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "origin", "dtype"),
+    [
+        ((9, 70, 1100), (3, 4, 9), (1, -2, -4), "f4"),
+        ((2, 2, 5, 64), (1, 2, 1, 3), 0, "u2"),
+        ((90, 4201), (7, 7), 0, "u1"),
+    ],
+)
+def test_small_boxes_on_large_blocks(monkeypatch, shape, size, origin, dtype):
+    monkeypatch.setattr(box, "LEAST_BYTES", 0)
+    monkeypatch.setattr(box, "CACHE_BYTES", 2**12)
+    monkeypatch.setattr(sys.modules["volmorph.kernels.cpu.flat"], "plan_sweep", None)
+    x = cases.random_values(RNG, shape, dtype)
+    for name in ("minimum_filter", "maximum_filter"):
+        found, expected = (
+            getattr(m, name)(x, size, mode="nearest", origin=origin) for m in (volmorph, ndimage)
+        )
+        assert_same(found, expected)
+    if x.dtype.kind == "f":
+        x[RNG.random(shape) < 0.001] = np.nan
+        spoilt = ndimage.maximum_filter(np.isnan(x), size, mode="nearest", origin=origin)
+        assert_same(np.isnan(volmorph.minimum_filter(x, size, mode="nearest", origin=origin)), spoilt)
 
 
 @pytest.mark.parametrize(

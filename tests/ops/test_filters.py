@@ -133,3 +133,24 @@ def test_filters_fuse_into_one_trip(harness):
 def test_errors_name_the_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call(np.ones((4, 4)))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((11, 20, 70), None),
+        ((50, 9, 3), None),
+        ((7, 3, 5, 40), (3, 0, 2)),
+        ((9, 30, 33), (2, 1)),
+        ((5, 40, 99), None),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_gaussian_in_slabs_and_along_short_lines(monkeypatch, shape, axes, dtype):
+    monkeypatch.setattr("volmorph.kernels.filters._SLAB", 3000)
+    monkeypatch.setattr("volmorph.kernels.threads.BYTES_PER_THREAD", 2**8)
+    monkeypatch.setattr("volmorph.ops.dispatch.BYTES_PER_THREAD", 2**8)
+    x = cases.random_values(np.random.default_rng(0), shape, dtype)
+    before = x.copy()
+    assert_same(volmorph.gaussian_filter(x, 1.3, axes=axes), ndimage.gaussian_filter(x, 1.3, axes=axes))
+    assert_same(x, before)

@@ -13,10 +13,13 @@ from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.grey import extremum
 from volmorph.kernels.keys import signed, swap_keys
 from volmorph.kernels.pointwise import cast
+from volmorph.kernels.threads import allow_threads, over_range
 from volmorph.windows import Reach, Shape, whole
 
 MOST_IN_NETWORK = 32
 """Cells whose values still fit in registers."""
+_SLAB = 2**19
+"""Voxels."""
 
 _STAND_INS: dict[DType, DType] = {
     np.dtype(bool): np.dtype(np.uint8),
@@ -43,16 +46,40 @@ def correlate(block: Block, passes: Sequence[Taps], dtype: DType) -> Block:
     working = _STAND_INS.get(dtype, dtype)
     low, high = limits(working)
     bounds = float(low), float(high) if float(high) == high else math.nextafter(float(high), 0)
-    block, shape = contiguous(cast(block, _STAND_INS.get(block.dtype, block.dtype))), block.shape
-    buffers = [array_module(block).empty(shape, working) for _ in passes[:2]]
-    for turn, taps in enumerate(passes):
-        lines = math.prod(shape[: taps.axis]), shape[taps.axis], -1
-        out = buffers[turn % 2]
-        backend(block).correlate(
-            block.reshape(lines), out.reshape(lines), np.array(taps.weights), taps.odd, taps.border, bounds
+    block = contiguous(cast(block, _STAND_INS.get(block.dtype, block.dtype)))
+    xp, first = array_module(block), min(taps.axis for taps in passes[-2:])
+
+    def apply(taps: Taps, source: Block, out: Block, axis: int) -> Block:
+        lines = math.prod(source.shape[:axis]), source.shape[axis], -1
+        weights = np.array(taps.weights)
+        backend(source).correlate(
+            source.reshape(lines), out.reshape(lines), weights, taps.odd, taps.border, bounds
         )
-        block = out
-    return cast(block, dtype)
+        return out
+
+    slab = _SLAB // math.prod(block.shape[first:])
+    in_slabs = not on_gpu(block) and len(passes) > 1 and slab > 0
+    entire = passes[:-2] if in_slabs else passes
+    buffers = [xp.empty(block.shape, working) for _ in entire[:2] or passes[:1]]
+    for turn, taps in enumerate(entire):
+        block = apply(taps, block, buffers[turn % 2], taps.axis)
+    if not in_slabs:
+        return cast(block, dtype)
+
+    # The last two passes go a few planes at a time, through the cache, and may end where they began.
+    result, (one, other) = block if entire else buffers[0], passes[-2:]
+    source, out = (x.reshape(-1, *block.shape[first:]) for x in (block, result))
+
+    def run(start: int, stop: int) -> None:
+        between = np.empty((min(slab, stop - start), *source.shape[1:]), working)
+        with allow_threads(1):
+            for at in range(start, stop, slab):
+                part = slice(at, min(at + slab, stop))
+                half = apply(one, source[part], between[: part.stop - at], one.axis - first + 1)
+                apply(other, half, out[part], other.axis - first + 1)
+
+    over_range(run, len(source), 4 * block.nbytes)
+    return cast(result, dtype)
 
 
 def median(block: Block, footprint: Footprint, border: Border) -> Block:

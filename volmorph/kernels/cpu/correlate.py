@@ -9,25 +9,43 @@ import numpy as np
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.border import Border, source_indices
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
-from volmorph.kernels.cpu.simd import WIDE, aligned, load, plus, prefetch, scaled, store
+from volmorph.kernels.cpu.simd import (
+    SCALAR,
+    WIDE,
+    aligned,
+    load,
+    load_doubles,
+    plus,
+    prefetch,
+    scaled,
+    store,
+    store_doubles,
+)
 from volmorph.kernels.cpu.sweep import Indices
 from volmorph.kernels.threads import over_range
 from volmorph.windows import ceil_div
 
+Bounds = tuple[float, float]
+
 _LANES = WIDE // 8
-_STRIP = 256
+_STRIP = 128
 """Columns that go through the ring together."""
 _SEGMENT = 2048
 """Voxels of a line that are done together."""
 _FLOAT64 = np.dtype(np.float64)
 
 
-def correlate(
-    block: Block, out: Block, weights: Block, odd: bool, border: Border, bounds: tuple[float, float]
-) -> None:
+def correlate(block: Block, out: Block, weights: Block, odd: bool, border: Border, bounds: Bounds) -> None:
     """Along the middle one of three axes. `weights` go from the centre backward; the other half is the same,
     or if `odd` negated. Results for integers are kept within `bounds`."""
     outer, length, inner = block.shape
+    if length * inner < _LANES <= outer:
+        # Such lines would fill no vector. Side by side, they do.
+        turned = np.empty((1, length * inner, outer), out.dtype)
+        across = np.ascontiguousarray(block.reshape(outer, -1).T).reshape(1, length, -1)
+        correlate(across, turned.reshape(across.shape), weights, odd, border, bounds)
+        out.reshape(outer, -1)[...] = turned[0].T
+        return
     radius = len(weights) - 1
     sources = source_indices(-radius, length + radius, length, border.mode)
     if inner < _LANES:
@@ -46,12 +64,11 @@ def correlate(
         weights,
         odd,
     )
-    limits = np.array(bounds if out.dtype.kind != "f" else [])
 
     def run(first: int, last: int) -> None:
-        scratch = aligned(room + _LANES, _FLOAT64), aligned(_SEGMENT + _LANES, _FLOAT64)
+        scratch = aligned(room + _LANES, _FLOAT64), np.empty(_LANES)
         scratch[0].fill(0)  # lanes beyond the end are computed too, and stray subnormals would slow them
-        sweep(*common, limits, *scratch, np.empty(2 * radius + 1, np.int64), first, last)
+        sweep(*common, bounds, *scratch, np.empty(2 * radius + 1, np.int64), first, last)
 
     over_range(run, outer * parts, block.nbytes * 4)
 
@@ -67,9 +84,9 @@ def _along_lines(
     outside: float,
     weights: Block,
     odd: bool,
-    limits: Block,
+    bounds: Bounds,
     wide: Block,
-    sums: Block,
+    spare: Block,
     taps: Indices,
     first: int,
     last: int,
@@ -88,8 +105,7 @@ def _along_lines(
             origin = sources[start + place]
             for k in range(inner):
                 wide[place * inner + k] = outside if origin < 0 else source[line + origin * inner + k]
-        _weigh(sums, wide, taps, weights, odd, (stop - start) * inner)
-        _narrow(out, line + start * inner, sums, (stop - start) * inner, limits)
+        _weigh(out, line + start * inner, (stop - start) * inner, wide, taps, weights, odd, bounds, spare)
 
 
 @kernel
@@ -103,9 +119,9 @@ def _across_rows(
     outside: float,
     weights: Block,
     odd: bool,
-    limits: Block,
+    bounds: Bounds,
     wide: Block,
-    sums: Block,
+    spare: Block,
     taps: Indices,
     first: int,
     last: int,
@@ -123,56 +139,59 @@ def _across_rows(
                 taps[tap] = taps[tap + 1]
             taps[span - 1] = slot
             if sources[place] < 0:
-                wide[slot : slot + width] = outside
+                for k in range(width):
+                    wide[slot + k] = outside
             else:
                 row = corner + sources[place] * inner
                 _widen(wide, slot, source, row, width)
                 # Rows may lie pages apart, where the processor does not fetch ahead by itself.
                 for k in range(0, width, WIDE // source.itemsize):
-                    prefetch(source, row + 2 * inner + k)
+                    prefetch(source, row + 2 * inner + k, WIDE)
             if place >= span - 1:
                 row = corner + (place - span + 1) * inner
                 for k in range(0, width, WIDE // out.itemsize):
-                    prefetch(out, row + 2 * inner + k)
-                _weigh(sums, wide, taps, weights, odd, width)
-                _narrow(out, row, sums, width, limits)
+                    prefetch(out, row + 2 * inner + k, WIDE)
+                _weigh(out, row, width, wide, taps, weights, odd, bounds, spare)
 
 
 @inlined
 def _widen(wide: Block, to: int, source: Block, at: int, count: int) -> None:
-    for k in range(count):
-        wide[np.uint64(to + k)] = source[np.uint64(at + k)]
+    whole = count - count % _LANES
+    for k in range(0, whole, _LANES):
+        store(wide, to + k, load_doubles(source, at + k, WIDE))
+    for k in range(whole, count):
+        store(wide, to + k, load_doubles(source, at + k, SCALAR))
 
 
 @inlined
-def _narrow(out: Block, to: int, sums: Block, count: int, limits: Block) -> None:
-    if len(limits):
-        low, high = limits[0], limits[1]
-        for k in range(count):
-            out[np.uint64(to + k)] = min(max(sums[k], low), high) if sums[k] == sums[k] else 0.0
-    else:
-        for k in range(count):
-            out[np.uint64(to + k)] = sums[k]
-
-
-@inlined
-def _weigh(sums: Block, wide: Block, taps: Indices, weights: Block, odd: bool, count: int) -> None:
-    if odd:
-        _weigh_pairs(sums, wide, taps, weights, True, count)
-    else:
-        _weigh_pairs(sums, wide, taps, weights, False, count)
-
-
-@inlined
-def _weigh_pairs(sums: Block, wide: Block, taps: Indices, weights: Block, odd: bool, count: int) -> None:
-    radius = len(weights) - 1
+def _weigh(
+    out: Block,
+    to: int,
+    count: int,
+    wide: Block,
+    taps: Indices,
+    weights: Block,
+    odd: bool,
+    bounds: Bounds,
+    spare: Block,
+) -> None:
     for at in range(0, count, _LANES):
-        total = scaled(load(wide, at + taps[radius], WIDE), weights[0])
-        for tap in range(radius):
-            pair = plus(
-                load(wide, at + taps[tap], WIDE),
-                load(wide, at + taps[np.uint64(2 * radius - tap)], WIDE),
-                odd,
-            )
-            total = plus(total, scaled(pair, weights[np.uint64(radius - tap)]), False)
-        store(sums, at, total)
+        # Each call has a constant sign, so that its loop holds no choice.
+        total = _weighed(wide, at, taps, weights, True) if odd else _weighed(wide, at, taps, weights, False)
+        if at + _LANES <= count:
+            store_doubles(out, to + at, total, bounds[0], bounds[1])
+        else:
+            store(spare, 0, total)
+            for k in range(count - at):
+                store_doubles(out, to + at + k, load(spare, k, SCALAR), bounds[0], bounds[1])
+
+
+@inlined
+def _weighed(wide: Block, at: int, taps: Indices, weights: Block, odd: bool) -> Block:
+    radius = len(weights) - 1
+    total: Block = scaled(load(wide, at + taps[np.uint64(radius)], WIDE), weights[0])
+    for tap in range(radius):
+        before, after = taps[np.uint64(tap)], taps[np.uint64(2 * radius - tap)]
+        pair = plus(load(wide, at + before, WIDE), load(wide, at + after, WIDE), odd)
+        total = plus(total, scaled(pair, weights[np.uint64(radius - tap)]), False)
+    return total

@@ -11,6 +11,7 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.border import Border
+from volmorph.kernels.cpu import box
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import (
     VECTOR,
@@ -53,6 +54,8 @@ _LONG_ROW = 1024
 
 
 def flat(block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool = False) -> Block:
+    if not packed and box.suits(block, footprint, border):
+        return box.extremum(block, footprint, border, maximum)
     out = np.empty_like(block)
     deep_box = (
         footprint.is_box and block.ndim > 3 and footprint.shape[1] > _DEEP and any(footprint.active[2:])
@@ -238,7 +241,7 @@ def _fold_toward(
     lanes, wide = VECTOR // out.itemsize, WIDE // out.itemsize
     done = length - length % wide
     for i in range(0, done, wide):
-        prefetch(soon, soon_at + i)
+        prefetch(soon, soon_at + i, WIDE)
         store(out, to + i, _gather(scratch, at + i, reads, shifts, first, last, maximum, WIDE))
     for tail in range(done, length, lanes):
         i = min(tail, length - lanes)

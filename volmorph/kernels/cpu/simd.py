@@ -94,18 +94,61 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), generate
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start to bring the `WIDE` bytes from `array[index]` on into the level-2 cache. Any index is safe."""
+@intrinsic(prefer_literal=True)
+def prefetch(_: Any, array: Any, index: Any, size: Any) -> Any:
+    """Start to bring `size` bytes, a constant, from `array[index]` on into the level-2 cache.
+
+    Any index is safe.
+    """
+    if not isinstance(size, types.IntegerLiteral):
+        return None
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         start = _address(context, builder, array, args[0], args[1], ir.IntType(8))
         signature = ir.FunctionType(ir.VoidType(), [start.type, _I32, _I32, _I32])
         function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        for line in range(0, WIDE, VECTOR):
+        for line in range(0, size.literal_value, VECTOR):
             builder.call(function, [builder.gep(start, [_I64(line)]), _I32(0), _I32(2), _I32(1)])
 
-    return types.void(array, types.intp), generate
+    return types.void(array, types.intp, size), generate
+
+
+@intrinsic(prefer_literal=True)
+def load_doubles(_: Any, array: Any, index: Any, size: Any) -> Any:
+    """Elements from `array[index]` on, converted to `size` bytes of float64."""
+    if not isinstance(size, types.IntegerLiteral):
+        return None
+    vector, dtype = Vector(types.float64, max(size.literal_value // 8, 1)), array.dtype
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        stored = ir.VectorType(context.get_value_type(dtype), vector.lanes)
+        values = builder.load(
+            _address(context, builder, array, args[0], args[1], stored), align=1, typ=stored
+        )
+        name = "fpext" if isinstance(dtype, types.Float) else "sitofp" if dtype.signed else "uitofp"
+        return getattr(builder, name)(values, context.get_value_type(vector))
+
+    return vector(array, types.intp, size), generate
+
+
+@intrinsic
+def store_doubles(_: Any, array: Any, index: Any, vector: Any, low: Any, high: Any) -> Any:
+    """Rounded to a float; or for an integer kept within `low..high` and cut toward zero, with 0 for NaN."""
+    dtype = array.dtype
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
+        values, stored = args[2], ir.VectorType(context.get_value_type(dtype), vector.lanes)
+        if isinstance(dtype, types.Float):
+            values = builder.fptrunc(values, stored)
+        else:
+            values = builder.select(builder.fcmp_ordered("==", values, values), values, values.type(None))
+            for beyond, limit in (("<", args[3]), (">", args[4])):
+                limits = _splat(builder, limit, vector.lanes)
+                values = builder.select(builder.fcmp_ordered(beyond, values, limits), limits, values)
+            values = (builder.fptosi if dtype.signed else builder.fptoui)(values, stored)
+        builder.store(values, _address(context, builder, array, args[0], args[1], stored), align=1)
+
+    return types.void(array, types.intp, vector, types.float64, types.float64), generate
 
 
 @intrinsic
