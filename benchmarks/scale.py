@@ -42,7 +42,7 @@ outputs: {objects: objects.zarr, depth: depth.zarr}
 
 
 def cell(kind):
-    z, y, x = np.ogrid[:PITCH, :PITCH, :PITCH] - np.array([50, 51, 52], object)
+    z, y, x = np.ix_(*(np.arange(PITCH) - centre for centre in (50, 51, 52)))
     if kind == ROD:
         return np.where(0 * z + np.hypot(y, x) < 20, 900, 100).astype(np.float32)
     radius = np.sqrt(z**2 + y**2 + x**2)
