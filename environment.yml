@@ -11,6 +11,7 @@ dependencies:
   - fsspec >=2025.5
   - h5py >=3.11
   - imagecodecs
+  - lazy-loader >=0.4
   - matplotlib-base >=3.9
   - mrcfile >=1.5
   - nibabel >=5.3

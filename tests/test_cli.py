@@ -21,8 +21,8 @@ from tests import cases, recipes
 from tests.cases import assert_same
 from volmorph.cli import main
 from volmorph.kernels.cuda import seam
+from volmorph.ops.catalogue import OPERATORS
 from volmorph.ops.measure import measure
-from volmorph.ops.registry import OPERATORS
 
 X = cases.random_values(np.random.default_rng(0), (9, 10, 11), "u2")
 

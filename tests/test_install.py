@@ -19,7 +19,7 @@ def test_a_built_wheel_has_every_source_and_runs_the_demo_elsewhere(tmp_path):
         return {
             p.relative_to(folder)
             for p in (folder / "volmorph").rglob("*")
-            if p.suffix in (".py", ".cu", ".cuh")
+            if p.suffix in (".py", ".pyi", ".cu", ".cuh")
         }
 
     assert sources(site) == sources(ROOT)

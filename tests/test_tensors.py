@@ -11,7 +11,7 @@ import volmorph
 from tests.cases import assert_same
 from volmorph import tensors
 from volmorph.compat import kornia
-from volmorph.ops.registry import OPERATORS
+from volmorph.ops.catalogue import OPERATORS
 from volmorph.transport import GridCost, build_cost_matrix, sinkhorn
 
 torch = pytest.importorskip("torch")

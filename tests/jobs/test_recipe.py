@@ -12,7 +12,7 @@ import volmorph
 from tests import recipes
 from tests.cases import assert_same
 from volmorph.jobs import steps, text
-from volmorph.ops.registry import OPERATORS
+from volmorph.ops.catalogue import OPERATORS
 
 GREY = recipes.scan((30, 40, 44))
 THRESHOLD, EXPECTED = recipes.by_scipy(GREY)

@@ -11,7 +11,7 @@ from skimage import segmentation
 import volmorph
 from tests import cases
 from tests.cases import assert_same
-from volmorph.ops.registry import OPERATORS
+from volmorph.ops.catalogue import OPERATORS
 
 SPACING = (2, 0.5, 0.5)
 GREY = ndimage.gaussian_filter(np.random.default_rng(0).normal(128, 400, (9, 24, 26)), (1, 3, 3)).astype("u2")

@@ -14,9 +14,13 @@ from typing import Any, TypeVar
 
 from volmorph.graph.room import HOST
 from volmorph.graph.tree import Combine, Tree
+from volmorph.kernels.threads import split
 from volmorph.windows import Window
 
 T = TypeVar("T")
+
+_MOST_TASKS = 1024
+"""For each local thread. Beyond that a task takes several blocks, so that the graph stays small."""
 
 
 def local_threads() -> int:
@@ -55,19 +59,27 @@ class Threads:
         """Call `done` on each result, one at a time. No task is running when this returns or raises."""
         import dask.threaded
 
-        taking, reporting = threading.Lock(), threading.Lock()
+        taking, reporting, stopped = threading.Lock(), threading.Lock(), threading.Event()
 
         # Each task takes whichever window is next, so that neighbours run together and share cached chunks.
-        def next_block() -> None:
-            with taking:
-                window = next(windows)
-            result = task(window)
-            with reporting:
-                done(window, result)
+        def next_blocks(count: int) -> None:
+            for _ in range(count):
+                if stopped.is_set():
+                    return
+                with taking:
+                    window = next(windows)
+                result = task(window)
+                with reporting:
+                    done(window, result)
+                del result
 
-        graph: dict[Any, Any] = {("volmorph-block", number): (next_block,) for number in range(total)}
+        shares = split(total, _MOST_TASKS * self.count) if total else []
+        graph: dict[Any, Any] = {("volmorph-block", a): (next_blocks, b - a) for a, b in shares}
         with ThreadPoolExecutor(self.count, "volmorph") as pool:
-            dask.threaded.get(graph, list(graph), pool=pool, chunksize=1)
+            try:
+                dask.threaded.get(graph, list(graph), pool=pool, chunksize=1)
+            finally:
+                stopped.set()
 
     def reduce(
         self,

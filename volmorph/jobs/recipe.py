@@ -15,8 +15,8 @@ from volmorph.jobs import steps, text
 from volmorph.jobs.document import as_text, override, place_entry, require_keys, sections, values
 from volmorph.jobs.steps import Pending, suggest
 from volmorph.jobs.text import Misread, Text
+from volmorph.ops.catalogue import OPERATORS
 from volmorph.ops.physical import ELEMENTS
-from volmorph.ops.registry import OPERATORS
 from volmorph.saving import array_output
 from volmorph.storage.destination import destination
 from volmorph.storage.paths import StrPath, is_url

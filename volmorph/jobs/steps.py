@@ -17,12 +17,11 @@ from volmorph.graph.deferred import Deferred, solve_all
 from volmorph.graph.nodes import InMemory, Node
 from volmorph.graph.run import NotRun, Run, scratch_folder
 from volmorph.graph.workers import Threads
-from volmorph.ops import logic  # noqa: F401  (it registers its operators)
+from volmorph.ops.catalogue import OPERATORS
 from volmorph.ops.classes import binarize, class_statistics
 from volmorph.ops.histogram import histogram
 from volmorph.ops.measure import measure
 from volmorph.ops.otsu import multi_threshold_otsu, threshold_otsu
-from volmorph.ops.registry import OPERATORS
 from volmorph.volume import Volume, calibration_of, node_of
 
 VOLUMES = {"mask", "valid_mask", "other", "intensity"}
