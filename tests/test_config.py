@@ -65,6 +65,6 @@ def test_dask_arrays_of_cupy_stay_on_the_gpu(cupy, tmp_path):
 
 
 def test_importing_loads_nothing_heavy():
-    heavy = "{'numba', 'cupy', 'zarr', 'tensorstore', 'dask', 'distributed', 'scipy', 'typer'}"
-    code = f"import sys, volmorph; print(sorted({heavy} & set(sys.modules)))"
+    heavy = "{'numba', 'cupy', 'zarr', 'tensorstore', 'dask', 'distributed', 'scipy', 'typer', 'matplotlib'}"
+    code = f"import sys; from volmorph import *; print(sorted({heavy} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

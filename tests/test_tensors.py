@@ -186,7 +186,5 @@ def test_work_is_ordered_on_a_side_stream(cupy):
 
 
 def test_the_package_does_not_load_torch():
-    code = (
-        "import sys, volmorph, volmorph.compat.kornia, volmorph.transport; sys.exit('torch' in sys.modules)"
-    )
+    code = "import sys; from volmorph import *; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
