@@ -63,7 +63,7 @@ def test_no_calibration(path, options):
 
 
 def test_pixels_a_centimetre(path):
-    tifffile.imwrite(path, VOXELS, resolution=(1e4 / 1.3, 200), resolutionunit="CENTIMETER")
+    tifffile.imwrite(path, VOXELS, resolution=((100000, 13), (200, 1)), resolutionunit="CENTIMETER")
     assert facts(volmorph.open(path))[:3] == (tuple("zyx"), (1, 50, 1.3), (None, UM, UM))
 
 

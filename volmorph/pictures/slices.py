@@ -131,7 +131,7 @@ def _draw_layers(
         else:
             grey = np.clip(base.astype(np.float64), black, white)
             drawn = panel.imshow(
-                grey, cmap="gray", vmin=black, vmax=white, **frame | {"interpolation": "auto"}
+                grey, cmap="gray", vmin=black, vmax=white, **frame | {"interpolation": "antialiased"}
             )
         for layer in above:
             if layer.dtype.kind == "f":
