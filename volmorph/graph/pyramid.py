@@ -10,7 +10,7 @@ import numpy as np
 from volmorph import config
 from volmorph.graph.nodes import Need, Node, Setting, Sliced, Stored
 from volmorph.graph.reduction import Reduction, reduce_nodes
-from volmorph.graph.run import NotRun, Run, SourceChanged, _Planned
+from volmorph.graph.run import NotRun, Planned, Run, SourceChanged
 from volmorph.graph.store import store_node
 from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.halving import count_changes, mean_of_cells, mode_of_cells
@@ -63,7 +63,7 @@ def store_pyramid(
     def stored(number: int, level: Level, fill: Callable[[Layout], None]) -> Stored:
         if writer is None:
             fill(layout := Layout(level.shape, dtype, level.chunks, level.shards))
-            node = Stored.of(_Planned(layout))
+            node = Stored.of(Planned(layout))
         else:
             if number >= writer.whole:
                 fill(store := writer.start_level(number))

@@ -87,7 +87,7 @@ class Run:
 
         if not key or not (_is_whole(folder) or (_is_discarded(folder) and provenance_of(folder))):
             make()
-        source = _Planned(Layout(*layout)) if self.is_dry else open_source(folder)
+        source = Planned(Layout(*layout)) if self.is_dry else open_source(folder)
         if self.keys:
             self.keys.made[source] = key and f"{key} {provenance_of(folder)['token']}"
         self._makers[source] = make
@@ -202,7 +202,7 @@ def running(workers: Workers, node: Node) -> Iterator[Run]:
         remove_tree(run.scratch)
 
 
-class _Planned(Source):
+class Planned(Source):
     """Stands for a store in a dry run."""
 
     gridded, place = True, None

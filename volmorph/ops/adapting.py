@@ -42,8 +42,6 @@ def adapted(function: F) -> F:
             calibration = (calibration or calibration_of(x)).holding(True)
         return _calibrated(result, calibration)
 
-    on_arrays.__name__ = function.__name__
-
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = dict(zip(positional, args, strict=False), **kwargs)
