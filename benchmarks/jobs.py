@@ -150,7 +150,7 @@ def planning(folder):
         with resolved(node) as (node, run):
             plan = plan_for(node, CHUNKS, run)
             left = list(tiles(node.shape, plan.block))
-            run.workers.run(len, iter(left), len(left), lambda *_: None)
+            run.workers.run(len, left, lambda *_: None)
         return plan.tasks
 
     started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Units of length and time, by their names in OME-Zarr, and quantities such as ``"20um"`` or ``"1e5um3"``."""
+"""Units by their names in OME-Zarr, and quantities as text, such as ``"20um"`` or ``"1e5um3"``."""
 
 import re
 from fractions import Fraction
@@ -92,3 +92,16 @@ def quantity(text: object, name: str) -> Quantity | None:
     number, word, digit, raised = match.groups()
     power = int(digit or {"²": 2, "³": 3}.get(raised, 1))
     return Quantity(Fraction(number), check_unit(word, f"{name}={text!r}"), power)
+
+
+def in_bytes(count: float) -> str:
+    """Rounded up, so that a budget of this text is enough."""
+    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
+        if count < 1024 or unit == "TiB":
+            break
+        count /= 1024
+    return (
+        f"{-(-count // 1):.0f} {unit}"
+        if count >= 100 or unit == "B"
+        else f"{-(-count * 10 // 1) / 10:.1f} {unit}"
+    )

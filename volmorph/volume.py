@@ -3,7 +3,6 @@
 import functools
 import html
 import math
-import operator
 import os
 import sys
 import warnings
@@ -21,6 +20,7 @@ from volmorph.graph.nodes import Applied, InMemory, Node, Sliced, Stored, flat_s
 from volmorph.graph.passes import gather
 from volmorph.graph.plan import default_chunks
 from volmorph.graph.stencil import Stencil
+from volmorph.indexing import resolve_index
 from volmorph.kernels.blocks import Block, DType, on_gpu
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.pointwise import apply_ufunc, cast
@@ -139,7 +139,7 @@ class Volume(NDArrayOperatorsMixin):
         return f'<table class="tex2jax_ignore mathjax_ignore"><caption>Volume</caption>{rows}</table>'
 
     def __getitem__(self, index: Any) -> "Volume":
-        entries = _resolve_index(index, self.shape)
+        entries = resolve_index(index, self.shape)
         return Volume(Sliced.of(self._node, entries), self._calibration and self._calibration.sliced(entries))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
@@ -185,20 +185,7 @@ class Volume(NDArrayOperatorsMixin):
 
 
 # A volume never changes, so `v += 1` makes a new one.
-for _name in (
-    "add",
-    "sub",
-    "mul",
-    "truediv",
-    "floordiv",
-    "mod",
-    "pow",
-    "lshift",
-    "rshift",
-    "and",
-    "or",
-    "xor",
-):
+for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".split():  # noqa: SIM905
     setattr(Volume, f"__i{_name}__", getattr(Volume, f"__{_name}__"))
 
 
@@ -351,28 +338,3 @@ def _pointwise(name: str, function: Any, dtype: DType, nodes: list[Node]) -> Nod
 def _call_ufunc(ufunc: np.ufunc, scalars: dict[int, Any], *blocks: Block) -> Block:
     remaining = iter(blocks)
     return apply_ufunc(ufunc, *(scalars[k] if k in scalars else next(remaining) for k in range(ufunc.nin)))
-
-
-def _resolve_index(index: Any, shape: Shape) -> tuple[int | range | None, ...]:
-    entries = list(index) if isinstance(index, tuple) else [index]
-    used = sum(entry is not None and entry is not ... for entry in entries)
-    ellipses = [k for k, entry in enumerate(entries) if entry is ...]
-    if used > len(shape) or len(ellipses) > 1:
-        raise IndexError(f"too many indices for a volume of shape {shape}")
-    at = ellipses[0] if ellipses else len(entries)
-    entries[at : at + 1] = [slice(None)] * (len(shape) - used)
-    axes = iter(enumerate(shape))
-    return tuple(None if entry is None else _resolve_entry(entry, *next(axes)) for entry in entries)
-
-
-def _resolve_entry(entry: Any, axis: int, length: int) -> int | range:
-    if isinstance(entry, slice):
-        return range(length)[entry]
-    if isinstance(entry, bool) or not isinstance(entry, int | np.integer):
-        raise IndexError(
-            f"a Volume takes integers, slices, ... and None as indices, not {type(entry).__name__}; "
-            "use the dask array volume.data"
-        )
-    if not -length <= entry < length:
-        raise IndexError(f"index {entry} is out of bounds for axis {axis} of length {length}")
-    return operator.index(entry) % length

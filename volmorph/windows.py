@@ -51,6 +51,10 @@ def shape_of(window: Window) -> Shape:
     return tuple(s.stop - s.start for s in window)
 
 
+def corner_of(window: Window) -> Shape:
+    return tuple(s.start for s in window)
+
+
 def size_of(window: Window) -> int:
     return math.prod(shape_of(window))
 
@@ -87,6 +91,15 @@ def tiles(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
     return itertools.product(
         *([slice(i, min(i + t, n)) for i in range(0, n, t)] for n, t in zip(shape, tile, strict=True))
     )
+
+
+def stretch(shape: Shape, voxels: int) -> Shape:
+    """The largest tile of up to so many voxels that lies in one piece in C order."""
+    tile: Shape = ()
+    for length in reversed(shape):
+        tile = (max(min(length, voxels), 1), *tile)
+        voxels //= max(length, 1)
+    return tile
 
 
 def with_entry(shape: Shape, axis: int, value: int) -> Shape:

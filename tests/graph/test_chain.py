@@ -132,8 +132,8 @@ def test_a_run_that_ends_early_leaves_the_client_usable_and_no_task_behind(clien
         return sum(parts)
 
     with pytest.raises(KeyboardInterrupt):
-        Cluster(client).reduce(len, tiles((99,), (1,)), 99, slow_sum, interrupt)
-    assert Cluster(client).reduce(len, tiles((20,), (1,)), 20, sum, len) == 20
+        Cluster(client).reduce(len, list(tiles((99,), (1,))), slow_sum, interrupt)
+    assert Cluster(client).reduce(len, list(tiles((20,), (1,))), sum, len) == 20
 
     def ours(dask_scheduler):
         return [key for key in dask_scheduler.tasks if "volmorph" in str(key)]

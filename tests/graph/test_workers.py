@@ -7,13 +7,13 @@ from volmorph.graph import workers
 def test_tasks_that_take_several_blocks_do_each_once(monkeypatch, total):
     monkeypatch.setattr(workers, "_MOST_TASKS", 2)
     found = []
-    workers.Threads(3).run(str, iter(range(total)), total, lambda *pair: found.append(pair))
+    workers.Threads(3).run(str, range(total), lambda *pair: found.append(pair))
     assert sorted(found) == [(k, str(k)) for k in range(total)]
 
 
 def test_a_failure_stops_the_other_tasks_between_blocks(monkeypatch):
     monkeypatch.setattr(workers, "_MOST_TASKS", 1)
-    windows = iter(range(10**7))
+    done = []
     with pytest.raises(ZeroDivisionError):
-        workers.Threads(2).run(lambda k: 1 / (k - 5), windows, 10**7, lambda *_: None)
-    assert next(windows) < 10**7 // 2
+        workers.Threads(2).run(lambda k: 1 / (k - 5), range(10**7), lambda k, _: done.append(k))
+    assert len(done) < 10**7 // 2

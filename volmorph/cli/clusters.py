@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from volmorph import config
-from volmorph.graph.budget import BASE, LEAST, size
+from volmorph.graph.budget import BASE, LEAST
 from volmorph.graph.workers import local_threads
+from volmorph.units import in_bytes
 
 PATIENCE = 120.0
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
@@ -89,7 +90,7 @@ def _share(count: int) -> int | None:
     total = config.get("memory")
     if total is not None and total < BASE + count * LEAST:
         raise MemoryError(
-            f"a memory budget of {size(total)} is too small for {count} processes and their client, "
-            f"which need {size(BASE + count * LEAST)} or more"
+            f"a memory budget of {in_bytes(total)} is too small for {count} processes and their client, "
+            f"which need {in_bytes(BASE + count * LEAST)} or more"
         )
     return None if total is None else int(total - BASE) // count

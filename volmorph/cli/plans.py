@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from volmorph.graph.budget import size
+from volmorph.units import in_bytes
 
 _HEADINGS = ("pass", "for", "fuses", "halo", "block", "tasks", "memory", "reads", "writes")
 
@@ -11,7 +11,7 @@ def describe_plan(plan: dict[str, Any]) -> str:
     rows = [_HEADINGS]
     for number, entry in enumerate(plan["passes"], 1):
         written = (
-            size(entry["bytes_written"]) + " to scratch" * entry["to_scratch"]
+            in_bytes(entry["bytes_written"]) + " to scratch" * entry["to_scratch"]
             if entry["bytes_written"]
             else "-"
         )
@@ -23,8 +23,8 @@ def describe_plan(plan: dict[str, Any]) -> str:
                 ",".join(map(str, entry["halo"])) if any(entry["halo"]) else "-",
                 "x".join(map(str, entry["block"])),
                 f"{entry['tasks']:,}",
-                size(entry["memory"]),
-                f"{size(entry['bytes_read'])} of {', '.join(entry['reads'])}",
+                in_bytes(entry["memory"]),
+                f"{in_bytes(entry['bytes_read'])} of {', '.join(entry['reads'])}",
                 written,
             )
         )
@@ -33,9 +33,9 @@ def describe_plan(plan: dict[str, Any]) -> str:
     lines += [
         "",
         f"{len(plan['passes'])} passes and {plan['tasks']:,} tasks, on {plan['threads']} threads",
-        f"memory per worker: {size(plan['memory'])} of {size(plan['budget'])}",
-        f"before compression: {size(plan['bytes_read'])} read, {size(plan['bytes_written'])} written, "
-        f"{size(plan['bytes_in_scratch'])} in scratch at most",
+        f"memory per worker: {in_bytes(plan['memory'])} of {in_bytes(plan['budget'])}",
+        f"before compression: {in_bytes(plan['bytes_read'])} read, "
+        f"{in_bytes(plan['bytes_written'])} written, {in_bytes(plan['bytes_in_scratch'])} in scratch at most",
         *(f"note: {note}" for note in plan["notes"]),
     ]
     return "\n".join(lines)

@@ -9,6 +9,7 @@ from volmorph import config
 from volmorph.graph.plan import Plan
 from volmorph.graph.room import GPU_SLACK
 from volmorph.graph.workers import Threads, Workers
+from volmorph.units import in_bytes
 
 BASE = 400 * 2**20
 """Python with the libraries loaded, and the compiler at work."""
@@ -40,7 +41,8 @@ class Budget:
         asked, present = config.get("memory"), workers.memory()
         if asked is not None and asked < LEAST:
             raise MemoryError(
-                f"a memory budget of {size(asked)} is too small; a process needs {size(LEAST)} or more"
+                f"a memory budget of {in_bytes(asked)} is too small; "
+                f"a process needs {in_bytes(LEAST)} or more"
             )
         # A cluster's workers pause at four fifths of their limit, and a machine has other things to do.
         total = asked or max(
@@ -73,25 +75,13 @@ class Budget:
         block = f"one block of {plan.block} with its halo"
         if plan.memory > (self.room if self.is_strict else self.present or plan.memory):
             raise MemoryError(
-                f"{block} brings a process to {size(self.peak(plan))}, but it may have "
-                f"{size(self.total if self.is_strict else self.present or 0)}; "
+                f"{block} brings a process to {in_bytes(self.peak(plan))}, but it may have "
+                f"{in_bytes(self.total if self.is_strict else self.present or 0)}; "
                 f"give it more (--memory), or {_WAYS_OUT}"
             )
         if self.gpu is not None and GPU_SLACK * plan.memory > self.gpu:
             raise MemoryError(
-                f"{block} needs {size(GPU_SLACK * plan.memory)} on the GPU, but may have {size(self.gpu)}; "
-                f"give it more (--gpu-memory), use device='cpu', or {_WAYS_OUT}"
+                f"{block} needs {in_bytes(GPU_SLACK * plan.memory)} on the GPU, "
+                f"but may have {in_bytes(self.gpu)}; give it more (--gpu-memory), use device='cpu', "
+                f"or {_WAYS_OUT}"
             )
-
-
-def size(count: float) -> str:
-    """Rounded up, so that a budget of this text is enough."""
-    for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
-        if count < 1024 or unit == "TiB":
-            break
-        count /= 1024
-    return (
-        f"{-(-count // 1):.0f} {unit}"
-        if count >= 100 or unit == "B"
-        else f"{-(-count * 10 // 1) / 10:.1f} {unit}"
-    )

@@ -15,7 +15,7 @@ from volmorph.graph.room import room_on_gpu
 from volmorph.kernels.blocks import Block, crop
 from volmorph.kernels.devices import to_host, uses_gpu, working_on
 from volmorph.storage import ChunkCache
-from volmorph.windows import Shape, Window, contains, hull, shape_of, size_of, tiles, within
+from volmorph.windows import Shape, Window, contains, corner_of, hull, shape_of, size_of, tiles, within
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def _merge(windows: list[Window], new: Window) -> None:
 
 def key_of(job: Job) -> tuple[Node, Shape, Shape]:
     """Slices cannot be hashed before Python 3.12."""
-    return job[0], tuple(s.start for s in job[1]), shape_of(job[1])
+    return job[0], corner_of(job[1]), shape_of(job[1])
 
 
 def evaluate(roots: Sequence[Need], setting: Setting) -> list[Block]:

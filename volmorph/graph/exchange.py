@@ -24,7 +24,18 @@ from volmorph.graph.workers import Workers
 from volmorph.kernels.blocks import Block, crop
 from volmorph.kernels.devices import to_device
 from volmorph.storage import Source
-from volmorph.windows import Shape, Window, ceil_div, contains, overlap, shape_of, size_of, whole, within
+from volmorph.windows import (
+    Shape,
+    Window,
+    ceil_div,
+    contains,
+    corner_of,
+    overlap,
+    shape_of,
+    size_of,
+    whole,
+    within,
+)
 
 _MOST_BLOCKS = 512
 """In a region, at some thirty tasks each."""
@@ -100,7 +111,7 @@ class Exchange:
             grids = [self._overlapped(source.source, corner) for source in self.sources]
             jobs = []
             for window in members:
-                starts = tuple(s.start for s in window)
+                starts = corner_of(window)
                 index = tuple(
                     (at - c) // b + bool(h)
                     for at, c, b, h in zip(starts, corner, self.block, self.halo, strict=True)

@@ -131,12 +131,7 @@ def gather(node: Node, run: Run) -> Block:
                 result[window] = block
             advance(window)
 
-        workers.run(
-            functools.partial(_copy_block, chain, result) if shared else chain.own_block,
-            iter(left),
-            len(left),
-            done,
-        )
+        workers.run(functools.partial(_copy_block, chain, result) if shared else chain.own_block, left, done)
     return result
 
 
@@ -169,7 +164,7 @@ def write(name: str, node: Node, writer: Layout, plan: Plan, run: Run) -> None:
             if exchange:
                 exchange.run(functools.partial(_write_block, writer), chain, left, workers, done)
             else:
-                workers.run(functools.partial(_write_block, writer, chain), iter(left), len(left), done)
+                workers.run(functools.partial(_write_block, writer, chain), left, done)
         writer.require(expected)
 
 
@@ -200,7 +195,7 @@ def survey(
                 done(window, summary)
                 advance(window)
 
-            workers.run(functools.partial(_summary, chain, summarise), iter(left), len(left), note)
+            workers.run(functools.partial(_summary, chain, summarise), left, note)
 
 
 def _never(*_: Block) -> Block:

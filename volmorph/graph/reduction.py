@@ -20,7 +20,7 @@ from volmorph.graph.plan import Plan
 from volmorph.graph.run import NotRun, Run
 from volmorph.graph.tree import Combine, Tree
 from volmorph.kernels.blocks import Block
-from volmorph.windows import Shape, Window
+from volmorph.windows import Shape, Window, corner_of
 
 T = TypeVar("T")
 
@@ -71,7 +71,7 @@ def _reduce(reduction: Reduction[T], node: Node, plan: Plan, run: Run, entry: Pa
         # Only the sum of a batch comes to the client, so that is what can be recorded.
         size = _BATCH * workers.count if records.are_kept else max(len(left), 1)
         for batch in (left[start : start + size] for start in range(0, len(left), size)):
-            summary = workers.reduce(task, iter(batch), len(batch), reduction.combine, advance)
+            summary = workers.reduce(task, batch, reduction.combine, advance)
             records.add(batch, summary)
             tree.add(summary)
     return tree.result()
@@ -108,9 +108,7 @@ def _reads_whole_chunks(node: Node, plan: Plan) -> bool:
 
 
 def _summarise_window(reduction: Reduction[T], chain: Chain, window: Window) -> T:
-    parts = [
-        chain.summary(reduction.at(tuple(s.start for s in piece)), piece) for piece in chain.pieces(window)
-    ]
+    parts = [chain.summary(reduction.at(corner_of(piece)), piece) for piece in chain.pieces(window)]
     return_free_memory()
     return reduction.combine(parts)
 

@@ -13,7 +13,7 @@ from volmorph.graph.plan import default_chunks, estimate
 from volmorph.graph.run import Run
 from volmorph.graph.store import well_chunked
 from volmorph.kernels.blocks import Block, DType, array_module, crop
-from volmorph.windows import Reach, Shape, Window, ceil_div, grow, overlap, shape_of, within
+from volmorph.windows import Reach, Shape, Window, ceil_div, corner_of, grow, overlap, shape_of, within
 
 S = TypeVar("S")
 A = TypeVar("A")
@@ -140,6 +140,15 @@ def solved(stitch: Stitch[S, A], run: Run, *inputs: Node) -> tuple[Shape, Solver
     solver = stitch.solver(plan.block)
     survey(stitch.name, node, plan, run, stitch.summarise, solver.add)
     return plan.block, solver
+
+
+def require_unchanged(found: Shape, expected: Shape, name: str, window: Window) -> None:
+    """For `finish`, from checksums of a block in both passes."""
+    if found != expected:
+        raise RuntimeError(
+            f"the input changed between the two passes of {name}, in the block at {corner_of(window)}; "
+            "save it first, and leave it as it is until the result is computed"
+        )
 
 
 def _mostly_faces(stitch: Stitch[S, A], chunks: Shape, shape: Shape) -> bool:

@@ -18,12 +18,13 @@ from volmorph.kernels.devices import to_host
 from volmorph.storage import Layout, ZarrWriter
 from volmorph.windows import Shape, ceil_div, largest_divisor
 
-_MOSTLY_HALO = 4
+MOSTLY_HALO = 4
+"""A plan with more overhead than this is worse than a copy through scratch."""
 
 
 def store_node(node: Node, writer: Layout, run: Run, name: str = "writing") -> None:
     plan = plan_for(node, writer.unit, run)
-    if plan.overhead > _MOSTLY_HALO:
+    if plan.overhead > MOSTLY_HALO:
         # The output's chunks, slices say, force thin blocks. Compute in thick ones, and copy.
         cubes = default_chunks(node.shape, node.dtype.itemsize)
         copy = InMemory.of(np.broadcast_to(np.zeros((), node.dtype), node.shape))

@@ -12,7 +12,7 @@ from volmorph.graph.passes import ToDo
 from volmorph.graph.plan import Plan, default_chunks
 from volmorph.graph.run import Run
 from volmorph.storage import Layout, ZarrWriter
-from volmorph.windows import Shape, ceil_div
+from volmorph.windows import Shape, ceil_div, stretch
 
 _COPIES = 3
 """Of a slab: the one being decoded, the one before it, and the chunks of that."""
@@ -24,21 +24,11 @@ def is_stream(node: Node) -> bool:
 
 def decoded(stream: Stored, run: Run) -> Node:
     """A copy that can be read by window. Decoding cannot be shared out, so it runs where the run does."""
-    slab = _slab(stream.shape, max(run.budget.block // (_COPIES * stream.dtype.itemsize), 1))
+    slab = stretch(stream.shape, run.budget.block // (_COPIES * stream.dtype.itemsize))
     chunks = default_chunks(slab, stream.dtype.itemsize)
     slab = tuple(s if s == n else s // c * c for s, c, n in zip(slab, chunks, stream.shape, strict=True))
     copy = run.staged(stream, chunks, functools.partial(_decode, stream, slab, run))
     return replace(copy, chunks=stream.chunks)
-
-
-def _slab(shape: Shape, voxels: int) -> Shape:
-    """The largest block of up to so many voxels that lies in one piece in C order."""
-    slab = [1] * len(shape)
-    for axis in reversed(range(len(shape))):
-        slab[axis] = min(shape[axis], voxels // math.prod(slab))
-        if slab[axis] < shape[axis]:
-            break
-    return tuple(slab)
 
 
 def _decode(stream: Stored, slab: Shape, run: Run, writer: Layout) -> None:

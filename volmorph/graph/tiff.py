@@ -7,12 +7,10 @@ from volmorph.graph.nodes import Node, in_order
 from volmorph.graph.passes import ToDo, chain_for, plan_for
 from volmorph.graph.plan import default_chunks, plan_blocks
 from volmorph.graph.run import Run
-from volmorph.graph.store import stage, well_chunked
+from volmorph.graph.store import MOSTLY_HALO, stage, well_chunked
 from volmorph.graph.workers import Threads, local_threads
 from volmorph.storage.tiff_writer import TiffWriter
 from volmorph.windows import Shape, Window
-
-_MOSTLY_HALO = 4
 
 
 def store_tiff(node: Node, row: Shape, writer: TiffWriter | None, run: Run, is_kept: bool) -> None:
@@ -23,7 +21,7 @@ def store_tiff(node: Node, row: Shape, writer: TiffWriter | None, run: Run, is_k
     """
     if is_direct := is_kept and isinstance(run.workers, Threads):
         node = settled(node, run, _band(node, row, run))
-        is_direct = plan_blocks(node, _band(node, row, run), run.budget.block, 1).overhead <= _MOSTLY_HALO
+        is_direct = plan_blocks(node, _band(node, row, run), run.budget.block, 1).overhead <= MOSTLY_HALO
     if not is_direct and any(step.place for step in in_order(node)):
         node = stage("computing", settled(node, run, default_chunks(node.shape, node.dtype.itemsize)), run)
     node = well_chunked(node, _band(node, row, run), run)
@@ -46,7 +44,7 @@ def store_tiff(node: Node, row: Shape, writer: TiffWriter | None, run: Run, is_k
                 advance(window)
 
             threads = Threads(local_threads()).at_most(run.budget.at_once(plan))
-            threads.run(lambda window: writer.write(window, chain.block(window)), iter(left), len(left), done)
+            threads.run(lambda window: writer.write(window, chain.block(window)), left, done)
 
 
 def _band(node: Node, row: Shape, run: Run) -> Shape:

@@ -50,16 +50,13 @@ class Threads:
         return Threads(max(min(self.count, tasks), 1))
 
     def run(
-        self,
-        task: Callable[[Window], T],
-        windows: Iterator[Window],
-        total: int,
-        done: Callable[[Window, T], None],
+        self, task: Callable[[Window], T], windows: Sequence[Window], done: Callable[[Window, T], None]
     ) -> None:
         """Call `done` on each result, one at a time. No task is running when this returns or raises."""
         import dask.threaded
 
         taking, reporting, stopped = threading.Lock(), threading.Lock(), threading.Event()
+        waiting = iter(windows)
 
         # Each task takes whichever window is next, so that neighbours run together and share cached chunks.
         def next_blocks(count: int) -> None:
@@ -67,13 +64,13 @@ class Threads:
                 if stopped.is_set():
                     return
                 with taking:
-                    window = next(windows)
+                    window = next(waiting)
                 result = task(window)
                 with reporting:
                     done(window, result)
                 del result
 
-        shares = split(total, _MOST_TASKS * self.count) if total else []
+        shares = split(len(windows), _MOST_TASKS * self.count) if windows else []
         graph: dict[Any, Any] = {("volmorph-block", a): (next_blocks, b - a) for a, b in shares}
         with ThreadPoolExecutor(self.count, "volmorph") as pool:
             try:
@@ -84,8 +81,7 @@ class Threads:
     def reduce(
         self,
         task: Callable[[Window], T],
-        windows: Iterator[Window],
-        total: int,
+        windows: Sequence[Window],
         combine: Combine[T],
         done: Callable[[Window], None],
     ) -> T:
@@ -96,7 +92,7 @@ class Threads:
             tree.add(result)
             done(window)
 
-        self.run(task, windows, total, add)
+        self.run(task, windows, add)
         return tree.result()
 
     def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
@@ -135,11 +131,7 @@ class Cluster:
         return fewer
 
     def run(
-        self,
-        task: Callable[[Window], T],
-        windows: Iterator[Window],
-        total: int,
-        done: Callable[[Window, T], None],
+        self, task: Callable[[Window], T], windows: Sequence[Window], done: Callable[[Window, T], None]
     ) -> None:
         """As `Threads.run`."""
         with self._futures(task, windows) as finished:
@@ -149,8 +141,7 @@ class Cluster:
     def reduce(
         self,
         task: Callable[[Window], T],
-        windows: Iterator[Window],
-        total: int,
+        windows: Sequence[Window],
         combine: Combine[T],
         done: Callable[[Window], None],
     ) -> T:
@@ -178,7 +169,7 @@ class Cluster:
 
     @contextlib.contextmanager
     def _futures(
-        self, task: Callable[[Window], T], windows: Iterator[Window]
+        self, task: Callable[[Window], T], windows: Sequence[Window]
     ) -> Iterator[Iterator[tuple[Window, Any]]]:
         """The tasks as they end. Only a few for each thread are submitted at a time."""
         import distributed

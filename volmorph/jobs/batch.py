@@ -17,11 +17,11 @@ from volmorph.storage.paths import StrPath
 from volmorph.storage.places import put
 from volmorph.storage.reports import check_report_path
 
-Source = StrPath | Mapping[str, Any]
+RecipeSource = StrPath | Mapping[str, Any]
 
 
 def run(
-    recipe: Source,
+    recipe: RecipeSource,
     overrides: Mapping[str, Any] | None = None,
     *,
     memory: int | str | None = None,
@@ -56,7 +56,7 @@ def run(
 
 
 def plan(
-    recipe: Source, overrides: Mapping[str, Any] | None = None, *, memory: int | str | None = None
+    recipe: RecipeSource, overrides: Mapping[str, Any] | None = None, *, memory: int | str | None = None
 ) -> dict[str, Any]:
     """The passes that `run` would take from the start, and what they need. Only metadata is read.
 

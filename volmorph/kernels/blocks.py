@@ -2,17 +2,21 @@
 
 import functools
 import importlib
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.windows import Window
+from volmorph.windows import Shape, Window
 
 Block = NDArray[Any]
 """A NumPy or a CuPy array. Only what the two have in common is used."""
 
 DType = np.dtype[Any]
+Indices = NDArray[np.int64]
+
+BOOL = np.dtype(bool)
 
 
 def on_gpu(x: object) -> bool:
@@ -51,3 +55,17 @@ def crop(block: Block, window: Window) -> Block:
     index: Any = (*window, ...)
     view: Block = block[index]
     return view
+
+
+def as_lines(block: Block, axis: int) -> Block:
+    """A view of a contiguous block with three axes, of which `axis` is the middle one."""
+    return block.reshape(math.prod(block.shape[:axis]), block.shape[axis], -1)
+
+
+def strides_of(shape: Shape) -> Indices:
+    """In elements, for C order."""
+    return np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
+
+
+def index_dtype(count: int) -> DType:
+    return np.dtype(np.int32 if count < 2**31 else np.int64)

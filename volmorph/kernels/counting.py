@@ -14,9 +14,9 @@ from volmorph.kernels.bins import Bins, class_starts
 from volmorph.kernels.blocks import Block, DType, array_module, backend, contiguous, crop, on_gpu
 from volmorph.kernels.devices import to_device
 from volmorph.kernels.keys import Keying, signed, swap_keys
-from volmorph.kernels.pointwise import cast
+from volmorph.kernels.pointwise import cast, kernel_dtype
 from volmorph.kernels.threads import over_range
-from volmorph.windows import broadcast_window, shape_of, tiles
+from volmorph.windows import broadcast_window, shape_of, stretch, tiles
 
 T = TypeVar("T")
 Tiles = Iterator[tuple[Block, Block | None]]
@@ -89,8 +89,7 @@ def add_records(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 def classify(block: Block, thresholds: Sequence[int | float]) -> Block:
     """How many of the increasing thresholds each voxel reaches, as uint8."""
-    if block.dtype == bool or block.dtype == np.float16:
-        block = cast(block, np.dtype(np.uint8 if block.dtype == bool else np.float32))
+    block = cast(block, kernel_dtype(block.dtype))
     out: Block = array_module(block).empty(block.shape, np.uint8)
     if out.size:
         backend(block).classify(
@@ -105,12 +104,7 @@ def total(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 def _over_tiles(function: Callable[[Tiles], T], block: Block, mask: Block | None) -> list[T]:
     """Call `function` once for each thread, on its tiles: flat voxels, and flat bytes of the mask."""
-    room = backend(block).TILE
-    tile: list[int] = []
-    for length in reversed(block.shape):
-        tile.insert(0, max(min(length, room), 1))
-        room //= tile[0]
-    windows = list(tiles(block.shape, tile))
+    windows = list(tiles(block.shape, stretch(block.shape, backend(block).TILE)))
 
     def part(first: int, last: int) -> Tiles:
         for window in windows[first:last]:

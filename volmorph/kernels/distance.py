@@ -10,12 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, DType, array_module, backend, contiguous, empty_like
+from volmorph.kernels.blocks import (
+    BOOL,
+    Block,
+    array_module,
+    as_lines,
+    backend,
+    contiguous,
+    empty_like,
+    index_dtype,
+)
 from volmorph.kernels.metric import Ending, Kind, Metric
 from volmorph.kernels.pointwise import cast
 from volmorph.windows import Shape, Window, ceil_div, whole
-
-_BOOL = np.dtype(bool)
 
 
 def field_of(metric: Metric, axes: Sequence[int], x: Block, ending: Ending | None = None) -> Block:
@@ -24,14 +31,14 @@ def field_of(metric: Metric, axes: Sequence[int], x: Block, ending: Ending | Non
         return empty_like(x, ending.dtype if ending else metric.dtype)
     kernels = backend(x, "distance")
     first, *others = sorted(axes, reverse=metric.is_exact and kernels.ROWS_FIRST)
-    field = kernels.scan(_lines(contiguous(cast(x, _BOOL)), first), metric, first).reshape(x.shape)
+    field = kernels.scan(as_lines(contiguous(cast(x, BOOL)), first), metric, first).reshape(x.shape)
     others = [axis for axis in others if x.shape[axis] > 1]
     if ending is None:
         return _spread(metric, others, field)
     if not others:
         return ended(metric, ending, field)
     field = _spread(metric, others[:-1], field)
-    return kernels.spread(_lines(field, others[-1]), metric, others[-1], ending).reshape(x.shape)  # type: ignore[no-any-return]
+    return kernels.spread(as_lines(field, others[-1]), metric, others[-1], ending).reshape(x.shape)  # type: ignore[no-any-return]
 
 
 def continued(metric: Metric, axes: Sequence[int], field: Block) -> Block:
@@ -41,7 +48,7 @@ def continued(metric: Metric, axes: Sequence[int], field: Block) -> Block:
 
 def seeds(metric: Metric, x: Block) -> Block:
     """The field along no axis."""
-    field: Block = array_module(x).where(cast(x, _BOOL), metric.dtype.type(metric.far), metric.dtype.type(0))
+    field: Block = array_module(x).where(cast(x, BOOL), metric.dtype.type(metric.far), metric.dtype.type(0))
     return field
 
 
@@ -54,7 +61,7 @@ def carried(metric: Metric, axes: Sequence[int], missing: int, field: Block, loa
     field, moved = field.copy(order="C"), load.copy(order="C").view(bits)
     nothing = np.array(missing, load.dtype).view(bits)[()]
     for axis in sorted(axes) if field.size else ():
-        lines = _lines(field, axis), _lines(moved, axis)
+        lines = as_lines(field, axis), as_lines(moved, axis)
         field, moved = (
             x.reshape(load.shape) for x in backend(field, "distance").carry(*lines, metric, axis, nothing)
         )
@@ -75,7 +82,7 @@ def upper_bound(metric: Metric, x: Block) -> float:
     """
     finest = min(metric.weights[axis] for axis in metric.axes)
     sides = [1 if not w or w > 9 * finest else 2 if w > 2 * finest else 4 for w in metric.weights]
-    cells = cast(x, _BOOL).view(np.uint8)
+    cells = cast(x, BOOL).view(np.uint8)
     for axis, side in enumerate(sides):
         for _ in range(side.bit_length() - 1):
             cells = halved(cells, axis, array_module(x).minimum)
@@ -105,13 +112,9 @@ def halved(block: Block, axis: int, pick: Any, out: Block | None = None) -> Bloc
     return out
 
 
-def position_dtype(shape: Shape) -> DType:
-    return np.dtype(np.int32 if math.prod(shape) < 2**31 else np.int64)
-
-
 def positions(xp: Any, shape: Shape, window: Window | None = None) -> Block:
     """The index in C order of each voxel of a volume, or of a window of it."""
-    dtype = position_dtype(shape)
+    dtype = index_dtype(math.prod(shape))
     flat: Block = xp.zeros((), dtype)
     for span, length in zip(window or whole(shape), shape, strict=True):
         flat = flat[..., None] * dtype.type(length) + xp.arange(span.start, span.stop, dtype=dtype)
@@ -135,10 +138,7 @@ def _spread(metric: Metric, axes: Sequence[int], field: Block) -> Block:
     """It may overwrite `field`, which is contiguous."""
     for axis in axes:
         if field.shape[axis] > 1:
-            field = backend(field, "distance").spread(_lines(field, axis), metric, axis).reshape(field.shape)
+            field = (
+                backend(field, "distance").spread(as_lines(field, axis), metric, axis).reshape(field.shape)
+            )
     return field
-
-
-def _lines(block: Block, axis: int) -> Block:
-    """A view with three axes, of which `axis` is the middle one."""
-    return block.reshape(math.prod(block.shape[:axis]), block.shape[axis], -1)

@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block, DType, backend
+from volmorph.kernels.blocks import Block, DType, Indices, backend
 from volmorph.windows import Window
-
-Table = NDArray[np.int64]
 
 
 class Noise(NamedTuple):
@@ -39,19 +37,19 @@ class Noise(NamedTuple):
 class Boxes:
     """A row for each box, and in it a column for each axis of the arrays. None is empty or sticks out."""
 
-    starts: Table
-    stops: Table
-    images: Table
+    starts: Indices
+    stops: Indices
+    images: Indices
     """Only boxes of one image can overlap, and then the later one wins. It never decreases."""
-    arrays: Table
+    arrays: Indices
     """Which array each is in."""
     chosen: NDArray[np.bool_]
     """A column for each channel, or only one without a channel axis."""
     values: NDArray[Any]
     """Likewise, in the arrays' dtype."""
-    numbers: Table
+    numbers: Indices
     """For noise: the number of the box's first voxel."""
-    steps: Table
+    steps: Indices
     """What a step along each axis adds to that."""
     channel_axis: int | None
     noise: Noise | None

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block, crop
+from volmorph.kernels.blocks import Block, crop, strides_of
 from volmorph.kernels.devices import to_host
 from volmorph.kernels.footprint import Footprint
-from volmorph.kernels.relief import steps_within, strides_of
+from volmorph.kernels.relief import steps_within
 from volmorph.windows import Shape, Window, shape_of, whole
 
 

@@ -21,7 +21,7 @@ from volmorph.kernels.keys import swap_keys
 from volmorph.kernels.layout import SHORT_ROW
 from volmorph.kernels.tables import LIMB, Intensities, Table, carry, combine, merge, no_objects, widened
 from volmorph.kernels.threads import run_all, threads_for
-from volmorph.windows import Shape, Window, ceil_div, tiles
+from volmorph.windows import Shape, Window, ceil_div, stretch, tiles
 
 MOST_VOXELS = 2**27
 """In a tile, so that a count times a coordinate or a limb is far within 64 bits."""
@@ -50,17 +50,8 @@ def object_table(
         return merge([table], batch) if entries.size > 1 or labels.dtype.kind == "b" else table
 
     threads = 1 if on_gpu(labels) else threads_for(labels.nbytes)
-    windows = consecutive(blocks[0].shape, min(ceil_div(labels.size, threads), MOST_VOXELS))
-    return combine(run_all(of_tile, windows, threads), batch)
-
-
-def consecutive(shape: Shape, room: int) -> list[Window]:
-    """Windows of at most `room` voxels, each of which is one stretch of an array in C order."""
-    tile: list[int] = []
-    for length in reversed(shape):
-        tile.insert(0, max(min(length, room), 1))
-        room //= length
-    return list(tiles(shape, tile))
+    tile = stretch(blocks[0].shape, min(ceil_div(labels.size, threads), MOST_VOXELS))
+    return combine(run_all(of_tile, list(tiles(blocks[0].shape, tile)), threads), batch)
 
 
 def _long_rows(shape: Shape) -> list[int]:

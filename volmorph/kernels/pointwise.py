@@ -4,8 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, DType, array_module, backend, on_gpu
+from volmorph.kernels.blocks import BOOL, Block, DType, array_module, backend, on_gpu
 from volmorph.kernels.border import limits
+
+_STAND_INS: dict[DType, DType] = {BOOL: np.dtype(np.uint8), np.dtype(np.float16): np.dtype(np.float32)}
+
+
+def kernel_dtype(dtype: DType) -> DType:
+    """What kernels compute in. They lack bool and float16."""
+    return _STAND_INS.get(dtype, dtype)
 
 
 def cast(block: Block, dtype: DType) -> Block:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block, DType, backend, contiguous, crop, on_gpu
+from volmorph.kernels.blocks import Block, DType, backend, contiguous, crop, index_dtype, on_gpu, strides_of
 from volmorph.kernels.devices import to_device, to_host
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.keys import Keying, signed, swap_keys
@@ -42,10 +42,6 @@ class Survey(NamedTuple):
     checksum: int
 
 
-def index_dtype(count: int) -> DType:
-    return np.dtype(np.int32 if count < 2**31 else np.int64)
-
-
 @dataclass(frozen=True)
 class Frame:
     """Where the voxels of a block lie in a flat array."""
@@ -68,10 +64,6 @@ class Frame:
     def places(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
         """Of the voxels with these indices, one row each."""
         return indices @ strides_of(self.padded) + self.margin
-
-
-def strides_of(shape: Shape) -> NDArray[np.int64]:
-    return np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
 
 
 def steps_within(footprint: Footprint, shape: Shape) -> NDArray[np.int64]:

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block, array_module, backend, contiguous
+from volmorph.kernels.blocks import Block, array_module, backend, contiguous, index_dtype
 from volmorph.kernels.border import Border
-from volmorph.kernels.relief import index_dtype
 
 
 class Winners(NamedTuple):

@@ -3,10 +3,11 @@
 import numbers
 import sys
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from volmorph.kernels.blocks import DType, on_gpu
 from volmorph.kernels.border import Border, Mode, limits
@@ -15,6 +16,11 @@ from volmorph.storage.dtypes import SUPPORTED, is_supported
 from volmorph.tensors import is_tensor
 from volmorph.volume import Volume, as_array, is_dask_array, require_known_shape
 from volmorph.windows import Shape
+
+Element = ArrayLike | str | None
+PerAxis = int | Sequence[int]
+Axes = PerAxis | None
+Spacing = float | Sequence[float] | None
 
 _MODES = {mode.name.lower(): mode for mode in Mode}
 _ALIASES = {"grid-mirror": Mode.REFLECT, "grid-constant": Mode.CONSTANT, "grid-wrap": Mode.WRAP}

@@ -1,7 +1,6 @@
 """Binary morphology, with the signatures and results of `scipy.ndimage`."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,10 +9,13 @@ from numpy.typing import ArrayLike
 from volmorph.graph.stencil import Stencil
 from volmorph.kernels import balls
 from volmorph.kernels.binary import Bits, repeat
-from volmorph.kernels.blocks import Block, DType, empty_like
+from volmorph.kernels.blocks import BOOL, Block, DType, empty_like
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.pointwise import cast
 from volmorph.ops.arguments import (
+    Axes,
+    Element,
+    PerAxis,
     check_axes,
     check_input,
     check_output,
@@ -29,11 +31,7 @@ from volmorph.ops.registry import SHARED, operator
 from volmorph.ops.settling import Step, fill_holes, settle
 from volmorph.windows import Reach
 
-Origin = int | Sequence[int]
-Element = ArrayLike | str | None
-
 _ERODE, _DILATE = False, True
-_BOOL = np.dtype(bool)
 
 PARAMETERS = SHARED | {
     "input": """array
@@ -67,10 +65,10 @@ def binary_erosion(
     mask: Any = None,
     output: Any = None,
     border_value: int | str = 0,
-    origin: Origin = 0,
+    origin: PerAxis = 0,
     brute_force: bool = False,
     *,
-    axes: Origin | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Keep the voxels where the element fits inside the foreground.
 
@@ -92,10 +90,10 @@ def binary_dilation(
     mask: Any = None,
     output: Any = None,
     border_value: int | str = 0,
-    origin: Origin = 0,
+    origin: PerAxis = 0,
     brute_force: bool = False,
     *,
-    axes: Origin | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Stamp the element on every foreground voxel.
 
@@ -115,12 +113,12 @@ def binary_opening(
     structure: Element = None,
     iterations: int = 1,
     output: Any = None,
-    origin: Origin = 0,
+    origin: PerAxis = 0,
     mask: Any = None,
     border_value: int | str = 0,
     brute_force: bool = False,
     *,
-    axes: Origin | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Erosion, then dilation: removes specks and bridges that the element does not fit in.
 
@@ -140,12 +138,12 @@ def binary_closing(
     structure: Element = None,
     iterations: int = 1,
     output: Any = None,
-    origin: Origin = 0,
+    origin: PerAxis = 0,
     mask: Any = None,
     border_value: int | str = 0,
     brute_force: bool = False,
     *,
-    axes: Origin | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Dilation, then erosion: fills gaps that the element does not fit in.
 
@@ -167,10 +165,10 @@ def binary_hit_or_miss(
     structure1: Element = None,
     structure2: Element = None,
     output: Any = None,
-    origin1: Origin = 0,
-    origin2: Origin | None = None,
+    origin1: PerAxis = 0,
+    origin2: PerAxis | None = None,
     *,
-    axes: Origin | None = None,
+    axes: Axes = None,
     border_value: int | str = 0,
 ) -> Any:
     """Find a pattern: where one element lies in the foreground and another in the background.
@@ -188,7 +186,7 @@ def binary_hit_or_miss(
     zeros = ~ones if structure2 is None else _structure(structure2, len(along), "structure2")
     hits = place(np.asarray(ones), origin1, along, x.ndim)
     misses = place(np.asarray(zeros), origin1 if origin2 is None else origin2, along, x.ndim)
-    dtype, out = check_output(output, _BOOL, x.shape)
+    dtype, out = check_output(output, BOOL, x.shape)
     function = functools.partial(_hit_or_miss, hits, misses, _outside(border_value), dtype)
     return run(
         Stencil("hit-or-miss", function, dtype, hits.reach | misses.reach, scratch=_scratch(hits, misses)),
@@ -204,9 +202,9 @@ def binary_propagation(
     mask: Any = None,
     output: Any = None,
     border_value: int | str = 0,
-    origin: Origin = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Origin | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Dilate inside a mask until nothing changes.
 
@@ -227,9 +225,9 @@ def binary_fill_holes(
     input: Any,
     structure: Element = None,
     output: Any = None,
-    origin: Origin = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Origin | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Fill the background that cannot be reached from outside the volume by steps of the element.
 
@@ -245,13 +243,11 @@ def binary_fill_holes(
     x, _ = check_input(input)
     along = check_axes(axes, x.ndim)
     footprint = place(_structure(structure, len(along), "structure"), origin, along, x.ndim)
-    dtype, out = check_output(output, _BOOL, x.shape)
+    dtype, out = check_output(output, BOOL, x.shape)
     return fill_holes(footprint.mirrored, dtype, x, out)
 
 
-def iterate_structure(
-    structure: ArrayLike, iterations: int, origin: int | Sequence[int] | None = None
-) -> Any:
+def iterate_structure(structure: ArrayLike, iterations: int, origin: PerAxis | None = None) -> Any:
     """A structure dilated by itself, so that one dilation by it equals `iterations` by the original.
 
     If `origin` is given, the result is the structure and the origin that goes with it.
@@ -289,7 +285,7 @@ def _apply(
     inputs = [x] if mask is None else [x, check_input(mask, "mask")[0]]
     if inputs[-1].shape != x.shape:
         raise ValueError(f"mask has shape {inputs[-1].shape}, but input has shape {x.shape}")
-    dtype, out = check_output(output, _BOOL, x.shape)
+    dtype, out = check_output(output, BOOL, x.shape)
     outside = _outside(border_value)
     if times < 1:
         steps = [Step(footprint.mirrored if dilate else footprint, outside, dilate) for dilate in stages]
@@ -311,7 +307,7 @@ def _stages(
     mask: Block | None = None,
 ) -> Block:
     if x.size == 0:
-        return _empty_like(x, dtype)
+        return empty_like(x, dtype)
     bits = Bits.pack(x, footprint.active)
     allowed = None if mask is None else Bits.pack(mask, footprint.active)
     for dilate in stages:
@@ -321,7 +317,7 @@ def _stages(
 
 def _hit_or_miss(hits: Footprint, misses: Footprint, outside: bool | None, dtype: DType, x: Block) -> Block:
     if x.size == 0:
-        return _empty_like(x, dtype)
+        return empty_like(x, dtype)
     bits = Bits.pack(x, tuple(a or b for a, b in zip(hits.active, misses.active, strict=True)))
     return cast((bits.fold(hits, outside, _ERODE) & ~bits.fold(misses, outside, _DILATE)).unpack(), dtype)
 
@@ -329,10 +325,6 @@ def _hit_or_miss(hits: Footprint, misses: Footprint, outside: bool | None, dtype
 def _scratch(*footprints: Footprint) -> int:
     least = min(balls.LEAST_CHORDS.values())
     return balls.SCRATCH if any(balls.ball_metric(footprint, least) for footprint in footprints) else 2
-
-
-def _empty_like(x: Block, dtype: DType) -> Block:
-    return empty_like(x, dtype)
 
 
 def _structure(structure: Any, rank: int, name: str) -> Mask:

@@ -1,7 +1,6 @@
 """Operators that are built on the Euclidean distance transform."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ from volmorph.graph.nodes import Node
 from volmorph.graph.run import Run
 from volmorph.graph.stencil import Stencil
 from volmorph.kernels import distance as kernels
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import BOOL, Block
 from volmorph.kernels.metric import Ending, Metric
 from volmorph.kernels.pointwise import subtract
 from volmorph.ops import distance_passes as passes
+from volmorph.ops.arguments import Axes, Spacing
 from volmorph.ops.dispatch import run, run_global
-from volmorph.ops.distance import Spacing, ended_field
+from volmorph.ops.distance import ended_field
 from volmorph.ops.distance_arguments import (
     PARAMETERS,
     check_distance,
@@ -27,8 +27,6 @@ from volmorph.ops.distance_arguments import (
 )
 from volmorph.ops.pointwise import is_zero, mapped
 from volmorph.ops.registry import operator
-
-_BOOL = np.dtype(bool)
 
 
 @operator(
@@ -44,7 +42,7 @@ def signed_distance(
     *,
     dtype: DTypeLike = np.float64,
     max_distance: float | None = None,
-    axes: int | Sequence[int] | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The distance to the nearest voxel on the other side of the surface: negative inside, and never zero.
 
@@ -73,9 +71,7 @@ def signed_distance(
     spacing="""float or sequence of float
     The spacing of the voxels along each axis. A `Volume`'s own is used only if `distance` has a unit.""",
 )
-def expand_labels(
-    labels: Any, distance: float = 1, spacing: Spacing = 1, *, axes: int | Sequence[int] | None = None
-) -> Any:
+def expand_labels(labels: Any, distance: float = 1, spacing: Spacing = 1, *, axes: Axes = None) -> Any:
     """Give each background voxel within `distance` the nearest label, as in scikit-image.
 
     Of labelled voxels that are equally near, the first in Fortran order gives its label.
@@ -100,7 +96,7 @@ def _signed(metric: Metric, ending: Ending, x: Block) -> Block:
 
 
 def _signed_by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
-    sides = [ended_field(metric, ending, run, side) for side in (mapped("distance", is_zero, _BOOL, x), x)]
+    sides = [ended_field(metric, ending, run, side) for side in (mapped("distance", is_zero, BOOL, x), x)]
     return mapped("distance", subtract, ending.dtype, *sides)
 
 
@@ -109,4 +105,4 @@ def _expanded(metric: Metric, labels: Block) -> Block:
 
 
 def _expanded_by_passes(metric: Metric, run: Run, labels: Node) -> Node:
-    return passes.carry(metric, 0, run, mapped("distance", is_zero, _BOOL, labels), labels)
+    return passes.carry(metric, 0, run, mapped("distance", is_zero, BOOL, labels), labels)

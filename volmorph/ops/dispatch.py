@@ -32,7 +32,7 @@ def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
         nodes = [node_of(x.compute() if is_dask_array(x) else x) for x in inputs]
         return deliver(np.asarray(Volume(Applied.of(stencil, nodes))), out)
     if any(map(is_dask_array, inputs)):
-        return deliver(map_stencil(stencil, [as_dask(x, inputs) for x in inputs]), out)
+        return deliver(map_stencil(stencil, [_as_dask(x, inputs) for x in inputs]), out)
     return deliver(Volume(Applied.of(stencil, [node_of(x) for x in inputs])), out)
 
 
@@ -73,7 +73,7 @@ def like(inputs: Sequence[Any], node: Node) -> Any:
         return np.asarray(Volume(node))
     if not any(map(is_dask_array, inputs)):
         return Volume(node)
-    result, chunks = Volume(node).data, as_dask(inputs[0], inputs).chunks
+    result, chunks = Volume(node).data, _as_dask(inputs[0], inputs).chunks
     return result.rechunk(result.chunks[: result.ndim - len(chunks)] + chunks)
 
 
@@ -81,7 +81,7 @@ def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> T:
     """Computed at the call. Inputs after the first broadcast to it, and it must not be empty."""
     first = inputs[0]
     if any(map(is_dask_array, inputs)):
-        return reduce_dask(reduction, [as_dask(x, inputs) for x in inputs])
+        return reduce_dask(reduction, [_as_dask(x, inputs) for x in inputs])
     if on_gpu(first):
         with gpu().device_of(first):
             return reduction.summarise(*map(load, inputs))
@@ -106,7 +106,7 @@ def load(x: Any) -> Block:
     return block
 
 
-def as_dask(x: Any, others: Sequence[Any]) -> Any:
+def _as_dask(x: Any, others: Sequence[Any]) -> Any:
     import dask.array as da
 
     if isinstance(x, Volume):

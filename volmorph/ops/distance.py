@@ -13,11 +13,11 @@ from volmorph.graph.run import Run
 from volmorph.graph.stencil import Stencil
 from volmorph.graph.store import stage
 from volmorph.kernels import brute, distance
-from volmorph.kernels.blocks import Block, DType, array_module
+from volmorph.kernels.blocks import Block, DType, array_module, index_dtype
 from volmorph.kernels.metric import Ending, Kind, Metric
 from volmorph.kernels.pointwise import cast
 from volmorph.ops import distance_passes as passes
-from volmorph.ops.arguments import check_spacing, flag, small_array
+from volmorph.ops.arguments import Axes, Spacing, check_spacing, flag, small_array
 from volmorph.ops.dispatch import deliver, global_node, in_memory, is_whole, like, run, run_global
 from volmorph.ops.distance_arguments import (
     PARAMETERS,
@@ -32,8 +32,6 @@ from volmorph.ops.elements import generate_binary_structure
 from volmorph.ops.pointwise import mapped
 from volmorph.ops.registry import operator
 from volmorph.windows import Reach, Window
-
-Spacing = float | Sequence[float] | None
 
 _KINDS = {kind.name.lower(): kind for kind in Kind} | {"cityblock": Kind.TAXICAB, "manhattan": Kind.TAXICAB}
 _INT32 = np.dtype(np.int32)
@@ -53,7 +51,7 @@ def distance_transform_edt(
     dtype: DTypeLike = np.float64,
     squared: bool = False,
     max_distance: float | None = None,
-    axes: int | Sequence[int] | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The exact Euclidean distance from each voxel to the nearest background voxel.
 
@@ -97,7 +95,7 @@ def distance_transform_cdt(
     distances: Any = None,
     indices: Any = None,
     *,
-    axes: int | Sequence[int] | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The number of steps from each voxel to the nearest background voxel, as int32; -1 if there is none.
 
@@ -130,7 +128,7 @@ def distance_transform_bf(
     distances: Any = None,
     indices: Any = None,
     *,
-    axes: int | Sequence[int] | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Distances by brute force, to check the others against. It refuses what would take more than minutes.
 
@@ -215,7 +213,7 @@ def _nearest(metric: Metric, x: Any) -> Any:
         functools.partial(_position_in_memory, metric),
         functools.partial(_position_by_passes, metric),
     )
-    return _as_indices(function, solve, distance.position_dtype(x.shape), x)
+    return _as_indices(function, solve, index_dtype(x.size), x)
 
 
 def _as_indices(function: Callable[..., Block], solve: Callable[..., Node], dtype: DType, x: Any) -> Any:

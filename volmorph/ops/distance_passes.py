@@ -21,7 +21,7 @@ from volmorph.graph.run import Run
 from volmorph.graph.stencil import Stencil
 from volmorph.graph.store import stage
 from volmorph.kernels import distance
-from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.blocks import Block, DType, index_dtype
 from volmorph.kernels.devices import gpu
 from volmorph.kernels.metric import Metric
 from volmorph.ops.pointwise import mapped
@@ -41,7 +41,7 @@ class Positions(Node):
 
     @classmethod
     def of(cls, shape: Shape) -> "Positions":
-        return cls(shape, distance.position_dtype(shape), None, ())
+        return cls(shape, index_dtype(math.prod(shape)), None, ())
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         return distance.positions(gpu().xp if setting.on_gpu else np, self.shape, window)

@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from volmorph.kernels.blocks import DType, array_module
+from volmorph.kernels.blocks import DType, array_module, index_dtype
 from volmorph.kernels.erase import Boxes
-from volmorph.kernels.relief import index_dtype
 from volmorph.ops.erase_arguments import Request, fitted, patch_of, region_of
 from volmorph.ops.painting import Paint, check_batch, painted
 from volmorph.ops.registry import OPERATORS

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block, DType, array_module, crop, on_gpu
+from volmorph.kernels.blocks import Block, DType, Indices, array_module, crop, on_gpu
 from volmorph.kernels.devices import to_device
-from volmorph.kernels.erase import Boxes, Noise, Table
+from volmorph.kernels.erase import Boxes, Noise
 from volmorph.kernels.pointwise import cast, saturate
 from volmorph.ops.arguments import check_dtype, is_lazy, per_axis, small_array, whole_number
 from volmorph.storage import is_zarr_array
@@ -121,7 +121,7 @@ class Request:
         )
         return boxes.taken((starts < stops).all(axis=1))
 
-    def _images(self, count: int, batch: int) -> Table:
+    def _images(self, count: int, batch: int) -> Indices:
         images = _whole_numbers(self.images, "images")
         if images.shape not in ((), (count,)):
             raise ValueError(f"images has shape {images.shape}; give one, or one for each of {count} boxes")
@@ -184,7 +184,7 @@ def _axes(ndim: int, count: int, channel_axis: Any, name: str) -> tuple[list[int
     return others[-count:], channel
 
 
-def _anchors_and_sizes(anchors: Any, sizes: Any) -> tuple[Table, Table]:
+def _anchors_and_sizes(anchors: Any, sizes: Any) -> tuple[Indices, Indices]:
     corners, lengths = _whole_numbers(anchors, "anchors"), _whole_numbers(sizes, "sizes")
     if corners.shape == (0,):
         corners = corners.reshape(0, (lengths.ndim and lengths.shape[-1]) or 1)
@@ -204,7 +204,7 @@ def _anchors_and_sizes(anchors: Any, sizes: Any) -> tuple[Table, Table]:
         ) from None
 
 
-def _whole_numbers(x: Any, name: str) -> Table:
+def _whole_numbers(x: Any, name: str) -> Indices:
     array = small_array(x, name)
     if array.dtype.kind == "b" or (array.dtype.kind == "f" and (array != np.floor(array)).any()):
         raise TypeError(f"{name} must be whole numbers, not {np.array2string(array, threshold=9)}")
@@ -213,7 +213,7 @@ def _whole_numbers(x: Any, name: str) -> Table:
     return array.astype(np.int64)
 
 
-def _numbering(shapes: Sequence[Shape], axes: list[int], channel_axis: int | None) -> tuple[Table, Table]:
+def _numbering(shapes: Sequence[Shape], axes: list[int], channel_axis: int | None) -> tuple[Indices, Indices]:
     """For each array, its first voxel's number and its steps: C order, were the channels before `axes`."""
     order = [axis for axis in range(len(shapes[0])) if axis != channel_axis]
     if channel_axis is not None:

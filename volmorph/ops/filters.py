@@ -7,16 +7,19 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import polynomial
-from numpy.typing import ArrayLike
 
 from volmorph.graph.stencil import Stencil
 from volmorph.kernels import filters
 from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.border import Border, Mode
 from volmorph.kernels.footprint import Footprint
+from volmorph.kernels.median import MOST_IN_NETWORK, median
 from volmorph.kernels.pointwise import cast
 from volmorph.ops import grey
 from volmorph.ops.arguments import (
+    Axes,
+    Element,
+    PerAxis,
     border_in,
     check_axes,
     check_cval,
@@ -57,14 +60,14 @@ PARAMETERS = grey.PARAMETERS | {
 def gaussian_filter(
     input: Any,
     sigma: float | Sequence[float],
-    order: int | Sequence[int] = 0,
+    order: PerAxis = 0,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
     truncate: float = 4.0,
     *,
     radius: int | Sequence[int | None] | None = None,
-    axes: int | Sequence[int] | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Smooth with a Gaussian, or take its derivatives.
 
@@ -103,14 +106,14 @@ def gaussian_filter(
 @operator(**PARAMETERS)
 def median_filter(
     input: Any,
-    size: int | Sequence[int] | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     output: Any = None,
     mode: str = "reflect",
     cval: float = 0.0,
-    origin: int | Sequence[int] = 0,
+    origin: PerAxis = 0,
     *,
-    axes: int | Sequence[int] | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The median of ``input[i + d]`` over the offsets `d` of a footprint: removes noise and keeps edges.
 
@@ -130,7 +133,7 @@ def median_filter(
     function = functools.partial(
         _median, around.footprint, border_in(source, around.modes[0][0], around.cval), dtype
     )
-    in_network = around.footprint.mask.sum() <= filters.MOST_IN_NETWORK and source != np.float16
+    in_network = around.footprint.mask.sum() <= MOST_IN_NETWORK and source != np.float16
     scratch = source.itemsize * (3 if in_network else 8)
     return run(Stencil("median", function, dtype, around.reach, around.periodic, scratch), [x], out)
 
@@ -154,7 +157,7 @@ def _median_neighbourhood(
 
 
 def _median(footprint: Footprint, border: Border, dtype: DType, x: Block) -> Block:
-    return cast(filters.median(x, footprint, border), dtype)
+    return cast(median(x, footprint, border), dtype)
 
 
 def _check_mode(mode: Any) -> Mode:

@@ -6,9 +6,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from volmorph.ops import grey_definitions as define
+from volmorph.ops.arguments import Axes, Element, PerAxis
 from volmorph.ops.registry import SHARED, operator
-
-Size = int | Sequence[int]
 
 PARAMETERS = SHARED | {
     "size": """int or sequence of int, optional
@@ -28,15 +27,15 @@ PARAMETERS = SHARED | {
 @operator(**PARAMETERS)
 def grey_erosion(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     structure: ArrayLike | None = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The least of ``input[i + d] - structure[d]`` over the offsets `d` of an element.
 
@@ -53,15 +52,15 @@ def grey_erosion(
 @operator(**PARAMETERS)
 def grey_dilation(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     structure: ArrayLike | None = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The greatest of ``input[i - d] + structure[d]`` over the offsets `d` of an element.
 
@@ -78,15 +77,15 @@ def grey_dilation(
 @operator(**PARAMETERS)
 def grey_opening(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     structure: ArrayLike | None = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Erosion, then dilation: removes bright details that the element does not fit in.
 
@@ -103,15 +102,15 @@ def grey_opening(
 @operator(**PARAMETERS)
 def grey_closing(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     structure: ArrayLike | None = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """Dilation, then erosion: fills dark details that the element does not fit in.
 
@@ -128,15 +127,15 @@ def grey_closing(
 @operator(**PARAMETERS)
 def morphological_gradient(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     structure: ArrayLike | None = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The dilation minus the erosion: bright at edges.
 
@@ -153,15 +152,15 @@ def morphological_gradient(
 @operator(**PARAMETERS)
 def morphological_laplace(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     structure: ArrayLike | None = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The dilation plus the erosion minus twice the input: changes sign across edges.
 
@@ -180,15 +179,15 @@ def morphological_laplace(
 @operator(**PARAMETERS)
 def white_tophat(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     structure: ArrayLike | None = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The input minus its opening: small bright details without their background.
 
@@ -207,15 +206,15 @@ def white_tophat(
 @operator(**PARAMETERS)
 def black_tophat(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     structure: ArrayLike | None = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The closing minus the input: small dark details without their background.
 
@@ -234,14 +233,14 @@ def black_tophat(
 @operator(**PARAMETERS)
 def minimum_filter(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The least of ``input[i + d]`` over the offsets `d` of a footprint.
 
@@ -258,14 +257,14 @@ def minimum_filter(
 @operator(**PARAMETERS)
 def maximum_filter(
     input: Any,
-    size: Size | None = None,
-    footprint: ArrayLike | str | None = None,
+    size: PerAxis | None = None,
+    footprint: Element = None,
     output: Any = None,
     mode: str | Sequence[str] = "reflect",
     cval: float = 0.0,
-    origin: Size = 0,
+    origin: PerAxis = 0,
     *,
-    axes: Size | None = None,
+    axes: Axes = None,
 ) -> Any:
     """The greatest of ``input[i + d]``. Unlike `grey_dilation`, it does not mirror the footprint.
 

@@ -125,10 +125,8 @@ def _stage(x: Block, footprint: Footprint, around: Neighbourhood, greatest: bool
     """One extremum. Where `dtype` can hold more of the exact result than the input's can, it does."""
     if dtype != x.dtype and _gains_from_widening(x.dtype, footprint, around):
         wide = np.promote_types(x.dtype, dtype)
-        if wide.kind != "f" or "f" in (
-            x.dtype.kind,
-            dtype.kind,
-        ):  # uint64 and a signed integer have no common one
+        # uint64 and a signed integer have no common one.
+        if wide.kind != "f" or "f" in (x.dtype.kind, dtype.kind):
             x = cast(x, wide)
     for mode, axes in around.modes:
         part = footprint if len(around.modes) == 1 else footprint.along(axes)

@@ -2,18 +2,15 @@
 
 import functools
 import inspect
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
-
-from numpy.typing import ArrayLike
 
 from volmorph.graph.deferred import solved_now
 from volmorph.graph.stitch import Finished, stitched
 from volmorph.kernels.blocks import Block, DType, empty_like
 from volmorph.kernels.connectivity import Connectivity
 from volmorph.ops.adapting import adapted
-from volmorph.ops.arguments import check_axes, check_input, check_output
+from volmorph.ops.arguments import Axes, Element, check_axes, check_input, check_output
 from volmorph.ops.dispatch import deliver, in_memory, is_whole, like, run_global
 from volmorph.ops.elements import generate_binary_structure, mask_from
 from volmorph.ops.neighbourhood import place
@@ -21,8 +18,6 @@ from volmorph.ops.numbering import INT32, Numberer, Numbering, dtype_for, painte
 from volmorph.ops.registry import OPERATORS, SHARED, F
 from volmorph.volume import node_of
 from volmorph.windows import Reach, Shape
-
-Axes = int | Sequence[int] | None
 
 _PARAMETERS = f"""Parameters
 ----------
@@ -44,9 +39,7 @@ def _described(function: F) -> F:
 
 @adapted
 @_described
-def label(
-    input: Any, structure: ArrayLike | str | None = None, output: Any = None, *, axes: Axes = None
-) -> Any:
+def label(input: Any, structure: Element = None, output: Any = None, *, axes: Axes = None) -> Any:
     """Number the connected objects from 1, by their first voxel in C order, as SciPy does.
 
     Lazy input is read once at the call, for the count, and again when the labels are computed.
@@ -85,9 +78,7 @@ def label(
 
 @adapted
 @_described
-def lazy_label(
-    input: Any, structure: ArrayLike | str | None = None, output: Any = None, *, axes: Axes = None
-) -> Any:
+def lazy_label(input: Any, structure: Element = None, output: Any = None, *, axes: Axes = None) -> Any:
     """Number the connected objects from 1, by their first voxel in C order.
 
     Unlike `label` in Python it gives no count, so nothing is computed at the call on lazy input.

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 
 from volmorph.graph.stencil import Stencil
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import BOOL, Block
 from volmorph.kernels.pointwise import apply_ufunc, cast
 from volmorph.ops.arguments import check_input, with_mask
 from volmorph.ops.dispatch import run
 from volmorph.ops.registry import operator
-
-_BOOL = np.dtype(bool)
 
 PARAMETERS = {
     "input": "array\n    What is not zero is set.",
@@ -62,8 +60,8 @@ def _of_two(ufunc: np.ufunc, input: Any, other: Any) -> Any:
 
 def _apply(ufunc: np.ufunc, inputs: list[Any]) -> Any:
     function = functools.partial(_on_masks, ufunc)
-    return run(Stencil.pointwise(ufunc.__name__, function, _BOOL, inputs[0].ndim, scratch=2), inputs)
+    return run(Stencil.pointwise(ufunc.__name__, function, BOOL, inputs[0].ndim, scratch=2), inputs)
 
 
 def _on_masks(ufunc: np.ufunc, *blocks: Block) -> Block:
-    return apply_ufunc(ufunc, *(cast(block, _BOOL) for block in blocks))
+    return apply_ufunc(ufunc, *(cast(block, BOOL) for block in blocks))

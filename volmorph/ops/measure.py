@@ -13,7 +13,7 @@ from volmorph.kernels.batch import Batch
 from volmorph.kernels.objects import object_table
 from volmorph.kernels.tables import LIMB, Intensities, Table, combine, no_objects
 from volmorph.ops.adapting import adapted
-from volmorph.ops.arguments import check_axes, check_input, check_spacing
+from volmorph.ops.arguments import Axes, Spacing, check_axes, check_input, check_spacing
 from volmorph.ops.dispatch import summarise
 from volmorph.ops.seams import SCRATCH_FOR_IDS
 from volmorph.windows import Shape
@@ -32,8 +32,8 @@ def measure(
     labels: Any,
     intensity: Any = None,
     *,
-    spacing: float | Sequence[float] | None = None,
-    axes: int | Sequence[int] | None = None,
+    spacing: Spacing = None,
+    axes: Axes = None,
 ) -> "pandas.DataFrame":
     """The size, place and intensity of each object, computed at the call in one pass.
 

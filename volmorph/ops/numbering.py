@@ -13,22 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volmorph.graph.stitch import Stitch
+from volmorph.graph.stitch import Stitch, require_unchanged
 from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.components import Components, packed
 from volmorph.kernels.connectivity import Connectivity
 from volmorph.kernels.pointwise import cast
-from volmorph.ops.seams import (
-    SCRATCH,
-    Array,
-    Rim,
-    Seams,
-    cut_axes,
-    forest,
-    in_volume,
-    narrow,
-    require_unchanged,
-)
+from volmorph.ops.seams import SCRATCH, Array, Rim, Seams, cut_axes, forest, in_volume, narrow
 from volmorph.windows import Reach, Shape, Window, shape_of, tiles
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)

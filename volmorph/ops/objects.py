@@ -4,21 +4,23 @@ import functools
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from volmorph.kernels.batch import Batch
-from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.blocks import BOOL, Block, DType
 from volmorph.kernels.components import packed
-from volmorph.ops.arguments import check_axes, check_input, real_number, whole_number
+from volmorph.ops.arguments import (
+    Axes,
+    Element,
+    check_axes,
+    check_input,
+    real_number,
+    whole_number,
+)
 from volmorph.ops.classes import above_in_mask, least_above
-from volmorph.ops.label import Axes, check_connectivity
+from volmorph.ops.label import check_connectivity
 from volmorph.ops.ranking import ById, Largest
 from volmorph.ops.registry import SHARED, operator
 from volmorph.ops.selection import AtLeast, Flood, Interior
-
-Element = ArrayLike | str | None
-
-_BOOL = np.dtype(bool)
 
 PARAMETERS = {
     "x": """array
@@ -77,7 +79,7 @@ def remove_small_holes(x: Any, min_size: int, *, structure: Element = None, axes
     """
     x, _ = check_input(x, "x")
     connectivity = check_connectivity(structure, x.ndim, axes)
-    return AtLeast("removing small holes", x.shape, _BOOL, connectivity, _size(min_size, x), True).apply([x])
+    return AtLeast("removing small holes", x.shape, BOOL, connectivity, _size(min_size, x), True).apply([x])
 
 
 @operator(**PARAMETERS)
@@ -164,7 +166,7 @@ def hysteresis_threshold(
     weak = least_above(np.float64(least) if dtype.kind == "f" else least, dtype)
     regions = functools.partial(_weak_and_strong, weak, least_above(high, dtype))
     connectivity = check_connectivity(structure, x.ndim, axes)
-    return Flood("hysteresis", x.shape, _BOOL, connectivity, regions).apply([x])
+    return Flood("hysteresis", x.shape, BOOL, connectivity, regions).apply([x])
 
 
 def _weak_and_strong(weak: float | None, strong: float | None, x: Block) -> tuple[Block, Block]:
@@ -180,7 +182,7 @@ def _checked(x: Any, labels: Any) -> tuple[Any, DType]:
         raise TypeError(
             f"labels=True needs integer ids, but x has dtype {dtype}; convert it, or use it as a mask"
         )
-    return x, dtype if labels else _BOOL
+    return x, dtype if labels else BOOL
 
 
 def _batch(x: Any, axes: Axes) -> Batch:

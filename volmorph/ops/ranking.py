@@ -7,20 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from volmorph.graph.grid import block_number
+from volmorph.graph.stitch import require_unchanged
 from volmorph.kernels.batch import Batch, places_of
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.components import Components, Objects, packed
 from volmorph.kernels.connectivity import Connectivity
 from volmorph.kernels.devices import to_host
-from volmorph.ops.seams import (
-    SCRATCH_FOR_IDS,
-    Array,
-    Rim,
-    Seams,
-    in_volume,
-    narrow,
-    require_unchanged,
-)
+from volmorph.ops.seams import SCRATCH_FOR_IDS, Array, Rim, Seams, in_volume, narrow
 from volmorph.ops.selection import Filter, Note, kept_labels, total_weights
 from volmorph.windows import Shape, Window, tiles
 

@@ -1,12 +1,11 @@
 """Grey reconstruction and what is built on it, with the results of `skimage.morphology`."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from volmorph.kernels.batch import Batch
 from volmorph.kernels.blocks import Block, DType, array_module, on_gpu
@@ -15,16 +14,13 @@ from volmorph.kernels.devices import to_device
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.keys import signed
 from volmorph.kernels.pointwise import apply_ufunc, cast, saturate
-from volmorph.ops.arguments import check_axes, check_input, real_number
+from volmorph.ops.arguments import Axes, Element, check_axes, check_input, real_number
 from volmorph.ops.dispatch import run_global
 from volmorph.ops.elements import box, mask_from
 from volmorph.ops.neighbourhood import place
 from volmorph.ops.reconstruction_stitch import Problem
 from volmorph.ops.registry import SHARED, operator
 from volmorph.windows import Shape
-
-Element = ArrayLike | str | None
-Axes = int | Sequence[int] | None
 
 PARAMETERS = SHARED | {
     "seed": """array

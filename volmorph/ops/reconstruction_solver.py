@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from volmorph.graph.grid import block_index, blocks_per_axis
 from volmorph.graph.shelf import Shelf
-from volmorph.kernels.blocks import backend_named
-from volmorph.kernels.relief import Edges, index_dtype, strides_of
+from volmorph.kernels.blocks import backend_named, index_dtype, strides_of
+from volmorph.kernels.relief import Edges
 from volmorph.windows import Shape, Window, ceil_div, with_entry
 
 

@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 from volmorph.graph.nodes import Node
 from volmorph.graph.run import Run
 from volmorph.graph.shelf import Shelf
-from volmorph.graph.stitch import Stitch, stitched
-from volmorph.kernels.blocks import Block, DType, crop, empty_like, on_gpu
+from volmorph.graph.stitch import Stitch, require_unchanged, stitched
+from volmorph.kernels.blocks import Block, DType, crop, empty_like, on_gpu, strides_of
 from volmorph.kernels.devices import to_device
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.gates import find_gates
-from volmorph.kernels.relief import Relief, read, strides_of
+from volmorph.kernels.relief import Relief, read
 from volmorph.ops.reconstruction_solver import Answer, GateSolver, Region, Summary
 from volmorph.storage.places import Place
-from volmorph.windows import Reach, Shape, Window, shape_of, whole
+from volmorph.windows import Reach, Shape, Window, corner_of, shape_of, whole
 
 
 @dataclass(frozen=True)
@@ -86,17 +86,13 @@ class _InBlocks(Stitch[Summary, Answer]):
         relief, gates, digest = self._posed(window, blocks)
         places = relief.frame.places(gates)
         graph = relief.spread_and_link(places)
-        in_volume = (gates + np.array(_corner(window), int)) @ strides_of(self.problem.shape)
+        in_volume = (gates + np.array(corner_of(window), int)) @ strides_of(self.problem.shape)
         region = Region.reduced(in_volume, read(relief.level, places), *graph)
         return Summary(region, digest, relief.extremes_by_entry(self.problem.batch))
 
     def finish(self, window: Window, answer: Answer, *blocks: Block) -> Block:
         relief, gates, digest = self._posed(window, blocks)
-        if (digest, len(gates)) != (answer.digest, len(answer.levels)):
-            raise RuntimeError(
-                f"the input of {self.name} changed between its two passes; save it first, or run again "
-                "when nothing writes to it"
-            )
+        require_unchanged((digest, len(gates)), (answer.digest, len(answer.levels)), self.name, window)
         places, levels = (
             to_device(x, on_gpu(relief.level)) for x in (relief.frame.places(gates), answer.levels)
         )
@@ -105,10 +101,6 @@ class _InBlocks(Stitch[Summary, Answer]):
         return crop(self.problem.conclude(relief.result(), answer.extremes, *blocks), whole(shape_of(window)))
 
     def _posed(self, window: Window, blocks: tuple[Block, ...]) -> tuple[Relief, NDArray[np.int64], int]:
-        relief = self.problem.relief(_corner(window), *blocks)
+        relief = self.problem.relief(corner_of(window), *blocks)
         gates = find_gates(relief.frame.voxels(relief.ceiling), window, self.block, self.problem.footprint)
         return relief, gates, zlib.crc32(gates.tobytes(), relief.checksum)
-
-
-def _corner(window: Window) -> Shape:
-    return tuple(span.start for span in window)

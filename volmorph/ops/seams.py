@@ -128,15 +128,6 @@ def in_volume(flat: Array, window: Window, shape: Shape) -> Array:
     return placed
 
 
-def require_unchanged(found: Shape, expected: Shape, name: str, window: Window) -> None:
-    if found != expected:
-        raise RuntimeError(
-            f"the input changed between the two passes of {name}, in the block at "
-            f"{tuple(span.start for span in window)}; "
-            "save it first, and leave it as it is until the result is computed"
-        )
-
-
 _END = {-1: slice(0, 1), 0: slice(None), 1: slice(-1, None)}
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from volmorph.graph.stitch import Stitch, stitched
+from volmorph.graph.stitch import Stitch, require_unchanged, stitched
 from volmorph.kernels.batch import Batch
 from volmorph.kernels.blocks import Block, DType, empty_like
 from volmorph.kernels.components import Components, packed
@@ -19,16 +19,7 @@ from volmorph.kernels.connectivity import Connectivity
 from volmorph.kernels.devices import to_host
 from volmorph.kernels.pointwise import cast
 from volmorph.ops.dispatch import run_global
-from volmorph.ops.seams import (
-    SCRATCH,
-    SCRATCH_FOR_IDS,
-    Array,
-    Rim,
-    Seams,
-    narrow,
-    outer_sides,
-    require_unchanged,
-)
+from volmorph.ops.seams import SCRATCH, SCRATCH_FOR_IDS, Array, Rim, Seams, narrow, outer_sides
 from volmorph.windows import Reach, Shape, Window, whole
 
 Weighed = tuple[Components, Block, list[Block]]

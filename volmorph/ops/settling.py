@@ -20,7 +20,7 @@ from volmorph.graph.stencil import Stencil
 from volmorph.graph.stitch import Finished, Stitch, solved, stitched
 from volmorph.graph.store import stage
 from volmorph.kernels.binary import Bits, repeat
-from volmorph.kernels.blocks import Block, DType, array_module, backend_named, crop, empty_like, on_gpu
+from volmorph.kernels.blocks import BOOL, Block, DType, array_module, backend_named, crop, empty_like, on_gpu
 from volmorph.kernels.components import packed
 from volmorph.kernels.connectivity import Connectivity
 from volmorph.kernels.devices import to_device, to_host
@@ -32,7 +32,6 @@ from volmorph.ops.reconstruction_stitch import Problem
 from volmorph.ops.selection import Flood
 from volmorph.windows import Reach, Shape, Window, grow, within
 
-_BOOL = np.dtype(bool)
 _NAME = "propagating"
 _STEPS = {False: 256, True: 2048}
 """About as many as cost what a flood voxel by voxel does, on the CPU and on a GPU."""
@@ -61,7 +60,7 @@ class Step:
         if connectivity is None:
             return None
         regions = functools.partial(_spreading, self.dilate)
-        return Flood(_NAME, shape, _BOOL, connectivity, regions, self.outside == self.dilate, not self.dilate)
+        return Flood(_NAME, shape, BOOL, connectivity, regions, self.outside == self.dilate, not self.dilate)
 
     def settled(self, x: Block, mask: Block | None = None) -> Block:
         """Each step takes the whole block, so a long way is finished voxel by voxel, on the host."""
@@ -72,7 +71,7 @@ class Step:
         if not (front := after != before).any():
             return after
         spread = np.array(to_host(after)) == self.dilate
-        allowed = True if mask is None else to_host(cast(mask, _BOOL))
+        allowed = True if mask is None else to_host(cast(mask, BOOL))
         free = np.ascontiguousarray(~spread & allowed)
         backend_named("cpu.flood").flood(free, to_host(front), self.footprint.offsets)
         return to_device((spread | (allowed & ~free)) == self.dilate, on_gpu(x))
@@ -120,10 +119,8 @@ def _solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node, *mask: Node) 
             x = stitched(flood, run, x, *mask)
         elif step.has_centre and step.footprint == step.footprint.mirrored:
             # The first step brings in what lies outside.
-            first = Stencil(
-                _NAME, functools.partial(step.repeated, 1), _BOOL, step.footprint.reach, scratch=2
-            )
-            problem = _Spreading(_NAME, x.shape, _BOOL, step.footprint, not step.dilate)
+            first = Stencil(_NAME, functools.partial(step.repeated, 1), BOOL, step.footprint.reach, scratch=2)
+            problem = _Spreading(_NAME, x.shape, BOOL, step.footprint, not step.dilate)
             x = problem.in_blocks(run, Applied.of(first, [x, *mask]), *mask)
         else:
             x = _in_rounds(step, run, x, *mask)
@@ -134,7 +131,7 @@ class _Spreading(Problem):
     """A flood by a symmetric element of any size, as a reconstruction."""
 
     def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
-        x, allowed = blocks[0], cast(blocks[1], _BOOL) if blocks[1:] else _everything(blocks[0])
+        x, allowed = blocks[0], cast(blocks[1], BOOL) if blocks[1:] else _everything(blocks[0])
         if self.erode:
             return x, apply_ufunc(np.logical_and, x, is_zero(allowed))
         return x, apply_ufunc(np.logical_or, x, allowed)
@@ -145,11 +142,11 @@ def _fill_whole(steps: Sequence[Step], dtype: DType, x: Block) -> Block:
 
 
 def _fill_solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node) -> Node:
-    return _solve(steps, dtype, run, mapped(_NAME, _everything, _BOOL, x), mapped(_NAME, is_zero, _BOOL, x))
+    return _solve(steps, dtype, run, mapped(_NAME, _everything, BOOL, x), mapped(_NAME, is_zero, BOOL, x))
 
 
 def _in_rounds(step: Step, run: Run, x: Node, *mask: Node) -> Node:
-    x, stitch = mapped(_NAME, is_nonzero, _BOOL, x), _Round.of(step, x.shape)
+    x, stitch = mapped(_NAME, is_nonzero, BOOL, x), _Round.of(step, x.shape)
     seen: set[tuple[Shape, int]] = set()
     while True:
         block, watch = solved(stitch, run, x, *mask)
@@ -180,7 +177,7 @@ class _Round(Stitch[tuple[bool, int], bool]):
     times: int
     reach: Reach
     name = _NAME
-    dtype = _BOOL
+    dtype = BOOL
     scratch = 4
 
     @classmethod
@@ -209,7 +206,7 @@ class _Round(Stitch[tuple[bool, int], bool]):
             return crop(x, inner)
         # The halo is held still, as it does not see all that it reads.
         allowed = array_module(x).zeros(x.shape, bool)
-        crop(allowed, inner)[...] = cast(crop(blocks[1], inner), _BOOL) if blocks[1:] else True
+        crop(allowed, inner)[...] = cast(crop(blocks[1], inner), BOOL) if blocks[1:] else True
         return crop(self.step.settled(x, allowed), inner)
 
     def _inner(self, window: Window) -> Window:

@@ -20,8 +20,8 @@ from volmorph.kernels.blocks import Block, array_module, crop
 from volmorph.kernels.metric import Ending, Metric
 from volmorph.kernels.thickness import covered, finite
 from volmorph.ops import distance_passes as passes
+from volmorph.ops.arguments import Axes, Spacing
 from volmorph.ops.dispatch import run_global
-from volmorph.ops.distance import Spacing
 from volmorph.ops.distance_arguments import PARAMETERS, check_float, check_mask, euclidean
 from volmorph.ops.pointwise import mapped
 from volmorph.ops.registry import operator
@@ -37,7 +37,7 @@ def local_thickness(
     sampling: Spacing = None,
     *,
     dtype: DTypeLike = np.float64,
-    axes: int | Sequence[int] | None = None,
+    axes: Axes = None,
 ) -> Any:
     """At each foreground voxel, the diameter of the largest inscribed ball that covers it; 0 elsewhere.
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, index_dtype
 from volmorph.kernels.cpu.bottleneck import Forest
 from volmorph.kernels.cpu.jit import kernel
-from volmorph.kernels.relief import Edges, index_dtype
+from volmorph.kernels.relief import Edges
 from volmorph.windows import ceil_div
 
 _BANDS = 8

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, index_dtype
 from volmorph.kernels.cpu.jit import inlined, kernel
-from volmorph.kernels.relief import Edges, index_dtype
+from volmorph.kernels.relief import Edges
 
 
 class Forest(NamedTuple):

@@ -7,11 +7,11 @@ planes share their reads of those. The cost is about one read for each voxel of 
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, Indices
 from volmorph.kernels.border import Border, Mode
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import VECTOR, aligned, load, pick, prefetch, store
-from volmorph.kernels.cpu.sweep import CACHE_BYTES, Indices
+from volmorph.kernels.cpu.sweep import CACHE_BYTES
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.threads import run_all, split, threads_for
 from volmorph.windows import Shape, ceil_div

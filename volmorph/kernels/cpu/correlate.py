@@ -6,7 +6,7 @@ Voxels are converted once, into a line or a ring of rows that stays in the level
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, Indices
 from volmorph.kernels.border import Border, source_indices
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import (
@@ -21,7 +21,6 @@ from volmorph.kernels.cpu.simd import (
     store,
     store_doubles,
 )
-from volmorph.kernels.cpu.sweep import Indices
 from volmorph.kernels.threads import over_range
 from volmorph.windows import ceil_div
 

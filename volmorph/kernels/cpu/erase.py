@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, Indices, strides_of
 from volmorph.kernels.cpu.jit import inlined, kernel
-from volmorph.kernels.erase import Boxes, Table
-from volmorph.kernels.relief import strides_of
+from volmorph.kernels.erase import Boxes
 
 
 def erase(blocks: Sequence[Block], boxes: Boxes) -> None:
@@ -37,11 +36,11 @@ def erase(blocks: Sequence[Block], boxes: Boxes) -> None:
 @kernel
 def _fill(
     out: Block,
-    strides: Table,
-    starts: Table,
-    lengths: Table,
-    steps: Table,
-    numbers: Table,
+    strides: Indices,
+    starts: Indices,
+    lengths: Indices,
+    steps: Indices,
+    numbers: Indices,
     chosen: Block,
     values: Block,
     channel_axis: int,

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, Indices
 from volmorph.kernels.border import Border
 from volmorph.kernels.cpu import box
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
@@ -37,7 +37,6 @@ from volmorph.kernels.cpu.sweep import (
     STOP,
     TABLE,
     TRAIL,
-    Indices,
     TileMaps,
     plan_sweep,
 )

@@ -6,11 +6,10 @@ is one vector operation for each cell and vector. Heights leave nothing to facto
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, Indices
 from volmorph.kernels.border import Border, Mode, limits, source_indices
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import SCALAR, VECTOR, lift, load, pick, splat, store
-from volmorph.kernels.cpu.sweep import Indices
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.heights import height_table
 from volmorph.kernels.threads import over_range

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, Indices
 from volmorph.kernels.cpu.jit import kernel, read_only
 from volmorph.kernels.cpu.simd import VECTOR, WIDE, increased, load, median_at, splat, store, where_less
-from volmorph.kernels.cpu.sweep import Indices
 from volmorph.kernels.threads import over_range
 from volmorph.windows import ceil_div
 

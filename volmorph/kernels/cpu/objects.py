@@ -19,8 +19,8 @@ from volmorph.kernels.blocks import Block, contiguous, crop
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.devices import to_device
 from volmorph.kernels.keys import Keying
-from volmorph.kernels.objects import consecutive
 from volmorph.kernels.tables import LEAST, MOST, widened
+from volmorph.windows import stretch, tiles
 
 BATCH = 2**18
 """Voxels whose runs are held at a time."""
@@ -37,7 +37,7 @@ def records(labels: Block, intensity: Block | None = None) -> Block:
     flip, bias, _ = Keying.of(values.dtype)
     found = np.empty((0, 2 + 3 * rank + 4 * (intensity is not None)), np.int64)
     used = 0
-    for window in consecutive(labels.shape, BATCH):
+    for window in tiles(labels.shape, stretch(labels.shape, BATCH)):
         batch = contiguous(to_device(crop(labels, window), False))
         runs = _find_runs(read_only(batch).view(f"u{batch.itemsize}"), edges, ids)
         if runs == 1 and not ids[0]:

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.kernels.footprint import Footprint, bounding_box
-from volmorph.windows import Shape, ceil_div
+from volmorph.windows import Shape, ceil_div, corner_of
 
 Term = tuple[int, Shape]
 """An earlier table, and the offset at which it is read."""
@@ -98,7 +98,7 @@ class _Builder:
         if not mask.any():
             return None
         bounds = bounding_box(mask)
-        return self.section(mask[bounds]), tuple(s.start for s in bounds)
+        return self.section(mask[bounds]), corner_of(bounds)
 
     def _step(self, axis: int, distance: int) -> Shape:
         return tuple(distance if a == axis else 0 for a in range(self.ndim))

@@ -346,7 +346,6 @@ def _exchanges(count: int) -> Iterator[tuple[int, int]]:
         merged = 1 << level
         for gap in (merged >> k for k in range(level + 1)):
             for low in range(gap % merged, count - gap):
-                if (low - gap % merged) % (2 * gap) < gap and low // (2 * merged) == (low + gap) // (
-                    2 * merged
-                ):
+                in_one_merge = low // (2 * merged) == (low + gap) // (2 * merged)
+                if in_one_merge and (low - gap % merged) % (2 * gap) < gap:
                     yield low, low + gap

@@ -11,15 +11,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from volmorph.kernels.blocks import Indices
 from volmorph.kernels.border import Mode, source_indices
 from volmorph.kernels.cpu.program import Program, factorise
 from volmorph.kernels.cpu.simd import VECTOR
 from volmorph.kernels.footprint import Footprint
 from volmorph.windows import Reach, Shape, Window, ceil_div, tiles
-
-Indices = NDArray[np.int64]
 
 CACHE_BYTES = 768 * 1024
 """What the rings should fit in: most of a level-2 cache."""

@@ -6,10 +6,9 @@ taken last to first and an equal value replaces the best, so the first wins a ti
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, Indices
 from volmorph.kernels.border import Border, Mode, source_indices
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
-from volmorph.kernels.cpu.sweep import Indices
 from volmorph.kernels.threads import over_range
 from volmorph.kernels.winners import Winners
 

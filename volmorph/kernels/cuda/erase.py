@@ -4,12 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, strides_of
 from volmorph.kernels.cuda.launch import THREADS, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.kernels.erase import Boxes
-from volmorph.kernels.relief import strides_of
 
 VOXELS = 16
 """For each thread."""

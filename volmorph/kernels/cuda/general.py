@@ -1,10 +1,8 @@
 """Launches `general.cu`."""
 
-import math
-
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, strides_of
 from volmorph.kernels.border import Border, limits
 from volmorph.kernels.cuda.launch import THREADS, blocks_for, struct
 from volmorph.kernels.cuda.seam import runtime
@@ -23,7 +21,7 @@ def general(block: Block, footprint: Footprint, border: Border, maximum: bool) -
     gpu, dtype = runtime(), block.dtype
     out: Block = gpu.xp.empty(block.shape, dtype)
     offsets = footprint.offsets
-    strides = np.array([math.prod(block.shape[axis + 1 :]) for axis in range(block.ndim)], np.int64)
+    strides = strides_of(block.shape)
     unused = (0,) * (_MOST_AXES - block.ndim)
     reach = footprint.reach.before + unused, footprint.reach.after + unused
     gpu.launch(

@@ -9,7 +9,7 @@ from volmorph.kernels.cuda.launch import THREADS, power_of_two, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.kernels.devices import to_device
-from volmorph.kernels.pointwise import cast
+from volmorph.kernels.pointwise import cast, kernel_dtype
 from volmorph.kernels.tables import LEAST, MOST
 from volmorph.windows import ceil_div
 
@@ -56,9 +56,7 @@ def records(labels: Block, intensity: Block | None = None) -> Block:
 
 def _readable(intensity: Block) -> Block:
     block = to_device(intensity, True)
-    if block.dtype == bool or block.dtype == np.float16:
-        block = cast(block, np.dtype(np.uint8 if block.dtype == bool else np.float32))
-    return contiguous(block)
+    return contiguous(cast(block, kernel_dtype(block.dtype)))
 
 
 def _corrected(found: Block) -> Block:

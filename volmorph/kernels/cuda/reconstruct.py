@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.blocks import Block, DType, index_dtype
 from volmorph.kernels.cuda.launch import THREADS, blocks_for
 from volmorph.kernels.cuda.relief import wide_dtype
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
-from volmorph.kernels.relief import Edges, Frame, index_dtype, read
+from volmorph.kernels.relief import Edges, Frame, read
 
 RUN = 16
 """Voxels that a thread numbers."""

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.blocks import Block, DType, index_dtype
 from volmorph.kernels.cuda.launch import THREADS, blocks_for, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
-from volmorph.kernels.relief import Frame, Survey, index_dtype
+from volmorph.kernels.relief import Frame, Survey
 
 _MOST_AXES = 64
 _FRAME = np.dtype([("sizes", "i8", 3), ("lengths", "i8", (2, _MOST_AXES))])
