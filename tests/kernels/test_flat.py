@@ -5,13 +5,14 @@ import sys
 import dask
 import numpy as np
 import pytest
+from hypothesis import given
 from scipy import ndimage
 
 import volmorph
 from tests import cases
 from tests.cases import assert_same
 from volmorph.kernels import threads
-from volmorph.kernels.cpu import box, sweep
+from volmorph.kernels.cpu import box, long_box, sweep
 
 RNG = np.random.default_rng(0)
 
@@ -54,6 +55,26 @@ def test_boxes(backend, shape, size, dtype, mode):
     assert_same(backend.call(volmorph.grey_dilation, x, **arguments), ndimage.grey_dilation(x, **arguments))
     expected = ndimage.minimum_filter(x > 40, size, mode="constant", cval=1)
     assert_same(backend.call(volmorph.binary_erosion, x > 40, np.ones(size), border_value=1), expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "f4"])
+@given(cases.generators)
+def test_long_boxes_on_large_blocks(monkeypatch, dtype, rng):
+    monkeypatch.setattr(long_box, "LEAST_BYTES", 0)
+    monkeypatch.setattr(long_box, "_RING_BYTES", 0)
+    monkeypatch.setattr(sys.modules["volmorph.kernels.cpu.flat"], "plan_sweep", None)
+    ndim = rng.integers(2, 5)
+    shape = (*rng.integers(5, 120 // 2**ndim + 5, ndim - 1), rng.integers(128, 4500 // ndim))
+    size = [cases.choose(rng, [1, 2, 4, 5, 16, 17, 40]) for _ in shape]
+    size[-1], size[rng.integers(ndim - 1)] = cases.choose(rng, [size[-1], 300]), rng.integers(11, 35)
+    # Values that wander, or most windows would hold the very least.
+    x = sum(rng.normal(0, 3, n).cumsum().reshape(-1, *[1] * k) for k, n in enumerate(shape[::-1]))
+    x = ((x - x.min()) * 250 / np.ptp(x) + rng.uniform(0, 5, shape)).astype(dtype)
+    arguments = {"mode": cases.choose(rng, ["nearest", "constant"]), "cval": 120}
+    arguments["origin"] = cases.random_origin(rng, size)
+    for name in ("minimum_filter", "maximum_filter"):
+        found, expected = (getattr(module, name)(x, size, **arguments) for module in (volmorph, ndimage))
+        assert_same(found, expected)
 
 
 @pytest.mark.parametrize(

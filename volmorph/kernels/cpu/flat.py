@@ -11,8 +11,8 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block, Indices
 from volmorph.kernels.border import Border
-from volmorph.kernels.cpu import box
-from volmorph.kernels.cpu.jit import inlined, kernel, read_only
+from volmorph.kernels.cpu import box, long_box
+from volmorph.kernels.cpu.jit import Constant, inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import (
     VECTOR,
     WIDE,
@@ -47,32 +47,20 @@ from volmorph.windows import ceil_div
 Terms = tuple[Indices, Indices | None, int, int]
 """Where each term is read, its shift in bits, and the first and the end of those that a table uses."""
 
-_DEEP = 16
 _LONG_ROW = 1024
 """Bytes from which one row is enough work for a step of the sweep."""
 
 
 def flat(block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool = False) -> Block:
-    if not packed and box.suits(block, footprint, border):
-        return box.extremum(block, footprint, border, maximum)
-    out = np.empty_like(block)
-    deep_box = (
-        footprint.is_box and block.ndim > 3 and footprint.shape[1] > _DEEP and any(footprint.active[2:])
-    )
-    if deep_box and not border.mode.reads_block:
-        # Many planes with wide halos overflow the cache. By itself, the first axis needs no halo.
-        _flat_into(out, block, footprint.along(range(2, block.ndim)), border, maximum, packed)
-        _flat_into(out, out, footprint.along([1]), border, maximum, packed)
-    else:
-        _flat_into(out, block, footprint, border, maximum, packed)
-    return out
+    for special in () if packed else (box, long_box):
+        if special.suits(block, footprint, border):
+            result: Block = special.extremum(block, footprint, border, maximum)
+            return result
+    return _swept(block, footprint, border, maximum, packed)
 
 
-def _flat_into(
-    out: Block, block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool
-) -> None:
-    """`out` may be `block` if no tile has a halo and no plane is read twice."""
-    shape = block.shape
+def _swept(block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool) -> Block:
+    out, shape = np.empty_like(block), block.shape
     if block.ndim == 2:
         shape, footprint = (1, 1, *shape), footprint.rearranged((None, 0, 1))
     elif block.ndim == 3 and shape[-1] * block.itemsize < _LONG_ROW:
@@ -81,12 +69,12 @@ def _flat_into(
         footprint = footprint.rearranged(range(1, block.ndim))
     sweep = plan_sweep(shape[1:], block.itemsize, footprint, border.mode, packed)
     fill = block.dtype.type(border.fill(block.dtype, maximum))
-    source = read_only(block)
+    source, written = read_only(block), read_only(out)
 
     def run(job: tuple[TileMaps, tuple[int, int], tuple[int, int]]) -> None:
         maps, images, planes = job
         _sweep(
-            *(source, out.reshape(-1), aligned(sweep.slots * sweep.slot, block.dtype), sweep.slot),
+            *(source, written, out.reshape(-1), aligned(sweep.slots * sweep.slot, block.dtype), sweep.slot),
             *(sweep.tables, sweep.terms, sweep.shifts, np.empty(len(sweep.terms), np.int64)),
             *(sweep.planes, shape[1], math.prod(shape[2:]), *images, *planes, *maps, fill, maximum),
         )
@@ -94,14 +82,15 @@ def _flat_into(
     threads = threads_for(block.nbytes * (8 if packed else 1))
     parts = ceil_div(threads, math.gcd(threads, len(sweep.maps))) if len(sweep.maps) < 4 * threads else 1
     batches = split(shape[0], parts)
-    most_slabs = 1 if out is block else shape[1] // footprint.shape[0]
-    slabs = split(shape[1], min(ceil_div(parts, len(batches)), most_slabs))
+    slabs = split(shape[1], min(ceil_div(parts, len(batches)), shape[1] // footprint.shape[0]))
     run_all(run, [(maps, b, s) for maps in sweep.maps for b in batches for s in slabs], threads)
+    return out
 
 
 @kernel
 def _sweep(
     source: Block,
+    written: Block,
     out: Block,
     scratch: Block,
     slot: int,
@@ -124,6 +113,7 @@ def _sweep(
     fill: float,
     maximum: bool,
 ) -> None:
+    """`written` is `out` with the type of `source`, so that one `_fold` serves to fetch either."""
     result = len(tables) - 1
     lanes = VECTOR // source.itemsize
     upcoming = (tables[0, LEAD] + 1) * plane_size
@@ -165,7 +155,7 @@ def _sweep(
                     continue
                 start, length = tables[table, START], tables[table, STOP] - tables[table, START]
                 next_result = (image * plane_count + now) * plane_size + results[0, 1]
-                _fold(scratch, here + start, scratch, start, length, fold, maximum, out, next_result)
+                _fold(scratch, here + start, scratch, start, length, fold, maximum, written, next_result)
                 if table == result:
                     for row in range(len(results)):
                         _copy(out, target + results[row, 1], scratch, here + results[row, 0], width)
@@ -256,7 +246,7 @@ def _gather(
     first: int,
     last: int,
     maximum: bool,
-    size: int,
+    size: Constant,
 ) -> Block:
     best: Block = _read(scratch, at, reads, shifts, first, size)
     for term in range(first + 1, last):
@@ -268,7 +258,9 @@ def _gather(
 
 
 @inlined
-def _read(scratch: Block, at: int, reads: Indices, shifts: Indices | None, term: int, size: int) -> Block:
+def _read(
+    scratch: Block, at: int, reads: Indices, shifts: Indices | None, term: int, size: Constant
+) -> Block:
     at += reads[np.uint64(term)]
     value: Block = load(scratch, at, size)
     if shifts is not None and shifts[np.uint64(term)]:

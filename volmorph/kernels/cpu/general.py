@@ -8,7 +8,7 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block, Indices
 from volmorph.kernels.border import Border, Mode, limits, source_indices
-from volmorph.kernels.cpu.jit import inlined, kernel, read_only
+from volmorph.kernels.cpu.jit import Constant, inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import SCALAR, VECTOR, lift, load, pick, splat, store
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.heights import height_table
@@ -110,7 +110,7 @@ def _source_row(
 
 
 @inlined
-def _meet(out: Block, to: int, source: Block, at: int, height: Block, maximum: bool, size: int) -> None:
+def _meet(out: Block, to: int, source: Block, at: int, height: Block, maximum: bool, size: Constant) -> None:
     lifted = lift(load(source, at, size), height[0], height[1], height[2])
     if maximum:
         store(out, to, pick(load(out, to, size), lifted, True))

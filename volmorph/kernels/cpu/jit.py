@@ -3,16 +3,18 @@
 import contextlib
 import functools
 import hashlib
+import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import filelock
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.types.misc import unliteral
 
 from volmorph.kernels.blocks import Block
 
@@ -20,10 +22,13 @@ from volmorph.kernels.blocks import Block
 # threads enter it together. They allocate nothing, which lets them go without reference counting.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
+Constant = Annotated[int, "constant"]
+"""For an argument of an `inlined` function whose value decides a type, as the size of a vector does."""
+
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls."""
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(pipeline_class=_ToRun, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError, OSError):  # no folder is writable: compile in each process
         dispatcher._cache = _SharedCache(function)
     return dispatcher  # type: ignore[no-any-return]
@@ -39,19 +44,35 @@ def read_only(block: Block) -> Block:
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call, so that constant arguments are folded into it."""
     options = {"forceinline": True, "no_cpython_wrapper": True, "pipeline_class": _ToLinkOnly, **_OPTIONS}
-    return numba.njit(**options)(function)  # type: ignore[no-any-return]
+    dispatcher = numba.njit(**options)(function)
+    template, parameters = dispatcher.get_call_template, inspect.signature(function).parameters.values()
+
+    def for_any_value(args: Any, keywords: Any) -> Any:
+        """numba would compile it again for each literal. LLVM folds them just as well."""
+        pairs = zip(args, parameters, strict=True)
+        return template([x if p.annotation is Constant else unliteral(x) for x, p in pairs], keywords)
+
+    dispatcher.get_call_template = for_any_value
+    return dispatcher  # type: ignore[no-any-return]
 
 
-class _ToLinkOnly(Compiler):  # type: ignore[misc]
-    """numba optimises each function and makes machine code of it, and then does so again in every caller.
-    For functions that exist only to be inlined, that is up to half of the time of a first call."""
+class _OptimisedOnce(JITCodeLibrary):  # type: ignore[misc]
+    """numba optimises three times over, in order to prune reference counts, of which kernels have none."""
 
-    def define_pipelines(self) -> Any:
-        self.state.library = _Unfinished(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
-        return super().define_pipelines()
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        manager = self._codegen._module_pass_manager()
+        if isinstance(manager, tuple):  # with its builder, from numba 0.62 on
+            manager[0].run(self._final_module, manager[1])
+        else:
+            manager.run(self._final_module)
 
 
-class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
+class _Unfinished(_OptimisedOnce):
+    """For a function that exists only to be inlined. Its callers optimise it and make the machine code."""
+
     @property
     def codegen(self) -> Any:
         """Code that never runs by itself has no environment to set."""
@@ -64,14 +85,24 @@ class _Unfinished(JITCodeLibrary):  # type: ignore[misc]
         self._ensure_finalized()
         return 0
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
     def _optimize_final_module(self) -> None:
         pass
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
+
+
+class _ToRun(Compiler):  # type: ignore[misc]
+    library = _OptimisedOnce
+
+    def define_pipelines(self) -> Any:
+        self.state.library = self.library(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        self.state.library.enable_object_caching()
+        return super().define_pipelines()
+
+
+class _ToLinkOnly(_ToRun):
+    library = _Unfinished
 
 
 class _SharedCache(FunctionCache):  # type: ignore[misc]

@@ -32,6 +32,11 @@ def aligned(size: int, dtype: DType) -> Block:
     return spare[-spare.ctypes.data % VECTOR // spare.itemsize :]
 
 
+def aligned_like(block: Block) -> Block:
+    """For a result, so that no store straddles two cache lines."""
+    return aligned(block.size, block.dtype)[: block.size].reshape(block.shape)
+
+
 class Vector(types.Type):  # type: ignore[misc]
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
