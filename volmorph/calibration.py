@@ -1,5 +1,6 @@
 """What the axes of a volume mean: their names, and the size and place of the voxels along each."""
 
+import math
 import numbers
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -108,6 +109,17 @@ class Calibration:
             f"{axis.name} {axis.spacing:.6g}" + (f" {symbol(axis.unit)}" if axis.unit else "")
             for axis in self.axes
             if axis.unit or axis.spacing != 1 or not axis.is_batch
+        )
+
+    def is_spaced_like(self, other: "Calibration", shape: Shape) -> bool:
+        """Along the axes of our `shape` that have several voxels, and a length in both.
+
+        Files round their spacings, so a thousandth is no difference.
+        """
+        return all(
+            math.isclose(a.spacing * ratio(a.unit, b.unit), b.spacing, rel_tol=1e-3)
+            for a, b, n in zip(self.axes[::-1], other.axes[::-1], shape[::-1], strict=False)
+            if n > 1 and a.unit and b.unit and is_length(a.unit) and is_length(b.unit)
         )
 
     def holding(self, is_labels: bool) -> "Calibration":

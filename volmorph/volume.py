@@ -28,6 +28,7 @@ from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_so
 from volmorph.storage.dtypes import SUPPORTED, is_supported
 from volmorph.storage.tiff_reader import TiffSource
 from volmorph.tensors import is_tensor, without_gradient
+from volmorph.warning import warn
 from volmorph.windows import Shape
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
@@ -309,6 +310,11 @@ def shared_calibration(inputs: Sequence[Any], shape: Shape) -> Calibration | Non
     best = max((each for each, _ in known), key=lambda each: (len(each.axes), each.has_scale))
     for each, lengths in known:
         _require_lined_up(each, lengths, best)
+        if not each.is_spaced_like(best, lengths):
+            warn(
+                f"volumes with the spacings ({best.describe_spacing()}) and ({each.describe_spacing()}) are "
+                "paired voxel by voxel, and the result has the former; if one is wrong, open it with spacing="
+            )
     return best.widened(len(shape)).holding(False)
 
 

@@ -222,3 +222,25 @@ def test_a_length_needs_the_spacing_of_the_volume(opened):
         volmorph.distance_transform_edt(opened(MASK), sampling=1, max_distance="3um")
     with pytest.raises(ValueError, match="distance='3um' has a unit, but spacing=1 has none"):
         volmorph.expand_labels(opened(MASK.astype("u1")), "3um", spacing=1)
+
+
+def test_other_spacings_give_a_warning(opened):
+    x, coarse = opened(MASK), opened(MASK, spacing=(4, 0.5, 0.5), units="um")
+    for pair in (lambda: x & coarse, lambda: volmorph.binary_erosion(x, mask=coarse)):
+        with pytest.warns(UserWarning, match="z 2 µm.*z 4 µm") as caught:
+            assert pair().spacing == SPACING
+        assert caught[0].filename in (__file__, np.lib.mixins.__file__)
+    with warnings.catch_warnings(action="error"):
+        for same in (
+            opened(MASK, spacing=(2000.1, 500, 500), units="nm"),
+            coarse[:1],
+            opened(MASK, axes="zyx"),
+        ):
+            assert (x & same).spacing == SPACING
+
+
+def test_errors_quote_a_size_as_it_was_given(opened):
+    with pytest.raises(ValueError, match="'disk:3um' is not an element"):
+        volmorph.binary_erosion(opened(MASK), "disk:3um")
+    with pytest.raises(TypeError, match="sizes must be whole numbers of voxels, not '2um'"):
+        volmorph.erase(opened(MASK), [[1, 1]], "2um", 0)

@@ -1,7 +1,6 @@
 """Finds at the start of a run what would make its workers fail later."""
 
 import importlib
-import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from volmorph.graph.room import gpu_budget
 from volmorph.graph.workers import Cluster, Workers
 from volmorph.kernels.devices import CudaUnavailableError, gpu, uses_gpu
 from volmorph.storage.places import Place
+from volmorph.warning import warn
 
 _NAMED = 5
 
@@ -32,7 +32,7 @@ def check_workers(workers: Workers, node: Node) -> int | None:
         )
         return gpu_budget() if on_device and uses_gpu(device) else None
     if not (found := _on_workers(workers, _facts, device, asked)):
-        warnings.warn("the scheduler has no workers yet; tasks wait for them, unchecked", stacklevel=2)
+        warn("the scheduler has no workers yet; tasks wait for them, unchecked")
     version = _version()
     _refuse(
         OSError,
@@ -45,7 +45,7 @@ def check_workers(workers: Workers, node: Node) -> int | None:
     if device == "cuda":
         _refuse(CudaUnavailableError, "cannot run device='cuda'", without)
     elif 0 < len(without) < len(found):
-        warnings.warn(_listing("have no GPU, and compute on the CPU", without), stacklevel=2)
+        warn(_listing("have no GPU, and compute on the CPU", without))
     try:
         workers.client.run_on_scheduler(_version)
     except Exception as error:

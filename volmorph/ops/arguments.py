@@ -2,7 +2,6 @@
 
 import numbers
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,14 +23,6 @@ Spacing = float | Sequence[float] | None
 
 _MODES = {mode.name.lower(): mode for mode in Mode}
 _ALIASES = {"grid-mirror": Mode.REFLECT, "grid-constant": Mode.CONSTANT, "grid-wrap": Mode.WRAP}
-
-
-def warn(message: str, kind: type[Warning] = UserWarning) -> None:
-    """Blames the line that called into the package."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("volmorph."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, kind, stacklevel=level)
 
 
 def check_dtype(dtype: DType, name: str) -> DType:

@@ -54,7 +54,7 @@ def generate_binary_structure(rank: int, connectivity: int) -> Mask:
     return np.asarray(distance <= max(whole_number(connectivity, "connectivity"), 1))
 
 
-_NAMED: dict[str, Callable[[Any, int], Mask]] = {"ball": ball, "box": box, "diamond": diamond}
+NAMED: dict[str, Callable[[Any, int], Mask]] = {"ball": ball, "box": box, "diamond": diamond}
 
 
 def mask_from(element: Any, ndim: int, name: str) -> Mask:
@@ -77,7 +77,7 @@ def check_element_shape(shape: tuple[int, ...], ndim: int, name: str) -> None:
 def _named(text: str, ndim: int, name: str) -> Mask:
     kind, _, numbers = text.partition(":")
     try:
-        make, values = _NAMED[kind.strip()], [float(number) for number in numbers.split(",")]
+        make, values = NAMED[kind.strip()], [float(number) for number in numbers.split(",")]
     except (KeyError, ValueError):
         raise ValueError(
             f"{name}={text!r} is not an element; write ball:RADIUS, diamond:RADIUS or box:SIZE, "

@@ -205,7 +205,10 @@ def _anchors_and_sizes(anchors: Any, sizes: Any) -> tuple[Indices, Indices]:
 
 
 def _whole_numbers(x: Any, name: str) -> Indices:
-    array = small_array(x, name)
+    try:
+        array = small_array(x, name)
+    except TypeError:
+        raise TypeError(f"{name} must be whole numbers of voxels, not {x!r:.60}") from None
     if array.dtype.kind == "b" or (array.dtype.kind == "f" and (array != np.floor(array)).any()):
         raise TypeError(f"{name} must be whole numbers, not {np.array2string(array, threshold=9)}")
     if array.size and not -_FARTHEST <= array.min().item() <= array.max().item() <= _FARTHEST:

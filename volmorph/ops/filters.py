@@ -28,13 +28,13 @@ from volmorph.ops.arguments import (
     check_output,
     per_axis,
     real_number,
-    warn,
     whole_number,
 )
 from volmorph.ops.dispatch import run
 from volmorph.ops.elements import box
 from volmorph.ops.neighbourhood import Neighbourhood, footprint_mask, place
 from volmorph.ops.registry import operator
+from volmorph.warning import warn
 from volmorph.windows import Reach
 
 MOST_RADIUS = 2**16

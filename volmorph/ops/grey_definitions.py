@@ -13,9 +13,10 @@ from volmorph.kernels.border import Mode
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.grey import extremum
 from volmorph.kernels.pointwise import add, cast, saturate, subtract
-from volmorph.ops.arguments import border_in, check_input, check_output, warn
+from volmorph.ops.arguments import border_in, check_input, check_output
 from volmorph.ops.dispatch import run
 from volmorph.ops.neighbourhood import Neighbourhood, neighbourhood
+from volmorph.warning import warn
 from volmorph.windows import Reach
 
 

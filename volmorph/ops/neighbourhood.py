@@ -15,10 +15,10 @@ from volmorph.ops.arguments import (
     check_mode,
     per_axis,
     small_array,
-    warn,
     whole_number,
 )
 from volmorph.ops.elements import Mask, check_element_shape, mask_from
+from volmorph.warning import warn
 from volmorph.windows import Reach, Shape
 
 

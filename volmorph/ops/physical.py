@@ -9,6 +9,7 @@ import numpy as np
 
 from volmorph.calibration import Axis, Calibration
 from volmorph.ops.arguments import check_axes, cylinder_axes, per_axis, real_number
+from volmorph.ops.elements import NAMED
 from volmorph.units import Quantity, exact, is_length, quantity, symbol
 from volmorph.windows import Shape
 
@@ -117,6 +118,8 @@ def _spans(arguments: Mapping[str, Any], ndim: int) -> bool:
 def _converted(name: str, value: Any, axes: list[Axis]) -> Any:
     if name in ELEMENTS:
         kind, _, numbers = value.partition(":")
+        if kind.strip() not in NAMED:
+            return value  # the operator names the fault
         values = numbers.split(",")
         lengths = _lengths(name, value, values if values[1:] else numbers, axes)
         rounded = _side if kind.strip() == "box" else float
