@@ -34,7 +34,8 @@ from volmorph.jobs.recipe import Recipe
 from volmorph.jobs.steps import FINDERS, TABLES, build, find_operator, parameters_of
 from volmorph.ops.catalogue import OPERATORS
 from volmorph.saving import in_cubes
-from volmorph.storage.tables import check_file_path, check_table_path, save_table
+from volmorph.storage.destination import check_file_path
+from volmorph.storage.tables import check_table_path, save_table
 from volmorph.units import is_length
 
 app = typer.Typer(

@@ -1,6 +1,5 @@
 """kornia's checks, which raise what it raises, and its rule for the result's dtype."""
 
-import functools
 import sys
 from typing import Any
 
@@ -14,7 +13,7 @@ from volmorph.ops.arguments import check_input, is_lazy, real_number, small_arra
 from volmorph.ops.dispatch import load
 from volmorph.ops.elements import Mask, check_cell_count
 from volmorph.storage import is_zarr_array
-from volmorph.tensors import is_tensor, plain
+from volmorph.tensors import is_tensor, numpy_dtype, plain
 from volmorph.windows import Shape
 
 ENGINES = ("auto", "unfold", "shift", "convolution")
@@ -35,12 +34,9 @@ def kornias(name: str, otherwise: type[Exception]) -> type[Exception]:
 
 
 def dtype_name(x: Any) -> str:
-    return _name_of(x.dtype)
-
-
-@functools.cache
-def _name_of(dtype: Any) -> str:
-    return dtype.name if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
+    """In any byte order. NumPy's own `name` is put together anew at each call."""
+    name: str = x.dtype.type.__name__ if isinstance(x.dtype, np.dtype) else numpy_dtype(x.dtype)
+    return name
 
 
 def promoted(image: Any, other: Any) -> str:

@@ -134,6 +134,26 @@ def check_image_replaceable(path: Place, overwrite: bool) -> None:
         raise already_there(path)
 
 
+def check_file_path(path: StrPath, overwrite: bool) -> Place:
+    """For an output that is one file."""
+    target = writable_place(path)
+    if isinstance(target, Url):
+        if not overwrite and target.call(lambda system, name: system.exists(name)):
+            raise already_there(target)
+        return target
+    if not target.exists():
+        require_outside_arrays(target)
+    elif not target.is_file():
+        raise FileExistsError(
+            f"{target} exists and is not a file, so it is not replaced, even with overwrite; "
+            "choose another path"
+        )
+    elif not overwrite:
+        raise already_there(target)
+    require_writable(target)
+    return target
+
+
 def require_outside_arrays(path: Place) -> None:
     if outer := next(filter(metadata_of, _parents(path)), None):
         raise ValueError(f"cannot save to {path}: it lies inside the zarr array {outer}")

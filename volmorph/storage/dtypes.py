@@ -1,4 +1,4 @@
-"""The dtypes that can be saved. Operators and volumes take no others, so any result can be."""
+"""The dtypes of stored voxels. Operators and volumes take only those that can be saved."""
 
 from typing import Any
 
@@ -9,3 +9,8 @@ SUPPORTED = "bool, an integer or float16/32/64"
 
 def is_supported(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Without a library's metadata, too."""
+    return np.dtype(dtype.newbyteorder("=").str)

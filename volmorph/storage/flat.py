@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from volmorph.calibration import Calibration
 from volmorph.storage.contents import digest
+from volmorph.storage.dtypes import native
 from volmorph.storage.opening import reopening, state_of
 from volmorph.storage.retry import retrying
 from volmorph.storage.source import ChunkCache, Source
@@ -111,11 +112,6 @@ class FlatSource(Source):
         except Exception as error:  # Each codec raises its own kind.
             cause = "the file is truncated" if isinstance(error, EOFError) else error
             raise OSError(f"cannot read {flat.file}: {cause}") from error
-
-
-def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Without a library's metadata, too."""
-    return np.dtype(dtype.newbyteorder("=").str)
 
 
 def row_chunks(shape: Shape, itemsize: int) -> Shape:

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from volmorph.calibration import Calibration
 from volmorph.storage.contents import digest
-from volmorph.storage.flat import native, row_chunks
+from volmorph.storage.dtypes import native
+from volmorph.storage.flat import row_chunks
 from volmorph.storage.opening import (
     RefusalError,
     absent,

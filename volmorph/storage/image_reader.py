@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from volmorph.calibration import CHANNEL, Calibration
 from volmorph.storage.contents import digest
-from volmorph.storage.flat import native
+from volmorph.storage.dtypes import native
 from volmorph.storage.opening import RefusalError, parsing, reopening, require_same, state_of
 from volmorph.storage.source import ChunkCache, Source
 from volmorph.windows import Shape, Window

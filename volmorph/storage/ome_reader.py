@@ -72,7 +72,7 @@ def level_in(place: Place, metadata: Metadata, choice: Choice) -> tuple[Metadata
     return image, numbered(paths, choice.level or 0, "level", place)
 
 
-def calibration_of(image: Metadata, path: str, ndim: int, is_labels: bool) -> Calibration:
+def level_calibration(image: Metadata, path: str, ndim: int, is_labels: bool) -> Calibration:
     """Of one level. Its own transformations come first, and then those of the whole image."""
     # Before version 0.3 there were always five axes, and before 0.4 they had only names.
     axes = image.get("axes") or (list("tczyx") if ndim == 5 else None)
@@ -102,7 +102,7 @@ def calibration_around(array: zarr.Array[Any], place: Place | None) -> Calibrati
             for image in metadata.get("multiscales", ()):
                 if any(_inside(dataset["path"]) == path for dataset in image["datasets"]):
                     is_labels = is_label_image(group, metadata) if group else "image-label" in metadata
-                    return calibration_of(image, path, array.ndim, is_labels)
+                    return level_calibration(image, path, array.ndim, is_labels)
     return None
 
 

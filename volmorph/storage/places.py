@@ -169,16 +169,19 @@ def remove_tree(folder: Place) -> None:
             remove(folder, files(folder))
 
 
+def tags_of(facts: dict[str, Any]) -> list[str]:
+    """Of all that a server says of an object, what changes when it is written."""
+    tags = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
+    return [str(facts[tag]) for tag in tags if facts.get(tag)]
+
+
 def _objects(system: Any, path: str) -> dict[str, File]:
     try:
         listed = system.find(path, detail=True)
     except FileNotFoundError:
         return {}
-    tags = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
     return {
-        name[len(path) + 1 :]: File(
-            facts["size"], " ".join(str(facts[tag]) for tag in tags if facts.get(tag))
-        )
+        name[len(path) + 1 :]: File(facts["size"], " ".join(tags_of(facts)))
         for name, facts in listed.items()
         if name.startswith(f"{path}/") and facts["type"] == "file" and not name.endswith("/")
     }

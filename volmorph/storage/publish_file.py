@@ -1,4 +1,4 @@
-"""Putting a TIFF file in place only once it is whole, with its provenance beside it as a table has."""
+"""Putting a file, such as a TIFF, in place only once it is whole, with its provenance beside it."""
 
 import contextlib
 import json
@@ -11,13 +11,12 @@ from typing import Any
 
 from volmorph.storage.destination import WAY_OUT, already_there, require_outside_arrays
 from volmorph.storage.paths import SCRATCH, UNFINISHED, sync_folder
-from volmorph.storage.places import Place, Url, put, read
+from volmorph.storage.places import Place, Url, put, read, tags_of
 from volmorph.storage.publish import working_beside
 from volmorph.storage.publish_url import clear_url, locked_url
-from volmorph.storage.tables import provenance_file, put_where_nothing_is
+from volmorph.storage.tiff_reader import is_tiff
 
 _DRAFT = "draft"
-_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
 @contextlib.contextmanager
@@ -50,6 +49,19 @@ def publishing_file(target: Place, overwrite: bool, key: str | None, spool: Path
         put(provenance_file(target), json.dumps(provenance, indent=2).encode(), durable=True)
         draft.replace(target) if overwrite else put_where_nothing_is(draft, target)
         sync_folder(target.parent)
+
+
+def put_where_nothing_is(partial: Path, target: Path) -> None:
+    try:
+        os.link(partial, target)  # unlike a rename, it spares a file that has appeared meanwhile
+    except OSError:
+        if os.path.lexists(target):
+            raise already_there(target) from None
+        partial.rename(target)  # the file system has no hard links
+
+
+def provenance_file(target: Place) -> Place:
+    return target.parent / f"{target.name}.provenance.json"
 
 
 def seal(file: Place, provenance: dict[str, Any]) -> None:
@@ -97,7 +109,7 @@ def _images_in(opened: Any) -> int:
     """A damaged TIFF counts as one, and so does an empty file, which has nothing to lose."""
     import tifffile
 
-    if (start := opened.read(4)) not in _SIGNATURES:
+    if not is_tiff(start := opened.read(4)):
         return int(not start)
     opened.seek(0)
     try:
@@ -117,8 +129,7 @@ def _stamp(file: Place) -> list[Any]:
         facts = file.stat()
         return [facts.st_size, facts.st_mtime_ns]
     found = file.call(lambda system, name: system.info(name))
-    tags = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
-    return [found["size"], *(str(found[tag]) for tag in tags if found.get(tag))]
+    return [found["size"], *tags_of(found)]
 
 
 def _finished(draft: Path, target: Place) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from volmorph.storage.destination import check_replaceable, require_writable, writable_place
+from volmorph.storage.destination import require_outside_arrays, require_writable, writable_place
 from volmorph.storage.paths import StrPath
 from volmorph.storage.places import Place, read
 
@@ -18,7 +18,7 @@ def check_report_path(path: StrPath) -> Place:
         )
     if isinstance(target, Path):
         if not target.exists():
-            check_replaceable(target, False)  # it may lie inside an array
+            require_outside_arrays(target)
         if target.exists() and not target.is_file():
             raise FileExistsError(f"the report cannot go to {target}, which is not a file")
         require_writable(target)

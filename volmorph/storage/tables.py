@@ -11,14 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from volmorph.storage.destination import (
-    already_there,
-    check_replaceable,
-    require_writable,
+    check_file_path,
     workspace_of,
-    writable_place,
 )
 from volmorph.storage.paths import StrPath, sync_folder
 from volmorph.storage.places import Place, Url, put, read
+from volmorph.storage.publish_file import provenance_file, put_where_nothing_is
 
 
 def check_table_path(path: StrPath, overwrite: bool) -> Place:
@@ -33,26 +31,6 @@ def check_table_path(path: StrPath, overwrite: bool) -> Place:
                 f"writing {path} needs pyarrow ({error}); install volmorph's parquet extra, or write a .csv"
             ) from error
     return check_file_path(path, overwrite)
-
-
-def check_file_path(path: StrPath, overwrite: bool) -> Place:
-    """For an output that is one file."""
-    target = writable_place(path)
-    if isinstance(target, Url):
-        if not overwrite and target.call(lambda system, name: system.exists(name)):
-            raise already_there(target)
-        return target
-    if not target.exists():
-        check_replaceable(target, overwrite)  # it may lie inside an array
-    elif not target.is_file():
-        raise FileExistsError(
-            f"{target} exists and is not a file, so it is not replaced, even with overwrite; "
-            "choose another path"
-        )
-    elif not overwrite:
-        raise already_there(target)
-    require_writable(target)
-    return target
 
 
 def save_table(
@@ -104,24 +82,11 @@ def table_provenance(target: Place) -> dict[str, Any]:
     return {}
 
 
-def provenance_file(target: Place) -> Place:
-    return target.parent / f"{target.name}.provenance.json"
-
-
 def _sha256(table: Place) -> str:
     if isinstance(table, Url):
         return hashlib.sha256(read(table) or b"").hexdigest()
     with table.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def put_where_nothing_is(partial: Path, target: Path) -> None:
-    try:
-        os.link(partial, target)  # unlike a rename, it spares a file that has appeared meanwhile
-    except OSError:
-        if os.path.lexists(target):
-            raise already_there(target) from None
-        partial.rename(target)  # the file system has no hard links
 
 
 def _suffix(path: StrPath) -> str:

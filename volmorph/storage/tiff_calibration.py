@@ -24,7 +24,7 @@ class _Scale(NamedTuple):
     origin: float | None = None
 
 
-def calibration_of(tiff: TiffFile, page: TiffPage, axes: str, series: int) -> Calibration | None:
+def series_calibration(tiff: TiffFile, page: TiffPage, axes: str, series: int) -> Calibration | None:
     """`axes` are tifffile's letters."""
     if tiff.is_ome and (scales := _ome(tiff, series)):
         scales = {name: scale for name, scale in scales.items() if name.upper() in axes}

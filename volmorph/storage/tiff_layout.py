@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from volmorph.calibration import Calibration
 from volmorph.storage.opening import RefusalError, coarsened, listing, parsing
-from volmorph.storage.tiff_calibration import calibration_of
+from volmorph.storage.tiff_calibration import series_calibration
 from volmorph.windows import Shape, ceil_div
 
 if TYPE_CHECKING:
@@ -88,7 +88,7 @@ def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, prob
         images = _images(tiff)
         alone = is_slice and tiff.is_ome and len(images) == 1
         shape, axes, images = (images[0].shape, images[0].axes, images) if alone else _arrange(tiff, images)
-        calibration = calibration_of(tiff, images[0], axes, 0)
+        calibration = series_calibration(tiff, images[0], axes, 0)
     first = images[0]
     if first.dtype is None:
         raise RefusalError(f"has {first.bitspersample}-bit samples of a kind that cannot be read")
@@ -152,7 +152,7 @@ def _chosen(
     _require_alike(tiff, [first, *images])
     if not _ends_in_pages(series.shape, first):
         raise RefusalError(f"has pages of {first.shape}, which do not make up its shape {series.shape}")
-    calibration = calibration_of(tiff, finest.keyframe, series.axes, number)
+    calibration = series_calibration(tiff, finest.keyframe, series.axes, number)
     if level:
         factors = [_factor(finest.sizes.get(name, n), n) for name, n in series.sizes.items()]
         plain = Calibration.plain(series.ndim)

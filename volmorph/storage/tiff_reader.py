@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.storage.contents import digest
+from volmorph.storage.dtypes import native
 from volmorph.storage.flat import read_box, read_exactly
 from volmorph.storage.opening import allow, reopening, require_same, state_of
 from volmorph.storage.source import Choice, ChunkCache, Source
 from volmorph.storage.tiff_layout import Layout, Page, read_layout
-from volmorph.windows import Shape, Window, ceil_div, shape_of, within
+from volmorph.windows import Shape, Window, ceil_div, overlap, shape_of, within
 
 _SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
@@ -40,7 +41,7 @@ class TiffSource(Source):
         self._series, self._level, self._is_slice = series, level, is_slice
         layout = self._layout()
         self.shape, self.calibration = layout.shape, layout.calibration
-        self.dtype = layout.dtype.newbyteorder("=")
+        self.dtype = native(layout.dtype)
         self._description = layout.description
         chunks = [1] * len(self.shape)
         for page_axis, axis in _page_axes(layout).items():
@@ -59,7 +60,7 @@ class TiffSource(Source):
             return
         with reopening(self._path):
             layout = self._layout()
-            require_same((self.shape, self.dtype), (layout.shape, layout.dtype.newbyteorder("=")))
+            require_same((self.shape, self.dtype), (layout.shape, native(layout.dtype)))
         axes = _page_axes(layout)
         part = tuple(window[axes[i]] if i in axes else slice(0, 1) for i in range(5))
         stacked = min(axes.values(), default=len(self.shape))
@@ -113,13 +114,11 @@ def _read_segments(file: BinaryIO, layout: Layout, page: Page, part: Window, out
     spans = [range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(part, page.segment, strict=True)]
     for position in itertools.product(*spans):
         segment = tuple(slice(i * n, (i + 1) * n) for i, n in zip(position, page.segment, strict=True))
-        overlap = tuple(
-            slice(max(s.start, t.start), min(s.stop, t.stop)) for s, t in zip(segment, part, strict=True)
-        )
+        shared = overlap(segment, part)
         index = int(np.ravel_multi_index(position, grid))
         if page.lengths[index] == 0:
-            out[within(part, overlap)] = page.fill
+            out[within(part, shared)] = page.fill
             continue
         file.seek(int(page.offsets[index]))
         voxels = page.decode(read_exactly(file, int(page.lengths[index])), index)[0]
-        out[within(part, overlap)] = voxels[np.newaxis][within(segment, overlap)]
+        out[within(part, shared)] = voxels[np.newaxis][within(segment, shared)]

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from volmorph.storage.ome_reader import (
-    calibration_of,
     images_in,
     is_label_image,
     labels_in,
+    level_calibration,
     level_in,
     metadata_in,
 )
@@ -104,7 +104,7 @@ def _open_image(place: Place, metadata: dict[str, Any], choice: Choice) -> Sourc
     if not is_zarr_array(array):
         raise ValueError(f"{place} is incomplete: its metadata lists the array {path!r}, which is not there")
     is_labels = is_label_image(place, metadata)
-    return ZarrSource(array, place / path, calibration_of(image, path, array.ndim, is_labels))
+    return ZarrSource(array, place / path, level_calibration(image, path, array.ndim, is_labels))
 
 
 class _NoNodeError(FileNotFoundError):

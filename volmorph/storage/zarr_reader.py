@@ -16,6 +16,7 @@ from volmorph.calibration import Calibration
 from volmorph.storage.cache import once_per_run
 from volmorph.storage.chunked import open_chunked, read_chunked
 from volmorph.storage.contents import CALIBRATION, fingerprint
+from volmorph.storage.dtypes import native
 from volmorph.storage.ome_reader import calibration_around
 from volmorph.storage.paths import absolute
 from volmorph.storage.places import Place, Url
@@ -171,8 +172,7 @@ def _calibration(array: zarr.Array[Any], place: Place | None) -> Calibration | N
 
 
 def _grid(array: zarr.Array[Any]) -> tuple[Shape, np.dtype[Any], Shape]:
-    dtype = np.dtype(array.dtype.newbyteorder("=").str)
-    return tuple(array.shape), dtype, tuple(max(n, 1) for n in array.chunks)
+    return tuple(array.shape), native(array.dtype), tuple(max(n, 1) for n in array.chunks)
 
 
 def _open_tensorstore(folder: Path, zarr_format: int, cache: ChunkCache | None) -> ts.TensorStore | None:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from volmorph.storage.chunked import cause_of
 from volmorph.storage.contents import NESTED, PROVENANCE, Encoding, chunks_among, layout_digest
 from volmorph.storage.dtypes import SUPPORTED, is_supported
 from volmorph.storage.paths import UNFINISHED, sync_folder
@@ -122,8 +123,7 @@ class ZarrWriter(Layout):
         except MemoryError:
             raise
         except Exception as error:  # tensorstore reports a full disk, say, as a ValueError.
-            cause = str(error).partition(" [source locations")[0]
-            raise OSError(f"cannot write to {self._chunks_in}: {cause}") from error
+            raise OSError(f"cannot write to {self._chunks_in}: {cause_of(error)}") from error
         # tensorstore makes a deleted folder anew without complaint.
         self._check_marker()
         return _filled(block, self.unit)
