@@ -17,6 +17,7 @@ from volmorph.graph.plan import default_chunks
 from volmorph.storage import Layout
 from volmorph.storage.axis_order import ome_axes, tiff_axes
 from volmorph.storage.destination import Format, format_of
+from volmorph.storage.ome_levels import require_fitting_level
 from volmorph.storage.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
 from volmorph.storage.places import Url, place_of
 from volmorph.storage.tiff_writer import Stack
@@ -116,6 +117,7 @@ def array_output(
         return _image(path, node, calibration, **given)
     if kind is Format.ZARR:
         layout = _layout(node, chunks, shards, Volume(node).chunks)
+        require_fitting_level(place_of(path), node.shape, node.dtype, calibration)
         return Array(path, node, layout.chunks, layout.shards, calibration)
     Layout(node.shape, node.dtype, (1,) * len(node.shape))  # it checks the dtype
     order, calibration = tiff_axes(calibration, node.shape, node.dtype)

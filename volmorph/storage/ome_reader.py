@@ -62,7 +62,7 @@ def is_label_image(place: Place, metadata: Metadata) -> bool:
 def level_in(place: Place, metadata: Metadata, choice: Choice) -> tuple[Metadata, str]:
     """The chosen entry of "multiscales", and the path of its chosen level."""
     with parsing(place, _KIND):
-        images = [(each, [_inside(d["path"]) for d in each["datasets"]]) for each in metadata["multiscales"]]
+        images = [(each, level_paths(each)) for each in metadata["multiscales"]]
     if choice.series is None and len(images) > 1:
         raise ValueError(
             f"{place} holds {len(images)} images; choose one with series=0 to {len(images) - 1}, "
@@ -70,6 +70,11 @@ def level_in(place: Place, metadata: Metadata, choice: Choice) -> tuple[Metadata
         )
     image, paths = numbered(images, choice.series or 0, "series", place)
     return image, numbered(paths, choice.level or 0, "level", place)
+
+
+def level_paths(image: Metadata) -> list[str]:
+    """Of an entry of "multiscales"."""
+    return [_inside(dataset["path"]) for dataset in image["datasets"]]
 
 
 def level_calibration(image: Metadata, path: str, ndim: int, is_labels: bool) -> Calibration:
@@ -98,33 +103,36 @@ def level_calibration(image: Metadata, path: str, ndim: int, is_labels: bool) ->
 def calibration_around(array: zarr.Array[Any], place: Place | None) -> Calibration | None:
     """That of the image of which an array is a level, if there is one within reach."""
     with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
-        for group, path, metadata in itertools.islice(_ancestors(array, place), _DEEPEST):
+        for group, path, metadata in groups_around(place) if place else _groups_in_store(array):
             for image in metadata.get("multiscales", ()):
-                if any(_inside(dataset["path"]) == path for dataset in image["datasets"]):
+                if path in level_paths(image):
                     is_labels = is_label_image(group, metadata) if group else "image-label" in metadata
                     return level_calibration(image, path, array.ndim, is_labels)
     return None
 
 
-def _ancestors(array: zarr.Array[Any], place: Place | None) -> Iterator[tuple[Place | None, str, Metadata]]:
-    """The groups around an array, innermost first, each with the array's path in it."""
-    import zarr
-
-    if place is None:
-        parts = array.path.split("/") if array.path else []
-        for k in reversed(range(len(parts))):
-            where = zarr.storage.StorePath(array.store, "/".join(parts[:k]))
-            group = zarr.core.sync.sync(zarr.AsyncGroup.open(where, zarr_format=array.metadata.zarr_format))
-            yield None, "/".join(parts[k:]), metadata_in(group.attrs)
-        return
+def groups_around(place: Place) -> Iterator[tuple[Place, str, Metadata]]:
+    """Those that an array there could be a level of, innermost first, each with the array's path in it."""
     path = place.name
-    # Above a bucket or a host there is nothing to ask.
-    while isinstance(place, Path) or "/" in place.text.partition("://")[2]:
+    for _ in range(_DEEPEST):
+        if not isinstance(place, Path) and "/" not in place.text.partition("://")[2]:
+            return  # above a bucket or a host there is nothing to ask
         place = place.parent
         if (metadata := _metadata(place)) is None:
             return
         yield place, path, metadata
         path = f"{place.name}/{path}"
+
+
+def _groups_in_store(array: zarr.Array[Any]) -> Iterator[tuple[None, str, Metadata]]:
+    """As `groups_around`, in a store that has no place."""
+    import zarr
+
+    parts = array.path.split("/") if array.path else []
+    for k in range(len(parts))[::-1][:_DEEPEST]:
+        where = zarr.storage.StorePath(array.store, "/".join(parts[:k]))
+        group = zarr.core.sync.sync(zarr.AsyncGroup.open(where, zarr_format=array.metadata.zarr_format))
+        yield None, "/".join(parts[k:]), metadata_in(group.attrs)
 
 
 def _metadata(group: Place) -> Metadata | None:
