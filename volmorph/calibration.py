@@ -134,11 +134,20 @@ class Calibration:
         """With new axes in front, as broadcasting adds them."""
         return self.sliced([None] * (ndim - len(self.axes)) + [range(1)] * len(self.axes))
 
-    def overridden(self, axes: Any, spacing: Any, units: Any, origin: Any) -> "Calibration":
-        """With what a user gave, where that is not None. Each is checked."""
+    def overridden(
+        self, axes: Any, spacing: Any, units: Any, origin: Any, spare: Sequence[Axis] = ()
+    ) -> "Calibration":
+        """With what a user gave, where that is not None. Each is checked.
+
+        An axis that stops being a batch, or becomes one, takes the scale of the `spare` axis of its new name.
+        """
         new = list(self.axes if axes is None else _renamed(self.axes, _check_names(axes, len(self.axes))))
         # A time between frames says nothing of a depth, nor the other way round.
         new = [axis if _suits(axis) else Axis(axis.name) for axis in new]
+        for k, (old, axis) in enumerate(zip(self.axes, new, strict=True)):
+            if old.name != axis.name and (old.is_batch or axis.is_batch):
+                new[k] = next((other for other in spare if other.name == axis.name), axis)
+        new = list(_in_one_unit(new))
         known = next((axis.unit for axis in new if is_length(axis.unit)), None)
         for k, word in _spread(units, new, "units"):
             new[k] = new[k]._replace(unit=None if word is None else check_unit(word, f"units={units!r}"))

@@ -238,7 +238,8 @@ def open(
         )
     if all(given is None for given in (axes, spacing, units, origin)):
         return volume
-    return Volume(volume._node, calibration_of(volume).overridden(axes, spacing, units, origin))
+    calibration = calibration_of(volume).overridden(axes, spacing, units, origin, source.spare_axes)
+    return Volume(volume._node, calibration)
 
 
 def is_dask_array(x: object) -> bool:

@@ -34,6 +34,30 @@ def test_imagej_with_a_unit_for_depth(path):
     assert facts(volmorph.open(path))[1:3] == ((50, 4, 4), ("nanometer",) * 3)
 
 
+@pytest.mark.parametrize("letter", "CTZ")
+@pytest.mark.parametrize("flavour", ["imagej", "ome"])
+def test_corrected_axes_take_the_files_scale(path, flavour, letter):
+    metadata = {
+        "imagej": {"unit": "um", "spacing": 4000, "zunit": "nm", "finterval": 3},
+        "ome": {"PhysicalSizeZ": 4000, "PhysicalSizeZUnit": "nm", "TimeIncrement": 3}
+        | {"PhysicalSizeY": 0.5, "PhysicalSizeX": 0.5},
+    }[flavour] | {"axes": f"{letter}YX"}
+    tifffile.imwrite(path, VOXELS, resolution=(2, 2), metadata=metadata, **{flavour: True})
+    for options, spacing, units in [
+        ({"axes": "zyx"}, (4, 0.5, 0.5), (UM, UM, UM)),
+        ({"axes": "zyx", "series": 0}, (4, 0.5, 0.5), (UM, UM, UM)),
+        ({"axes": "zyx", "spacing": (7, 1, 1)}, (7, 1, 1), (UM, UM, UM)),
+        ({"axes": "tyx"}, (3, 0.5, 0.5), ("second", UM, UM)),
+        ({"axes": "cyx"}, (1, 0.5, 0.5), (None, UM, UM)),
+    ]:
+        assert facts(volmorph.open(path, **options))[1:3] == (spacing, units)
+
+
+def test_no_depth_is_made_up_for_channels(path):
+    tifffile.imwrite(path, VOXELS, imagej=True, resolution=(2, 2), metadata={"unit": "um"})
+    assert volmorph.open(path, axes="zyx").units == (None, UM, UM)
+
+
 def test_ome(path):
     metadata = {"axes": "TZYX", "PhysicalSizeX": 0.3, "PhysicalSizeY": 0.7, "TimeIncrement": 2}
     metadata |= {"PhysicalSizeZ": 500, "PhysicalSizeZUnit": "nm"}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.calibration import Calibration
+from volmorph.calibration import Axis, Calibration
 from volmorph.storage.contents import stamp
 from volmorph.storage.places import Place
 from volmorph.windows import Shape, Window
@@ -54,6 +54,8 @@ class Source(ABC):
 
     calibration: Calibration | None = None
     """What the file says of its axes, if anything."""
+    spare_axes: tuple[Axis, ...] = ()
+    """Its depth and its time, where it states those apart from which axes they are."""
     is_stream = False
     """Whether each `read` decodes all that lies before its window. A run copies such a source to scratch."""
 

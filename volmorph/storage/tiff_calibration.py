@@ -7,7 +7,7 @@ import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.etree import ElementTree
 
-from volmorph.calibration import CHANNEL, SAMPLE, TIME, Calibration
+from volmorph.calibration import CHANNEL, SAMPLE, TIME, Axis, Calibration
 from volmorph.units import exact, is_length, ratio, unit_named
 
 if TYPE_CHECKING:
@@ -24,28 +24,39 @@ class _Scale(NamedTuple):
     origin: float | None = None
 
 
-def series_calibration(tiff: TiffFile, page: TiffPage, axes: str, series: int) -> Calibration | None:
-    """`axes` are tifffile's letters."""
-    if tiff.is_ome and (scales := _ome(tiff, series)):
-        scales = {name: scale for name, scale in scales.items() if name.upper() in axes}
-    elif tiff.imagej_metadata and tiff.imagej_metadata.keys() & {"unit", "spacing"}:
-        scales = _imagej(tiff.imagej_metadata, page)
+def series_calibration(
+    tiff: TiffFile, page: TiffPage, axes: str, series: int
+) -> tuple[Calibration | None, tuple[Axis, ...]]:
+    """Also gives what the file states of a depth and a time, even if it has no such axes.
+
+    `axes` are tifffile's letters.
+    """
+    facts = tiff.imagej_metadata or {}
+    if tiff.is_ome and (stated := _ome(tiff, series)):
+        scales = {name: scale for name, scale in stated.items() if name.upper() in axes}
+    elif facts.keys() & {"unit", "spacing"}:
+        scales = _imagej(facts, page)
+        stated = dict(scales) if "spacing" in facts else {}
     else:
-        scales = _tags(page)
-    if tiff.imagej_metadata and TIME not in scales:
-        facts = tiff.imagej_metadata
-        scales[TIME] = _Scale(_number(facts.get("finterval")), _unescaped(facts.get("tunit", "sec")))
+        scales, stated = _tags(page), {}
+    if facts and TIME not in scales:
+        interval = _Scale(_number(facts.get("finterval")), _unescaped(facts.get("tunit", "sec")))
+        scales[TIME] = stated[TIME] = interval
     known = {"T": TIME, "C": CHANNEL, "S": SAMPLE if "C" in axes else CHANNEL, "Z": "z", "Y": "y", "X": "x"}
     names = [known.get(letter, "") for letter in axes]
     # The pages of a plain stack are its depth.
     if "z" not in names and "y" in names and "" in (before := names[: names.index("y")]):
         names[len(before) - 1 - before[::-1].index("")] = "z"
-    spacing, units, origin = (
-        zip(*(scales.get(name, _Scale()) for name in names), strict=True) if names else ((), (), ())
-    )
-    found = Calibration.stated(names, spacing, units, origin)
+    found = _calibration(names, scales)
+    spare = _calibration([name for name in (TIME, "z") if stated.get(name, _Scale()).spacing], stated)
     # tifffile calls some axes Y and X whatever the file says.
-    return found if found.has_scale or any(found.origin) or set(axes) & set("TCSZ") else None
+    return found if found.has_scale or set(axes) & set("TCSZ") else None, spare.axes
+
+
+def _calibration(names: list[str], scales: dict[str, _Scale]) -> Calibration:
+    found = [scales.get(name, _Scale()) for name in names]
+    spacing, units, origin = zip(*found, strict=True) if names else ((), (), ())
+    return Calibration.stated(names, spacing, units, origin)
 
 
 def _ome(tiff: TiffFile, series: int) -> dict[str, _Scale]:

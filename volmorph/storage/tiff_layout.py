@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.calibration import Calibration
+from volmorph.calibration import Axis, Calibration
 from volmorph.storage.opening import RefusalError, coarsened, listing, parsing
 from volmorph.storage.tiff_calibration import series_calibration
 from volmorph.windows import Shape, ceil_div
@@ -54,6 +54,7 @@ class Layout:
     pages: list[Page]
     description: dict[str, str]
     calibration: Calibration | None
+    spare_axes: tuple[Axis, ...]
 
 
 def read_layout(
@@ -83,12 +84,12 @@ def _quietly() -> Iterator[None]:
 def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, probe: bool) -> Layout:
     _require_all_pages(tiff)
     if series is not None or level:
-        shape, images, calibration = _chosen(tiff, series, level)
+        shape, images, calibration, spare = _chosen(tiff, series, level)
     else:
         images = _images(tiff)
         alone = is_slice and tiff.is_ome and len(images) == 1
         shape, axes, images = (images[0].shape, images[0].axes, images) if alone else _arrange(tiff, images)
-        calibration = series_calibration(tiff, images[0], axes, 0)
+        calibration, spare = series_calibration(tiff, images[0], axes, 0)
     first = images[0]
     if first.dtype is None:
         raise RefusalError(f"has {first.bitspersample}-bit samples of a kind that cannot be read")
@@ -113,9 +114,8 @@ def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, prob
         "pages": str(count),
         "codecs": ", ".join(sorted(set(map(_codec_name, codecs.values())))),
     }
-    return Layout(
-        shape, first.shaped, first.dtype.newbyteorder(tiff.byteorder), pages, description, calibration
-    )
+    dtype = first.dtype.newbyteorder(tiff.byteorder)
+    return Layout(shape, first.shaped, dtype, pages, description, calibration, spare)
 
 
 def _require_all_pages(tiff: TiffFile) -> None:
@@ -132,7 +132,7 @@ def _require_all_pages(tiff: TiffFile) -> None:
 
 def _chosen(
     tiff: TiffFile, number: int | None, level: int
-) -> tuple[Shape, list[TiffPage], Calibration | None]:
+) -> tuple[Shape, list[TiffPage], Calibration | None, tuple[Axis, ...]]:
     pyramids = _pyramids(tiff)
     if number is None and len(pyramids) > 1:
         raise RefusalError(f"holds several images, so level= is not enough{_choices(tiff)}")
@@ -152,14 +152,14 @@ def _chosen(
     _require_alike(tiff, [first, *images])
     if not _ends_in_pages(series.shape, first):
         raise RefusalError(f"has pages of {first.shape}, which do not make up its shape {series.shape}")
-    calibration = series_calibration(tiff, finest.keyframe, series.axes, number)
+    calibration, spare = series_calibration(tiff, finest.keyframe, series.axes, number)
     if level:
         factors = [_factor(finest.sizes.get(name, n), n) for name, n in series.sizes.items()]
         plain = Calibration.plain(series.ndim)
         calibration = coarsened(
             calibration or plain, factors if len(factors) == series.ndim else plain.spacing
         )
-    return series.shape, images, calibration
+    return series.shape, images, calibration, spare
 
 
 def _pyramids(tiff: TiffFile) -> list[list[TiffPageSeries]]:

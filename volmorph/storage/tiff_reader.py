@@ -40,7 +40,7 @@ class TiffSource(Source):
         self._path = self.place = path
         self._series, self._level, self._is_slice = series, level, is_slice
         layout = self._layout()
-        self.shape, self.calibration = layout.shape, layout.calibration
+        self.shape, self.calibration, self.spare_axes = layout.shape, layout.calibration, layout.spare_axes
         self.dtype = native(layout.dtype)
         self._description = layout.description
         chunks = [1] * len(self.shape)
