@@ -114,10 +114,38 @@ def test_axes_are_put_in_order(volume, tmp_path, name, axes, dtype, order, lette
 @pytest.mark.parametrize("shape", [(4, 3), (1, 1), (3, 5, 4), (1, 5, 3), (4, 1, 5), (4, 5, 1), (3, 1, 1)])
 def test_shapes_that_look_like_colour_or_like_less(tmp_path, name, shape):
     x = np.random.default_rng(0).integers(0, 255, shape).astype("u1")
-    volmorph.save(da.from_array(x, 2), tmp_path / name)
+    assert_same(np.asarray(volmorph.save(da.from_array(x, 2), tmp_path / name)), x)
     with tifffile.TiffFile(tmp_path / name) as tiff:
         assert tiff.pages[0].shape == shape[-2:]
         assert_same(tiff.asarray().reshape(shape), x)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.ome.tif"])
+@pytest.mark.parametrize(
+    ("axes", "shape"),
+    [("zyx", (1, 1, 1)), ("tzcyx", (1, 2, 1, 4, 1)), ("tzcyx", (2, 1, 3, 1, 5)), ("zcyxs", (1, 1, 4, 5, 3))],
+)
+def test_axes_of_length_one_come_back(tmp_path, name, axes, shape):
+    data = np.random.default_rng(0).integers(0, 255, shape).astype("u1")
+    np.save(tmp_path / "x.npy", data)
+    x = volmorph.open(tmp_path / "x.npy", axes=axes, spacing="4,2,1um")
+    for saved in (volmorph.save(x, tmp_path / name), volmorph.open(tmp_path / name, series=0)):
+        assert_same(np.asarray(saved), data)
+        assert calibration(saved) == (x.axes, x.spacing, x.units)
+
+
+def test_planes_that_were_saved_one_by_one_are_a_stack(tmp_path):
+    for k in range(2):
+        volmorph.save(X[k : k + 1], tmp_path / f"{k}.tif")
+    assert_same(np.asarray(volmorph.open(tmp_path)), X[:2])
+
+
+def test_noted_axes_that_no_longer_fit(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", X, imagej=True, software="volmorph, axes ZYX")
+    assert (volmorph.open(tmp_path / "a.tif").axes, volmorph.open(tmp_path / "a.tif").shape) == (
+        tuple("cyx"),
+        X.shape,
+    )
 
 
 def test_channels_and_samples_that_are_not_rgb(volume, tmp_path):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import logging
 import math
+import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ from volmorph.windows import Shape, ceil_div
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage, TiffPageSeries
 
+WITH_AXES = "volmorph, axes "
+"""With their letters, the Software tag of a stack that has axes of length 1. Neither flavour tells those."""
 _DESCRIPTION_TAG = 270
 
 
@@ -89,6 +92,8 @@ def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, prob
         images = _images(tiff)
         alone = is_slice and tiff.is_ome and len(images) == 1
         shape, axes, images = (images[0].shape, images[0].axes, images) if alone else _arrange(tiff, images)
+        if not is_slice:
+            shape, axes = _unsqueezed(shape, axes, images[0])
         calibration, spare = series_calibration(tiff, images[0], axes, 0)
     first = images[0]
     if first.dtype is None:
@@ -152,14 +157,15 @@ def _chosen(
     _require_alike(tiff, [first, *images])
     if not _ends_in_pages(series.shape, first):
         raise RefusalError(f"has pages of {first.shape}, which do not make up its shape {series.shape}")
-    calibration, spare = series_calibration(tiff, finest.keyframe, series.axes, number)
+    shape, axes = (series.shape, series.axes) if level else _unsqueezed(series.shape, series.axes, first)
+    calibration, spare = series_calibration(tiff, finest.keyframe, axes, number)
     if level:
         factors = [_factor(finest.sizes.get(name, n), n) for name, n in series.sizes.items()]
         plain = Calibration.plain(series.ndim)
         calibration = coarsened(
             calibration or plain, factors if len(factors) == series.ndim else plain.spacing
         )
-    return series.shape, images, calibration, spare
+    return shape, images, calibration, spare
 
 
 def _pyramids(tiff: TiffFile) -> list[list[TiffPageSeries]]:
@@ -246,6 +252,16 @@ def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, str, list[T
             raise RefusalError(f"holds stacks of different shapes, not one volume{_choices(tiff)}")
         shape, axes = (len(series), *shape), f"I{axes}"
     return (shape, axes, images) if _ends_in_pages(shape, first) else (*stack, images)
+
+
+def _unsqueezed(shape: Shape, axes: str, page: TiffPage) -> tuple[Shape, str]:
+    """With the axes that volmorph has noted, unless another program has changed the stack since."""
+    if not (noted := re.fullmatch(f"{WITH_AXES}(T?Z?C?YXS?)", str(page.keyframe.software))):
+        return shape, axes
+    lengths = dict(zip(axes, shape, strict=True))
+    whole = tuple(lengths.get(letter, 1) for letter in noted[1])
+    is_same = "".join(letter for letter in noted[1] if letter in lengths) == axes
+    return (whole, noted[1]) if is_same else (shape, axes)
 
 
 def _ends_in_pages(shape: Shape, page: TiffPage) -> bool:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from volmorph.calibration import SAMPLE, TIME, Axis, Calibration
 from volmorph.storage.paths import UNFINISHED
 from volmorph.storage.places import put, read, remove
+from volmorph.storage.tiff_layout import WITH_AXES
 from volmorph.units import exact, ratio, symbol
 from volmorph.windows import Shape, Window
 
@@ -165,6 +166,8 @@ def _lay_out(file: Path, stack: Stack, key: str | None) -> int:
         options = {"ome": True, "bigtiff": is_large, "metadata": _ome_metadata(stack, key)}
         if resolution := _resolution(stack, "centimeter"):  # for readers that know no OME
             options |= {"resolution": resolution, "resolutionunit": "CENTIMETER"}
+    if 1 in stack.pages:
+        options["software"] = WITH_AXES + stack.letters
     found = tifffile.imwrite(
         file,
         shape=shape,
