@@ -62,6 +62,22 @@ def test_empty_and_without_axes(tmp_path, kind, shape):
     assert_same(np.asarray(volmorph.save(kind(x), tmp_path / "x.zarr")), x)
 
 
+@pytest.mark.parametrize("name", ["o.csv", "o.PARQUET", "o.mha", "o.mrc.gz"])
+def test_a_name_of_another_format_warns(tmp_path, name):
+    with pytest.warns(
+        UserWarning, match=rf"{name} is written as .* zarr array.*\.ome\.zarr or \.tif"
+    ) as seen:
+        volmorph.save(X, tmp_path / name)
+    assert [warning.filename for warning in seen] == [__file__]
+    assert_same(zarr.open_array(tmp_path / name)[:], X)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", ["csv", "o.csv.zarr", "scan.eroded", "scan_0.5um"])
+def test_a_name_of_no_format_does_not(tmp_path, name):
+    assert_same(np.asarray(volmorph.save(X, tmp_path / name)), X)
+
+
 def test_saving_over_the_source(tmp_path):
     path = tmp_path / "x.zarr"
     volmorph.save(X, path, chunks=3)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from volmorph.graph.outputs import Array, Image, Output, Tiff, Transposed
 from volmorph.graph.plan import default_chunks
 from volmorph.storage import Layout
 from volmorph.storage.axis_order import ome_axes, tiff_axes
-from volmorph.storage.destination import Format, format_of
+from volmorph.storage.destination import Format, format_of, misleading_name
 from volmorph.storage.ome_levels import require_fitting_level
 from volmorph.storage.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
 from volmorph.storage.places import Url, place_of
@@ -118,6 +119,8 @@ def array_output(
     if kind is Format.ZARR:
         layout = _layout(node, chunks, shards, Volume(node).chunks)
         require_fitting_level(place_of(path), node.shape, node.dtype, calibration)
+        if warning := misleading_name(path):
+            warnings.warn(warning, stacklevel=3)
         return Array(path, node, layout.chunks, layout.shards, calibration)
     Layout(node.shape, node.dtype, (1,) * len(node.shape))  # it checks the dtype
     order, calibration = tiff_axes(calibration, node.shape, node.dtype)

@@ -20,6 +20,14 @@ WAY_OUT = "so it is not replaced, even with overwrite; choose another path, or r
 _OTHER_FORMATS = re.compile(
     r"\.(btf|n5|h5|hdf5?|nii|nii\.gz|nrrd|mrc|np[yz]|raw|png|jpe?g|zip)$", re.IGNORECASE
 )
+# A folder by such a name misleads too, but is written.
+_MISLEADING = re.compile(
+    r"\.(csv|tsv|parquet|feather|xlsx?|txt|json|ya?ml|xml|pkl|pickle|pth?|mat|nc|nxs|bin|dat|vol|gz|bz2|xz|tar"
+    r"|bmp|gif|jp2|webp|svg|pdf|avi|mp4|tf[28]|nhdr|hdr|img|mg[hz]|mh[ad]|dcm|mrcs|map|ccp4|rec|st"
+    r"|czi|ims|lif|lsm|nd2|vt[ik]|stl|ply|obj)$",
+    re.IGNORECASE,
+)
+_OWN_FORMATS = "end it in .zarr for a plain zarr array, or in .ome.zarr or .tif"
 
 # Metadata, chunk keys in either format, and the litter of file browsers.
 _PART_OF_AN_ARRAY = re.compile(r"zarr\.json|\.z(array|attrs|metadata)|(c|\d+)(\.\d+)*|\.DS_Store|Thumbs\.db")
@@ -42,12 +50,20 @@ def format_of(path: StrPath) -> Format:
     return Format.OME_ZARR if name.endswith(".ome.zarr") else Format.ZARR
 
 
+def misleading_name(path: StrPath) -> str | None:
+    """A warning, if a plain zarr array of this name would be taken for something else."""
+    name = Path(path).name
+    if _OTHER_FORMATS.search(name) or not (suffix := _MISLEADING.search(name)):
+        return None
+    return f"{name} is written as a folder with a plain zarr array, not as a {suffix[0]} file; {_OWN_FORMATS}"
+
+
 def destination(path: StrPath) -> Place:
     """The absolute path or the URL that an output named `path` goes to."""
     if suffix := _OTHER_FORMATS.search(Path(path).name):
         raise ValueError(
             f"cannot save to {path}: its name promises {suffix[0]}, which volmorph does not write; "
-            "end it in .zarr for a plain zarr array, or in .ome.zarr or .tif"
+            f"{_OWN_FORMATS}"
         )
     target = writable_place(path)
     if isinstance(target, Path) and os.path.ismount(target):
