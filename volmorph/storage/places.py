@@ -53,7 +53,7 @@ class Url:
         except (FileNotFoundError, FileExistsError):
             raise
         except Exception as error:
-            raise OSError(f"cannot use {self}: {error or type(error).__name__}") from error
+            raise OSError(f"cannot use {self}: {str(error) or type(error).__name__}") from error
 
 
 Place = Path | Url
