@@ -52,7 +52,7 @@ def test_one_level_of_several_is_not_replaced(home, levels):
 
 
 def test_an_only_level_is_replaced(home):
-    image = image_at(f"{home}/a.ome.zarr")
+    image = image_at(f"{home}/labels/a.ome.zarr")  # a mere folder of that name binds it to no shape
     source = volmorph.save(volmorph.open(image), f"{home}/x.zarr")
     volmorph.save(source[:, :3], f"{image}/0", overwrite=True)
     volmorph.save(source[:, :3], f"{image}/0")  # it is current

@@ -107,7 +107,8 @@ def _misfit(level: _Listing, shape: Shape, dtype: np.dtype[Any], own: Calibratio
         return f"has {_scale(stated)}, not {_scale(own)}"
     old = tuple((metadata_of(level.group / level.path) or {}).get("shape", shape))
     changed = {name for name, a, b in zip(stated.names, old, shape, strict=False) if a != b}
-    if changed and (labels_in(level.group) or level.group.parent.name == "labels"):
+    outer = level.group.parent
+    if changed and (labels_in(level.group) or (outer.name == "labels" and labels_in(outer.parent))):
         return f"shares the shape {old} with its labels or its image, unlike {shape}"
     if CHANNEL in changed and "omero" in level.metadata:
         return f"describes each channel of the shape {old}, unlike {shape}"
