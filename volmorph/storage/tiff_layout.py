@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import logging
 import math
+import re
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,14 +19,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.calibration import Calibration
+from volmorph.calibration import Axis, Calibration
 from volmorph.storage.opening import RefusalError, coarsened, listing, parsing
-from volmorph.storage.tiff_calibration import calibration_of
+from volmorph.storage.tiff_calibration import series_calibration
 from volmorph.windows import Shape, ceil_div
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage, TiffPageSeries
 
+WITH_AXES = "volmorph, axes "
+"""With their letters, the Software tag of a stack that has axes of length 1. Neither flavour tells those."""
 _DESCRIPTION_TAG = 270
 
 
@@ -54,6 +57,7 @@ class Layout:
     pages: list[Page]
     description: dict[str, str]
     calibration: Calibration | None
+    spare_axes: tuple[Axis, ...]
 
 
 def read_layout(
@@ -83,12 +87,14 @@ def _quietly() -> Iterator[None]:
 def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, probe: bool) -> Layout:
     _require_all_pages(tiff)
     if series is not None or level:
-        shape, images, calibration = _chosen(tiff, series, level)
+        shape, images, calibration, spare = _chosen(tiff, series, level)
     else:
         images = _images(tiff)
         alone = is_slice and tiff.is_ome and len(images) == 1
         shape, axes, images = (images[0].shape, images[0].axes, images) if alone else _arrange(tiff, images)
-        calibration = calibration_of(tiff, images[0], axes, 0)
+        if not is_slice:
+            shape, axes = _unsqueezed(shape, axes, images[0])
+        calibration, spare = series_calibration(tiff, images[0], axes, 0)
     first = images[0]
     if first.dtype is None:
         raise RefusalError(f"has {first.bitspersample}-bit samples of a kind that cannot be read")
@@ -113,9 +119,8 @@ def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, prob
         "pages": str(count),
         "codecs": ", ".join(sorted(set(map(_codec_name, codecs.values())))),
     }
-    return Layout(
-        shape, first.shaped, first.dtype.newbyteorder(tiff.byteorder), pages, description, calibration
-    )
+    dtype = first.dtype.newbyteorder(tiff.byteorder)
+    return Layout(shape, first.shaped, dtype, pages, description, calibration, spare)
 
 
 def _require_all_pages(tiff: TiffFile) -> None:
@@ -132,7 +137,7 @@ def _require_all_pages(tiff: TiffFile) -> None:
 
 def _chosen(
     tiff: TiffFile, number: int | None, level: int
-) -> tuple[Shape, list[TiffPage], Calibration | None]:
+) -> tuple[Shape, list[TiffPage], Calibration | None, tuple[Axis, ...]]:
     pyramids = _pyramids(tiff)
     if number is None and len(pyramids) > 1:
         raise RefusalError(f"holds several images, so level= is not enough{_choices(tiff)}")
@@ -152,14 +157,15 @@ def _chosen(
     _require_alike(tiff, [first, *images])
     if not _ends_in_pages(series.shape, first):
         raise RefusalError(f"has pages of {first.shape}, which do not make up its shape {series.shape}")
-    calibration = calibration_of(tiff, finest.keyframe, series.axes, number)
+    shape, axes = (series.shape, series.axes) if level else _unsqueezed(series.shape, series.axes, first)
+    calibration, spare = series_calibration(tiff, finest.keyframe, axes, number)
     if level:
         factors = [_factor(finest.sizes.get(name, n), n) for name, n in series.sizes.items()]
         plain = Calibration.plain(series.ndim)
         calibration = coarsened(
             calibration or plain, factors if len(factors) == series.ndim else plain.spacing
         )
-    return series.shape, images, calibration
+    return shape, images, calibration, spare
 
 
 def _pyramids(tiff: TiffFile) -> list[list[TiffPageSeries]]:
@@ -246,6 +252,16 @@ def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, str, list[T
             raise RefusalError(f"holds stacks of different shapes, not one volume{_choices(tiff)}")
         shape, axes = (len(series), *shape), f"I{axes}"
     return (shape, axes, images) if _ends_in_pages(shape, first) else (*stack, images)
+
+
+def _unsqueezed(shape: Shape, axes: str, page: TiffPage) -> tuple[Shape, str]:
+    """With the axes that volmorph has noted, unless another program has changed the stack since."""
+    if not (noted := re.fullmatch(f"{WITH_AXES}(T?Z?C?YXS?)", str(page.keyframe.software))):
+        return shape, axes
+    lengths = dict(zip(axes, shape, strict=True))
+    whole = tuple(lengths.get(letter, 1) for letter in noted[1])
+    is_same = "".join(letter for letter in noted[1] if letter in lengths) == axes
+    return (whole, noted[1]) if is_same else (shape, axes)
 
 
 def _ends_in_pages(shape: Shape, page: TiffPage) -> bool:
