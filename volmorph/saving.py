@@ -2,7 +2,6 @@
 
 import math
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,11 +17,12 @@ from volmorph.graph.plan import default_chunks
 from volmorph.storage import Layout
 from volmorph.storage.axis_order import ome_axes, tiff_axes
 from volmorph.storage.destination import Format, format_of, misleading_name
-from volmorph.storage.ome_levels import require_fitting_level
+from volmorph.storage.ome_levels import check_level
 from volmorph.storage.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
 from volmorph.storage.places import Url, place_of
 from volmorph.storage.tiff_writer import Stack
 from volmorph.volume import Volume, as_array, calibration_of, node_of, open, require_known_shape
+from volmorph.warning import warn
 from volmorph.windows import Shape, largest_divisor
 
 _LARGEST_INHERITED_SHARD = 2**27
@@ -118,9 +118,9 @@ def array_output(
         return _image(path, node, calibration, **given)
     if kind is Format.ZARR:
         layout = _layout(node, chunks, shards, Volume(node).chunks)
-        require_fitting_level(place_of(path), node.shape, node.dtype, calibration)
+        check_level(place_of(path), node.shape, node.dtype, calibration)
         if warning := misleading_name(path):
-            warnings.warn(warning, stacklevel=3)
+            warn(warning)
         return Array(path, node, layout.chunks, layout.shards, calibration)
     Layout(node.shape, node.dtype, (1,) * len(node.shape))  # it checks the dtype
     order, calibration = tiff_axes(calibration, node.shape, node.dtype)

@@ -5,7 +5,6 @@ import html
 import math
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -232,10 +231,9 @@ def open(
     volume = _stored(source)
     is_suspect = isinstance(source, TiffSource) and volume.axes == ("c", "y", "x")
     if axes is None and is_suspect and len(volume) > _MOST_USUAL_CHANNELS:
-        warnings.warn(
+        warn(
             f"{path} says that it has {len(volume)} channels and no depth, so operators take each by itself; "
             'pass axes="zyx" (--axes zyx) if they are slices, or "cyx" if they are channels',
-            stacklevel=2,
         )
     if all(given is None for given in (axes, spacing, units, origin)):
         return volume

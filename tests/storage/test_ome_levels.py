@@ -45,10 +45,12 @@ def assert_refused(x, image, level, error, words):
 
 
 @pytest.mark.parametrize("levels", [("0", "1"), ("s0/image", "s1/image")])
-def test_one_level_of_several_is_not_replaced(home, levels):
+def test_replacing_one_level_of_several_gives_a_warning(home, levels):
     image = image_at(f"{home}/a.zarr", levels)
-    assert_refused(X + 1, image, levels[0], FileExistsError, "other levels")
-    assert_refused(X[::2, ::2, ::2] + 1, image, levels[1], FileExistsError, "other levels")
+    for level, x in zip(levels, (X + 1, X[::2, ::2, ::2] + 1), strict=True):
+        with pytest.warns(UserWarning, match="other levels keep their old voxels"):
+            volmorph.save(x, f"{image}/{level}", overwrite=True)
+        assert np.array_equal(volmorph.open(image, level=levels.index(level)), x)
 
 
 def test_an_only_level_is_replaced(home):

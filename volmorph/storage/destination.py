@@ -9,7 +9,6 @@ from typing import TypeVar, cast
 
 from volmorph.storage.contents import metadata_of
 from volmorph.storage.ome_contents import Claim, level_of, levels_of
-from volmorph.storage.ome_levels import require_no_other_levels
 from volmorph.storage.paths import STARTED, StrPath
 from volmorph.storage.places import Place, Url, files, place_of
 
@@ -128,7 +127,6 @@ def check_replaceable(path: Place, overwrite: bool) -> None:
     for name in names:
         if not _PART_OF_AN_ARRAY.fullmatch(name):
             raise FileExistsError(f"{path} holds {name}, which is no part of a zarr array, {WAY_OUT}")
-    require_no_other_levels(path)
     if not overwrite:
         raise already_there(path)
 

@@ -23,6 +23,7 @@ from volmorph.storage.ome_reader import (
     level_paths,
 )
 from volmorph.storage.places import Place, files, put, read
+from volmorph.warning import warn
 from volmorph.windows import Shape
 
 _WAY_OUT = "save a whole image, to a name that ends in .ome.zarr, or save the array to another path"
@@ -48,16 +49,7 @@ class _Listing(NamedTuple):
         return [a.get("name") if isinstance(a, dict) else a for a in axes] if isinstance(axes, list) else []
 
 
-def require_no_other_levels(target: Place) -> None:
-    """Before the array there is replaced. The levels of a pyramid must all show the same."""
-    if (level := _listing_of(target)) and any(metadata_of(level.group / path) for path in level.others):
-        raise FileExistsError(
-            f"{target} is a level of the image {level.group}, whose other levels would go on showing the old "
-            f"voxels, so it is not replaced, even with overwrite; {_WAY_OUT}"
-        )
-
-
-def require_fitting_level(target: Place, shape: Shape, dtype: np.dtype[Any], own: Calibration) -> None:
+def check_level(target: Place, shape: Shape, dtype: np.dtype[Any], own: Calibration) -> None:
     """If `target` is a level, what its image says of it must be true of such an array."""
     if (level := _listing_of(target)) and (why := _misfit(level, shape, dtype, own)):
         raise ValueError(
@@ -65,11 +57,20 @@ def require_fitting_level(target: Place, shape: Shape, dtype: np.dtype[Any], own
         )
 
 
-def name_axes_of_level(staging: Place, target: Place) -> None:
-    """OME-Zarr 0.5 has each level repeat the names of the axes. `staging` is about to become `target`."""
+def prepare_level(staging: Place, target: Place) -> None:
+    """Just before `staging` becomes `target`, in case that is a level."""
     level, metadata = _listing_of(target), metadata_of(staging)
-    if level is None or metadata is None or len(level.names) != len(metadata["shape"]):
+    if level is None or metadata is None:
         return
+    # No error, as the other levels may be replaced next.
+    if metadata_of(target) and any(metadata_of(level.group / path) for path in level.others):
+        warn(
+            f"{target} is a level of the image {level.group}, whose other levels keep their old voxels; "
+            f"replace those too, or {_WAY_OUT}"
+        )
+    if len(level.names) != len(metadata["shape"]):
+        return
+    # OME-Zarr 0.5 has each level repeat the names of the axes.
     metadata["dimension_names"] = level.names
     if provenance := metadata["attributes"].get(PROVENANCE):
         chunks = chunks_among(files(getattr(staging, "chunks_in", staging)), encoding_of(metadata))

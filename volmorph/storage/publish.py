@@ -29,7 +29,7 @@ from volmorph.storage.destination import (
     workspace_of,
 )
 from volmorph.storage.exchange import exchange
-from volmorph.storage.ome_levels import name_axes_of_level
+from volmorph.storage.ome_levels import prepare_level
 from volmorph.storage.paths import LOCK, SCRATCH, STARTED, UNFINISHED, StrPath, sync_folder
 from volmorph.storage.places import Place, Url, files, read
 from volmorph.storage.publish_url import clear_url, locked_url, publishing_image_url, publishing_url
@@ -53,7 +53,7 @@ def publishing(path: StrPath, *, overwrite: bool, key: str | None = None) -> Ite
     if isinstance(target, Url):
         with (publishing_image_url if is_image else publishing_url)(target, overwrite, key) as remote:
             yield remote
-            name_axes_of_level(remote, target)
+            prepare_level(remote, target)
         return
     check = check_image_replaceable if is_image else check_replaceable
     recover(target)
@@ -65,7 +65,7 @@ def publishing(path: StrPath, *, overwrite: bool, key: str | None = None) -> Ite
         if (staging / UNFINISHED).exists():
             raise RuntimeError(f"the output for {target} was never finished")
         check(target, overwrite)
-        name_axes_of_level(staging, target)
+        prepare_level(staging, target)
         _swap_in(staging, target)
 
 

@@ -5,7 +5,6 @@ import glob
 import itertools
 import os
 import re
-import warnings
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from volmorph.storage.retry import retrying
 from volmorph.storage.source import ChunkCache, Source
 from volmorph.storage.tiff_layout import read_layout
 from volmorph.storage.tiff_reader import TiffSource
+from volmorph.warning import warn
 from volmorph.windows import Window
 
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf8")
@@ -136,7 +136,7 @@ def _one_series(names: list[str], where: Path) -> list[str]:
         globs = [f"{_glob_for(group)} ({len(group)} files)" for group in long]
         raise ValueError(f"{where} holds several series of slices; choose one with a glob: {listing(globs)}")
     if long and (others := [group[0] for group in series.values() if len(group) == 1]):
-        warnings.warn(f"{where}: left out {listing(others)}, unlike {long[0][0]} in name", stacklevel=2)
+        warn(f"{where}: left out {listing(others)}, unlike {long[0][0]} in name")
     return long[0] if long else []
 
 
