@@ -1,5 +1,6 @@
 // Runs a grid on the host. Each thread of a block is a fiber that runs until its next barrier or
-// operation on a warp.
+// operation on a warp. `ucontext` only puts a fiber on its stack, once: it makes a system call at each switch,
+// which the compiler's own jumps do not.
 #include <ucontext.h>
 
 #include <cstring>
@@ -15,27 +16,49 @@ unsigned char* shared_memory;
 
 namespace {
 
-constexpr size_t STACK = 64 * 1024, GUARD = 4096;
+constexpr size_t STACK = 64 * 1024 + 192, GUARD = 4096;  // the odd stack keeps their tops apart in the cache
 constexpr unsigned char POISON = 0xa5;
 
 enum class State { AT_BARRIER, AT_WARP, DONE };
+using Place = void* [5];
 struct Fiber {
-    ucontext_t context;
+    Place place;
+    bool begun;
     State state;
     unsigned long long offered;
-    char stack[STACK];
 };
 
 Fiber fibers[1024];
+alignas(64) char stacks[1024][STACK];
 Fiber* current;
 unsigned long long exchanged[32];
-ucontext_t scheduler;
+Place scheduler;
 Entry entry;
 void** arguments;
 
-void start() {
-    entry(arguments);
-    current->state = State::DONE;
+// A function may not both set and take such a jump.
+[[gnu::noinline]] void jump(Place to) { __builtin_longjmp(to, 1); }
+
+void pause_at(State state) {
+    current->state = state;
+    if (!__builtin_setjmp(current->place)) jump(scheduler);
+}
+
+void serve() {
+    for (;;) entry(arguments), pause_at(State::DONE);
+}
+
+[[gnu::noinline]] void begin() {
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack.ss_sp = stacks[current - fibers], context.uc_stack.ss_size = STACK;
+    makecontext(&context, serve, 0);
+    current->begun = true;
+    setcontext(&context);
+}
+
+void resume() {
+    if (!__builtin_setjmp(scheduler)) current->begun ? jump(current->place) : begin();
 }
 
 void select_thread(unsigned thread) {
@@ -49,7 +72,7 @@ bool run_warp(unsigned first, unsigned lanes, bool backwards) {
         unsigned waiting = 0;
         for (unsigned k = 0; k < lanes; ++k) {
             select_thread(first + (backwards ? lanes - 1 - k : k));
-            swapcontext(&scheduler, &current->context);
+            resume();
             waiting += current->state == State::AT_WARP;
         }
         if (waiting != lanes) return waiting == 0;
@@ -59,14 +82,8 @@ bool run_warp(unsigned first, unsigned lanes, bool backwards) {
 
 // What went wrong, or null.
 const char* run_block(unsigned threads, bool backwards) {
-    for (unsigned thread = 0; thread < threads; ++thread) {
-        Fiber& fiber = fibers[thread];
-        getcontext(&fiber.context);
-        fiber.context.uc_stack.ss_sp = fiber.stack;
-        fiber.context.uc_stack.ss_size = STACK;
-        fiber.context.uc_link = &scheduler;
-        makecontext(&fiber.context, start, 0);
-    }
+    // A failure leaves fibers in the middle of their kernel.
+    for (unsigned thread = 0; thread < threads; ++thread) fibers[thread].begun &= fibers[thread].state == State::DONE;
     const unsigned warps = (threads + 31) / 32;
     for (;;) {
         for (unsigned k = 0; k < warps; ++k) {
@@ -82,15 +99,12 @@ const char* run_block(unsigned threads, bool backwards) {
 
 }  // namespace
 
-extern "C" void __syncthreads() {
-    current->state = State::AT_BARRIER;
-    swapcontext(&current->context, &scheduler);
-}
+extern "C" void __syncthreads() { pause_at(State::AT_BARRIER); }
 
 // The value of each lane of the warp. They stand until this lane next waits.
 extern "C" const unsigned long long* warp_exchange(unsigned long long value) {
-    current->state = State::AT_WARP, current->offered = value;
-    swapcontext(&current->context, &scheduler);
+    current->offered = value;
+    pause_at(State::AT_WARP);
     return exchanged;
 }
 
@@ -100,18 +114,18 @@ extern "C" const char* run_grid(Entry kernel, void** bytes, unsigned blocks, uns
     entry = kernel, arguments = bytes;
     gridDim = {blocks, 1, 1}, blockDim = {columns, rows, 1};
     const unsigned threads = columns * rows;
-    std::vector<unsigned char> memory(shared + GUARD);
+    const std::vector<unsigned char> guard(GUARD, POISON);
+    std::vector<unsigned char> memory(shared + GUARD, POISON);
     shared_memory = memory.data();
     for (unsigned k = 0; k < blocks; ++k) {
         blockIdx = {backwards ? blocks - 1 - k : k, 0, 0};
-        std::memset(shared_memory, POISON, memory.size());
+        std::memset(shared_memory, POISON, shared);
         if (cooperative) {
             if (const char* failure = run_block(threads, backwards)) return failure;
         } else {
             for (unsigned t = 0; t < threads; ++t) select_thread(backwards ? threads - 1 - t : t), entry(arguments);
         }
-        for (size_t at = shared; at < memory.size(); ++at)
-            if (memory[at] != POISON) return "a write beyond the end of shared memory";
+        if (std::memcmp(shared_memory + shared, guard.data(), GUARD)) return "a write beyond the end of shared memory";
     }
     return nullptr;
 }
