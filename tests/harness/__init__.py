@@ -10,6 +10,7 @@ import functools
 import hashlib
 import math
 import os
+import re
 import subprocess
 import threading
 from pathlib import Path
@@ -106,6 +107,7 @@ class HostRuntime:
         arrays = [x for x in arguments if isinstance(x, DeviceArray)]
         assert all(x.flags.c_contiguous for x in arrays)
         buffers = [ctypes.create_string_buffer(raw, len(raw)) for raw in map(_bytes_of, arguments)]
+        assert sum(map(len, buffers)) <= 4096, f"{kernel} has too many bytes of arguments"
         pointers = (ctypes.c_void_p * len(buffers))(*map(ctypes.addressof, buffers))
         with self._lock:
             library = _kernel_library(kernel)
@@ -120,7 +122,7 @@ class HostRuntime:
                 columns,
                 rows,
                 ctypes.c_size_t(shared),
-                "sync" in source_text(kernel.file),
+                library.waits,
                 len(self.launched) % 2,
             )
             assert failure is None, (kernel, failure)
@@ -157,10 +159,14 @@ class HostRuntime:
         return np.asarray(self.xp.empty(shape, dtype))
 
     def upload(self, host):
-        assert type(host) is np.ndarray
         assert host.flags.c_contiguous
-        assert host.dtype.isnative
         self.uploads += 1
+        return self.upload_table(host)
+
+    def upload_table(self, host):
+        assert type(host) is np.ndarray
+        assert host.dtype.isnative
+        assert host.dtype.names is None
         block = self.xp.empty(host.shape, host.dtype)
         block[...] = host
         return block
@@ -216,6 +222,9 @@ def host_source(text, name):
 def _kernel_library(kernel):
     _fibers()
     code = host_source(source_text(kernel.file), kernel.name)
-    library = ctypes.CDLL(_compile(code, [*FLAGS, *KERNEL_FLAGS, "-nostdlib", "-fno-math-errno"]))
+    path = _compile(code, [*FLAGS, *KERNEL_FLAGS, "-nostdlib", "-fno-math-errno"])
+    library = ctypes.CDLL(path)
+    # Only a kernel that links to one of these needs fibers.
+    library.waits = bool(re.search(b"__syncthreads|warp_exchange", Path(path).read_bytes()))
     library.argument_sizes.restype = ctypes.POINTER(ctypes.c_int)
     return library

@@ -22,6 +22,7 @@ from volmorph.kernels.cuda import (
     winners,
 )
 from volmorph.kernels.cuda.correlate import RUN
+from volmorph.kernels.cuda.general import ROWS, SPAN
 from volmorph.kernels.cuda.seam import NVRTC_OPTIONS
 from volmorph.kernels.cuda.source import extremum_type, source_text, specialise
 from volmorph.kernels.metric import Kind
@@ -42,6 +43,7 @@ def specialisations():
         yield specialise("chords.cu", "chords", operation, 1 + turn % chords.MOST_DEPTH)
     for operation in ON_VALUES:
         yield specialise("general.cu", "general", operation)
+        yield specialise("general.cu", "by_strips", operation, ROWS, SPAN)
     for dtype in UNSIGNED:
         yield specialise("bits.cu", "pack", dtype)
         yield specialise("reframe.cu", "reframe", dtype, 8)

@@ -46,6 +46,7 @@ _CHECKS: dict[str, Callable[[Any], Any]] = {
     "long box": lambda x: volmorph.grey_dilation(x, size=(13, 11, 3), mode="wrap"),
     "chords": lambda x: volmorph.white_tophat(x.astype(np.float32), footprint="ball:3"),
     "heights": lambda x: volmorph.grey_dilation(x, structure=np.arange(27).reshape(3, 3, 3)),
+    "heights on a line": lambda x: volmorph.grey_erosion(x[0, 0], structure=np.arange(5)),
     "packed bits": lambda x: volmorph.binary_closing(x > 60000, "ball:2"),
     "Gaussian": lambda x: volmorph.gaussian_filter(x, 1.5),
     "median": lambda x: volmorph.median_filter(volmorph.median_filter(x, 3), (1, 7, 5)),

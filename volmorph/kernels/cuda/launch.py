@@ -1,5 +1,6 @@
 """What launchers share: sizes of grids, and arguments that are structs."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,11 @@ from volmorph.windows import Shape, ceil_div
 VECTOR = 16
 """Bytes in the widest load."""
 THREADS = 256
+WARP = 32
+RESIDENT = 2048
+"""Threads on a multiprocessor at a time."""
+MOST_AXES = 64
+"""NumPy's limit."""
 
 _VECTOR_STRUCT = np.dtype([("bytes", "u1", VECTOR)])
 
@@ -40,6 +46,14 @@ def filled_vector(value: int | float, dtype: DType) -> NDArray[Any]:
 def blocks_for(items: int) -> int:
     """Thread blocks of `THREADS` for a grid-stride loop."""
     return min(ceil_div(items, THREADS), 256 * runtime().multiprocessors)
+
+
+def column_grid(shape: Shape, rows: int) -> tuple[int, Shape]:
+    """Blocks and their threads, if each thread takes so many rows of a column. Blocks go in C order."""
+    *outer, height, width = shape
+    across = min(power_of_two(width), WARP)
+    down = min(THREADS // across, power_of_two(ceil_div(height, rows)))
+    return math.prod(outer) * ceil_div(height, down * rows) * ceil_div(width, across), (across, down)
 
 
 def power_of_two(n: int) -> int:

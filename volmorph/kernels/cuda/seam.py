@@ -116,6 +116,10 @@ class Runtime:
         self.synchronize()
         return block  # type: ignore[no-any-return]
 
+    def upload_table(self, host: Block) -> Block:
+        """`upload` without the wait, for a small array that nothing will write to."""
+        return self.xp.asarray(host, order="C")  # type: ignore[no-any-return]
+
     def download(self, block: Block) -> Block:
         """A copy in pinned memory."""
         host = self.pinned(block.shape, block.dtype)

@@ -5,11 +5,10 @@ from numpy.typing import NDArray
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.border import Border, limits
-from volmorph.kernels.cuda.launch import THREADS, power_of_two, struct
+from volmorph.kernels.cuda.launch import column_grid, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.kernels.winners import Winners
-from volmorph.windows import ceil_div
 
 ROWS = 4
 _IMAGES = np.dtype([("size", "i8"), ("length", "i8", 3), ("before", "i8", 2), ("after", "i8", 2)])
@@ -18,19 +17,16 @@ _IMAGES = np.dtype([("size", "i8"), ("length", "i8", 3), ("before", "i8", 2), ("
 def winners(
     images: Block, offsets: NDArray[np.int64], heights: Block, border: Border, maximum: bool, out: Winners
 ) -> None:
-    gpu, dtype, (count, depth, height, width) = runtime(), images.dtype, images.shape
+    gpu, dtype, (height, width) = runtime(), images.dtype, images.shape[2:]
     cell = np.dtype(
         {"names": ["to_row", "height", "offset"], "formats": ["i8", dtype, "3i4"], "itemsize": 32}
     )
     table = np.zeros(len(offsets), cell)
     table["to_row"], table["height"], table["offset"] = offsets @ (height * width, width, 0), heights, offsets
     reach = -offsets[:, :2].min(axis=0, initial=0), offsets[:, :2].max(axis=0, initial=0)
-    columns = min(power_of_two(width), 32)
-    rows = min(THREADS // columns, power_of_two(ceil_div(height, ROWS)))
     gpu.launch(
         specialise("winners.cu", "winners", dtype, out.voxels.dtype, maximum, ROWS),
-        count * depth * ceil_div(height, rows * ROWS) * ceil_div(width, columns),
-        (columns, rows),
+        *column_grid(images.shape, ROWS),
         (
             images,
             out.values,
