@@ -141,13 +141,13 @@ def nvrtc():
     return [ctypes.CDLL(paths[name], mode=ctypes.RTLD_GLOBAL) for name in libraries][-1]
 
 
-def compile_to_cubin(text, names, architecture):
+def compile_to_cubin(text, names, *target):
     """The compiler's log, and the size of the machine code."""
     library, program, size = nvrtc(), ctypes.c_void_p(), ctypes.c_size_t()
     library.nvrtcCreateProgram(ctypes.byref(program), text.encode(), b"kernel.cu", 0, None, None)
     for name in names:
         library.nvrtcAddNameExpression(program, name.encode())
-    options = [option.encode() for option in (*NVRTC_OPTIONS, "-ftz=true", f"-arch={architecture}")]
+    options = [option.encode() for option in (*NVRTC_OPTIONS, "-ftz=true", *target)]
     library.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     library.nvrtcGetProgramLogSize(program, ctypes.byref(size))
     log = ctypes.create_string_buffer(size.value)
@@ -157,20 +157,28 @@ def compile_to_cubin(text, names, architecture):
     return log.value.decode(), size.value
 
 
-# The sources take another path below sm_80.
-@pytest.mark.parametrize("architecture", [pytest.param("sm_75", marks=pytest.mark.slow), "sm_90"])
+# Optimising is most of the time, so only the slow tests compile just as CuPy does. The sources take another
+# path below sm_80.
+TARGETS = [
+    pytest.param(("-arch=sm_90", "--Ofast-compile=max"), id="sm_90-unoptimised"),
+    pytest.param(("-arch=sm_90",), id="sm_90", marks=pytest.mark.slow),
+    pytest.param(("-arch=sm_75",), id="sm_75", marks=pytest.mark.slow),
+]
+
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("file", FILES)
-def test_every_kernel_compiles_without_a_warning(file, architecture):
+def test_every_kernel_compiles_without_a_warning(file, target):
     text, names = source_text(file), [kernel.name for kernel in specialisations() if kernel.file == file]
     assert {name.partition("<")[0] for name in names} == set(
         re.findall(r"__launch_bounds__\(.*?\)\s+(\w+)\(", text)
     )
-    log, size = compile_to_cubin(text, names, architecture)
+    log, size = compile_to_cubin(text, names, *target)
     assert log == ""
     assert size > 0
 
 
 def test_a_fault_is_noticed():
-    log, size = compile_to_cubin(source_text("box.cu"), ["box<Minimum<void>, 1, 1, 1, 1>"], "sm_90")
+    log, size = compile_to_cubin(source_text("box.cu"), ["box<Minimum<void>, 1, 1, 1, 1>"], "-arch=sm_90")
     assert "error" in log
     assert size == 0
