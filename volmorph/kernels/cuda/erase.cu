@@ -49,10 +49,10 @@ struct Position {
     }
 
     __device__ __forceinline__ int64 channel(const int channel_axis, const int64* start) const {
+        // A condition would be turned into an index, which moves the whole box from registers to local memory.
         int64 found = 0;
 #pragma unroll
-        for (int axis = 0; axis < RANK; ++axis)
-            if (axis == channel_axis) found = start[axis] + along[axis];
+        for (int axis = 0; axis < RANK; ++axis) found |= (start[axis] + along[axis]) & -int64(axis == channel_axis);
         return found;
     }
 };
