@@ -34,16 +34,14 @@ class Bins(NamedTuple):
                 top = wide.type(min(int(edges[-1]), high))
                 return cls(class_starts(edges[:-1].tolist(), wide), top, wide.type(0), wide.type(1))
         compared = dtype if dtype == np.float32 else np.dtype(np.float64)
-        most = np.finfo(compared).max  # infinities are left out, even of a bin without an end
-        starts = np.maximum(_rounded_up(edges[:-1], compared), -most)
-        top = np.minimum(-_rounded_up(-edges[-1:].astype(np.float64), compared), most)
+        ends = _restated(edges, compared)
         with np.errstate(all="ignore"):
-            scale = compared.type(len(starts) / (top[0] - starts[0]))
-            positions = (np.concatenate([starts, top]) - starts[0]) * scale
-            margin = np.abs(positions - np.arange(len(edges))).max() + np.finfo(compared).eps
+            scale = compared.type((len(ends) - 1) / (ends[-1] - ends[0]))
+            positions = (ends - ends[0]) * scale
+            margin = np.abs(positions - np.arange(len(ends))).max() + np.finfo(compared).eps
         if not margin < 0.5:
             scale, margin = compared.type(0), 1
-        return cls(starts, top[0], scale, compared.type(margin))
+        return cls(ends[:-1], ends[-1], scale, compared.type(margin))
 
 
 def class_starts(thresholds: Sequence[int | float], dtype: DType) -> NDArray[Any]:
@@ -53,6 +51,16 @@ def class_starts(thresholds: Sequence[int | float], dtype: DType) -> NDArray[Any
         return _rounded_up(np.array(doubles), dtype)
     low, high = limits(dtype)
     return np.array([math.ceil(max(t, low)) for t in thresholds if t <= high], dtype)
+
+
+def _restated(edges: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """The least value in each bin, and then the greatest in the last, in a new array."""
+    if edges.dtype == dtype and math.isfinite(edges[0]) and math.isfinite(edges[-1]):
+        return edges.copy()
+    most = np.finfo(dtype).max  # infinities are left out, even of a bin without an end
+    starts = np.maximum(_rounded_up(edges[:-1], dtype), -most)
+    top = np.minimum(-_rounded_up(-edges[-1:].astype(np.float64), dtype), most)
+    return np.concatenate([starts, top])
 
 
 def _rounded_up(values: NDArray[Any], dtype: DType) -> NDArray[Any]:
