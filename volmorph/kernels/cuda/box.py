@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from volmorph.kernels.cuda.launch import THREADS, VECTOR, Pass, power_of_two
+from volmorph.kernels.cuda.launch import THREADS, VECTOR, WARP, Pass, power_of_two
 from volmorph.kernels.cuda.march import arrange, plan_march
 from volmorph.kernels.cuda.source import specialise
 from volmorph.kernels.footprint import Footprint
@@ -40,7 +40,7 @@ def plan_box(
 
 def _long_pass(shape: Shape, axis: int, footprint: Footprint, operation: str) -> Pass:
     outer, length, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-    across = min(power_of_two(inner), 32)
+    across = min(power_of_two(inner), WARP)
     along = min(THREADS // across, ceil_div(length, RUN))
     reach = np.int32(footprint.reach.before[axis]), np.int32(footprint.reach.after[axis])
     return Pass(

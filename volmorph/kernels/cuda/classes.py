@@ -4,7 +4,7 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.cuda.launch import THREADS, VECTOR, blocks_for
-from volmorph.kernels.cuda.reduce import on_vector, resident_blocks, tile_arguments
+from volmorph.kernels.cuda.reduce import on_vector, tile_arguments, tile_blocks
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.windows import ceil_div
@@ -14,15 +14,15 @@ GROUP = 4
 
 def classify(values: Block, starts: Block, out: Block) -> None:
     gpu = runtime()
-    arguments = on_vector(values), gpu.upload(starts), np.int32(len(starts)), np.int64(values.size), out
+    arguments = on_vector(values), gpu.upload_table(starts), np.int32(len(starts)), np.int64(values.size), out
     blocks = blocks_for(ceil_div(values.nbytes, VECTOR))
     gpu.launch(specialise("classes.cu", "classify", values.dtype), blocks, (THREADS,), arguments)
 
 
 def add_class_sums(values: Block, valid: Block | None, starts: Block, counts: Block, sums: Block) -> None:
-    gpu, blocks = runtime(), resident_blocks(values)
+    gpu, blocks = runtime(), tile_blocks(values)
     kernel = specialise("classes.cu", "class_sums", values.dtype, GROUP)
-    arguments = *tile_arguments(values, valid), gpu.upload(starts), np.int32(len(starts))
+    arguments = *tile_arguments(values, valid), gpu.upload_table(starts), np.int32(len(starts))
     found = gpu.xp.empty((blocks, GROUP, 2), np.float64)
     for first in range(0, len(starts) + 1, GROUP):
         gpu.launch(kernel, blocks, (THREADS,), (*arguments, np.int32(first), found))

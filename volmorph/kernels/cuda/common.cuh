@@ -15,6 +15,9 @@ template <class A, class B> constexpr bool same_type = false;
 template <class A> constexpr bool same_type<A, A> = true;
 template <class T> constexpr bool is_float = same_type<T, float32> || same_type<T, float64>;
 
+template <class Index> struct Unsigned { using Type = uint32; };
+template <> struct Unsigned<int64> { using Type = uint64; };
+
 template <class To, class From>
 __device__ __forceinline__ To bit_cast(From from) {
     static_assert(sizeof(To) == sizeof(From));

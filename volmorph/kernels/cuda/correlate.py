@@ -4,7 +4,7 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.border import Border, Mode
-from volmorph.kernels.cuda.launch import THREADS, power_of_two, struct
+from volmorph.kernels.cuda.launch import THREADS, WARP, power_of_two, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.windows import ceil_div
@@ -13,7 +13,6 @@ _LINES = np.dtype(
     [("shape", "i8", 3), ("values", "f8", 3), ("radius", "i4"), ("mode", "i4"), ("fold", "i4", 4)]
 )
 RUN = 8
-ACROSS = 32
 MOST_UNROLLED = 16
 
 
@@ -22,7 +21,7 @@ def correlate(
 ) -> None:
     """As on the CPU."""
     gpu, (outer, length, inner) = runtime(), block.shape
-    across = min(power_of_two(inner), ACROSS)
+    across = min(power_of_two(inner), WARP)
     along = THREADS // across
     radius = len(weights) - 1
     folds = radius + RUN < length < 2**29 and inner < 2**32
@@ -33,7 +32,7 @@ def correlate(
         specialise("correlate.cu", "correlate", block.dtype, out.dtype, odd, RUN, folds, unrolled),
         ceil_div(outer * ceil_div(length, RUN), along) * ceil_div(inner, across),
         (across, along),
-        (block, out, gpu.upload(weights), lines),
+        (block, out, gpu.upload_table(weights), lines),
     )
 
 

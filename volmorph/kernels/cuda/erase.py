@@ -32,8 +32,8 @@ def erase(blocks: Sequence[Block], boxes: Boxes) -> None:
             boxes.steps,
         ]
     )
-    # In one piece, because each upload waits for the stream.
-    packed = gpu.upload(
+    # In one piece, because small copies cost by their number.
+    packed = gpu.upload_table(
         np.concatenate([x.ravel().view(np.uint8) for x in (table, boxes.values, boxes.chosen)])
     )
     gpu.launch(

@@ -65,12 +65,9 @@ def _strips(footprint: Footprint, dtype: DType) -> NDArray[np.uint8]:
     places = (cells - np.maximum.accumulate(np.where(follows, 0, cells))) % SPAN
     owners = np.cumsum(places == 0) - 1
     size = ceil_div(16 + 3 * SPAN * dtype.itemsize, VECTOR) * VECTOR
-    layout = {
-        "names": ["offset", "cells", "height"],
-        "formats": ["3i4", "i4", (dtype, (SPAN, 3))],
-        "itemsize": size,
-    }
-    strips = np.zeros(owners[-1] + 1, layout)
+    formats: list[Any] = ["3i4", "i4", np.dtype((dtype, (SPAN, 3)))]
+    layout = np.dtype({"names": ["offset", "cells", "height"], "formats": formats, "itemsize": size})
+    strips = np.zeros(int(owners[-1]) + 1, layout)
     strips["offset"], strips["cells"] = offsets[places == 0], np.bincount(owners)
     strips["height"][owners, places] = height_table(footprint.heights, dtype)[order]
     return strips.view(np.uint8).reshape(len(strips), size)

@@ -1,13 +1,14 @@
 """Launches `histogram.cu`."""
 
+import functools
 from typing import Any
 
 import numpy as np
 
 from volmorph.kernels.bins import Bins
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.cuda.launch import THREADS, struct
-from volmorph.kernels.cuda.reduce import resident_blocks, tile_arguments
+from volmorph.kernels.cuda.reduce import tile_arguments, tile_blocks
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.kernels.keys import Keying
@@ -22,15 +23,14 @@ def add_value_counts(values: Block, valid: Block | None, counts: Block) -> None:
 
 
 def add_bin_counts(values: Block, valid: Block | None, bins: Bins, counts: Block) -> None:
-    real = bins.starts.dtype
-    layout = np.dtype([("reals", real, 4), ("bins", "i8")])
+    name, layout = _by_edges(bins.starts.dtype)
     binning = struct(layout, (bins.starts[0], bins.top, bins.scale, bins.margin), len(counts))
-    _count(values, valid, f"ByEdges<{real}>", binning, runtime().upload(bins.starts), counts)
+    _count(values, valid, name, binning, runtime().upload_table(bins.starts), counts)
 
 
 def key_range(bits: Block, valid: Block | None, keying: Keying) -> tuple[int, int]:
     """The least and greatest key; out of order if no voxel is valid."""
-    gpu, blocks = runtime(), resident_blocks(bits)
+    gpu, blocks = runtime(), tile_blocks(bits)
     found = gpu.xp.empty((blocks, 2), bits.dtype)
     arguments = *tile_arguments(bits, valid), *map(bits.dtype.type, keying), found
     gpu.launch(specialise("histogram.cu", "key_range", bits.dtype), blocks, (THREADS,), arguments)
@@ -38,11 +38,16 @@ def key_range(bits: Block, valid: Block | None, keying: Keying) -> tuple[int, in
     return int(lows.min()), int(highs.max())
 
 
+@functools.cache
+def _by_edges(real: DType) -> tuple[str, DType]:
+    return f"ByEdges<{real}>", np.dtype([("reals", real, 4), ("bins", "i8")])
+
+
 def _count(values: Block, valid: Block | None, name: str, binning: Any, starts: Block, counts: Block) -> None:
     gpu, bins = runtime(), len(counts)
     windows = ceil_div(4 * bins, gpu.shared_limit)
     windows, window = (windows, ceil_div(bins, windows)) if windows <= _MOST_WINDOWS else (1, 0)
-    blocks = resident_blocks(values, _COUNTING_THREADS)
+    blocks = tile_blocks(values, _COUNTING_THREADS)
     if 8 * window > gpu.shared_limit:  # a multiprocessor has room for one block
         blocks = min(blocks, max(gpu.multiprocessors // windows, 1))
     found = gpu.xp.zeros(bins, np.uint32)

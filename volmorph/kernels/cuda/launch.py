@@ -15,11 +15,11 @@ VECTOR = 16
 """Bytes in the widest load."""
 THREADS = 256
 WARP = 32
-RESIDENT = 2048
-"""Threads on a multiprocessor at a time."""
 MOST_AXES = 64
 """NumPy's limit."""
 
+_RESIDENT = 2048
+"""Threads on a multiprocessor at a time."""
 _VECTOR_STRUCT = np.dtype([("bytes", "u1", VECTOR)])
 
 
@@ -46,6 +46,11 @@ def filled_vector(value: int | float, dtype: DType) -> NDArray[Any]:
 def blocks_for(items: int) -> int:
     """Thread blocks of `THREADS` for a grid-stride loop."""
     return min(ceil_div(items, THREADS), 256 * runtime().multiprocessors)
+
+
+def resident_blocks(items: int, threads: int = THREADS) -> int:
+    """No more than fill the GPU once, so that each thread hands in its summary only once."""
+    return min(ceil_div(items, threads), _RESIDENT // threads * runtime().multiprocessors)
 
 
 def column_grid(shape: Shape, rows: int) -> tuple[int, Shape]:

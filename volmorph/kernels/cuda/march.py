@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.cuda.launch import power_of_two, struct
+from volmorph.kernels.cuda.launch import THREADS, power_of_two, struct
 from volmorph.kernels.footprint import Footprint
 from volmorph.windows import Shape, ceil_div
 
@@ -13,7 +13,6 @@ _MARCH = np.dtype([("strides", "i8", 3), ("counts", "i4", 10)])
 
 LANES = 4
 """The least width of a tile in vectors. Narrow tiles are tall, so fewer of their rows are halo."""
-THREADS = 256
 BLOCKS_PER_MULTIPROCESSOR = 8
 
 

@@ -22,7 +22,7 @@ def median_by_network(padded: Block, offsets: Block, out: Block) -> None:
 def median_by_bits(padded: Block, offsets: Block, out: Block) -> None:
     """Likewise, for an unsigned dtype."""
     gpu = runtime()
-    arguments = padded, gpu.upload(offsets), np.int32(len(offsets)), out, np.int64(out.size)
+    arguments = padded, gpu.upload_table(offsets), np.int32(len(offsets)), out, np.int64(out.size)
     gpu.launch(specialise("median.cu", "by_bits", out.dtype), blocks_for(out.size), (THREADS,), arguments)
 
 

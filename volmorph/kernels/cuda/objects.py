@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from volmorph.kernels.blocks import Block, contiguous
-from volmorph.kernels.cuda.launch import THREADS, power_of_two, struct
+from volmorph.kernels.cuda.launch import MOST_AXES, THREADS, WARP, power_of_two, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.kernels.devices import to_device
@@ -16,8 +16,7 @@ from volmorph.windows import ceil_div
 FIRST_SLOTS = 2**17
 """A table that proves too small is given up early, for one four times as large."""
 PROBES = 64
-_SIDE, _MOST_AXES = 32, 64
-_TILE = np.dtype([("sizes", "i4", 7), ("shape", "i4", _MOST_AXES)])
+_TILE = np.dtype([("sizes", "i4", 7), ("shape", "i4", MOST_AXES)])
 
 
 def records(labels: Block, intensity: Block | None = None) -> Block:
@@ -26,19 +25,17 @@ def records(labels: Block, intensity: Block | None = None) -> Block:
     labels = contiguous(labels).view(f"u{labels.itemsize}")
     values = labels if intensity is None else _readable(intensity)
     *outer, rows, columns = (1, *labels.shape)
-    patches = math.prod(outer) * ceil_div(rows, _SIDE) * ceil_div(columns, _SIDE)
+    patches = math.prod(outer) * ceil_div(rows, WARP) * ceil_div(columns, WARP)
     blank = [0, 0] + [MOST] * rank + [0] * 2 * rank + ([] if intensity is None else [MOST, LEAST, 0, 0, 0, 0])
-    on_device = gpu.upload(np.array(blank, np.int64))
+    on_device = gpu.upload_table(np.array(blank, np.int64))
     enough = power_of_two(2 * min(labels.size, 256**labels.itemsize))
 
     def add(summary: str, table: Block) -> Block:
         slots, full = len(table), gpu.xp.zeros(1, np.int32)
         sizes = rank, rows, columns, patches, len(blank), slots - 1, slots if slots == enough else PROBES
-        tile = struct(_TILE, sizes, labels.shape + (1,) * (_MOST_AXES - rank))
+        tile = struct(_TILE, sizes, labels.shape + (1,) * (MOST_AXES - rank))
         kernel = specialise("objects.cu", "add_objects", labels.dtype, summary)
-        gpu.launch(
-            kernel, ceil_div(patches * _SIDE, THREADS), (THREADS,), (labels, values, tile, table, full)
-        )
+        gpu.launch(kernel, ceil_div(patches * WARP, THREADS), (THREADS,), (labels, values, tile, table, full))
         return full  # type: ignore[no-any-return]
 
     slots = FIRST_SLOTS

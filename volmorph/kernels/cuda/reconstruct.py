@@ -54,7 +54,7 @@ def spread_and_link(
 def _spread(level: Block, ceiling: Block, frame: Frame) -> _Hierarchy:
     gpu, key, index = runtime(), level.dtype, index_dtype(frame.size)
     xp, wide, size = gpu.xp, wide_dtype(key), np.int64(frame.size)
-    around = gpu.upload(frame.offsets), np.int32(len(frame.offsets))
+    around = gpu.upload_table(frame.offsets), np.int32(len(frame.offsets))
 
     for _ in range(_RELAXATIONS):
         _launch("relax", (key,), size, level, ceiling, size, *around)

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.kernels.blocks import Block
-from volmorph.kernels.cuda.launch import THREADS, VECTOR, is_aligned
-from volmorph.kernels.cuda.seam import runtime
+from volmorph.kernels.cuda.launch import THREADS, VECTOR, is_aligned, resident_blocks
 from volmorph.windows import ceil_div
 
 
@@ -24,6 +23,6 @@ def on_vector(block: Block) -> Block:
     return block if is_aligned(block) else block.copy()
 
 
-def resident_blocks(values: Block, threads: int = THREADS) -> int:
-    """As many as fill the GPU once, so that each pays for its summary only once."""
-    return min(ceil_div(values.nbytes, 4 * VECTOR * threads), 2048 // threads * runtime().multiprocessors)
+def tile_blocks(values: Block, threads: int = THREADS) -> int:
+    """A thread takes at least four vectors."""
+    return resident_blocks(ceil_div(values.nbytes, 4 * VECTOR), threads)

@@ -6,7 +6,7 @@ import numpy as np
 
 from volmorph.kernels.blocks import Block
 from volmorph.kernels.border import Mode
-from volmorph.kernels.cuda.launch import THREADS, power_of_two, struct
+from volmorph.kernels.cuda.launch import THREADS, WARP, power_of_two, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.windows import Shape, ceil_div
@@ -20,7 +20,7 @@ def reframe(block: Block, corner: Shape, shape: Shape, mode: Mode, outside: int 
     gpu = runtime()
     out: Block = gpu.xp.empty(shape, block.dtype)
     unsigned = np.dtype(f"u{block.itemsize}")
-    rows, across = math.prod(shape[:3]), min(power_of_two(ceil_div(shape[3], _LOADS)), 32)
+    rows, across = math.prod(shape[:3]), min(power_of_two(ceil_div(shape[3], _LOADS)), WARP)
     frames = struct(_FRAMES, block.shape[1:], shape[1:], corner, rows)
     gpu.launch(
         specialise("reframe.cu", "reframe", unsigned, _LOADS),

@@ -14,6 +14,3 @@ template <class T>
 __device__ __forceinline__ void lift(T* address, T value) {
     if (*address < value) atomicMax(address, value);
 }
-
-template <class Index> struct Unsigned { using Type = uint32; };
-template <> struct Unsigned<int64> { using Type = uint64; };

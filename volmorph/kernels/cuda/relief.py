@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.kernels.blocks import Block, DType, index_dtype
-from volmorph.kernels.cuda.launch import THREADS, blocks_for, struct
+from volmorph.kernels.cuda.launch import MOST_AXES, THREADS, blocks_for, resident_blocks, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.kernels.relief import Frame, Survey
 
-_MOST_AXES = 64
-_FRAME = np.dtype([("sizes", "i8", 3), ("lengths", "i8", (2, _MOST_AXES))])
+_FRAME = np.dtype([("sizes", "i8", 3), ("lengths", "i8", (2, MOST_AXES))])
 
 
 def wide_dtype(key: DType) -> DType:
@@ -26,8 +25,7 @@ def enter(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tuple
     level, ceiling = (gpu.xp.empty(frame.size, key) for _ in range(2))
     lowest = np.iinfo(key).min
     seen = gpu.xp.full(5, lowest, wide)
-    # As many threads as fill the GPU once, so that each adds to `seen` only once.
-    blocks = min(blocks_for(frame.size), 2048 // THREADS * gpu.multiprocessors)
+    blocks = resident_blocks(frame.size)
     arguments = seed, mask, level, ceiling, _struct(frame), key.type(flip), key.type(bias), seen
     gpu.launch(
         specialise("relief.cu", "enter", key, wide, index_dtype(frame.size)), blocks, (THREADS,), arguments
@@ -46,6 +44,6 @@ def leave(level: Block, frame: Frame, flip: int, bias: int) -> Block:
 
 
 def _struct(frame: Frame) -> NDArray[Any]:
-    unused = (1,) * (_MOST_AXES - len(frame.shape))
+    unused = (1,) * (MOST_AXES - len(frame.shape))
     sizes = frame.size, frame.margin, len(frame.shape)
     return struct(_FRAME, sizes, (frame.shape + unused, frame.padded + unused))

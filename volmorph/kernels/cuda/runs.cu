@@ -6,12 +6,12 @@
 // has a member for each run, not for each voxel, so it mostly fits the level-2 cache.
 #include "runs.cuh"
 
-constexpr int MOST_AXES = 16, MOST_LINKS = 16;
+constexpr int LINKED_AXES = 16, MOST_LINKS = 16;
 
 // As `Links` in connectivity.py.
 struct Link { int64 back, edges, step, implied; };
 struct Links {
-    int64 axes, count, lengths[MOST_AXES];
+    int64 axes, count, lengths[LINKED_AXES];
     Link link[MOST_LINKS];
 };
 
@@ -44,11 +44,9 @@ __device__ __forceinline__ Index root_of(Index* parents, Index member) {
     return member;
 }
 
-__device__ __forceinline__ int32 hook(int32* parents, const int32 root, const int32 under) {
-    return atomicCAS(parents + root, root, under);
-}
-__device__ __forceinline__ int64 hook(int64* parents, const int64 root, const int64 under) {
-    return atomicCAS(reinterpret_cast<uint64*>(parents + root), uint64(root), uint64(under));
+template <class Index, class Bits = typename Unsigned<Index>::Type>
+__device__ __forceinline__ Index hook(Index* parents, const Index root, const Index under) {
+    return atomicCAS(reinterpret_cast<Bits*>(parents + root), Bits(root), Bits(under));
 }
 
 template <class Index>

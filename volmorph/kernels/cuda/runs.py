@@ -7,17 +7,15 @@ import numpy as np
 from volmorph.kernels.blocks import Block, DType
 from volmorph.kernels.components import Runs
 from volmorph.kernels.connectivity import Links
-from volmorph.kernels.cuda.launch import THREADS, blocks_for
+from volmorph.kernels.cuda.launch import THREADS, blocks_for, resident_blocks
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.windows import Shape
 
-_MOST_AXES, _MOST_LINKS = 16, 16
+_LINKED_AXES, _MOST_LINKS = 16, 16
 _LINKS = np.dtype(
-    [("axes", "i8"), ("count", "i8"), ("lengths", "i8", _MOST_AXES), ("links", "i8", (_MOST_LINKS, 4))]
+    [("axes", "i8"), ("count", "i8"), ("lengths", "i8", _LINKED_AXES), ("links", "i8", (_MOST_LINKS, 4))]
 )
-_RESIDENT = 2048
-"""Threads on a multiprocessor at a time."""
 
 
 def find_runs(words: Block, breaks: Block | None, width: int, index: DType) -> tuple[Block, Block]:
@@ -62,10 +60,9 @@ def select(runs: Runs, numbers: Block, kept: Block, invert: bool) -> Block:
 
 def tally(runs: Runs, numbers: Block, count: int, marks: Block, counting: bool) -> Block:
     sums: Block = runtime().xp.zeros(count + 1, np.int64)
-    # The fewer threads, the more each has summed before its last atomic.
-    threads = min(marks.size, _RESIDENT * runtime().multiprocessors) if counting else marks.size
+    blocks = (resident_blocks if counting else blocks_for)(marks.size)
     kernel = specialise("tally.cu", "tally", numbers.dtype, counting)
-    runtime().launch(kernel, blocks_for(threads), (THREADS,), (*_arrays(runs), numbers, marks, sums))
+    runtime().launch(kernel, blocks, (THREADS,), (*_arrays(runs), numbers, marks, sums))
     return sums
 
 

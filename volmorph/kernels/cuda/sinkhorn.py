@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from volmorph.kernels.blocks import Block, DType, contiguous
-from volmorph.kernels.cuda.launch import THREADS, struct
+from volmorph.kernels.cuda.launch import THREADS, WARP, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import Kernel, specialise
 from volmorph.kernels.gibbs import Form, Matrix, Progress, Side
@@ -14,13 +14,13 @@ from volmorph.windows import Shape, ceil_div
 _CONTRACTION = np.dtype(
     [("rows", "i8"), ("lines", "i8"), ("shape", "i4", 2), ("floor", "f8"), ("flags", "i4", 2)]
 )
-_TILE, _WARPS, _WARP = 8, 8, 32
+_TILE, _WARPS = 8, THREADS // WARP
 SPLIT_FROM = 128
 """A depth that gives half the warps of a block a turn. The batch has no say, as it would change the sums."""
 
 
 def panel_shape(depth: int, dtype: DType) -> tuple[int, int]:
-    return ceil_div(depth, _WARP) * _WARP, _WARP
+    return ceil_div(depth, WARP) * WARP, WARP
 
 
 def empty(shape: Shape, dtype: DType) -> Block:

@@ -5,18 +5,16 @@ import math
 import numpy as np
 
 from volmorph.kernels.blocks import Block
-from volmorph.kernels.cuda.launch import THREADS, blocks_for, struct
+from volmorph.kernels.cuda.launch import THREADS, WARP, blocks_for, struct
 from volmorph.kernels.cuda.seam import runtime
 from volmorph.kernels.cuda.source import specialise
 from volmorph.kernels.thickness import Tree, packet_sides
 from volmorph.windows import ceil_div
 
-_WARP = 32
-
 
 def cover(best: Block, offset: Block, tree: Tree, weights: Block) -> None:
     """In place."""
-    gpu, sides = runtime(), packet_sides(best.shape, weights, _WARP)
+    gpu, sides = runtime(), packet_sides(best.shape, weights, WARP)
     layout = np.dtype(
         [(name, code, (best.ndim,)) for name, code in zip("sopw", ("i8", "i8", "i8", "f8"), strict=True)]
     )
@@ -26,9 +24,9 @@ def cover(best: Block, offset: Block, tree: Tree, weights: Block) -> None:
         best,
         np.int64(boxes),
         tree.peaks,
-        gpu.upload(tree.levels),
+        gpu.upload_table(tree.levels),
         np.int32(len(tree.levels) - 1),
         voxels,
     )
     kernel = specialise("thickness.cu", "cover", best.dtype, best.ndim)
-    gpu.launch(kernel, blocks_for(_WARP * boxes), (THREADS,), arguments)
+    gpu.launch(kernel, blocks_for(WARP * boxes), (THREADS,), arguments)

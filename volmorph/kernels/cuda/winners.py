@@ -33,7 +33,7 @@ def winners(
             out.voxels,
             np.uintp(0) if out.cells is None else out.cells,
             struct(_IMAGES, images.size, images.shape[1:], *reach),
-            gpu.upload(table.view(np.uint8)),
+            gpu.upload_table(table.view(np.uint8)),
             np.int32(len(offsets)),
             np.int32(border.mode),
             dtype.type(limits(dtype)[not maximum]),
