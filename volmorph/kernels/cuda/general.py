@@ -57,7 +57,7 @@ def _suits_strips(block: Block, footprint: Footprint) -> bool:
 
 @functools.lru_cache(maxsize=64)
 def _strips(footprint: Footprint, dtype: DType) -> NDArray[np.uint8]:
-    """The bytes of a `Strip` in each row. The batch axis stands in for the planes or rows that a block lacks."""
+    """The bytes of a `Strip` in each row. The batch axis stands in for missing planes or rows."""
     offsets = np.pad(footprint.offsets, ((0, 0), (1, 0)))[:, -3:]
     order = np.lexsort(offsets.T[[1, 2, 0]])
     offsets, cells = offsets[order], np.arange(len(order))
