@@ -15,7 +15,7 @@ dependencies:
   - matplotlib-base >=3.9
   - mrcfile >=1.5
   - nibabel >=5.3
-  - numba >=0.61
+  - numba>=0.62
   - numpy >=2.0
   - pandas >=2.2.2
   - psutil >=6

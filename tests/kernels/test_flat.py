@@ -63,10 +63,10 @@ def test_long_boxes_on_large_blocks(monkeypatch, dtype, rng):
     monkeypatch.setattr(long_box, "LEAST_BYTES", 0)
     monkeypatch.setattr(long_box, "_RING_BYTES", 0)
     monkeypatch.setattr(sys.modules["volmorph.kernels.cpu.flat"], "plan_sweep", None)
-    ndim = rng.integers(2, 5)
+    ndim = rng.integers(1, 5)
     shape = (*rng.integers(5, 120 // 2**ndim + 5, ndim - 1), rng.integers(128, 4500 // ndim))
     size = [cases.choose(rng, [1, 2, 4, 5, 16, 17, 40]) for _ in shape]
-    size[-1], size[rng.integers(ndim - 1)] = cases.choose(rng, [size[-1], 300]), rng.integers(11, 35)
+    size[-1], size[rng.integers(ndim)] = cases.choose(rng, [size[-1], 300]), rng.integers(11, 35)
     # Values that wander, or most windows would hold the very least.
     x = sum(rng.normal(0, 3, n).cumsum().reshape(-1, *[1] * k) for k, n in enumerate(shape[::-1]))
     x = ((x - x.min()) * 250 / np.ptp(x) + rng.uniform(0, 5, shape)).astype(dtype)

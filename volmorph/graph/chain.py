@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from volmorph import config
-from volmorph.graph.heap import keep_little
+from volmorph.graph.heap import keep_little, share_arenas
 from volmorph.graph.nodes import Need, Node, Setting, flat_state, in_order
 from volmorph.graph.room import room_on_gpu
 from volmorph.kernels.blocks import Block, crop
@@ -18,6 +18,8 @@ from volmorph.storage import ChunkCache
 from volmorph.windows import Shape, Window, contains, corner_of, hull, shape_of, size_of, tiles, within
 
 T = TypeVar("T")
+
+_LARGE_TASK = 2**25
 
 Job = tuple[Node, Window]
 """One call of `Node.compute`."""
@@ -127,6 +129,8 @@ class Chain:
 
     @contextlib.contextmanager
     def _working(self) -> Iterator[bool]:
+        if self.demand >= _LARGE_TASK:
+            share_arenas()
         if self.is_strict:
             keep_little()
         places = {node.place for node in in_order(self.node) if node.place}

@@ -6,13 +6,14 @@ arena. Handing them back after every block costs a tenth of the time, so it is d
 
 import ctypes
 import functools
+import os
 import sys
 import time
 
 _EVERY = 1.0
 """Seconds."""
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 _trim = getattr(_libc, "malloc_trim", None)
@@ -24,6 +25,15 @@ def return_free_memory() -> None:
     if _trim is not None and time.monotonic() > _last + _EVERY:
         _last = time.monotonic()
         _trim(0)
+
+
+@functools.cache
+def share_arenas() -> None:
+    """With eight arenas a core, glibc rarely reuses a freed chunk. With one for two cores, a job meets far
+    fewer page faults. This lasts as long as the process, so it yields to the user's own choice."""
+    is_chosen = "MALLOC_ARENA_MAX" in os.environ or "arena_max" in os.environ.get("GLIBC_TUNABLES", "")
+    if _libc is not None and _trim is not None and not is_chosen:
+        _libc.mallopt(_ARENA_MAX, max(len(os.sched_getaffinity(0)) // 2, 1))
 
 
 @functools.cache

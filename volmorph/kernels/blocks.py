@@ -17,6 +17,7 @@ DType = np.dtype[Any]
 Indices = NDArray[np.int64]
 
 BOOL = np.dtype(bool)
+_CACHE_LINE, _HUGE_PAGE = 64, 2**21
 
 
 def on_gpu(x: object) -> bool:
@@ -35,8 +36,15 @@ def array_module(block: Block) -> Any:
 
 def empty_like(block: Block, dtype: DType) -> Block:
     """On the block's device, in C order."""
-    empty: Block = array_module(block).empty(block.shape, dtype)
-    return empty
+    return array_module(block).empty(block.shape, dtype) if on_gpu(block) else host_block(block.shape, dtype)
+
+
+def host_block(shape: Shape, dtype: DType) -> Block:
+    """`numpy.empty` that starts on a cache line, or if large on a huge page: small ones are slow to clear."""
+    size = math.prod(shape) * dtype.itemsize
+    boundary = _HUGE_PAGE if size >= 8 * _HUGE_PAGE else _CACHE_LINE
+    memory = np.empty(size + boundary, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % boundary)
 
 
 def contiguous(block: Block) -> Block:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, DType, backend_named, contiguous, on_gpu
+from volmorph.kernels.blocks import Block, DType, backend_named, contiguous, host_block, on_gpu
 from volmorph.windows import Shape
 
 
@@ -43,7 +43,7 @@ def working_on(device: str) -> Iterator[bool]:
 
 
 def host_buffer(shape: Shape, dtype: DType, for_gpu: bool) -> Block:
-    buffer: Block = gpu().pinned(shape, dtype) if for_gpu else np.empty(shape, dtype)
+    buffer: Block = gpu().pinned(shape, dtype) if for_gpu else host_block(shape, dtype)
     return buffer
 
 

@@ -19,7 +19,7 @@ from volmorph.kernels.border import Border, limits
 from volmorph.kernels.pointwise import cast, kernel_dtype
 from volmorph.kernels.threads import allow_threads, over_range
 
-_SLAB = 2**19
+_SLAB = 2**20
 """Voxels."""
 
 

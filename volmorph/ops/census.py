@@ -68,7 +68,8 @@ class Census:
             return np.asarray(np.diff(np.r_[0, counts.cumsum()][ends]))
         count = functools.partial(counting.bin_counts, Bins.of(edges, self.dtype))
         counts = summarise(Reduction("counting", count, counting.total), self._inputs)
-        counts = np.pad(counts, (0, len(edges) - 1 - len(counts)))  # bins that start beyond the dtype
+        if beyond := len(edges) - 1 - len(counts):  # bins that start beyond the dtype
+            counts = np.pad(counts, (0, beyond))
         if not counts.any():
             _ = self.extremes  # tells voxels that all lie outside the edges from there being none
         return counts

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import BOOL, Block, host_block
 from volmorph.kernels.cpu.jit import kernel, read_only
 from volmorph.kernels.cpu.simd import gather_64, spread_64, store
 from volmorph.kernels.threads import over_range
@@ -20,7 +20,7 @@ def pack(block: Block, magnitude: int) -> Block:
 
 
 def unpack(words: Block, width: int) -> Block:
-    block = np.empty((*words.shape[:-1], width), bool)
+    block = host_block((*words.shape[:-1], width), BOOL)
     voxels, rows = block.reshape(-1).view(np.uint8), words.reshape(-1, words.shape[-1])
     over_range(lambda first, last: _unpack(rows, voxels, width, first, last), len(rows), block.nbytes)
     return block

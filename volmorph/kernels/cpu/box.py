@@ -7,7 +7,7 @@ planes share their reads of those. The cost is about one read for each voxel of 
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, Indices
+from volmorph.kernels.blocks import Block, Indices, host_block
 from volmorph.kernels.border import Border, Mode
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import VECTOR, aligned, load, pick, prefetch, store
@@ -36,7 +36,7 @@ def suits(block: Block, footprint: Footprint, border: Border) -> bool:
 
 def extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
     """Of a block with a batch axis first, which `suits`."""
-    out, ones = np.empty_like(block), (1,) * (4 - block.ndim)
+    out, ones = host_block(block.shape, block.dtype), (1,) * (4 - block.ndim)
     planes, rows, columns = ones + block.shape[1:]
     sides, corner = ones + footprint.shape[1:], (0,) * len(ones) + footprint.corner[1:]
     lanes, threads, at_once = VECTOR // block.itemsize, threads_for(block.nbytes), min(sides[0], 2)

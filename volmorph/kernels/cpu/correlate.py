@@ -4,6 +4,8 @@ Sums are in double precision and in SciPy's order: the centre, then pairs of tap
 Voxels are converted once, into a line or a ring of rows that stays in the level-1 cache.
 """
 
+import functools
+
 import numpy as np
 
 from volmorph.kernels.blocks import Block, Indices
@@ -32,6 +34,8 @@ _STRIP = 128
 _SEGMENT = 2048
 """Voxels of a line that are done together."""
 _FLOAT64 = np.dtype(np.float64)
+_sources = functools.lru_cache(maxsize=4)(source_indices)
+"""Slabs ask for the same again and again."""
 
 
 def correlate(block: Block, out: Block, weights: Block, odd: bool, border: Border, bounds: Bounds) -> None:
@@ -46,7 +50,7 @@ def correlate(block: Block, out: Block, weights: Block, odd: bool, border: Borde
         out.reshape(outer, -1)[...] = turned[0].T
         return
     radius = len(weights) - 1
-    sources = source_indices(-radius, length + radius, length, border.mode)
+    sources = _sources(-radius, length + radius, length, border.mode)
     if inner < _LANES:
         step = _SEGMENT // inner
         sweep, parts, room = _along_lines, ceil_div(length, step), (step + 2 * radius) * inner

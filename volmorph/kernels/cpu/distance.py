@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block
+from volmorph.kernels.blocks import Block, host_block
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.cpu.simd import VECTOR, aligned, any_less, load, multiply_add, splat, store, where_less
 from volmorph.kernels.metric import NARROW, Ending, Kind, Metric
@@ -32,7 +32,7 @@ _NEVER = 2**40
 
 
 def scan(x: Block, metric: Metric, axis: int) -> Block:
-    field = np.empty(x.shape, metric.dtype)
+    field = host_block(x.shape, metric.dtype)
     arguments = read_only(x.view(np.uint8)), field.reshape(-1), *x.shape[1:], *_numbers(metric, axis)
 
     def part(first: int, last: int) -> None:
@@ -55,7 +55,7 @@ def carry(field: Block, load: Block, metric: Metric, axis: int, missing: Any) ->
 
 
 def end(field: Block, metric: Metric, ending: Ending, in_place: bool = False) -> Block:
-    out = field.view(ending.dtype) if in_place else np.empty(field.shape, ending.dtype)
+    out = field.view(ending.dtype) if in_place else host_block(field.shape, ending.dtype)
     values, results = read_only(field), out.reshape(-1)
     numbers = float(metric.far), ending.scale, ending.root, float(ending.saturated)
 

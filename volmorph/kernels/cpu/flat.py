@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, Indices
+from volmorph.kernels.blocks import Block, Indices, host_block
 from volmorph.kernels.border import Border
 from volmorph.kernels.cpu import box, long_box
 from volmorph.kernels.cpu.jit import Constant, inlined, kernel, read_only
@@ -60,7 +60,7 @@ def flat(block: Block, footprint: Footprint, border: Border, maximum: bool, pack
 
 
 def _swept(block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool) -> Block:
-    out, shape = np.empty_like(block), block.shape
+    out, shape = host_block(block.shape, block.dtype), block.shape
     if block.ndim == 2:
         shape, footprint = (1, 1, *shape), footprint.rearranged((None, 0, 1))
     elif block.ndim == 3 and shape[-1] * block.itemsize < _LONG_ROW:

@@ -63,11 +63,8 @@ class _OptimisedOnce(JITCodeLibrary):  # type: ignore[misc]
         module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
-        manager = self._codegen._module_pass_manager()
-        if isinstance(manager, tuple):  # with its builder, from numba 0.62 on
-            manager[0].run(self._final_module, manager[1])
-        else:
-            manager.run(self._final_module)
+        manager, builder = self._codegen._module_pass_manager()
+        manager.run(self._final_module, builder)
 
 
 class _Unfinished(_OptimisedOnce):

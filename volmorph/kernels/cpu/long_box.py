@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, Indices, as_lines
+from volmorph.kernels.blocks import Block, Indices, as_lines, host_block
 from volmorph.kernels.border import Border
 from volmorph.kernels.cpu.jit import inlined, kernel, read_only
-from volmorph.kernels.cpu.simd import VECTOR, aligned, aligned_like, load, pick, prefetch, splat, store
+from volmorph.kernels.cpu.simd import VECTOR, aligned, load, pick, prefetch, splat, store
 from volmorph.kernels.footprint import Footprint
 from volmorph.kernels.threads import over_range, split
 from volmorph.windows import Shape, ceil_div
@@ -21,7 +21,7 @@ from volmorph.windows import Shape, ceil_div
 LEAST_BYTES = 2**20
 """A smaller block is in the cache anyway."""
 _LEAST_SIDE = 10
-_RING_BYTES, _LEAST_STRIP = 2**17, 512
+_RING_BYTES, _LEAST_STRIP = 2**16, 512
 _AHEAD = 2**12
 """Bytes by which reading from memory starts early."""
 
@@ -32,15 +32,15 @@ def suits(block: Block, footprint: Footprint, border: Border) -> bool:
         and block.shape[-1] * block.itemsize >= 2 * VECTOR
         and not border.mode.reads_block
         and footprint.is_box
-        and max(footprint.shape[:-1]) >= _LEAST_SIDE
+        and max(footprint.shape) >= _LEAST_SIDE
     )
 
 
 def extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
     """Of a block with a batch axis first, which `suits`."""
-    out, fill = aligned_like(block), block.dtype.type(border.fill(block.dtype, maximum))
+    out, fill = host_block(block.shape, block.dtype), block.dtype.type(border.fill(block.dtype, maximum))
     *across, along = zip(footprint.reach.before, footprint.reach.after, strict=True)
-    for axis in reversed(range(1, block.ndim - 1)):
+    for axis in reversed(range(block.ndim - 1)):
         if any(across[axis] + along):
             _pass(as_lines(block, axis), as_lines(out, axis), across[axis], along, fill, maximum)
             block, along = out, (0, 0)

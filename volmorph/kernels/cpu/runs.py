@@ -11,7 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.blocks import Block, DType, host_block
 from volmorph.kernels.components import Runs
 from volmorph.kernels.connectivity import Links
 from volmorph.kernels.cpu.forest import number_trees, unite
@@ -54,7 +54,7 @@ def connect(runs: Runs, links: Links, values: Block | None) -> tuple[Block, int]
 
 def paint(runs: Runs, values: Block) -> Block:
     """Rows of voxels that hold the value of their run, or 0."""
-    out = np.empty((len(runs.words), runs.width), values.dtype)
+    out = host_block((len(runs.words), runs.width), values.dtype)
     arguments = *runs[:3], values, out.reshape(-1), runs.width
     over_range(lambda first, last: _paint(*arguments, first, last), len(out), out.nbytes)
     return out

@@ -8,13 +8,12 @@ registers the processor has. Nothing here checks bounds.
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.blocks import Block, DType, host_block
 
 VECTOR = 64
 """Bytes in a vector: a cache line, and one register with AVX-512."""
@@ -27,14 +26,8 @@ _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 def aligned(size: int, dtype: DType) -> Block:
-    """Scratch of at least `size` elements that starts on a vector."""
-    spare = np.empty(size + VECTOR, dtype)
-    return spare[-spare.ctypes.data % VECTOR // spare.itemsize :]
-
-
-def aligned_like(block: Block) -> Block:
-    """For a result, so that no store straddles two cache lines."""
-    return aligned(block.size, block.dtype)[: block.size].reshape(block.shape)
+    """Scratch of `size` elements and a vector to spare."""
+    return host_block((size + VECTOR // dtype.itemsize,), dtype)
 
 
 class Vector(types.Type):  # type: ignore[misc]

@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from volmorph.kernels.blocks import Block, DType
+from volmorph.kernels.blocks import Block, DType, host_block
 from volmorph.kernels.cpu.jit import inlined, kernel
 from volmorph.kernels.cpu.simd import (
     VECTOR,
@@ -42,13 +42,12 @@ _NEGLIGIBLE = -46.0
 _LOWEST = float(np.finfo(np.float64).min)
 
 
+empty = host_block
+"""For panels, whose rows should not straddle cache lines."""
+
+
 def panel_shape(depth: int, dtype: DType) -> tuple[int, int]:
     return depth, PANEL // dtype.itemsize
-
-
-def empty(shape: tuple[int, ...], dtype: DType) -> Block:
-    """For panels, whose rows should not straddle cache lines."""
-    return aligned(math.prod(shape), dtype)[: math.prod(shape)].reshape(shape)
 
 
 def contract(matrix: Matrix, x: Block, out: Block, running: Block) -> None:
