@@ -28,6 +28,18 @@ settings.load_profile("seeded")
 # Compiling makes many small objects, and each full collection walks all that the tests have imported.
 gc.set_threshold(100_000, 50, 100)
 
+# An idle cluster would otherwise take a tenth of a core for each process.
+QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.worker.memory.monitor-interval": "10s",
+}
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
 
 class Backend:
     """Puts arrays where a back end wants them."""
@@ -98,8 +110,7 @@ def cluster():
         "worker_dashboard_address": "127.0.0.1:0",
     }
     # Workers inherit the settings of whichever test first asks for them.
-    idle = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "1s"}
-    with volmorph.config.set(device="auto", block_memory="256MiB", scratch=None), dask.config.set(idle):
+    with volmorph.config.set(device="auto", block_memory="256MiB", scratch=None), dask.config.set(QUIET):
         started = LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options)
     with started as running:
         yield running

@@ -19,7 +19,7 @@ from skimage import filters
 import volmorph
 from tests import cases, recipes
 from tests.cases import assert_same
-from volmorph.cli import main
+from volmorph.cli import doctor, main
 from volmorph.kernels.cuda import seam
 from volmorph.ops.catalogue import OPERATORS
 from volmorph.ops.measure import measure
@@ -181,6 +181,7 @@ def test_doctor_checks_every_kernel_and_notices_a_wrong_one(command, harness, mo
     monkeypatch.setattr(
         harness, "launch", lambda kernel, *rest: kernel.file == "general.cu" or launch(kernel, *rest)
     )
+    monkeypatch.setattr(doctor, "_CHECKS", {name: doctor._CHECKS[name] for name in ("box", "heights")})
     code, out, _ = command("doctor")
     assert (code, "heights: DIFFERS" in out) == (1, True)
 

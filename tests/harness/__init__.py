@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / ".pytest_cache" / "harness"
 POISON, GUARD = 0xA5, 256
 # A misaligned vector or an index beyond a local array stops the process, as it would fault on a GPU.
-FLAGS = ["-std=c++17", "-O1", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off"]
+FLAGS = ["-std=c++17", "-w", "-shared", "-fPIC", "-fno-strict-aliasing", "-ffp-contract=off"]
 KERNEL_FLAGS = ["-fvisibility=hidden", "-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error"]
 _capture = threading.local()
 
@@ -112,7 +112,7 @@ class HostRuntime:
         with self._lock:
             library = _kernel_library(kernel)
             assert [*map(len, buffers), 0] == library.argument_sizes()[: len(buffers) + 1], kernel
-            guards = [_surroundings(x) for x in arrays]
+            guards = {span: ctypes.string_at(*span) for x in arrays for span in _surroundings(x)}
             self.launched.append(kernel)
             # Threads run first to last and last to first in turn, which exposes a missing barrier.
             failure = _fibers().run_grid(
@@ -126,7 +126,8 @@ class HostRuntime:
                 len(self.launched) % 2,
             )
             assert failure is None, (kernel, failure)
-            assert guards == [_surroundings(x) for x in arrays], f"{kernel} wrote outside an array"
+            is_intact = all(ctypes.string_at(*span) == before for span, before in guards.items())
+            assert is_intact, f"{kernel} wrote outside an array"
 
     def own_stream(self):
         return contextlib.nullcontext()
@@ -184,14 +185,14 @@ def _bytes_of(argument):
 
 
 def _surroundings(array):
-    """The bytes just before and after an array, as far as they belong to its allocation."""
+    """The address and length of what lies just before and after an array, within its allocation."""
     owner = array
     while isinstance(owner.base, np.ndarray):
         owner = owner.base
-    start, stop = array.ctypes.data, array.ctypes.data + array.nbytes
-    before = min(GUARD, max(start - owner.ctypes.data, 0))
-    after = min(GUARD, max(owner.ctypes.data + owner.nbytes - stop, 0))
-    return ctypes.string_at(start - before, before), ctypes.string_at(stop, after)
+    start, first = array.ctypes.data, owner.ctypes.data
+    stop = start + array.nbytes
+    before, after = (min(GUARD, max(room, 0)) for room in (start - first, first + owner.nbytes - stop))
+    return (start - before, before), (stop, after)
 
 
 def _compile(code, flags):
@@ -209,7 +210,9 @@ def _compile(code, flags):
 
 @functools.cache
 def _fibers():
-    library = ctypes.CDLL(_compile((HERE / "fibers.cpp").read_text(), FLAGS), mode=ctypes.RTLD_GLOBAL)
+    library = ctypes.CDLL(
+        _compile((HERE / "fibers.cpp").read_text(), [*FLAGS, "-O1"]), mode=ctypes.RTLD_GLOBAL
+    )
     library.run_grid.restype = ctypes.c_char_p
     return library
 
@@ -222,7 +225,7 @@ def host_source(text, name):
 def _kernel_library(kernel):
     _fibers()
     code = host_source(source_text(kernel.file), kernel.name)
-    path = _compile(code, [*FLAGS, *KERNEL_FLAGS, "-nostdlib", "-fno-math-errno"])
+    path = _compile(code, [*FLAGS, *KERNEL_FLAGS, "-Og", "-nostdlib", "-fno-math-errno"])
     library = ctypes.CDLL(path)
     # Only a kernel that links to one of these needs fibers.
     library.waits = bool(re.search(b"__syncthreads|warp_exchange", Path(path).read_bytes()))

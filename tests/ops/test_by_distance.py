@@ -103,13 +103,10 @@ def test_local_thickness(backend, rng):
 def test_thickness_from_balls_many_blocks_away(backend, name, spacing):
     x = layout(name, (110, 90))
     radii, expected = ndimage.distance_transform_edt(x, spacing), np.zeros(x.shape)
-    grid = np.indices(x.shape).T * (spacing or 1)
-    for centre in np.argwhere(x)[np.argsort(radii[x])] if backend.name == "cpu" else ():
-        radius = radii[tuple(centre)]
-        expected[np.hypot(*(grid - centre * (spacing or 1)).T) < radius * (1 - 1e-13)] = 2 * radius
-    if backend.name != "cpu":
-        with volmorph.config.set(device="cpu"):
-            expected = volmorph.local_thickness(x, spacing)
+    z, y = (np.arange(n) * step for n, step in zip(x.shape, spacing or (1, 1), strict=True))
+    for i, j in np.argwhere(x)[np.argsort(radii[x])]:
+        inside = np.add.outer((z - z[i]) ** 2, (y - y[j]) ** 2) < radii[i, j] ** 2 * (1 - 2e-13)
+        expected[inside] = 2 * radii[i, j]
     with volmorph.config.set(block_memory="40kB"):
         found = np.asarray(volmorph.local_thickness(volume_of(x, (30, 30)), spacing))
     np.testing.assert_allclose(found, expected, rtol=1e-15)

@@ -62,11 +62,14 @@ def _address(text: str) -> str:
 
 
 def _in_processes(count: int) -> Any:
+    import dask.config
     from distributed import LocalCluster
 
     _share(count)  # refuses before any is started
     threads = max(local_threads() // count, 1)
-    return LocalCluster(n_workers=count, threads_per_worker=threads, **_LOCAL)
+    # Without a dashboard, nobody reads the profile.
+    with dask.config.set({"distributed.worker.profile.enabled": False}):
+        return LocalCluster(n_workers=count, threads_per_worker=threads, **_LOCAL)
 
 
 def _on_gpus() -> Any:

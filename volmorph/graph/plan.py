@@ -1,5 +1,6 @@
 """Chooses the shape of blocks, by what a block in the middle of the volume would cost."""
 
+import functools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -40,8 +41,12 @@ class Plan:
 def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
     """Grow `unit` into the cheapest block that fits the budget and leaves work for every thread."""
 
+    @functools.cache
+    def cost(block: Shape) -> Cost:
+        return estimate(node, block, unit)
+
     def price(block: Shape) -> float:
-        return (estimate(node, block, unit).work + _TASK_OVERHEAD) / math.prod(block)
+        return (cost(block).work + _TASK_OVERHEAD) / math.prod(block)
 
     shape = tuple(max(n, 1) for n in node.shape)
     for grain in (step.grain for step in in_order(node) if step.grain and step.shape == node.shape):
@@ -54,7 +59,7 @@ def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
             for axis in reversed(range(len(shape)))
             if block[axis] < shape[axis]
             for option in [with_entry(block, axis, _next_length(block[axis], unit[axis], shape[axis]))]
-            if estimate(node, option, unit).memory <= budget
+            if cost(option).memory <= budget
             and (
                 block_count(shape, option) >= _tasks_for(threads)
                 or math.prod(option) * node.dtype.itemsize <= _LEAST_BLOCK
@@ -75,7 +80,7 @@ def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
         return Plan(block, block, 0, 0, 1)
     piece = block = tuple(map(min, block, node.shape))
     cost = estimate(node, piece, block)
-    while True:
+    while cost.work > _TASK_OVERHEAD or cost.memory > budget:
         halves = [with_entry(piece, axis, ceil_div(n, 2)) for axis, n in enumerate(piece) if n > 1]
         costs = [(estimate(node, half, block), half) for half in halves]
         useful = [(c, half) for c, half in costs if cost.work > max(2.5 * c.work, _TASK_OVERHEAD)]

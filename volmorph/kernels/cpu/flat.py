@@ -148,15 +148,20 @@ def _sweep(
                     reads[term] = (tables[read, RING] + ring_slot) * slot + terms[term, OFFSET]
                 target = (image * plane_count + plane) * plane_size
                 fold = reads, shifts, first, last
-                if table == result and width >= lanes:
-                    for row in range(len(results)):
-                        to, at = target + results[row, 1], results[row, 0]
-                        _fold(out, to, scratch, at, width, fold, maximum, source, to + upcoming)
-                    continue
-                start, length = tables[table, START], tables[table, STOP] - tables[table, START]
-                next_result = (image * plane_count + now) * plane_size + results[0, 1]
-                _fold(scratch, here + start, scratch, start, length, fold, maximum, written, next_result)
-                if table == result:
+                # Rows that fill a vector go straight to the result. One call serves both, to compile once.
+                is_direct = table == result and width >= lanes
+                into, soon = (out, source) if is_direct else (scratch, written)
+                at, length = tables[table, START], tables[table, STOP] - tables[table, START]
+                to, soon_at = here + at, (image * plane_count + now) * plane_size + results[0, 1]
+                for row in range(len(results) if is_direct else 1):
+                    if is_direct:
+                        to, at, length = target + results[row, 1], results[row, 0], width
+                        soon_at = to + upcoming
+                    if maximum:
+                        _fold(into, to, scratch, at, length, fold, True, soon, soon_at)
+                    else:
+                        _fold(into, to, scratch, at, length, fold, False, soon, soon_at)
+                if table == result and not is_direct:
                     for row in range(len(results)):
                         _copy(out, target + results[row, 1], scratch, here + results[row, 0], width)
 
@@ -205,27 +210,9 @@ def _fold(
 ) -> None:
     """`out[to + i]` is the extremum of `scratch[at + i + reads[term]]`, for at least a vector of `i`.
 
-    Main memory would be idle meanwhile, so `soon[soon_at + i]` is fetched into the cache.
+    Main memory would be idle meanwhile, so `soon[soon_at + i]` is fetched into the cache. With a constant
+    direction, the loops hold a single instruction.
     """
-    # Each call has a constant direction, so that its loops hold a single instruction.
-    if maximum:
-        _fold_toward(out, to, scratch, at, length, terms, True, soon, soon_at)
-    else:
-        _fold_toward(out, to, scratch, at, length, terms, False, soon, soon_at)
-
-
-@inlined
-def _fold_toward(
-    out: Block,
-    to: int,
-    scratch: Block,
-    at: int,
-    length: int,
-    terms: Terms,
-    maximum: bool,
-    soon: Block,
-    soon_at: int,
-) -> None:
     reads, shifts, first, last = terms
     lanes, wide = VECTOR // out.itemsize, WIDE // out.itemsize
     done = length - length % wide
