@@ -88,6 +88,7 @@ def test_long_boxes_on_large_blocks(monkeypatch, dtype, rng):
 def test_small_boxes_on_large_blocks(monkeypatch, shape, size, origin, dtype):
     monkeypatch.setattr(box, "LEAST_BYTES", 0)
     monkeypatch.setattr(box, "CACHE_BYTES", 2**12)
+    monkeypatch.setattr(box, "_STRIP", 2048)
     monkeypatch.setattr(sys.modules["volmorph.kernels.cpu.flat"], "plan_sweep", None)
     x = cases.random_values(RNG, shape, dtype)
     for name in ("minimum_filter", "maximum_filter"):

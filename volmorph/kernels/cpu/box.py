@@ -1,8 +1,8 @@
 """The extremum over a small box of up to three axes, with the sides compiled in.
 
 A row of the block is folded with those of the planes around it into a ring of rows, the ring into one line,
-and that line along itself into the result. All but the planes stays in the level-1 cache, and two result
-planes share their reads of those. The cost is about one read for each voxel of the three sides.
+and that line along itself into the result. Ring and line stay in cache, and two result planes share their
+reads of the block. The cost is about one read for each voxel of the three sides.
 """
 
 import numpy as np
@@ -18,7 +18,9 @@ from volmorph.windows import Shape, ceil_div
 
 LEAST_BYTES = 2**23
 """Each shape of box is compiled by itself, which only a large block repays."""
-_LONGEST, _STRIP = 9, 2048
+_LONGEST = 9
+_STRIP = 8192
+"""Bytes. The ring of a narrower strip fits the level-1 cache, but gains less than long reads of memory do."""
 
 
 def suits(block: Block, footprint: Footprint, border: Border) -> bool:
