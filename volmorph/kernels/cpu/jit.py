@@ -14,6 +14,7 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
+from numba.core.registry import cpu_target
 from numba.core.types.misc import unliteral
 
 from volmorph.kernels.blocks import Block
@@ -54,6 +55,11 @@ def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
 
     dispatcher.get_call_template = for_any_value
     return dispatcher  # type: ignore[no-any-return]
+
+
+def has_avx512() -> bool:
+    """Of the processor that kernels are compiled for, whose features are part of the cache's keys."""
+    return "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 
 
 class _OptimisedOnce(JITCodeLibrary):  # type: ignore[misc]

@@ -16,7 +16,7 @@ from llvmlite import ir
 from numba.extending import intrinsic
 
 from volmorph.kernels.blocks import Block, DType, host_block
-from volmorph.kernels.cpu.jit import inlined, kernel
+from volmorph.kernels.cpu.jit import has_avx512, inlined, kernel
 from volmorph.kernels.cpu.simd import (
     VECTOR,
     aligned,
@@ -32,8 +32,8 @@ from volmorph.kernels.gibbs import Matrix, Progress, Side
 from volmorph.kernels.threads import over_range
 from volmorph.windows import ceil_div
 
-PANEL = 2 * VECTOR
-"""Bytes across a panel."""
+PANEL = 2 * VECTOR if has_avx512() else VECTOR
+"""Bytes across a panel. Four rows of sums must leave registers for the operands."""
 _GROUP = 32
 _STRETCH = 128
 """Summing by stretches also keeps float32's rounding from piling up."""
