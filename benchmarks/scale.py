@@ -155,9 +155,9 @@ def scheduling(_):
     ):
         windows = [(slice(k, k + 1),) for k in range(4000)]
         run = partial(current_workers(local=False).run, len)
-        run(iter(windows[:50]), 50, lambda *_: None)
+        run(windows[:50], lambda *_: None)
         started = time.perf_counter()
-        run(iter(windows), len(windows), lambda *_: None)
+        run(windows, lambda *_: None)
         each = (time.perf_counter() - started) / len(windows)
     report(
         "dask.distributed, overhead for each block",
