@@ -27,6 +27,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: .venv/.installed-bench
+	$(BIN)/python -m compileall -q volmorph
 	$(BIN)/python -m benchmarks $(ROWS)
 
 .venv/seaweedfs/bin/weed: | $(BIN)/python

@@ -112,8 +112,10 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
     """numba's cache, made safe for many processes. A cache that fails only costs a compilation."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        # numba would first load its whole compiler, and scipy.linalg, which is 40% of a short process's time.
+        # Compiled code needs only its allocator from that, and kernels allocate nothing.
         with contextlib.suppress(Exception), self._lock():
-            return super().load_overload(signature, context)
+            return self._load_overload(signature, context)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
