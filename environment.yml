@@ -16,7 +16,7 @@ dependencies:
   - mrcfile >=1.5
   - nibabel >=5.3
   - numba>=0.62
-  - numpy >=2.0
+  - numpy >=2.2.5
   - pandas >=2.2.2
   - psutil >=6
   - pyyaml >=6
