@@ -21,11 +21,12 @@ def close(ours, peer):
 
 
 def cpu():
-    import edt
     from scipy import ndimage
     from skimage import segmentation
 
     def against_edt(make, target, spacing=None):
+        import edt
+
         x = make(CPU_SHAPE)
         peer = partial(edt.edt, x, anisotropy=spacing, parallel=1)
         return Race(partial(edt32, x, spacing), peer, "edt", target, copy_of(x), close)
@@ -42,6 +43,8 @@ def cpu():
         )
 
     def large_ball():
+        import edt
+
         x = sparse(CPU_SHAPE)
         ours = partial(volmorph.binary_erosion, x, volmorph.ball(40), border_value=1)
         return Race(ours, lambda: edt.edtsq(x, parallel=1) > 1600, "edt")

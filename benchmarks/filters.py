@@ -6,7 +6,7 @@ import numpy as np
 
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey
-from benchmarks.measure import Race, copy_of, host
+from benchmarks.measure import Race, copy_of, host, serial_diplib
 
 
 def close(ours, peer):
@@ -14,16 +14,14 @@ def close(ours, peer):
 
 
 def cpu():
-    import diplib
-
-    diplib.SetNumberOfThreads(1)
-
     def median():
+        diplib = serial_diplib()
         x = grey(CPU_SHAPE)
         peer = partial(diplib.MedianFilter, x, diplib.Kernel(3, "rectangular"), ["zero order"])
         return Race(partial(volmorph.median_filter, x, 3, mode="nearest"), peer, "DIPlib", 25, copy_of(x))
 
     def gaussian():
+        diplib = serial_diplib()
         x = grey(CPU_SHAPE).astype(np.float32)
         peer = partial(diplib.GaussFIR, x, [2], [0], ["zero order"], 4)
         return Race(

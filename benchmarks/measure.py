@@ -36,6 +36,13 @@ def copy_of(x):
     return lambda: cupy.empty_like(x).data.copy_from_device_async(x.data, x.nbytes)
 
 
+def serial_diplib():
+    import diplib
+
+    diplib.SetNumberOfThreads(1)
+    return diplib
+
+
 def cpu_seconds(call, patience=1.0):
     """The median of up to 15 calls; at least one, and no more once `patience` seconds are spent."""
     times = []

@@ -9,7 +9,7 @@ import numpy as np
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, modules, noise
 from benchmarks.jobs import in_new_process
-from benchmarks.measure import Race, copy_of, duration, host, report
+from benchmarks.measure import Race, copy_of, duration, host, report, serial_diplib
 from volmorph.ops.measure import measure
 
 _MEASURE = """
@@ -40,9 +40,7 @@ def against_cc3d():
 
 
 def against_diplib():
-    import diplib
-
-    diplib.SetNumberOfThreads(1)
+    diplib = serial_diplib()
     labels, values = grains(CPU_SHAPE).view(np.uint32), grey(CPU_SHAPE)
     features = ["Size", "Minimum", "Maximum", "Center", "Mean", "MinVal", "MaxVal", "StandardDeviation"]
     images = [diplib.Image(x, None) for x in (labels, values)]

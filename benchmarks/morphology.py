@@ -6,36 +6,36 @@ import numpy as np
 
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, porous
-from benchmarks.measure import Race, copy_of
+from benchmarks.measure import Race, copy_of, serial_diplib
 
 
 def cpu():
-    import cv2
-    import diplib
-    import edt
-
-    diplib.SetNumberOfThreads(1)
-    cv2.setNumThreads(1)
-
-    def against_diplib(target, element, **arguments):
+    def against_diplib(target, size=None, footprint=None):
+        diplib = serial_diplib()
+        element = diplib.SE(size, "rectangular") if size else diplib.SE(diplib.Image(footprint))
         x = grey(CPU_SHAPE)
-        ours = partial(volmorph.grey_erosion, x, mode="ignore", **arguments)
+        ours = partial(volmorph.grey_erosion, x, size=size, footprint=footprint, mode="ignore")
         return Race(ours, partial(diplib.Erosion, x, element), "DIPlib", target, copy_of(x))
 
     def image():
+        import cv2
+
+        cv2.setNumThreads(1)
         x = grey((4096, 4096))
         peer = partial(cv2.erode, x, np.ones((7, 7), np.uint8))
         return Race(partial(volmorph.grey_erosion, x, 7, mode="ignore"), peer, "OpenCV", 1, copy_of(x))
 
     def binary():
+        import edt
+
         x = porous(CPU_SHAPE)
         ours = partial(volmorph.binary_erosion, x, ball, border_value=1)
         return Race(ours, lambda: edt.edtsq(x, parallel=1) > 25, "edt", 50, copy_of(x))
 
     ball = volmorph.ball(5)
-    yield "grey erosion, 7³ box, uint16", lambda: against_diplib(15, diplib.SE(7, "rectangular"), size=7)
-    yield "grey erosion, 31³ box", lambda: against_diplib(10, diplib.SE(31, "rectangular"), size=31)
-    yield "grey erosion, ball r=5", lambda: against_diplib(20, diplib.SE(diplib.Image(ball)), footprint=ball)
+    yield "grey erosion, 7³ box, uint16", partial(against_diplib, 15, size=7)
+    yield "grey erosion, 31³ box", partial(against_diplib, 10, size=31)
+    yield "grey erosion, ball r=5", partial(against_diplib, 20, footprint=ball)
     yield "grey erosion, 7x7 on 4096²", image
     yield "binary erosion, ball r=5", binary
 

@@ -43,16 +43,18 @@ def same_objects(ours, peer):
 
 
 def cpu():
-    import cc3d
-    import fill_voids
     from scipy import ndimage
 
     def labelling(target, structure, neighbours):
+        import cc3d
+
         x = porous(CPU_SHAPE)
         peer = partial(cc3d.connected_components, x, connectivity=neighbours, return_N=True)
         return Race(partial(label, x, structure), peer, "cc3d", target, copy_of(x), same_objects)
 
     def filling():
+        import fill_voids
+
         x = porous(CPU_SHAPE)
 
         def agree(ours, peer):

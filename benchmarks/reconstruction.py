@@ -7,18 +7,15 @@ import numpy as np
 import volmorph
 from benchmarks.data import grey, winding
 from benchmarks.jobs import seconds
-from benchmarks.measure import Race, copy_of, duration, report
+from benchmarks.measure import Race, copy_of, duration, report, serial_diplib
 from volmorph.ops.reconstruction import reconstruction
 
 ROW = "grey reconstruction, float32, from x - 3000"
 
 
 def cpu():
-    import diplib
-
-    diplib.SetNumberOfThreads(1)
-
     def domes():
+        diplib = serial_diplib()
         x = grey((128,) * 3).astype(np.float32)
         seed = x - 3000
         peer = partial(diplib.MorphologicalReconstruction, seed, x, connectivity=3)
