@@ -1,3 +1,4 @@
+import ast
 import pickle
 
 import numpy as np
@@ -25,3 +26,17 @@ def test_what_exceeds_the_budget_goes_to_scratch(tmp_path):
         assert key not in shelf
     shelf.put("third", [small])
     assert files() == []
+
+
+def test_arrays_come_back_without_pythons_parser(tmp_path, monkeypatch):
+    """Tasks read the shelf, and CPython 3.11.7 can raise SystemError when two threads parse."""
+    grid = np.arange(24).reshape(4, 6)
+    arrays = [grid > 5, grid.T.astype(">f4"), grid[::-1, ::2], grid[:0], np.array(10, "u1"), grid[:, :0]]
+    shelf = Shelf(tmp_path, 0)
+    shelf.put("all", arrays)
+    with monkeypatch.context() as patch:
+        patch.delattr(ast, "parse")
+        found = shelf.get("all")
+    for back, array in zip(found, arrays, strict=True):
+        assert_same(back, array)
+        assert back.flags.writeable
