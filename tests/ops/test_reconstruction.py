@@ -99,11 +99,20 @@ def test_h_extrema(backend, rng):
     a, b = (value.item() for value in rng.choice(x.ravel(), 2))
     h = choose(rng, [abs(a - b), abs(a - b) / 3, np.float64(abs(a - b) / 2), 1.5 * float(np.ptp(x))]) or 1
     ours, theirs = choose(rng, [(h_maxima, morphology.h_maxima), (h_minima, morphology.h_minima)])
+    # Every h between two integers marks the same voxels, and scikit-image adds a half without rounding.
+    exact = float(np.floor(h)) + 0.5 if dtype.kind != "f" and h % 1 else h
     with warnings.catch_warnings(action="ignore"):
-        expected = theirs(x, h, footprint)
+        expected = theirs(x, exact, footprint)
     assert_whole_and_chunked(
         backend, ours, [x], random_chunks(rng, shape, 6), expected, h=h, footprint=footprint
     )
+
+
+@pytest.mark.parametrize(("function", "sign"), [(h_minima, 1), (h_maxima, -1)])
+def test_rounding_loses_no_extremum_of_integers(backend, function, sign):
+    """scikit-image misses it, for 91 + h - 91 is less than h in double precision."""
+    x, expected = sign * np.array([5000, 91, 5000], np.int16), np.array([0, 1, 0], np.uint8)
+    assert_whole_and_chunked(backend, function, [x], (2,), expected, h=6103 / 3)
 
 
 @given(generators)
