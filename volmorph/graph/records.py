@@ -12,16 +12,15 @@ import secrets
 import time
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import is_dataclass
 from typing import Any
 
+from volmorph.graph.pickles import pickled, unpickled
 from volmorph.storage.contents import FORMAT
 from volmorph.storage.places import Place, files, put, read
 from volmorph.windows import Window
 
 _PATIENCE = 20
 """Entries wait for company only while writing would take over a twentieth of the time."""
-_ARRAYS = {"dtype", "ndarray", "_reconstruct", "scalar", "_frombuffer"}
 
 
 class Records:
@@ -53,7 +52,7 @@ class Records:
     def add(self, windows: list[Window], result: Any = None) -> None:
         if self._folder is not None:
             # Pickled at once, as a solver may change what it is given.
-            self._waiting.append((windows, None if result is None else pickle.dumps(result, 5)))
+            self._waiting.append((windows, None if result is None else pickled(result)))
             if time.monotonic() >= self._due:
                 self._flush()
 
@@ -84,27 +83,9 @@ def _decoded(data: bytes) -> list[tuple[list[Window], Any]]:
         return [
             (
                 [tuple(slice(*span) for span in block) for block in entry["blocks"]],
-                _DataOnly(io.BytesIO(stream.read(entry["bytes"]))).load() if entry["bytes"] else None,
+                unpickled(stream.read(entry["bytes"])) if entry["bytes"] else None,
             )
             for entry in json.loads(stream.readline())
         ]
     except (ValueError, pickle.UnpicklingError):
         return []
-
-
-class _DataOnly(pickle.Unpickler):
-    """Makes arrays and the kernels' plain records. Whoever can write to scratch cannot run code by it."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        is_array = module.partition(".")[0] == "numpy" and name in _ARRAYS
-        if is_array or (module, name) == ("builtins", "slice"):
-            return super().find_class(module, name)
-        if module.startswith(("volmorph.kernels.", "volmorph.ops.")) and "." not in name:
-            found = super().find_class(module, name)
-            if (
-                isinstance(found, type)
-                and found.__module__ == module
-                and (is_dataclass(found) or issubclass(found, tuple))
-            ):
-                return found
-        raise pickle.UnpicklingError(f"{module}.{name} is not data")

@@ -1,7 +1,5 @@
 """What a solver puts aside: in memory up to a budget, and in scratch beyond it."""
 
-import json
-import math
 import secrets
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.graph.pickles import pickled, unpickled
 from volmorph.storage.places import Place, put, read, remove
 
 Arrays = Sequence[NDArray[Any]]
@@ -31,7 +30,9 @@ class Shelf:
             self._held[key] = arrays
             self._room -= size
             return
-        put(self._folder / str(self._written), _packed(arrays))
+        # A pickle would keep Fortran order and the read-only flag.
+        plain = [np.require(array, requirements=["C", "W"]) for array in arrays]
+        put(self._folder / str(self._written), pickled(plain))
         self._files[key] = self._written
         self._written += 1
 
@@ -42,7 +43,8 @@ class Shelf:
             raise FileNotFoundError(
                 f"{self._folder} is gone, or this worker does not reach the scratch folder"
             )
-        return _unpacked(data)
+        arrays: Arrays = unpickled(data)
+        return arrays
 
     def take(self, key: Hashable) -> Arrays:
         """`get`, and free its room."""
@@ -52,20 +54,6 @@ class Shelf:
         else:
             remove(self._folder, [str(self._files.pop(key))])
         return arrays
-
-
-def _packed(arrays: Arrays) -> bytes:
-    """Not `.npy`: NumPy reads its header with `ast`, which fails among threads in some CPython releases."""
-    header = json.dumps([(array.dtype.str, array.shape) for array in arrays]).encode()
-    return b"".join([header, b"\n", *(array.ravel().data for array in arrays)])
-
-
-def _unpacked(data: bytes) -> Arrays:
-    arrays, start = [], data.index(b"\n") + 1
-    for dtype, shape in json.loads(data[:start]):
-        arrays.append(np.frombuffer(data, dtype, math.prod(shape), start).reshape(shape).copy())
-        start += arrays[-1].nbytes
-    return arrays
 
 
 def _size(arrays: Arrays) -> int:
