@@ -21,7 +21,7 @@ from benchmarks import (
     transport,
 )
 from benchmarks.measure import cpu_seconds, gpu_seconds, run_race
-from volmorph.kernels.devices import gpu, uses_gpu
+from volmorph.kernels.core.devices import gpu, uses_gpu
 
 FAMILIES = [
     morphology,

@@ -17,8 +17,8 @@ import zarr
 import volmorph
 from benchmarks.data import grey
 from benchmarks.measure import duration, report
-from volmorph.graph.deferred import resolved
-from volmorph.graph.passes import plan_for
+from volmorph.graph.passes.deferred import resolved
+from volmorph.graph.passes.loop import plan_for
 from volmorph.volume import node_of
 from volmorph.windows import tiles
 

@@ -10,7 +10,7 @@ import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, modules, noise
 from benchmarks.jobs import in_new_process
 from benchmarks.measure import Race, copy_of, duration, host, report, serial_diplib
-from volmorph.ops.measure import measure
+from volmorph.ops.measure.table import measure
 
 _MEASURE = """
 table = volmorph.measure(*map(volmorph.open, paths))

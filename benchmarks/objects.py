@@ -13,10 +13,10 @@ import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, porous, winding
 from benchmarks.jobs import CHUNKS, in_new_process
 from benchmarks.measure import Race, copy_of, cpu_seconds, duration, host, report
-from volmorph.ops.binary import binary_fill_holes
-from volmorph.ops.label import check_connectivity, label
-from volmorph.ops.numbering import INT32, Numbering
-from volmorph.ops.seams import outer_sides
+from volmorph.ops.labels.label import check_connectivity, label
+from volmorph.ops.labels.merge_faces import outer_sides
+from volmorph.ops.labels.numbering import INT32, Numbering
+from volmorph.ops.morphology.binary import binary_fill_holes
 from volmorph.windows import Reach, tiles
 
 _LABEL_AND_MEASURE = """

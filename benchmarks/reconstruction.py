@@ -8,7 +8,7 @@ import volmorph
 from benchmarks.data import grey, winding
 from benchmarks.jobs import seconds
 from benchmarks.measure import Race, copy_of, duration, report, serial_diplib
-from volmorph.ops.reconstruction import reconstruction
+from volmorph.ops.reconstruction.operators import reconstruction
 
 ROW = "grey reconstruction, float32, from x - 3000"
 

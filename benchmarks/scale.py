@@ -22,7 +22,7 @@ from skimage import filters
 
 import volmorph
 from benchmarks.measure import duration, report
-from volmorph.graph.workers import current_workers
+from volmorph.graph.executors.workers import current_workers
 
 PITCH, KINDS, WORKERS, BUDGET = 103, 6, 2, 4
 ROD = KINDS - 1

@@ -10,8 +10,8 @@ import zarr
 from hypothesis import strategies as st
 
 import volmorph
-from volmorph.graph.export import as_dask
-from volmorph.graph.nodes import InMemory
+from volmorph.graph.dask_arrays.to_dask import as_dask
+from volmorph.graph.nodes.nodes import InMemory
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap"]

@@ -12,8 +12,8 @@ from hypothesis import HealthCheck, settings
 
 import volmorph
 from tests.harness import HostRuntime
-from volmorph.kernels.cuda import seam
-from volmorph.kernels.devices import gpu, to_device, uses_gpu
+from volmorph.kernels.core.cuda import runtime as seam
+from volmorph.kernels.core.devices import gpu, to_device, uses_gpu
 
 # The same examples in every run. `make test-slow` asks for more.
 settings.register_profile(
@@ -96,7 +96,10 @@ def no_compute():
 
     @contextlib.contextmanager
     def context():
-        with dask.config.set(scheduler=refuse), mock.patch("volmorph.graph.nodes.Stored.compute", refuse):
+        with (
+            dask.config.set(scheduler=refuse),
+            mock.patch("volmorph.graph.nodes.nodes.Stored.compute", refuse),
+        ):
             yield
 
     return context

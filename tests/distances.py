@@ -6,7 +6,7 @@ import numpy as np
 
 import volmorph
 from tests.cases import choose, random_shape
-from volmorph.graph.progress import observed_by
+from volmorph.graph.reporting.progress import observed_by
 
 RANKS = [1, 2, 3, 4, 5, 8]
 LAYOUTS = ["corner", "shell", "few"]

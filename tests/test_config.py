@@ -8,7 +8,7 @@ import pytest
 
 import volmorph
 from tests import cases
-from volmorph.kernels.cuda import seam
+from volmorph.kernels.core.cuda import runtime as seam
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def test_a_notebook_is_stored_bare_and_draws_each_picture_once(run, path):
 
 
 def test_a_slow_pass_shows_a_bar_until_it_ends(run):
-    start = "import volmorph.graph.notebook as n, volmorph.graph.progress as p; n.QUIET_FOR = 0\n"
+    start = "from volmorph.graph.reporting import notebook as n, progress as p; n.QUIET_FOR = 0\n"
     cells = [
         start + "p.start_pass('<b>', 4000)(1000)",
         "advance = p.start_pass('ends', 4); advance(1); advance(3)",

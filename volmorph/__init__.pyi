@@ -1,7 +1,24 @@
 from . import compat, config, transport
 from .jobs.batch import plan, run
-from .kernels.devices import CudaUnavailableError
-from .ops.binary import (
+from .kernels.core.devices import CudaUnavailableError
+from .ops.core.elements import ball, box, diamond, generate_binary_structure
+from .ops.core.map_windows import map_windows
+from .ops.distance.derived import expand_labels, signed_distance
+from .ops.distance.thickness import local_thickness
+from .ops.distance.transforms import distance_transform_bf, distance_transform_cdt, distance_transform_edt
+from .ops.erase.operators import erase, erase_region
+from .ops.filters.gaussian_median import gaussian_filter, median_filter
+from .ops.labels.label import label
+from .ops.labels.object_filters import (
+    clear_border,
+    hysteresis_threshold,
+    keep_largest,
+    remove_small_holes,
+    remove_small_objects,
+)
+from .ops.masks.cylinder import cylinder_mask
+from .ops.measure.table import measure
+from .ops.morphology.binary import (
     binary_closing,
     binary_dilation,
     binary_erosion,
@@ -11,14 +28,7 @@ from .ops.binary import (
     binary_propagation,
     iterate_structure,
 )
-from .ops.by_distance import expand_labels, signed_distance
-from .ops.classes import binarize, class_statistics, classify
-from .ops.custom import map_windows
-from .ops.distance import distance_transform_bf, distance_transform_cdt, distance_transform_edt
-from .ops.elements import ball, box, diamond, generate_binary_structure
-from .ops.erase import erase, erase_region
-from .ops.filters import gaussian_filter, median_filter
-from .ops.grey import (
+from .ops.morphology.grey import (
     black_tophat,
     grey_closing,
     grey_dilation,
@@ -30,20 +40,10 @@ from .ops.grey import (
     morphological_laplace,
     white_tophat,
 )
-from .ops.histogram import histogram
-from .ops.label import label
-from .ops.masks import cylinder_mask
-from .ops.measure import measure
-from .ops.objects import (
-    clear_border,
-    hysteresis_threshold,
-    keep_largest,
-    remove_small_holes,
-    remove_small_objects,
-)
-from .ops.otsu import multi_threshold_otsu, threshold_otsu
-from .ops.reconstruction import grey_fill_holes, h_maxima, h_minima, reconstruction
-from .ops.thickness import local_thickness
+from .ops.reconstruction.operators import grey_fill_holes, h_maxima, h_minima, reconstruction
+from .ops.thresholds.classes import binarize, class_statistics, classify
+from .ops.thresholds.histogram import histogram
+from .ops.thresholds.otsu import multi_threshold_otsu, threshold_otsu
 from .pictures.histograms import plot_histogram
 from .pictures.slices import show
 from .saving import save

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import Calibration
-from volmorph.graph.job import Job
-from volmorph.graph.nodes import Node, Stored, in_order
-from volmorph.graph.outputs import Array, Image, Output, Tiff, Transposed
-from volmorph.graph.plan import default_chunks
+from volmorph.graph.nodes.nodes import Node, Stored, in_order
+from volmorph.graph.outputs.job import Job
+from volmorph.graph.outputs.specs import Array, Image, Output, Tiff, Transposed
+from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.storage import Layout
-from volmorph.storage.axis_order import ome_axes, tiff_axes
-from volmorph.storage.destination import Format, format_of, misleading_name
-from volmorph.storage.ome_levels import check_level
-from volmorph.storage.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
-from volmorph.storage.places import Url, place_of
-from volmorph.storage.tiff_writer import Stack
+from volmorph.storage.files.places import Url, place_of
+from volmorph.storage.formats.axis_order import ome_axes, tiff_axes
+from volmorph.storage.formats.tiff.writer import Stack
+from volmorph.storage.formats.zarr.ome_levels import check_level
+from volmorph.storage.formats.zarr.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
+from volmorph.storage.publish.destination import Format, format_of, misleading_name
 from volmorph.volume import Volume, as_array, calibration_of, node_of, open, require_known_shape
 from volmorph.warning import warn
 from volmorph.windows import Shape, largest_divisor

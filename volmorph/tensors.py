@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from volmorph.kernels.blocks import Block, on_gpu
-from volmorph.kernels.devices import gpu
+from volmorph.kernels.core.blocks import Block, on_gpu
+from volmorph.kernels.core.devices import gpu
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _DTYPES = {"bool", *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64))} | {

@@ -13,19 +13,19 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from volmorph.calibration import Calibration
-from volmorph.graph.deferred import Foreign, resolved
-from volmorph.graph.export import as_dask
-from volmorph.graph.nodes import Applied, InMemory, Node, Sliced, Stored, flat_state, in_order
-from volmorph.graph.passes import gather
-from volmorph.graph.plan import default_chunks
-from volmorph.graph.stencil import Stencil
+from volmorph.graph.dask_arrays.to_dask import as_dask
+from volmorph.graph.nodes.nodes import Applied, InMemory, Node, Sliced, Stored, flat_state, in_order
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.deferred import Foreign, resolved
+from volmorph.graph.passes.loop import gather
+from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.indexing import resolve_index
-from volmorph.kernels.blocks import Block, DType, on_gpu
-from volmorph.kernels.devices import gpu
-from volmorph.kernels.pointwise import apply_ufunc, cast
+from volmorph.kernels.core.blocks import Block, DType, on_gpu
+from volmorph.kernels.core.devices import gpu
+from volmorph.kernels.core.pointwise import apply_ufunc, cast
 from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_source
-from volmorph.storage.dtypes import SUPPORTED, is_supported
-from volmorph.storage.tiff_reader import TiffSource
+from volmorph.storage.base.dtypes import SUPPORTED, is_supported
+from volmorph.storage.formats.tiff.reader import TiffSource
 from volmorph.tensors import is_tensor, without_gradient
 from volmorph.warning import warn
 from volmorph.windows import Shape

@@ -101,7 +101,7 @@ def test_nothing_flows_from_an_empty_window_or_into_the_constant(noise):
 
 def test_the_harness_runs_the_cuda_kernel(harness):
     ours.opening(torch.rand(2, 3, 4, 5, requires_grad=True), KERNEL).sum().backward()
-    assert [kernel.file for kernel in harness.launched] == ["winners.cu"] * 2
+    assert [kernel.file for kernel in harness.launched] == ["arg_extremum.cu"] * 2
 
 
 def test_what_is_kept_does_not_grow_with_the_kernel_or_the_steps():

@@ -229,8 +229,8 @@ def test_reconstruction(backend, method, num_iters, kernel):
 
 
 def test_a_one_way_kernel_crosses_many_blocks(tmp_path, monkeypatch):
-    monkeypatch.setattr("volmorph.graph.store.default_chunks", lambda *_: (1, 1, 4, 8))
-    monkeypatch.setattr("volmorph.graph.plan._TASK_OVERHEAD", 0)
+    monkeypatch.setattr("volmorph.graph.passes.write.default_chunks", lambda *_: (1, 1, 4, 8))
+    monkeypatch.setattr("volmorph.graph.planning.block_shape._TASK_OVERHEAD", 0)
     mask = np.linspace(2, 1, 4 * 32, dtype="f4").reshape(1, 1, 4, 32)
     seed = np.zeros(mask.shape, "f2")
     seed[..., 5] = 9

@@ -1,7 +1,7 @@
 """Runs the real CUDA sources and launchers without a GPU.
 
-`HostRuntime` fills the seam of `volmorph.kernels.cuda.seam`: device arrays are NumPy arrays, and kernels
-are compiled by g++. It shows that the logic is right; only a GPU shows speed and real races.
+`HostRuntime` takes the place of `volmorph.kernels.core.cuda.runtime`: device arrays are NumPy arrays, and
+kernels are compiled by g++. It shows that the logic is right; only a GPU shows speed and real races.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from volmorph.kernels.cuda.source import source_text
+from volmorph.kernels.core.cuda.source import source_text
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / ".pytest_cache" / "harness"

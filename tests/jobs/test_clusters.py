@@ -21,16 +21,16 @@ import volmorph
 from tests import recipes
 from tests.recipes import finish
 from volmorph.cli.clusters import cluster_for
-from volmorph.graph.workers import current_workers
-from volmorph.kernels.devices import uses_gpu
-from volmorph.storage.places import Url, create, read
+from volmorph.graph.executors.workers import current_workers
+from volmorph.kernels.core.devices import uses_gpu
+from volmorph.storage.files.places import Url, create, read
 
 GREY = recipes.scan((48, 64, 64))
 EXPECTED = recipes.by_scipy(GREY)[1]
 BIN = os.path.dirname(sys.executable)
 # The client hangs once a block of the named pass is done.
 STALL = """
-import time, volmorph.graph.passes as passes
+import time, volmorph.graph.passes.loop as passes
 real = passes.start_pass
 def stall(_):
     print("stalled", flush=True)
@@ -66,7 +66,7 @@ def test_no_voxels_come_to_the_client(client, job, monkeypatch):
 
     monkeypatch.setattr(Future, "result", result)
     monkeypatch.setattr(
-        "volmorph.graph.nodes.Stored.compute", lambda *_: pytest.fail("the client read voxels")
+        "volmorph.graph.nodes.nodes.Stored.compute", lambda *_: pytest.fail("the client read voxels")
     )
     with volmorph.config.set(block_memory="1MB"):
         report = volmorph.run(job)
@@ -81,7 +81,7 @@ def test_cpu_and_gpu_workers_give_the_same_bytes(client, job):
         volmorph.run(job)
         alone = recipes.bytes_in(job.parent / "out")
         shutil.rmtree(job.parent / "out")
-        seam = "from volmorph.kernels.cuda import seam; "
+        seam = "from volmorph.kernels.core.cuda import runtime as seam; "
         gpu = f"{seam}from tests.harness import HostRuntime; seam._runtime = HostRuntime()"
         with on_one_worker(client, gpu, f"{seam}assert seam._runtime.launched; seam._runtime = None"):
             with pytest.warns(UserWarning, match="1 of the workers have no GPU"):
@@ -98,9 +98,9 @@ def test_cpu_and_gpu_workers_give_the_same_bytes(client, job):
     ("change", "undo", "message"),
     [
         (
-            "import sys; sys.kept = sys.modules['volmorph.graph.checks']\n"
-            "sys.modules['volmorph.graph.checks'] = None",
-            "import sys; sys.modules['volmorph.graph.checks'] = sys.kept",
+            "import sys; sys.kept = sys.modules['volmorph.graph.executors.preflight']\n"
+            "sys.modules['volmorph.graph.executors.preflight'] = None",
+            "import sys; sys.modules['volmorph.graph.executors.preflight'] = sys.kept",
             "cannot run volmorph",
         ),
         (

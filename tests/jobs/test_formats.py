@@ -18,11 +18,13 @@ from tests import recipes
 from tests.cases import assert_same
 from tests.jobs import test_resume
 from volmorph.calibration import Calibration
-from volmorph.graph.job import Job
-from volmorph.kernels.halving import mean_of_cells
+from volmorph.graph.outputs.job import Job
+from volmorph.kernels.resample.halving import mean_of_cells
 from volmorph.saving import array_output
-from volmorph.storage import publish, publish_file, publish_url
-from volmorph.storage.places import files, place_of, put, read, remove
+from volmorph.storage.files.places import files, place_of, put, read, remove
+from volmorph.storage.publish import file as publish_file
+from volmorph.storage.publish import folder as publish
+from volmorph.storage.publish import url as publish_url
 from volmorph.volume import node_of
 
 home, names_in = test_resume.home, test_resume.names_in

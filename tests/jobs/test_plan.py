@@ -13,8 +13,8 @@ from scipy import ndimage
 import volmorph
 from tests import recipes
 from tests.cases import assert_same, stored
-from volmorph.graph.chain import evaluate
-from volmorph.storage.zarr_reader import ZarrSource
+from volmorph.graph.nodes.evaluate import evaluate
+from volmorph.storage.formats.zarr.reader import ZarrSource
 
 PEAK = """
 import atexit
@@ -76,7 +76,7 @@ def test_the_gpu_is_budgeted_too(harness, terabyte, monkeypatch, tmp_path):
         finally:
             inside.discard(threading.get_ident())
 
-    monkeypatch.setattr("volmorph.graph.chain.evaluate", counted)
+    monkeypatch.setattr("volmorph.graph.nodes.evaluate.evaluate", counted)
     with volmorph.config.set(gpu_memory="180kB"), dask.config.set(num_workers=8):
         saved = volmorph.save(volmorph.grey_erosion(stored(x, (16, 16, 16)), 9), tmp_path / "y")
     assert (len(most) >= 16, max(most)) == (True, 2)
@@ -101,7 +101,7 @@ def test_exchange_reads_each_voxel_once(tmp_path, monkeypatch, request, mode, on
 
 
 def test_exchange_in_several_regions(tmp_path, monkeypatch):
-    monkeypatch.setattr("volmorph.graph.exchange._MOST_BLOCKS", 4)
+    monkeypatch.setattr("volmorph.graph.passes.halo_exchange._MOST_BLOCKS", 4)
     x = recipes.scan((33, 41))
     with volmorph.config.set(block_memory=100, overlap="exchange"):
         for size in (5, 25):

@@ -18,10 +18,12 @@ import volmorph
 from tests import recipes
 from tests.cases import assert_same
 from tests.distances import layout
-from volmorph.graph import chain
-from volmorph.graph.records import Records
-from volmorph.storage import ZarrWriter, lease, publish, retry
-from volmorph.storage.places import files, place_of
+from volmorph.graph.nodes import evaluate as chain
+from volmorph.graph.resume.records import Records
+from volmorph.storage import ZarrWriter
+from volmorph.storage.files import lease, retry
+from volmorph.storage.files.places import files, place_of
+from volmorph.storage.publish import folder as publish
 
 GREY = recipes.scan((30, 40, 44))
 EXPECTED = recipes.by_scipy(GREY)[1]

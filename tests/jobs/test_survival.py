@@ -17,7 +17,7 @@ GREY = recipes.scan((48, 64, 64))
 
 # Sends a signal at the nth block, counted over all passes.
 AT_BLOCK = """
-import itertools, os, volmorph.graph.chain as chain
+import itertools, os, volmorph.graph.nodes.evaluate as chain
 count, real = itertools.count(), chain.evaluate
 def evaluate(*arguments):
     if next(count) == {n}:
@@ -132,7 +132,7 @@ def test_killed_while_replacing_old_outputs(job, undisturbed, name, call):
     finish(start(job, "--set", "steps.smooth.sigma=3"))
     old = bytes_in(job.parent / "out")
     before = f"""
-import os, volmorph.storage.publish as publish
+import os, volmorph.storage.publish.folder as publish
 calls, real = [], publish.{name}
 def step():
     calls.append(1)

@@ -13,10 +13,10 @@ import zarr
 from PIL import Image
 
 import volmorph
-from volmorph.graph.job import Job
+from volmorph.graph.outputs.job import Job
 from volmorph.saving import array_output
-from volmorph.storage.flat import FlatSource
-from volmorph.storage.image_reader import ImageSource
+from volmorph.storage.base.contiguous import FlatSource
+from volmorph.storage.formats.png_jpeg import ImageSource
 
 VOXELS = np.random.default_rng(0).integers(0, 200, (20, 30, 40)).astype("u1")
 

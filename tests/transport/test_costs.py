@@ -87,7 +87,7 @@ def test_plans_and_kernels_are_made_in_strips(backend, monkeypatch):
     a, b = histograms(3, 5, 7), histograms(3, 5, 7, seed=1)
     problems = (a, b, GridCost((5, 7))), (a.reshape(3, -1), b.reshape(3, -1), build_cost_matrix((5, 7)))
     whole = [solved(backend, *problem, 1, 2, 0, return_plan=True) for problem in problems]
-    for module in ("kernels.gibbs", "transport.problem", "transport.costs"):
+    for module in ("kernels.transport.gibbs", "transport.problem", "transport.costs"):
         monkeypatch.setattr(f"volmorph.{module}.STRIP", 100)
     assert_array_equal(build_cost_matrix((5, 7)), problems[1][2])
     for problem, expected in zip(problems, whole, strict=True):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import logsumexp, rel_entr
 
 from tests.transport.problems import assert_identical, histograms, pot_plans, price, problem, solved
-from volmorph.kernels import threads
+from volmorph.kernels.core import threads
 from volmorph.transport import GridCost, build_cost_matrix, sinkhorn
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

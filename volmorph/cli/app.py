@@ -28,14 +28,14 @@ from volmorph.cli.parameters import parse_overrides, parse_pairs, parse_paramete
 from volmorph.cli.plans import describe_plan, describe_run
 from volmorph.cli.progress import showing_progress
 from volmorph.cli.report import describe, save_preview, written
-from volmorph.graph.job import Job
+from volmorph.graph.outputs.job import Job
 from volmorph.jobs import batch
 from volmorph.jobs.recipe import Recipe
 from volmorph.jobs.steps import FINDERS, TABLES, build, find_operator, parameters_of
 from volmorph.ops.catalogue import OPERATORS
 from volmorph.saving import in_cubes
-from volmorph.storage.destination import check_file_path
-from volmorph.storage.tables import check_table_path, save_table
+from volmorph.storage.formats.tables import check_table_path, save_table
+from volmorph.storage.publish.destination import check_file_path
 from volmorph.units import is_length
 
 app = typer.Typer(

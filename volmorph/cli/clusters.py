@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from volmorph import config
-from volmorph.graph.budget import BASE, LEAST
-from volmorph.graph.workers import local_threads
+from volmorph.graph.executors.workers import local_threads
+from volmorph.graph.planning.budget import BASE, LEAST
 from volmorph.units import in_bytes
 
 PATIENCE = 120.0

@@ -11,8 +11,8 @@ import volmorph
 from volmorph.calibration import Calibration
 from volmorph.cli.plans import describe_run
 from volmorph.cli.report import save_preview
-from volmorph.storage.destination import check_file_path
-from volmorph.storage.places import put
+from volmorph.storage.files.places import put
+from volmorph.storage.publish.destination import check_file_path
 from volmorph.volume import Volume, node_of
 
 _AIR, _SOLID, _SPECK = 12_000, 35_000, 65_000

@@ -9,9 +9,9 @@ import numpy as np
 
 import volmorph
 from volmorph.compat._element import Element
-from volmorph.graph.workers import local_threads
-from volmorph.kernels.border import Mode
-from volmorph.kernels.devices import gpu, uses_gpu
+from volmorph.graph.executors.workers import local_threads
+from volmorph.kernels.core.border import Mode
+from volmorph.kernels.core.devices import gpu, uses_gpu
 from volmorph.volume import node_of
 
 _PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "tensorstore")

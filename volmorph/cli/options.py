@@ -12,7 +12,7 @@ from volmorph import config
 from volmorph.cli.clusters import cluster_for
 from volmorph.cli.parameters import parse_value
 from volmorph.cli.progress import showing_progress
-from volmorph.graph.outputs import Output
+from volmorph.graph.outputs.specs import Output
 from volmorph.saving import array_output
 from volmorph.volume import Volume
 from volmorph.volume import open as open_volume

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from volmorph.jobs.steps import VOLUMES, check_names, load_element
-from volmorph.ops.physical import ELEMENTS
+from volmorph.ops.core.physical_units import ELEMENTS
 from volmorph.volume import open as open_volume
 
 _WORDS = {"true": True, "false": False, "none": None}

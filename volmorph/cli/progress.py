@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from rich import filesize, progress
 from rich.console import Console
 
-from volmorph.graph.notebook import status
-from volmorph.graph.progress import Advance, observed_by
+from volmorph.graph.reporting.notebook import status
+from volmorph.graph.reporting.progress import Advance, observed_by
 
 LOG_EVERY = 10.0
 """Seconds between lines."""

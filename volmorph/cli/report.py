@@ -4,9 +4,9 @@ from typing import Any
 
 from rich import filesize
 
-from volmorph.graph.outputs import Output, Tiff
+from volmorph.graph.outputs.specs import Output, Tiff
 from volmorph.pictures.slices import draw_slices
-from volmorph.storage.places import Place, put
+from volmorph.storage.files.places import Place, put
 from volmorph.volume import Volume, facts_of
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.compat._element import Element
-from volmorph.kernels.blocks import on_gpu
-from volmorph.kernels.border import Mode
-from volmorph.ops.arguments import check_input, is_lazy, real_number, small_array, whole_number
-from volmorph.ops.dispatch import load
-from volmorph.ops.elements import Mask, check_cell_count
+from volmorph.kernels.core.blocks import on_gpu
+from volmorph.kernels.core.border import Mode
+from volmorph.ops.core.arguments import check_input, is_lazy, real_number, small_array, whole_number
+from volmorph.ops.core.dispatch import load
+from volmorph.ops.core.elements import Mask, check_cell_count
 from volmorph.storage import is_zarr_array
 from volmorph.tensors import is_tensor, numpy_dtype, plain
 from volmorph.windows import Shape

@@ -13,7 +13,7 @@ import torch
 from volmorph.compat._arguments import on_host
 from volmorph.compat._element import DILATION, EROSION, Element, OnBlocks
 from volmorph.compat._geodesic import NAN, reconstruct
-from volmorph.ops.elements import Mask
+from volmorph.ops.core.elements import Mask
 from volmorph.tensors import in_stream_of, needs_gradient, to_array, to_tensor
 
 

@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph import config
-from volmorph.graph.stencil import Stencil
-from volmorph.kernels.blocks import Block, DType, array_module, on_gpu
-from volmorph.kernels.border import Border, Mode, limits
-from volmorph.kernels.devices import to_device, to_host, working_on
-from volmorph.kernels.footprint import Footprint
-from volmorph.kernels.grey import extremum
-from volmorph.kernels.pointwise import cast, subtract
-from volmorph.kernels.winners import Winners, winners
-from volmorph.ops import grey_definitions as define
-from volmorph.ops.arguments import border_in
-from volmorph.ops.dispatch import in_memory, run
-from volmorph.ops.neighbourhood import Neighbourhood
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.kernels.core.blocks import Block, DType, array_module, on_gpu
+from volmorph.kernels.core.border import Border, Mode, limits
+from volmorph.kernels.core.devices import to_device, to_host, working_on
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.core.pointwise import cast, subtract
+from volmorph.kernels.morphology.arg_extremum import Winners, winners
+from volmorph.kernels.morphology.grey import extremum
+from volmorph.ops.core.arguments import border_in
+from volmorph.ops.core.dispatch import in_memory, run
+from volmorph.ops.core.neighbourhood import Neighbourhood
+from volmorph.ops.morphology import grey_definitions as define
 from volmorph.windows import Shape
 
 

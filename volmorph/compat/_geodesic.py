@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.graph.nodes import Applied, Node
-from volmorph.graph.passes import plan_for, reading_unit, stand_in, survey
-from volmorph.graph.run import Run
-from volmorph.graph.stencil import Stencil
-from volmorph.graph.store import stage
-from volmorph.kernels.blocks import Block, DType
-from volmorph.kernels.border import Border, Mode
-from volmorph.kernels.footprint import Footprint
-from volmorph.kernels.grey import extremum
-from volmorph.kernels.keys import signed
-from volmorph.kernels.pointwise import apply_ufunc, cast
-from volmorph.ops.dispatch import run, run_global
-from volmorph.ops.elements import Mask
-from volmorph.ops.reconstruction import reconstruction
+from volmorph.graph.nodes.nodes import Applied, Node
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.loop import plan_for, reading_unit, stand_in, survey
+from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.write import stage
+from volmorph.kernels.core.blocks import Block, DType
+from volmorph.kernels.core.border import Border, Mode
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.core.pointwise import apply_ufunc, cast
+from volmorph.kernels.core.sort_keys import signed
+from volmorph.kernels.morphology.grey import extremum
+from volmorph.ops.core.dispatch import run, run_global
+from volmorph.ops.core.elements import Mask
+from volmorph.ops.reconstruction.operators import reconstruction
 from volmorph.windows import Reach, Window
 
 NAN = (

@@ -12,8 +12,8 @@ import numpy as np
 from volmorph.compat import _arguments as check
 from volmorph.compat import _element as define
 from volmorph.compat._geodesic import reconstruct
-from volmorph.kernels.pointwise import cast
-from volmorph.ops.arguments import real_number, whole_number
+from volmorph.kernels.core.pointwise import cast
+from volmorph.ops.core.arguments import real_number, whole_number
 from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, plain, to_array, to_tensor, uncompiled
 from volmorph.volume import Volume, node_of, shared_calibration
 

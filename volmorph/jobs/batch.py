@@ -9,13 +9,13 @@ from datetime import UTC, datetime
 from typing import Any
 
 from volmorph import config
-from volmorph.graph.job import Job, versions
-from volmorph.graph.run import Run
+from volmorph.graph.outputs.job import Job, versions
+from volmorph.graph.passes.run import Run
 from volmorph.jobs.recipe import Recipe
-from volmorph.storage.contents import FORMAT, plain
-from volmorph.storage.paths import StrPath
-from volmorph.storage.places import put
-from volmorph.storage.reports import check_report_path
+from volmorph.storage.base.fingerprint import FORMAT, plain
+from volmorph.storage.files.paths import StrPath
+from volmorph.storage.files.places import put
+from volmorph.storage.publish.reports import check_report_path
 
 RecipeSource = StrPath | Mapping[str, Any]
 

@@ -9,9 +9,9 @@ import numpy as np
 from volmorph.jobs import text
 from volmorph.jobs.steps import suggest
 from volmorph.jobs.text import Misread, Text
-from volmorph.ops.physical import ELEMENTS
-from volmorph.storage.paths import is_url
-from volmorph.storage.places import without_secrets
+from volmorph.ops.core.physical_units import ELEMENTS
+from volmorph.storage.files.paths import is_url
+from volmorph.storage.files.places import without_secrets
 
 Sections = dict[str, dict[str, Any]]
 

@@ -9,19 +9,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from volmorph.graph.job import Job, Output, Table
-from volmorph.graph.nodes import bundle
+from volmorph.graph.nodes.nodes import bundle
+from volmorph.graph.outputs.job import Job, Output, Table
 from volmorph.jobs import steps, text
 from volmorph.jobs.document import as_text, override, place_entry, require_keys, sections, values
 from volmorph.jobs.steps import Pending, suggest
 from volmorph.jobs.text import Misread, Text
 from volmorph.ops.catalogue import OPERATORS
-from volmorph.ops.physical import ELEMENTS
+from volmorph.ops.core.physical_units import ELEMENTS
 from volmorph.saving import array_output
-from volmorph.storage.destination import destination
-from volmorph.storage.paths import StrPath, is_url
-from volmorph.storage.places import place_of
-from volmorph.storage.tables import check_table_path
+from volmorph.storage.files.paths import StrPath, is_url
+from volmorph.storage.files.places import place_of
+from volmorph.storage.formats.tables import check_table_path
+from volmorph.storage.publish.destination import destination
 from volmorph.volume import Volume, calibration_of, node_of
 from volmorph.volume import open as open_volume
 

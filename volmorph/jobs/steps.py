@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import Calibration
-from volmorph.graph.budget import Budget
-from volmorph.graph.deferred import Deferred, solve_all
-from volmorph.graph.nodes import InMemory, Node
-from volmorph.graph.run import NotRun, Run, scratch_folder
-from volmorph.graph.workers import Threads
+from volmorph.graph.executors.workers import Threads
+from volmorph.graph.nodes.nodes import InMemory, Node
+from volmorph.graph.passes.deferred import Deferred, solve_all
+from volmorph.graph.passes.run import NotRun, Run, scratch_folder
+from volmorph.graph.planning.budget import Budget
 from volmorph.ops.catalogue import OPERATORS
-from volmorph.ops.classes import binarize, class_statistics
-from volmorph.ops.histogram import histogram
-from volmorph.ops.measure import measure
-from volmorph.ops.otsu import multi_threshold_otsu, threshold_otsu
+from volmorph.ops.measure.table import measure
+from volmorph.ops.thresholds.classes import binarize, class_statistics
+from volmorph.ops.thresholds.histogram import histogram
+from volmorph.ops.thresholds.otsu import multi_threshold_otsu, threshold_otsu
 from volmorph.volume import Volume, calibration_of, node_of
 
 VOLUMES = {"mask", "valid_mask", "other", "intensity"}

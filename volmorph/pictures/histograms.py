@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.ops.arguments import check_input, flag, real_number
-from volmorph.ops.histogram import check_bins, histogram
+from volmorph.ops.core.arguments import check_input, flag, real_number
+from volmorph.ops.thresholds.histogram import check_bins, histogram
 from volmorph.windows import ceil_div
 
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.calibration import Axis, Calibration
-from volmorph.graph.deferred import solve_all, workers_for
-from volmorph.graph.nodes import bundle
-from volmorph.graph.run import running
-from volmorph.kernels.devices import to_host
-from volmorph.ops.arguments import whole_number
-from volmorph.ops.dispatch import load
+from volmorph.graph.nodes.nodes import bundle
+from volmorph.graph.passes.deferred import solve_all, workers_for
+from volmorph.graph.passes.run import running
+from volmorph.kernels.core.devices import to_host
+from volmorph.ops.core.arguments import whole_number
+from volmorph.ops.core.dispatch import load
 from volmorph.volume import Volume, node_of
 from volmorph.windows import Shape, ceil_div
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import Axis, Calibration
-from volmorph.ops.arguments import check_input, per_axis, real_number
+from volmorph.ops.core.arguments import check_input, per_axis, real_number
 from volmorph.pictures import colours
 from volmorph.pictures.sections import Section, sections
 from volmorph.units import is_length, ratio, symbol

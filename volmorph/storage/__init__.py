@@ -3,12 +3,12 @@
 zarr, tensorstore and tifffile are slow to import, so each is imported by the function that needs it.
 """
 
-from volmorph.storage.cache import drop_cache
-from volmorph.storage.formats import open_source
-from volmorph.storage.publish import publishing
-from volmorph.storage.source import Choice, ChunkCache, Source
-from volmorph.storage.zarr_reader import is_zarr_array, zarr_source
-from volmorph.storage.zarr_writer import Layout, ZarrWriter
+from volmorph.storage.base.cache import drop_cache
+from volmorph.storage.base.source import Choice, ChunkCache, Source
+from volmorph.storage.formats.zarr.reader import is_zarr_array, zarr_source
+from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter
+from volmorph.storage.open import open_source
+from volmorph.storage.publish.folder import publishing
 
 __all__ = [
     "Choice",

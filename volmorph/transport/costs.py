@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.blocks import on_gpu
-from volmorph.kernels.devices import gpu
-from volmorph.kernels.gibbs import STRIP
-from volmorph.ops.arguments import check_spacing, real_number, whole_number
+from volmorph.kernels.core.blocks import on_gpu
+from volmorph.kernels.core.devices import gpu
+from volmorph.kernels.transport.gibbs import STRIP
+from volmorph.ops.core.arguments import check_spacing, real_number, whole_number
 from volmorph.tensors import is_tensor, plain, uncompiled
 from volmorph.windows import Shape, ceil_div
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.ops.arguments import flag, real_number, whole_number
+from volmorph.ops.core.arguments import flag, real_number, whole_number
 from volmorph.tensors import is_tensor, plain, uncompiled
 from volmorph.transport.problem import Settings, Transport, solve_arrays
 from volmorph.warning import warn

@@ -4,11 +4,11 @@ from typing import Any
 
 import torch
 
-from volmorph.kernels.blocks import on_gpu
-from volmorph.kernels.devices import to_device
-from volmorph.kernels.gibbs import STRIP
-from volmorph.ops.arguments import check_input
-from volmorph.ops.dispatch import load
+from volmorph.kernels.core.blocks import on_gpu
+from volmorph.kernels.core.devices import to_device
+from volmorph.kernels.transport.gibbs import STRIP
+from volmorph.ops.core.arguments import check_input
+from volmorph.ops.core.dispatch import load
 from volmorph.tensors import in_stream_of, is_tensor, to_array, to_tensor
 from volmorph.transport.costs import GridCost
 from volmorph.transport.problem import Settings, Transport, solve_arrays

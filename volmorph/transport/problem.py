@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from volmorph import config
-from volmorph.graph.workers import local_threads
-from volmorph.kernels.blocks import Block, DType, array_module, contiguous, on_gpu
-from volmorph.kernels.devices import gpu, to_device, to_host, uses_gpu
-from volmorph.kernels.gibbs import STRIP, Form, Gibbs
-from volmorph.kernels.sinkhorn import Solution, log_scalings, solve, totals
-from volmorph.kernels.threads import allow_threads
-from volmorph.ops.arguments import check_input
-from volmorph.ops.dispatch import load
+from volmorph.graph.executors.workers import local_threads
+from volmorph.kernels.core.blocks import Block, DType, array_module, contiguous, on_gpu
+from volmorph.kernels.core.devices import gpu, to_device, to_host, uses_gpu
+from volmorph.kernels.core.threads import allow_threads
+from volmorph.kernels.transport.gibbs import STRIP, Form, Gibbs
+from volmorph.kernels.transport.sinkhorn import Solution, log_scalings, solve, totals
+from volmorph.ops.core.arguments import check_input
+from volmorph.ops.core.dispatch import load
 from volmorph.transport.costs import USE_A_GRID, GridCost, check_entries, grid_terms
 from volmorph.windows import Shape, ceil_div
 

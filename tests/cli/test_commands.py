@@ -1,0 +1,352 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+import warnings
+from pathlib import Path
+
+import dask
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+import zarr
+from PIL import Image
+from scipy import ndimage
+from skimage import filters
+
+import volmorph
+from tests import cases, recipes
+from tests.cases import assert_same
+from volmorph.cli import doctor, main
+from volmorph.kernels.core.cuda import runtime as seam
+from volmorph.ops.catalogue import OPERATORS
+from volmorph.ops.measure.table import measure
+
+X = cases.random_values(np.random.default_rng(0), (9, 10, 11), "u2")
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Runs `volmorph` in a folder that holds x.zarr, and gives its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+    monkeypatch.setattr(warnings, "showwarning", warnings.showwarning)
+    cases.stored(X, (4, 4, 4), "x.zarr")
+
+    def run(line, *more):
+        monkeypatch.setattr(sys, "argv", ["volmorph", *line.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        (
+            "grey_opening footprint=ball:2 mode=nearest --workers 3",
+            lambda: ndimage.grey_opening(X, footprint=volmorph.ball(2), mode="nearest"),
+        ),
+        (
+            "grey_erosion size=3,5 axes=0,-1 origin=-1 output=float32",
+            lambda: ndimage.grey_erosion(X, (3, 5), axes=(0, 2), origin=-1, output="f4"),
+        ),
+        (
+            "maximum_filter footprint=[[1,0],[0,1]] axes=(1,2)",
+            lambda: ndimage.maximum_filter(X, footprint=np.eye(2), axes=(1, 2)),
+        ),
+        (
+            "minimum_filter footprint=element.npy",
+            lambda: ndimage.minimum_filter(X, footprint=X[:3, :2, :2] % 2),
+        ),
+        (
+            "binary_erosion mask=mask.zarr iterations=2 brute_force=true",
+            lambda: ndimage.binary_erosion(X, iterations=2, mask=X > 9000),
+        ),
+    ],
+)
+def test_apply(command, words, expected):
+    np.save("element.npy", X[:3, :2, :2] % 2)
+    volmorph.save(X > 9000, "mask.zarr")
+    name, *rest = words.split()
+    code, out, _ = command(f"apply {name} x.zarr", "ré sult [1].zarr", *rest)
+    assert code == 0
+    assert out.startswith("wrote ré sult [1].zarr")
+    result = zarr.open_array("ré sult [1].zarr")
+    assert result.chunks == (4, 4, 4)
+    assert_same(result[:], expected())
+
+
+def test_apply_again_does_nothing(command, no_compute):
+    line = "apply binarize x.zarr out.zarr --report report.json"
+    assert command(line)[0] == 0
+    with no_compute():
+        assert command(line) == (0, "out.zarr is up to date\n", "")
+    assert json.loads(Path("report.json").read_text())["found"] == {"binarize": volmorph.threshold_otsu(X)}
+
+
+def test_plan_and_run(command):
+    Path("job.yaml").write_text(recipes.WORKFLOW)
+    words = "job.yaml --set inputs.scan=x.zarr --set steps.smooth.sigma=[0,0,0] --memory 1GiB"
+    code, out, _ = command(f"plan {words}")
+    assert (code, "solid, clean" in out, "of 1.0 GiB" in out, Path("out").exists()) == (0, True, True, False)
+    assert json.loads(command(f"plan {words} --json")[1])["bytes_written"] == 8 * X.size
+    code, out, errors = command(f"run {words}")
+    assert (code, f"solid: found {volmorph.threshold_otsu(X)}" in out) == (0, True)
+    assert ("depth: writing" in errors, "\x1b" in errors) == (True, False)
+    assert command(f"run {words}")[1].count("is up to date") == 2
+    for flags, message in (
+        ("--processes 3", "too small for 3 processes"),
+        ("--scheduler no.json", "no.json"),
+    ):
+        code, _, errors = command(f"run {words} {flags}")
+        assert (code, message in errors) == (1, True)
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+@pytest.mark.parametrize("name", ["white_tophat", "grey_opening"])
+@pytest.mark.parametrize("scan", ["fiberform_microct.tif", "nuclei_fluor.tif", "golgi_fluor_16bit.tif"])
+def test_real_scans_equal_scipy(command, real_scans, request, scan, name, on_cluster):
+    client = request.getfixturevalue("client") if on_cluster else None
+    volmorph.save(volmorph.open(real_scans / scan), "scan.zarr", chunks=(8, 24, 20))
+    started = client and client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+    with volmorph.config.set(block_memory="500KiB"):
+        assert command(f"apply {name} scan.zarr out.zarr footprint=ball:3")[0] == 0
+    expected = getattr(ndimage, name)(tifffile.imread(real_scans / scan), footprint=volmorph.ball(3))
+    assert_same(zarr.open_array("out.zarr")[:], expected)
+    if client:
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > started + 4
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("apply grey_erosion missing.zarr out.zarr size=3", "missing.zarr"),
+        ("apply gray_erosion x.zarr out.zarr size=3", "did you mean 'grey_erosion'"),
+        ("apply grey_erosion x.zarr out.zarr sise=3", "did you mean 'size'"),
+        ("apply grey_erosion x.zarr out.zarr size", "name=value"),
+        ("apply grey_erosion x.zarr out.zarr size=3 size=5", "twice"),
+        ("apply grey_erosion x.zarr out.zarr size=three", "whole number"),
+        ("apply grey_erosion x.zarr out.zarr footprint=ball:2,2", "footprint has rank 2"),
+        ("apply grey_erosion x.zarr out.zarr footprint=[[1,", "not a list"),
+        ("apply grey_erosion x.zarr out.zarr footprint=absent.npy", "absent.npy"),
+        ("apply grey_erosion complex.zarr out.zarr size=3", "complex64"),
+        ("apply grey_erosion x.zarr x.zarr size=3", "overwrite"),
+        ("apply grey_erosion x.zarr out.zarr size=3 --device cuda", "CuPy is not installed"),
+        ("apply grey_erosion x.zarr out.zarr size=3 --device gpu", "'auto', 'cpu' or 'cuda'"),
+        ("info missing.zarr", "missing.zarr"),
+        ("doctor --device cuda", "CuPy is not installed"),
+    ],
+)
+def test_errors_are_one_line_and_write_nothing(command, monkeypatch, line, message):
+    monkeypatch.setattr(seam, "_runtime", None)
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    cases.stored(X.astype("c8"), (4, 4, 4), "complex.zarr")
+    before = sorted(Path().rglob("*"))
+    code, _, errors = command(line)
+    assert code == 1
+    assert errors.count("\n") == 1
+    assert message in errors
+    assert sorted(Path().rglob("*")) == before
+
+
+def test_chunks_and_shards(command):
+    assert command("apply median_filter x.zarr out.zarr size=3 --chunks 2,3,6 --shards 6")[0] == 0
+    result = zarr.open_array("out.zarr")
+    assert (result.chunks, result.shards) == ((2, 3, 6), (6, 6, 6))
+    assert_same(result[:], ndimage.median_filter(X, 3))
+
+
+def test_overwrite(command):
+    assert command("apply grey_erosion x.zarr x.zarr size=3 --overwrite")[0] == 0
+    assert_same(zarr.open_array("x.zarr")[:], ndimage.grey_erosion(X, 3))
+
+
+def test_ops_and_info(command):
+    assert [line.split()[0] for line in command("ops")[1].splitlines()] == sorted(OPERATORS)
+    assert "mode=reflect" in command("ops white_tophat")[1]
+    assert command("info x.zarr")[1].startswith("shape:  (9, 10, 11)\ndtype:  uint16\n")
+
+
+def test_doctor_checks_every_kernel_and_notices_a_wrong_one(command, harness, monkeypatch):
+    code, out, _ = command("doctor")
+    assert (code, "DIFFERS" in out, "on the GPU" in out) == (0, False, True)
+    sources = Path(volmorph.__file__).parent.rglob("*.cu")
+    assert {kernel.file for kernel in harness.launched} == {path.name for path in sources}
+    launch = harness.launch
+    monkeypatch.setattr(
+        harness, "launch", lambda kernel, *rest: kernel.file == "heights.cu" or launch(kernel, *rest)
+    )
+    monkeypatch.setattr(doctor, "_CHECKS", {name: doctor._CHECKS[name] for name in ("box", "heights")})
+    code, out, _ = command("doctor")
+    assert (code, "heights: DIFFERS" in out) == (1, True)
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("cupy")
+def test_doctor_on_a_gpu(command):
+    code, out, _ = command("doctor")
+    assert (code, "chords: equals the CPU" in out) == (0, True)
+
+
+def test_demo(command):
+    code, out, _ = command("demo --size 48")
+    scan, opened, pores, depth = (
+        zarr.open_array(f"volmorph-demo/{name}.zarr")[:] for name in ("scan", "opened", "pores", "depth")
+    )
+    assert (code, scan.max()) == (0, 65000)
+    assert_same(opened, ndimage.grey_opening(scan, footprint=volmorph.ball(3)))
+    void = (opened <= filters.threshold_otsu(opened)) & volmorph.cylinder_mask(scan, 20)
+    expected, count = ndimage.label(ndimage.binary_opening(void, volmorph.ball(2)))
+    assert_same(pores, expected)
+    assert_same(depth, ndimage.distance_transform_edt(expected, 2).astype("f4"))
+    assert pd.read_csv("volmorph-demo/pores.csv")["volume"].sum() == 8 * np.count_nonzero(expected) > 0
+    assert f"{count} pores" in out
+    assert Image.open("volmorph-demo/pores.png").width > 1000
+
+
+def test_convert_makes_cubes_of_slices_and_keeps_the_spacing(command):
+    tall = np.tile(X, (8, 30, 30))
+    cases.stored(tall, (1, 300, 330), "slices.zarr")
+    for source, target, flags in (
+        ("slices.zarr", "cubes.zarr", "--spacing 2,0.5,0.5um"),
+        ("cubes.zarr", "image.ome.zarr", "--ome-version 0.4 --levels 2 --values grey"),
+        ("image.ome.zarr", "stack.tif", ""),
+    ):
+        assert command(f"convert {source} {target} {flags}")[0] == 0
+        copy = volmorph.open(target)
+        assert (copy.spacing, copy.units[0], copy.chunks) == ((2, 0.5, 0.5), "micrometer", (72, 128, 128))
+        assert_same(np.asarray(copy), tall)
+    assert command("convert image.ome.zarr stack.tif")[1] == "stack.tif is up to date\n"
+    assert "z 2 µm, y 1 µm, x 1 µm" in command("info image.ome.zarr --level 1")[1]
+
+
+def test_commands_open_raw_files_and_take_units(command):
+    Path("scan.raw").write_bytes(b"head" + X.astype(">u2").tobytes())
+    raw = "--shape 9,10,11 --dtype >u2 --offset 4"
+    assert (
+        command(f"apply grey_erosion scan.raw out.ome.zarr size=3um {raw} --spacing 2,1,1 --units um")[0] == 0
+    )
+    assert_same(np.asarray(volmorph.open("out.ome.zarr")), ndimage.grey_erosion(X, (1, 3, 3)))
+    code, _, errors = command(f"apply grey_erosion scan.raw other.zarr footprint=ball:3um {raw}")
+    assert (code, "--spacing" in errors) == (1, True)
+
+
+def test_preview(command):
+    volmorph.save(X > 50, "mask.zarr")
+    assert command("preview x.zarr plain.png --at z=2,x=-1 --limits 0,100")[0] == 0
+    assert command("preview x.zarr over.png --overlay mask.zarr")[0] == 0
+    plain, over = (np.asarray(Image.open(name), int) for name in ("plain.png", "over.png"))
+    assert ((plain[..., 0] != plain[..., 1]).any(), (over[..., 0] > over[..., 1] + 50).any()) == (False, True)
+    for line, message in (
+        ("plain.png", "--overwrite"),
+        ("a.jpg", "end in .png"),
+        ("b.png --at q=1", "has z, y, x"),
+    ):
+        code, _, errors = command(f"preview x.zarr {line}")
+        assert (code, message in errors) == (1, True)
+    assert not Path("b.png").exists()
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+def test_progress_shows_throughput(command, monkeypatch, terminal):
+    monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("volmorph.cli.progress.LOG_EVERY", 0)
+    errors = command("apply grey_erosion x.zarr out.zarr size=3")[2]
+    assert "writing" in errors
+    assert "2.0/2.0 kB" in errors if terminal else "/s, 0 s left" in errors
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_an_interrupted_run_leaves_no_output(tmp_path, number, code):
+    zarr.create_array(tmp_path / "x.zarr", shape=(4096,) * 3, chunks=(128,) * 3, dtype="u2", fill_value=1)
+    words = [sys.executable, "-m", "volmorph", "apply", "grey_erosion", "x.zarr", "out.zarr", "size=3"]
+    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731  (a background shell ignores it)
+    with subprocess.Popen(
+        words, cwd=tmp_path, stderr=subprocess.PIPE, text=True, preexec_fn=restore
+    ) as process:
+        while process.poll() is None and not list(tmp_path.glob(".out.zarr.partial/*/c")):
+            time.sleep(0.05)
+        process.send_signal(number)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode == code
+    assert {path.name for path in tmp_path.iterdir()} <= {"x.zarr", ".out.zarr.partial"}
+    assert not list(tmp_path.glob(".out.zarr.partial/*/zarr.json"))
+
+
+def test_a_scheduler_address_in_the_configuration_is_used(command, cluster):
+    before = cluster.scheduler.n_tasks
+    with dask.config.set({"scheduler-address": cluster.scheduler_address}):
+        assert command("apply grey_erosion x.zarr out.zarr size=3")[0] == 0
+    assert cluster.scheduler.n_tasks > before
+    assert_same(zarr.open_array("out.zarr")[:], ndimage.grey_erosion(X, 3))
+
+
+def test_threshold_and_what_follows_from_it(command):
+    assert command("apply cylinder_mask x.zarr field.zarr radius=4")[0] == 0
+    field = zarr.open_array("field.zarr")[:]
+    expected = volmorph.multi_threshold_otsu(X[field], 3)
+    assert (
+        json.loads(command("threshold x.zarr --classes 3 --mask field.zarr --json")[1])["thresholds"]
+        == expected
+    )
+    printed = command("threshold x.zarr --classes 3 --mask field.zarr")[1].split()
+    assert command(f"apply classify x.zarr classes.zarr thresholds={','.join(printed)}")[0] == 0
+    assert_same(zarr.open_array("classes.zarr")[:], np.digitize(X, expected).astype("u1"))
+    assert command("apply binarize x.zarr solid.zarr mask=field.zarr")[0] == 0
+    assert_same(zarr.open_array("solid.zarr")[:], field & (volmorph.threshold_otsu(X[field]) < X))
+    assert "needs sigma" in command("apply gaussian_filter x.zarr smooth.zarr")[2]
+
+
+@pytest.mark.parametrize("out", ["objects.csv", "new folder/objects.parquet"])
+def test_measure(command, out):
+    def read():
+        return pd.read_csv(out, engine="pyarrow") if out.endswith("csv") else pd.read_parquet(out)
+
+    labels, count = ndimage.label(X > 50000)
+    cases.stored(labels, (4, 4, 4), "labels.zarr")
+    code, printed, _ = command("measure labels.zarr --intensity x.zarr --spacing 2,0.1,0.3 --workers 2", out)
+    assert (code, printed) == (0, f"wrote {out}: {count} objects\n")
+    pd.testing.assert_frame_equal(read(), measure(labels, X, spacing=(2, 0.1, 0.3)), rtol=1e-12)
+    assert command("measure labels.zarr --spacing 0.7 --overwrite", out)[0] == 0
+    pd.testing.assert_frame_equal(read(), measure(labels, spacing=0.7), check_exact=True)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("x.zarr out.txt", ".csv or .parquet"),
+        ("x.zarr old.csv", "--overwrite"),
+        ("x.zarr old.csv/out.csv", "takes no new file"),
+        ("x.zarr x.zarr/out.csv", "inside the zarr array"),
+        ("x.zarr out.parquet", "parquet extra"),
+        ("missing.zarr new/out.csv", "missing.zarr"),
+        ("float.zarr old.csv --overwrite", "labels has dtype float32"),
+        ("x.zarr out.csv --intensity float.zarr", "intensity has shape (2, 10, 11)"),
+        ("x.zarr out.csv --spacing 1,2", "2 values; give one, or one for each of the axes z, y, x"),
+        ("x.zarr out.csv --spacing wide", "takes numbers, or lengths"),
+        ("x.zarr out.csv --spacing 0", "positive"),
+    ],
+)
+def test_measure_refuses_before_any_work(command, monkeypatch, no_compute, words, message):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    cases.stored(X[:2].astype("f4"), (4, 4, 4), "float.zarr")
+    Path("old.csv").write_text("kept")
+    before = sorted(Path().rglob("*"))
+    with no_compute():
+        code, _, errors = command(f"measure {words}")
+    assert (code, errors.count("\n")) == (1, 1)
+    assert message in errors
+    assert (sorted(Path().rglob("*")), Path("old.csv").read_text()) == (before, "kept")
+
+
+def test_the_shape_and_dtype_that_are_reported_are_the_files(command):
+    np.save("stack.npy", np.ones((2, 3, 4, 5), bool))
+    assert command("convert stack.npy stack.tif --axes czyx")[1].startswith(
+        "wrote stack.tif: (3, 2, 4, 5) uint8"
+    )

@@ -1,0 +1,56 @@
+"""What only large volumes reach, on small ones."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from tests.ops.measure.test_table import assert_alike, assert_rows, blobs, one_by_one
+from volmorph.kernels.core import threads
+from volmorph.kernels.measure import objects, tables
+from volmorph.ops.measure.table import _geometry, measure
+
+
+def test_sums_of_coordinates_beyond_64_bits_are_exact(backend):
+    block = backend.put(np.ones((2, 1000), "i4"))
+    origins = [(2**40 + 2 * k, 2**60 + 12345 + 2**33 * k) for k in range(5)]
+    parts = [objects.object_table(block, origin=origin) for origin in origins]
+    totals = [
+        sum(2000 * origin[axis] + local for origin in origins) for axis, local in enumerate((1000, 999000))
+    ]
+    assert totals[1] > 2**64
+    for table in (tables.combine(parts), tables.combine([tables.combine(parts[:1:-1]), *parts[:2]])):
+        found = zip(table.carries[:, 0].tolist(), table.sums[:, 0].tolist(), strict=True)
+        assert list(found) == [divmod(total, 2**tables.LIMB) for total in totals]
+        columns = _geometry(table, (2**41, 2**61), [1, 1])
+        assert columns["bbox_stop_1"].tolist() == [origins[-1][1] + 1000]
+        assert columns["centroid_1"][0] == pytest.approx(float(Fraction(totals[1], 10000)), rel=3e-16)
+
+
+@pytest.mark.parametrize("room", [7, 50, 700])
+def test_tiles_batches_and_threads_do_not_show(backend, monkeypatch, room):
+    labels, values = blobs((4, 10, 23))
+    rows = one_by_one(labels, values)
+    monkeypatch.setattr(objects, "MOST_VOXELS", 3 * room)
+    monkeypatch.setattr("volmorph.kernels.measure.cpu.objects.BATCH", room)
+    monkeypatch.setattr(threads, "BYTES_PER_THREAD", 64)
+    monkeypatch.setattr("volmorph.ops.core.dispatch.local_threads", lambda: 2)
+    assert_rows(measure(backend.put(labels), backend.put(values)), rows)
+
+
+def test_the_hash_table_grows(backend, monkeypatch):
+    monkeypatch.setattr("volmorph.kernels.measure.cpu.objects.BATCH", 100)
+    monkeypatch.setattr("volmorph.kernels.measure.cuda.objects.FIRST_SLOTS", 4)
+    rng = np.random.default_rng(0)
+    labels, values = rng.integers(-300, 300, (40, 40)) << 50, rng.integers(0, 99, (40, 40))
+    assert_rows(measure(backend.put(labels), backend.put(values)), one_by_one(labels, values))
+
+
+def test_a_gpu_table_follows_the_objects_not_the_voxels(harness, monkeypatch):
+    labels, values = blobs((6, 40, 70))
+    expected = measure(labels, values)
+    monkeypatch.setattr("volmorph.kernels.measure.cuda.objects.FIRST_SLOTS", 4)
+    sizes, launch = [], harness.launch
+    monkeypatch.setattr(harness, "launch", lambda *args: (sizes.append(len(args[3][3])), launch(*args)))
+    assert_alike(measure(harness.upload(labels), harness.upload(values)), expected)
+    assert len(expected) <= max(sizes) < 8 * len(expected)

@@ -1,0 +1,79 @@
+import errno
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from volmorph.storage.formats.tables import check_table_path, save_table
+
+SMALL = pd.DataFrame({"a": [1]})
+
+
+@pytest.fixture(params=["with links", "without links"])
+def _file_system(request, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.EPERM, "no hard links here")
+
+    if request.param == "without links":
+        monkeypatch.setattr(os, "link", refuse)
+
+
+@pytest.mark.usefixtures("_file_system")
+@pytest.mark.parametrize("name", ["t.csv", "t.PARQUET", f"{'é' * 125}.csv"], ids=["csv", "parquet", "long"])
+def test_every_bit_comes_back(tmp_path, name):
+    bits = np.random.default_rng(0).integers(0, 2**64, 500, np.uint64)
+    reals = bits.view("f8").copy()
+    reals[:5] = np.nan, np.inf, -np.inf, 5e-324, 0.1
+    table = pd.DataFrame({"id": bits, "signed": bits.view("i8"), "real": reals, "flag": bits % 2 == 0})
+    path = tmp_path / name
+    save_table(table, path)
+    found = pd.read_csv(path, converters={"real": float}) if name.endswith("csv") else pd.read_parquet(path)
+    pd.testing.assert_frame_equal(found, table, check_exact=True)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_an_empty_table_keeps_its_columns(tmp_path):
+    for name in ("t.csv", "t.parquet"):
+        save_table(SMALL[:0], tmp_path / name)
+    assert (tmp_path / "t.csv").read_text() == "a\n"
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "t.parquet"), SMALL[:0])
+
+
+@pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "full"), KeyboardInterrupt()])
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch, failure):
+    path = tmp_path / "t.csv"
+    path.write_text("old")
+
+    def fail(descriptor):
+        assert os.fstat(descriptor).st_size == len("a\n1\n")
+        raise failure
+
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(type(failure)):
+        save_table(SMALL, path, overwrite=True)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "old")
+
+
+@pytest.mark.usefixtures("_file_system")
+def test_a_file_that_appears_during_the_write_is_kept(tmp_path, monkeypatch):
+    path = tmp_path / "t.csv"
+    monkeypatch.setattr(os, "fsync", lambda _: path.write_text("theirs"))
+    with pytest.raises(FileExistsError, match="overwrite"):
+        save_table(SMALL, path)
+    assert (list(tmp_path.iterdir()), path.read_text()) == ([path], "theirs")
+
+
+def test_a_link_is_followed(tmp_path):
+    (tmp_path / "real").write_text("old")
+    (tmp_path / "t.csv").symlink_to("real")
+    save_table(SMALL, tmp_path / "t.csv", overwrite=True)
+    assert ((tmp_path / "t.csv").is_symlink(), (tmp_path / "real").read_text()) == (True, "a\n1\n")
+
+
+def test_folders_and_urls_are_refused(tmp_path):
+    (tmp_path / "t.csv").mkdir()
+    with pytest.raises(FileExistsError, match="not a file"):
+        check_table_path(tmp_path / "t.csv", overwrite=True)
+    with pytest.raises(ValueError, match="URL"):
+        check_table_path("https://127.0.0.1/t.csv", overwrite=True)

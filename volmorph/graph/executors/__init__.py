@@ -1,0 +1,1 @@
+"""What runs the tasks of a pass: local threads, or a dask.distributed cluster."""

@@ -1,0 +1,266 @@
+"""Runs one task a block, on dask's threads or on the current `distributed.Client`."""
+
+import contextlib
+import copy
+import itertools
+import secrets
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from volmorph.graph.executors.tree_reduce import Combine, Tree
+from volmorph.graph.memory.limiter import HOST
+from volmorph.kernels.core.threads import split
+from volmorph.windows import Window
+
+T = TypeVar("T")
+
+_MOST_TASKS = 1024
+"""For each local thread. Beyond that a task takes several blocks, so that the graph stays small."""
+
+
+def local_threads() -> int:
+    import dask.config
+    from dask.system import CPU_COUNT
+
+    if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
+        return 1
+    return int(dask.config.get("num_workers", None) or CPU_COUNT)
+
+
+@dataclass(frozen=True)
+class Threads:
+    count: int
+
+    @property
+    def threads_in_process(self) -> int:
+        return self.count
+
+    def memory(self) -> int | None:
+        from distributed.system import MEMORY_LIMIT
+
+        return int(MEMORY_LIMIT)
+
+    def at_most(self, tasks: int) -> "Threads":
+        """Running no more than so many tasks at a time in a process."""
+        return Threads(max(min(self.count, tasks), 1))
+
+    def run(
+        self, task: Callable[[Window], T], windows: Sequence[Window], done: Callable[[Window, T], None]
+    ) -> None:
+        """Call `done` on each result, one at a time. No task is running when this returns or raises."""
+        import dask.threaded
+
+        taking, reporting, stopped = threading.Lock(), threading.Lock(), threading.Event()
+        waiting = iter(windows)
+
+        # Each task takes whichever window is next, so that neighbours run together and share cached chunks.
+        def next_blocks(count: int) -> None:
+            for _ in range(count):
+                if stopped.is_set():
+                    return
+                with taking:
+                    window = next(waiting)
+                result = task(window)
+                with reporting:
+                    done(window, result)
+                del result
+
+        shares = split(len(windows), _MOST_TASKS * self.count) if windows else []
+        graph: dict[Any, Any] = {("volmorph-block", a): (next_blocks, b - a) for a, b in shares}
+        with ThreadPoolExecutor(self.count, "volmorph") as pool:
+            try:
+                dask.threaded.get(graph, list(graph), pool=pool, chunksize=1)
+            finally:
+                stopped.set()
+
+    def reduce(
+        self,
+        task: Callable[[Window], T],
+        windows: Sequence[Window],
+        combine: Combine[T],
+        done: Callable[[Window], None],
+    ) -> T:
+        """Combine the results of at least one window, in any order."""
+        tree = Tree(combine)
+
+        def add(window: Window, result: T) -> None:
+            tree.add(result)
+            done(window)
+
+        self.run(task, windows, add)
+        return tree.result()
+
+    def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
+        """As `run`, for delayed objects that share a graph. `done` gets their numbers and results."""
+        import dask
+
+        reporting = threading.Lock()
+
+        def report(number: int, result: Any) -> None:
+            with reporting:
+                done(number, result)
+
+        with ThreadPoolExecutor(self.count, "volmorph") as pool:
+            dask.compute(
+                [dask.delayed(report)(*job) for job in enumerate(jobs)], scheduler="threads", pool=pool
+            )
+
+
+class Cluster:
+    def __init__(self, client: Any) -> None:
+        self.client = client
+        self._workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
+        threads = [worker["nthreads"] for worker in self._workers] or [1]
+        self.count, self.threads_in_process = sum(threads), max(threads)
+        self._counted = time.monotonic()
+        self._at_once: int | None = None
+
+    def memory(self) -> int | None:
+        limits = [worker["memory_limit"] for worker in self._workers]
+        return min(limits) if limits and all(limits) else None
+
+    def at_most(self, tasks: int) -> "Cluster":
+        """As `Threads.at_most`. A worker's other threads wait."""
+        fewer = copy.copy(self)
+        fewer._at_once = fewer.threads_in_process = max(min(self.threads_in_process, tasks), 1)
+        return fewer
+
+    def run(
+        self, task: Callable[[Window], T], windows: Sequence[Window], done: Callable[[Window, T], None]
+    ) -> None:
+        """As `Threads.run`."""
+        with self._futures(task, windows) as finished:
+            for window, future in finished:
+                done(window, future.result())
+
+    def reduce(
+        self,
+        task: Callable[[Window], T],
+        windows: Sequence[Window],
+        combine: Combine[T],
+        done: Callable[[Window], None],
+    ) -> T:
+        """As `Threads.reduce`. Results are combined on the workers; only the last one comes here."""
+        tree: Tree[Any] = Tree(
+            lambda parts: self.client.submit(_combine, _Sealed(combine), *parts, priority=1, pure=False)
+        )
+        with self._futures(task, windows) as finished:
+            for window, future in finished:
+                if future.status != "finished":
+                    future.result()
+                tree.add(future)
+                done(window)
+            result: T = tree.result().result()
+        return result
+
+    def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
+        """As `Threads.compute`."""
+        import distributed
+
+        numbers = {future: number for number, future in enumerate(self.client.compute(jobs))}
+        with _ending(numbers):
+            for future in distributed.as_completed(numbers, loop=self.client.loop):
+                done(numbers[future], future.result())
+
+    @contextlib.contextmanager
+    def _futures(
+        self, task: Callable[[Window], T], windows: Sequence[Window]
+    ) -> Iterator[Iterator[tuple[Window, Any]]]:
+        """The tasks as they end. Only a few for each thread are submitted at a time."""
+        import distributed
+
+        name = f"volmorph-block-{secrets.token_hex(8)}"
+        # The task travels once, and the scheduler can send it again if a worker dies.
+        shared = self.client.submit(_Sealed(task).open, key=f"volmorph-plan-{secrets.token_hex(8)}")
+        numbered = enumerate(windows)
+        running: dict[Any, Window] = {}
+        finished = distributed.as_completed(loop=self.client.loop)
+
+        def as_they_end() -> Iterator[tuple[Window, Any]]:
+            while True:
+                room = max(4 * self.count, 16) - len(running)
+                for number, window in itertools.islice(numbered, max(room, 0)):
+                    future = self.client.submit(
+                        _call, shared, _Sealed(window), self._at_once, key=(name, number)
+                    )
+                    running[future] = window
+                    finished.add(future)
+                if not running:
+                    return
+                future = next(finished)
+                yield running.pop(future), future
+                self._notice_workers()
+
+        with _ending([shared]), _ending(running):
+            yield as_they_end()
+
+    def _notice_workers(self) -> None:
+        """Workers may join during a run."""
+        if time.monotonic() > self._counted + 5:
+            self.count, self._counted = max(sum(self.client.nthreads().values()), 1), time.monotonic()
+
+
+Workers = Threads | Cluster
+
+
+@contextlib.contextmanager
+def _ending(futures: Iterable[Any]) -> Iterator[None]:
+    """Let go of whichever futures are in the collection at the end."""
+    import distributed
+
+    try:
+        yield
+    except Exception:
+        # A running task cannot be stopped, and may still write.
+        distributed.wait([future for future in futures if not future.cancelled()])
+        raise
+    finally:
+        # Not `cancel`: that spreads to dependents which are released already, and the scheduler then
+        # fails an assertion and drops the client.
+        for future in futures:
+            future.release()
+
+
+def current_workers(local: bool = False) -> Workers:
+    """The default client's cluster, unless the work must stay `local`; else threads."""
+    if "distributed" in sys.modules and not local:
+        import dask.base
+        import distributed
+
+        client = getattr(dask.base.get_scheduler(), "__self__", None)
+        if isinstance(client, distributed.Client) and not inside_task():
+            return Cluster(client)
+    return Threads(local_threads())
+
+
+def inside_task() -> bool:
+    """Whether this is a cluster's task. If it waited for others, it could hold the thread that they need."""
+    if "distributed" not in sys.modules:
+        return False
+    from distributed.worker import thread_state
+
+    return hasattr(thread_state, "key")
+
+
+class _Sealed:
+    """Keeps dask from searching a value for tasks and keys."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def open(self) -> Any:
+        return self.value
+
+
+def _call(task: Callable[[Window], T], window: _Sealed, at_once: int | None) -> T:
+    with HOST.taken(1 / at_once if at_once else 0):
+        return task(window.value)
+
+
+def _combine(combine: _Sealed, *parts: Any) -> Any:
+    return combine.value(parts)

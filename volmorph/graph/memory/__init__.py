@@ -1,0 +1,1 @@
+"""Keeps a process inside its memory, on the host and on the GPU."""

@@ -1,0 +1,1 @@
+"""A lazy volume as a graph of nodes, and the evaluation of one window of it."""

@@ -1,0 +1,1 @@
+"""Chooses the shape of blocks within a memory budget."""

@@ -1,0 +1,172 @@
+"""Chooses the shape of blocks, by what a block in the middle of the volume would cost."""
+
+import functools
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+from volmorph.graph.nodes.evaluate import key_of, schedule
+from volmorph.graph.nodes.grid import block_count
+from volmorph.graph.nodes.nodes import Node, Stored, in_order
+from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of, with_entry
+
+_TASK_OVERHEAD = 2**21
+"""A task takes about as long as processing this many bytes."""
+_LEAST_BLOCK = 2**22
+"""Blocks are not made smaller than this many bytes just to occupy every thread."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    memory: int
+    """Peak bytes."""
+    work: int
+    """Bytes decoded and computed."""
+    reads: tuple[tuple[Stored, Window], ...]
+    widest: int
+    """Voxels in the largest window that a step computes."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    block: Shape
+    piece: Shape
+    memory: int
+    """Peak bytes of one task."""
+    tasks: int
+    overhead: float
+    """The largest window that is computed for a piece, over the piece."""
+
+
+def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
+    """Grow `unit` into the cheapest block that fits the budget and leaves work for every thread."""
+
+    @functools.cache
+    def cost(block: Shape) -> Cost:
+        return estimate(node, block, unit)
+
+    def price(block: Shape) -> float:
+        return (cost(block).work + _TASK_OVERHEAD) / math.prod(block)
+
+    shape = tuple(max(n, 1) for n in node.shape)
+    for grain in (step.grain for step in in_order(node) if step.grain and step.shape == node.shape):
+        common = tuple(min(math.lcm(*pair), n) for *pair, n in zip(unit, grain, shape, strict=True))
+        unit = common if math.prod(common) <= math.prod(map(max, unit, grain)) else unit
+    block = tuple(map(min, unit, shape))
+    while node.shape and 0 not in node.shape:
+        options = [
+            option
+            for axis in reversed(range(len(shape)))
+            if block[axis] < shape[axis]
+            for option in [with_entry(block, axis, _next_length(block[axis], unit[axis], shape[axis]))]
+            if cost(option).memory <= budget
+            and (
+                block_count(shape, option) >= _tasks_for(threads)
+                or math.prod(option) * node.dtype.itemsize <= _LEAST_BLOCK
+            )
+        ]
+        if not options:
+            break
+        best = min(options, key=lambda option: (round(price(option), 6), max(option)))  # then the least faces
+        if price(best) > 1.5 * price(block):  # as between the distant planes of a strided slice
+            break
+        block = best
+    return plan_pieces(node, block, budget)
+
+
+def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
+    """Halve a block for as long as that saves much work, or much memory that is over the budget."""
+    if 0 in node.shape:
+        return Plan(block, block, 0, 0, 1)
+    piece = block = tuple(map(min, block, node.shape))
+    cost = estimate(node, piece, block)
+    while cost.work > _TASK_OVERHEAD or cost.memory > budget:
+        halves = [with_entry(piece, axis, ceil_div(n, 2)) for axis, n in enumerate(piece) if n > 1]
+        costs = [(estimate(node, half, block), half) for half in halves]
+        useful = [(c, half) for c, half in costs if cost.work > max(2.5 * c.work, _TASK_OVERHEAD)]
+        if not useful and cost.memory > budget:
+            useful = [(c, half) for c, half in costs if c.memory < 0.7 * cost.memory]
+        if not useful:
+            break
+        cost, piece = min(useful, key=lambda option: option[0].work / math.prod(option[1]))
+    buffer = math.prod(block) * node.dtype.itemsize * (piece != block)
+    return Plan(
+        block, piece, cost.memory + buffer, block_count(node.shape, block), cost.widest / math.prod(piece)
+    )
+
+
+def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
+    """The cost of the block that starts on the grid of `unit`, nearest to the middle."""
+    jobs = list(schedule([(node, _middle(node.shape, block, unit))]))
+    uses = Counter(key_of(part) for _, parts in jobs for part, _ in parts)
+    sizes, reads = {}, []
+    live = peak = work = widest = 0
+    for (step, window), parts in jobs:
+        voxels = size_of(step.extent(window))
+        size = sizes[key_of((step, window))] = voxels * step.dtype.itemsize
+        scratch = voxels * step.scratch
+        widest = max(widest, voxels if step.place else 0)
+        live += size
+        peak = max(peak, live + scratch)
+        work += size + scratch
+        if isinstance(step, Stored):
+            reads.append((step, window))
+            work += decoded_voxels(window, step.source.chunks, step.shape) * step.dtype.itemsize
+        for part, _ in parts:
+            uses[key_of(part)] -= 1
+            live -= 0 if uses[key_of(part)] else sizes[key_of(part)]
+    # Encoding the result takes up to one more copy of it.
+    return Cost(max(peak, live + math.prod(block) * node.dtype.itemsize), work, tuple(reads), widest)
+
+
+def computed_voxels(node: Node, plan: Plan) -> dict[Node, int]:
+    """About how many voxels each step computes in a pass, inputs first."""
+    voxels: Counter[Node] = Counter()
+    for (step, window), _ in schedule([(node, _middle(node.shape, plan.piece, plan.block))]):
+        voxels[step] += size_of(step.extent(window))
+    return {step: count * math.prod(node.shape) // math.prod(plan.piece) for step, count in voxels.items()}
+
+
+def decoded_voxels(window: Window, chunks: Shape, shape: Shape) -> int:
+    spans = zip(window, chunks, shape, strict=True)
+    return math.prod(min(ceil_div(s.stop, c) * c, n) - s.start // c * c for s, c, n in spans)
+
+
+def badly_chunked(node: Node, plan: Plan) -> dict[Stored, Shape]:
+    """The sources that would be decoded many times over because their chunks are far wider than the
+    windows, as with slices; for each, the shape of a window."""
+    found = {}
+    for stored, window in estimate(node, plan.piece, plan.block).reads:
+        chunks = tuple(map(min, stored.source.chunks, stored.shape))
+        overhang = math.prod(max(c / n, 1) for c, n in zip(chunks, shape_of(window), strict=True))
+        decoded = decoded_voxels(window, chunks, stored.shape) * block_count(node.shape, plan.piece)
+        if overhang >= 8 and decoded >= 8 * math.prod(stored.shape):
+            found[stored] = shape_of(window)
+    return found
+
+
+def default_chunks(shape: Shape, itemsize: int) -> Shape:
+    """As near to a cube as the last three axes allow, in powers of two, and at most 4 MiB."""
+    chunks = [1] * len(shape)
+    for axes in (range(len(shape))[-3:], range(len(shape))[:-3]):
+        while growing := [axis for axis in reversed(axes) if chunks[axis] < shape[axis]]:
+            if 2 * math.prod(chunks) * itemsize > 2**22 or 2 * math.prod(chunks) > 2**21:
+                break
+            axis = min(growing, key=chunks.__getitem__)
+            chunks[axis] = min(2 * chunks[axis], shape[axis])
+    return tuple(chunks)
+
+
+def _middle(shape: Shape, block: Shape, unit: Shape) -> Window:
+    starts = [(n - b) // 2 // u * u for n, b, u in zip(shape, block, unit, strict=True)]
+    return tuple(slice(s, s + b) for s, b in zip(starts, block, strict=True))
+
+
+def _tasks_for(threads: int) -> int:
+    return 1 if threads == 1 else 2 * threads
+
+
+def _next_length(length: int, unit: int, total: int) -> int:
+    """About twice `length`, in whole units, and dividing `total` as evenly as it can."""
+    parts = ceil_div(total, 2 * length)
+    return min(ceil_div(ceil_div(total, parts), unit) * unit, total)

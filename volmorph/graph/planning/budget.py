@@ -1,0 +1,87 @@
+"""Shares out a memory budget: how large blocks may be, how many run at a time, and what is refused.
+
+A process takes `BASE`, and `SLACK` times what its tasks and its chunk cache hold.
+"""
+
+from dataclasses import dataclass
+
+from volmorph import config
+from volmorph.graph.executors.workers import Threads, Workers
+from volmorph.graph.memory.limiter import GPU_SLACK
+from volmorph.graph.planning.block_shape import Plan
+from volmorph.units import in_bytes
+
+BASE = 400 * 2**20
+"""Python with the libraries loaded, and the compiler at work."""
+SLACK = 1.4
+"""For the codecs' buffers, and for freed memory that the allocator has not given back."""
+_LEAST_SHARE = 32 * 2**20
+"""Below this for each thread, it is better to use fewer."""
+LEAST = int(BASE + SLACK * _LEAST_SHARE)
+_WAYS_OUT = "use a smaller footprint, fewer iterations, or smaller chunks or shards"
+
+
+@dataclass(frozen=True)
+class Budget:
+    total: int
+    """For each process."""
+    is_strict: bool
+    """Only a budget that was asked for is. The default gives way to a task that fits what is `present`."""
+    present: int | None
+    block: int
+    """What a task aims for."""
+    cache: int
+    """For each process."""
+    threads: int
+    """In each process."""
+    gpu: int | None
+
+    @classmethod
+    def of(cls, workers: Workers, gpu: int | None) -> "Budget":
+        asked, present = config.get("memory"), workers.memory()
+        if asked is not None and asked < LEAST:
+            raise MemoryError(
+                f"a memory budget of {in_bytes(asked)} is too small; "
+                f"a process needs {in_bytes(LEAST)} or more"
+            )
+        # A cluster's workers pause at four fifths of their limit, and a machine has other things to do.
+        total = asked or max(
+            int((present or Threads(1).memory() or 0) * (0.5 if isinstance(workers, Threads) else 0.75)),
+            LEAST,
+        )
+        room = int((total - BASE) / SLACK)
+        threads = max(min(workers.threads_in_process, room // _LEAST_SHARE), 1)
+        block = min(config.get("block_memory"), room * 6 // 10 // threads, (gpu or 2**62) // (2 * GPU_SLACK))
+        cache = min(config.get("chunk_cache") * threads, room * 4 // 10)
+        return cls(total, asked is not None, present, block, cache, threads, gpu)
+
+    @property
+    def room(self) -> int:
+        """For tasks and cache together."""
+        return int((self.total - BASE) / SLACK)
+
+    def cache_for(self, plan: Plan) -> int:
+        """The cache gives way to a task that needs the room."""
+        return max(min(self.cache, self.room - plan.memory), 0)
+
+    def at_once(self, plan: Plan) -> int:
+        fitting = (self.room - self.cache_for(plan)) // max(plan.memory, 1)
+        return max(min(self.threads, fitting, plan.tasks), 1)
+
+    def peak(self, plan: Plan) -> int:
+        return int(BASE + SLACK * (self.at_once(plan) * plan.memory + self.cache_for(plan)))
+
+    def check(self, plan: Plan) -> None:
+        block = f"one block of {plan.block} with its halo"
+        if plan.memory > (self.room if self.is_strict else self.present or plan.memory):
+            raise MemoryError(
+                f"{block} brings a process to {in_bytes(self.peak(plan))}, but it may have "
+                f"{in_bytes(self.total if self.is_strict else self.present or 0)}; "
+                f"give it more (--memory), or {_WAYS_OUT}"
+            )
+        if self.gpu is not None and GPU_SLACK * plan.memory > self.gpu:
+            raise MemoryError(
+                f"{block} needs {in_bytes(GPU_SLACK * plan.memory)} on the GPU, "
+                f"but may have {in_bytes(self.gpu)}; give it more (--gpu-memory), use device='cpu', "
+                f"or {_WAYS_OUT}"
+            )

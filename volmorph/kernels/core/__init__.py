@@ -1,0 +1,1 @@
+"""What every family of kernels shares: blocks, devices, borders, footprints and threads."""

@@ -1,0 +1,78 @@
+"""Blocks, which are NumPy or CuPy arrays, and the back end that each belongs to."""
+
+import functools
+import importlib
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.windows import Shape, Window
+
+Block = NDArray[Any]
+"""A NumPy or a CuPy array. Only what the two have in common is used."""
+
+DType = np.dtype[Any]
+Indices = NDArray[np.int64]
+
+BOOL = np.dtype(bool)
+_CACHE_LINE, _HUGE_PAGE = 64, 2**21
+
+
+def on_gpu(x: object) -> bool:
+    return hasattr(type(x), "__cuda_array_interface__")
+
+
+def backend(block: Block, family: str, *module: str) -> Any:
+    """A family's kernels for `block`, or one module of them. Each is imported only when it is needed."""
+    return backend_named(".".join([family, "cuda" if on_gpu(block) else "cpu", *module]))
+
+
+def array_module(block: Block) -> Any:
+    return backend_named("core.cuda.runtime").runtime().xp if on_gpu(block) else np
+
+
+def empty_like(block: Block, dtype: DType) -> Block:
+    """On the block's device, in C order."""
+    return array_module(block).empty(block.shape, dtype) if on_gpu(block) else host_block(block.shape, dtype)
+
+
+def host_block(shape: Shape, dtype: DType) -> Block:
+    """`numpy.empty` that starts on a cache line, or if large on a huge page: small ones are slow to clear."""
+    size = math.prod(shape) * dtype.itemsize
+    boundary = _HUGE_PAGE if size >= 8 * _HUGE_PAGE else _CACHE_LINE
+    memory = np.empty(size + boundary, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % boundary)
+
+
+def contiguous(block: Block) -> Block:
+    if block.flags.c_contiguous:
+        return block
+    return block.copy(order="C")
+
+
+@functools.cache
+def backend_named(name: str) -> Any:
+    return importlib.import_module(f"volmorph.kernels.{name}")
+
+
+def crop(block: Block, window: Window) -> Block:
+    """A view, which stays an array even without axes."""
+    index: Any = (*window, ...)
+    view: Block = block[index]
+    return view
+
+
+def as_lines(block: Block, axis: int) -> Block:
+    """A view of a contiguous block with three axes, of which `axis` is the middle one."""
+    return block.reshape(math.prod(block.shape[:axis]), block.shape[axis], -1)
+
+
+def strides_of(shape: Shape) -> Indices:
+    """In elements, for C order."""
+    return np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
+
+
+def index_dtype(count: int) -> DType:
+    return np.dtype(np.int32 if count < 2**31 else np.int64)

@@ -1,0 +1,70 @@
+"""Choosing where a task computes, and moving blocks there and back."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from volmorph.kernels.core.blocks import Block, DType, backend_named, contiguous, host_block, on_gpu
+from volmorph.windows import Shape
+
+
+class CudaUnavailableError(RuntimeError):
+    """CUDA was asked for where it cannot run."""
+
+
+def gpu() -> Any:
+    """The CUDA runtime, or `CudaUnavailableError` with the cause."""
+    return backend_named("core.cuda.runtime").runtime()
+
+
+def uses_gpu(device: str) -> bool:
+    """What a `device` setting comes to in this process."""
+    if device == "cpu":
+        return False
+    try:
+        gpu()
+    except CudaUnavailableError as error:
+        if device == "cuda":
+            raise CudaUnavailableError(f"device='cuda' cannot run: {error}") from error.__cause__
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def working_on(device: str) -> Iterator[bool]:
+    """Enter the device for one task, and tell whether it is a GPU."""
+    if uses_gpu(device):
+        with gpu().own_stream():
+            yield True
+    else:
+        yield False
+
+
+def host_buffer(shape: Shape, dtype: DType, for_gpu: bool) -> Block:
+    buffer: Block = gpu().pinned(shape, dtype) if for_gpu else host_block(shape, dtype)
+    return buffer
+
+
+def to_gpu(block: Block) -> Block:
+    moved: Block = block if on_gpu(block) else gpu().upload(contiguous(block))
+    return moved
+
+
+def to_host(block: Block) -> Block:
+    """What comes from a GPU lies in pinned memory, which is scarce: copy it if it is to be kept."""
+    moved: Block = gpu().download(block) if on_gpu(block) else block
+    return moved
+
+
+def to_device(array: Block, use_gpu: bool) -> Block:
+    """Any array as a block in native byte order on a task's device, through pinned memory if need be."""
+    if on_gpu(array):
+        return array if use_gpu else to_host(array)
+    dtype = array.dtype.newbyteorder("=")
+    if not use_gpu:
+        return np.asarray(array, dtype)
+    block = host_buffer(array.shape, dtype, True)
+    block[...] = array
+    return to_gpu(block)

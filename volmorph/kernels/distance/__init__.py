@@ -1,0 +1,1 @@
+"""Distance fields, by separable sweeps or by brute force, and local thickness."""

@@ -1,0 +1,354 @@
+"""The passes of a distance field along the middle one of three axes.
+
+The first pass counts steps forward and back. Later ones take a vector's worth of lines and search outward
+from each voxel until the way alone is longer than the best so far, which costs the distance over the number
+of lanes. Where that goes too far, they build each line's lower envelope instead, in linear time (Meijster,
+Roerdink and Hesselink 2000).
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from volmorph.kernels.core.blocks import Block, host_block
+from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
+from volmorph.kernels.core.cpu.simd import (
+    VECTOR,
+    aligned,
+    any_less,
+    load,
+    multiply_add,
+    splat,
+    store,
+    where_less,
+)
+from volmorph.kernels.core.threads import over_range
+from volmorph.kernels.distance.metric import NARROW, Ending, Kind, Metric
+from volmorph.windows import ceil_div
+
+ROWS_FIRST = False
+"""The first pass is quickest across planes."""
+
+_EUCLIDEAN, _TAXICAB, _CHESSBOARD = map(int, Kind)
+_COLUMNS = 1024
+"""The first pass takes this many lines at a time, which are still in the cache on its way back."""
+_STEPS = 4
+"""Between two looks at whether a search has ended."""
+_STEPS_A_LANE = 8
+"""A search that takes more steps than this for each lane of a vector is slower than the envelope."""
+_NEVER = 2**40
+
+
+def scan(x: Block, metric: Metric, axis: int) -> Block:
+    field = host_block(x.shape, metric.dtype)
+    arguments = read_only(x.view(np.uint8)), field.reshape(-1), *x.shape[1:], *_numbers(metric, axis)
+
+    def part(first: int, last: int) -> None:
+        _scan(*arguments, np.empty(_COLUMNS, field.dtype), first, last)
+
+    over_range(part, len(x) * ceil_div(x.shape[2], _COLUMNS), field.nbytes)
+    return field
+
+
+def spread(field: Block, metric: Metric, axis: int, ending: Ending | None = None) -> Block:
+    """In place."""
+    _each_strip(field, None, metric, axis, 0)
+    return field if ending is None else end(field, metric, ending, field.itemsize == ending.dtype.itemsize)
+
+
+def carry(field: Block, load: Block, metric: Metric, axis: int, missing: Any) -> tuple[Block, Block]:
+    """In place."""
+    _each_strip(field, load, metric, axis, missing)
+    return field, load
+
+
+def end(field: Block, metric: Metric, ending: Ending, in_place: bool = False) -> Block:
+    out = field.view(ending.dtype) if in_place else host_block(field.shape, ending.dtype)
+    values, results = read_only(field), out.reshape(-1)
+    numbers = float(metric.far), ending.scale, ending.root, float(ending.saturated)
+
+    def part(first: int, last: int) -> None:
+        _end(values[first:last], results[first:last], np.empty(_COLUMNS, field.dtype), *numbers)
+
+    over_range(part, field.size, field.nbytes)
+    return out
+
+
+def _numbers(metric: Metric, axis: int) -> tuple[int, Any, Any]:
+    return int(metric.kind), metric.dtype.type(metric.weight(axis)), metric.dtype.type(metric.far)
+
+
+def _each_strip(field: Block, load: Block | None, metric: Metric, axis: int, missing: Any) -> None:
+    """A strip is a vector's worth of lines side by side, or one line if rows are shorter than that."""
+    outer, length, inner = field.shape
+    lanes = VECTOR // field.itemsize
+    pitch = lanes if inner >= lanes else 1
+    radius = min(_STEPS_A_LANE * lanes, length)
+    margin = (radius + _STEPS) * pitch + lanes
+
+    def part(first: int, last: int) -> None:
+        values, results = (aligned(length * pitch + 2 * margin, field.dtype) for _ in range(2))
+        values.fill(metric.far)
+        stack = np.empty((2, length), np.int64)
+        shape = length, inner, pitch, margin, radius
+        loads = (None, None) if load is None else (load.reshape(-1), np.empty(length, load.dtype))
+        _spread(
+            field.reshape(-1),
+            *loads,
+            missing,
+            values,
+            results,
+            stack,
+            shape,
+            *_numbers(metric, axis),
+            first,
+            last,
+        )
+
+    over_range(part, outer * ceil_div(inner, pitch), field.nbytes)
+
+
+@inlined
+def _is_whole(value: Any) -> bool:
+    """A constant for each dtype."""
+    return bool(type(value)(0.5) == 0)
+
+
+@inlined
+def _extended(value: Any, steps: int, kind: int, weight: Any) -> Any:
+    """A value as seen from `steps` away. Integers that are beyond any `far` are cut short."""
+    same = type(value)
+    if kind != _EUCLIDEAN:
+        way = same(min(steps, NARROW) if _is_whole(value) else steps)
+        return same(value + way if kind == _TAXICAB else max(value, way))
+    if _is_whole(value):
+        return same(value + min(np.int64(weight) * min(steps, 2**15) ** 2, NARROW))
+    return same(multiply_add(np.float64(weight), np.float64(steps) * steps, np.float64(value)))
+
+
+@kernel
+def _scan(
+    x: Block,
+    field: Block,
+    length: int,
+    inner: int,
+    kind: int,
+    weight: Any,
+    far: Any,
+    counts: Block,
+    first: int,
+    last: int,
+) -> None:
+    same, tiles = type(far), -(-inner // _COLUMNS)
+    # Counts stop where they mean "far", so that their squares cannot overflow.
+    most = far if kind != _EUCLIDEAN else same(math.sqrt(far / weight) + 1)
+    for tile in range(first, last):
+        column = tile % tiles * _COLUMNS
+        start, width = tile // tiles * length * inner + column, min(_COLUMNS, inner - column)
+        counts[:width] = most
+        for at in range(start, start + length * inner, inner):
+            voxels, row = x[at : at + width], field[at : at + width]
+            for k in range(width):
+                counts[k] = row[k] = min(same(counts[k] + 1), most) if voxels[k] else same(0)
+        counts[:width] = most
+        for at in range(start + (length - 1) * inner, start - 1, -inner):
+            row = field[at : at + width]
+            for k in range(width):
+                counts[k] = count = min(same(counts[k] + 1), row[k])
+                way = same(weight * same(count * count)) if kind == _EUCLIDEAN else count
+                row[k] = min(way, far) if count < most else far
+
+
+@kernel
+def _spread(
+    field: Block,
+    loads: Block | None,
+    line: Block | None,
+    missing: Any,
+    values: Block,
+    results: Block,
+    stack: Block,
+    shape: tuple[int, int, int, int, int],
+    kind: int,
+    weight: Any,
+    far: Any,
+    first: int,
+    last: int,
+) -> None:
+    length, inner, pitch, margin, radius = shape
+    strips = -(-inner // pitch)
+    for strip in range(first, last):
+        column = strip % strips * pitch
+        start, width = strip // strips * length * inner + column, min(pitch, inner - column)
+        if width < pitch:
+            values[margin : margin + length * pitch] = 0  # idle lanes end their search at once
+        _copy(field, start, inner, values, margin, pitch, length, width)
+        if loads is not None or not _search(values, results, margin, length, pitch, radius, kind, weight):
+            for lane in range(width):
+                own, out = values[margin + lane :], results[lane:]
+                top = _build(own, pitch, length, stack, kind, weight, far)
+                _fill(own, out, pitch, length, stack, top, kind, weight, far)
+                if loads is not None and line is not None:
+                    _move(loads[start + lane :], inner, line, out, pitch, stack, top, far, missing)
+        _copy(results, 0, pitch, field, start, inner, length, width)
+
+
+@inlined
+def _copy(
+    source: Block, at: int, step: int, target: Block, to: int, stride: int, length: int, width: int
+) -> None:
+    if width * source.itemsize == VECTOR:
+        for i in range(length):
+            store(target, to + i * stride, load(source, at + i * step, VECTOR))
+    elif step == 1 and stride == 1:
+        taken, given = source[at : at + length], target[to : to + length]
+        for i in range(length):
+            given[i] = taken[i]
+    else:
+        for i in range(length):
+            for lane in range(width):
+                target[np.uint64(to + i * stride + lane)] = source[np.uint64(at + i * step + lane)]
+
+
+@inlined
+def _search(
+    values: Block, results: Block, margin: int, length: int, pitch: int, radius: int, kind: int, weight: Any
+) -> bool:
+    """False if it gave up."""
+    zero = type(weight)(0)
+    for at in range(0, length * pitch, VECTOR // values.itemsize):
+        centre = margin + at
+        best, steps = load(values, centre, VECTOR), 1
+        while steps < length and any_less(splat(_extended(zero, steps, kind, weight), best), best):
+            if steps > radius:
+                return False
+            for more in range(_STEPS):
+                k = steps + more
+                before, after = (
+                    load(values, centre - k * pitch, VECTOR),
+                    load(values, centre + k * pitch, VECTOR),
+                )
+                found = where_less(before, after, before, after)
+                way = splat(_extended(zero, k, kind, weight), best)
+                if not _is_whole(weight) and kind == _EUCLIDEAN:
+                    found = multiply_add(splat(weight, best), splat(k * k, best), found)
+                elif kind != _CHESSBOARD:
+                    found = multiply_add(splat(1, best), way, found)
+                else:
+                    found = where_less(found, way, way, found)
+                best = where_less(found, best, found, best)
+            steps += _STEPS
+        store(results, at, best)
+    return True
+
+
+@inlined
+def _build(values: Block, pitch: int, length: int, stack: Block, kind: int, weight: Any, far: Any) -> int:
+    """Stack the sites that are nearest somewhere on the line, and where each starts to be. Gives the top."""
+    sites, starts, top = stack[0], stack[1], -1
+    for site in range(length):
+        value = values[np.uint64(site * pitch)]
+        if value >= far:
+            continue
+        start = 0
+        while top >= 0:
+            old = sites[np.uint64(top)]
+            wins = old + _first_win(values[np.uint64(old * pitch)], value, site - old, kind, weight)
+            if wins > starts[np.uint64(top)]:
+                start = wins
+                break
+            top -= 1
+        if start < length:
+            top += 1
+            sites[np.uint64(top)], starts[np.uint64(top)] = site, start
+    return top
+
+
+@inlined
+def _first_win(old: Any, new: Any, apart: int, kind: int, weight: Any) -> int:
+    """How many steps after the old site the new one, which lies `apart` after it, is first the nearer."""
+    if kind == _TAXICAB:
+        lead = int(new - old)
+        return -_NEVER if lead < -apart else _NEVER if lead >= apart else (lead + apart) // 2 + 1
+    if kind != _EUCLIDEAN:
+        return max(-_NEVER if new < old else int(new) + 1, min(apart - int(old), apart // 2) + 1)
+    slope, gap = np.float64(weight), np.float64(apart)
+    crossing = (np.float64(new) - np.float64(old) + slope * gap * gap) / (2 * slope * gap)
+    steps = math.floor(min(max(crossing, -_NEVER), _NEVER)) + 1
+    # In int32 fields that is exact, unless the sites lie so far apart that the field saturates between them.
+    if _is_whole(old):
+        return steps
+    if _is_nearer(np.float64(old), np.float64(new), gap * (2 * steps - 2 - apart), slope):
+        return steps - 1
+    return (
+        steps if _is_nearer(np.float64(old), np.float64(new), gap * (2 * steps - apart), slope) else steps + 1
+    )
+
+
+@inlined
+def _is_nearer(old: float, new: float, saved: float, weight: float) -> bool:
+    """Whether `new - old < weight * saved`, exactly: if the two round alike, their errors decide."""
+    left, right = new - old, weight * saved
+    if left != right:
+        return left < right
+    back = left - new
+    return bool((new - (left - back)) - (old + back) < multiply_add(weight, saved, -right))
+
+
+@inlined
+def _fill(
+    values: Block,
+    out: Block,
+    pitch: int,
+    length: int,
+    stack: Block,
+    top: int,
+    kind: int,
+    weight: Any,
+    far: Any,
+) -> None:
+    stop = length
+    for entry in range(top, -1, -1):
+        site, start = stack[0, entry], stack[1, entry]
+        value = values[np.uint64(site * pitch)]
+        for i in range(start, stop):
+            out[np.uint64(i * pitch)] = min(_extended(value, abs(i - site), kind, weight), far)
+        stop = start
+    for i in range(stop):
+        out[np.uint64(i * pitch)] = far
+
+
+@inlined
+def _move(
+    loads: Block,
+    step: int,
+    line: Block,
+    field: Block,
+    pitch: int,
+    stack: Block,
+    top: int,
+    far: Any,
+    missing: Any,
+) -> None:
+    for entry in range(top + 1):
+        line[entry] = loads[np.uint64(stack[0, entry] * step)]
+    entry = 0
+    for i in range(len(line)):
+        entry += entry < top and stack[1, entry + 1] == i
+        loads[np.uint64(i * step)] = line[entry] if field[np.uint64(i * pitch)] < far else missing
+
+
+@kernel
+def _end(
+    field: Block, out: Block, held: Block, far: float, scale: float, root: bool, saturated: float
+) -> None:
+    # Through a small copy, because LLVM would not vectorise a loop whose arrays may be the same memory.
+    for start in range(0, len(field), len(held)):
+        values, results = field[start : start + len(held)], out[start : start + len(held)]
+        for k in range(len(values)):
+            held[k] = values[k]
+        for k in range(len(values)):
+            value = np.float64(held[k])
+            length = math.sqrt(value * scale) if root else value * scale
+            results[k] = saturated if value >= far or length > saturated else length

@@ -1,0 +1,147 @@
+"""Distance fields, one axis at a time, on either back end.
+
+Along each line, every voxel takes the least of "a voxel's value so far, plus the way from there". Doing so
+along all axes gives the exact distance (Saito and Toriwaki 1994; Meijster, Roerdink and Hesselink 2000).
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from volmorph.kernels.core.blocks import (
+    BOOL,
+    Block,
+    array_module,
+    as_lines,
+    backend,
+    contiguous,
+    empty_like,
+    index_dtype,
+)
+from volmorph.kernels.core.pointwise import cast
+from volmorph.kernels.distance.metric import Ending, Kind, Metric
+from volmorph.windows import Shape, Window, ceil_div, whole
+
+
+def field_of(metric: Metric, axes: Sequence[int], x: Block, ending: Ending | None = None) -> Block:
+    """The field along `axes` alone, whose sites are the zeros of `x`; or its `ending`."""
+    if x.size == 0:
+        return empty_like(x, ending.dtype if ending else metric.dtype)
+    kernels = backend(x, "distance", "field")
+    first, *others = sorted(axes, reverse=metric.is_exact and kernels.ROWS_FIRST)
+    field = kernels.scan(as_lines(contiguous(cast(x, BOOL)), first), metric, first).reshape(x.shape)
+    others = [axis for axis in others if x.shape[axis] > 1]
+    if ending is None:
+        return _spread(metric, others, field)
+    if not others:
+        return ended(metric, ending, field)
+    field = _spread(metric, others[:-1], field)
+    return kernels.spread(as_lines(field, others[-1]), metric, others[-1], ending).reshape(x.shape)  # type: ignore[no-any-return]
+
+
+def continued(metric: Metric, axes: Sequence[int], field: Block) -> Block:
+    """A field of earlier axes, taken along these too."""
+    return _spread(metric, axes, field.copy(order="C"))
+
+
+def seeds(metric: Metric, x: Block) -> Block:
+    """The field along no axis."""
+    field: Block = array_module(x).where(cast(x, BOOL), metric.dtype.type(metric.far), metric.dtype.type(0))
+    return field
+
+
+def carried(metric: Metric, axes: Sequence[int], missing: int, field: Block, load: Block) -> Block:
+    """For each voxel, the `load` of its nearest site; `missing` where the field stays far.
+
+    Along each axis a tie goes to the lower index, and so in all to the first site in Fortran order.
+    """
+    bits = np.dtype(f"u{load.itemsize}")
+    field, moved = field.copy(order="C"), load.copy(order="C").view(bits)
+    nothing = np.array(missing, load.dtype).view(bits)[()]
+    for axis in sorted(axes) if field.size else ():
+        lines = as_lines(field, axis), as_lines(moved, axis)
+        field, moved = (
+            x.reshape(load.shape)
+            for x in backend(field, "distance", "field").carry(*lines, metric, axis, nothing)
+        )
+    return moved.view(load.dtype)
+
+
+def ended(metric: Metric, ending: Ending, field: Block) -> Block:
+    if field.size == 0:
+        return cast(field, ending.dtype)
+    return backend(field, "distance", "field").end(contiguous(field), metric, ending)  # type: ignore[no-any-return]
+
+
+def upper_bound(metric: Metric, x: Block) -> float:
+    """More than any value of the field, from this block's own zeros and at a small part of the cost.
+
+    Cells of a few voxels are sites if they hold one. No voxel is further from a zero than its cell is from
+    such a cell, plus a cell's diagonal.
+    """
+    finest = min(metric.weights[axis] for axis in metric.axes)
+    sides = [1 if not w or w > 9 * finest else 2 if w > 2 * finest else 4 for w in metric.weights]
+    cells = cast(x, BOOL).view(np.uint8)
+    for axis, side in enumerate(sides):
+        for _ in range(side.bit_length() - 1):
+            cells = halved(cells, axis, array_module(x).minimum)
+    euclidean = metric.kind == Kind.EUCLIDEAN
+    weights = tuple(w * side**2 if euclidean else w for w, side in zip(metric.weights, sides, strict=True))
+    coarse = Metric(metric.kind, weights, 1, math.inf)
+    if coarse.is_exact:
+        coarse = coarse.below(2 * coarse.length(cells.shape))
+    most = float(field_of(coarse, coarse.axes, cells).max())
+    diagonal = metric.length([min(side, n) - 1 for side, n in zip(sides, x.shape, strict=True)])
+    if most >= coarse.far:
+        return math.inf
+    bound = (math.sqrt(most) + math.sqrt(diagonal)) ** 2 if euclidean else max(sides) * most + diagonal
+    return bound * (1 + 1e-9) + 0.5
+
+
+def halved(block: Block, axis: int, pick: Any, out: Block | None = None) -> Block:
+    """The ufunc `pick` of each pair of neighbours along an axis. An odd last voxel stands alone."""
+    before, length = (slice(None),) * axis, block.shape[axis]
+    if out is None:
+        shape = (*block.shape[:axis], ceil_div(length, 2), *block.shape[axis + 1 :])
+        out = array_module(block).empty(shape, block.dtype)
+    evens, odds = block[(*before, slice(0, length - 1, 2))], block[(*before, slice(1, None, 2))]
+    pick(evens, odds, out=out[(*before, slice(0, length // 2))])
+    if length % 2:
+        out[(*before, slice(-1, None))] = block[(*before, slice(-1, None))]
+    return out
+
+
+def positions(xp: Any, shape: Shape, window: Window | None = None) -> Block:
+    """The index in C order of each voxel of a volume, or of a window of it."""
+    dtype = index_dtype(math.prod(shape))
+    flat: Block = xp.zeros((), dtype)
+    for span, length in zip(window or whole(shape), shape, strict=True):
+        flat = flat[..., None] * dtype.type(length) + xp.arange(span.start, span.stop, dtype=dtype)
+    return flat
+
+
+def coordinates(shape: Shape, flat: Block) -> Block:
+    """`positions` as int32 indices along a new first axis. -1 stays -1."""
+    xp = array_module(flat)
+    indices: Block = xp.empty((len(shape), *flat.shape), np.int32)
+    rest = flat
+    for axis in reversed(range(1, len(shape)) if flat.size else ()):
+        outer = rest // flat.dtype.type(shape[axis])
+        indices[axis] = xp.minimum(rest - outer * flat.dtype.type(shape[axis]), flat)
+        rest = outer
+    indices[0] = rest
+    return indices
+
+
+def _spread(metric: Metric, axes: Sequence[int], field: Block) -> Block:
+    """It may overwrite `field`, which is contiguous."""
+    for axis in axes:
+        if field.shape[axis] > 1:
+            field = (
+                backend(field, "distance", "field")
+                .spread(as_lines(field, axis), metric, axis)
+                .reshape(field.shape)
+            )
+    return field

@@ -1,0 +1,1 @@
+"""Fills boxes with values."""

@@ -1,0 +1,45 @@
+"""Launches `correlate.cu`."""
+
+import numpy as np
+
+from volmorph.kernels.core.blocks import Block
+from volmorph.kernels.core.border import Border, Mode
+from volmorph.kernels.core.cuda.launch import THREADS, WARP, power_of_two, struct
+from volmorph.kernels.core.cuda.runtime import runtime
+from volmorph.kernels.core.cuda.source import specialise
+from volmorph.windows import ceil_div
+
+_LINES = np.dtype(
+    [("shape", "i8", 3), ("values", "f8", 3), ("radius", "i4"), ("mode", "i4"), ("fold", "i4", 4)]
+)
+RUN = 8
+MOST_UNROLLED = 16
+
+
+def correlate(
+    block: Block, out: Block, weights: Block, odd: bool, border: Border, bounds: tuple[float, float]
+) -> None:
+    """As on the CPU."""
+    gpu, (outer, length, inner) = runtime(), block.shape
+    across = min(power_of_two(inner), WARP)
+    along = THREADS // across
+    radius = len(weights) - 1
+    folds = radius + RUN < length < 2**29 and inner < 2**32
+    fold = _fold(border.mode, length if folds else 1)
+    lines = struct(_LINES, block.shape, (border.value, *bounds), radius, border.mode, (*fold, 0))
+    unrolled = radius if folds and radius <= MOST_UNROLLED else 0
+    gpu.launch(
+        specialise("correlate.cu", "correlate", block.dtype, out.dtype, odd, RUN, folds, unrolled),
+        ceil_div(outer * ceil_div(length, RUN), along) * ceil_div(inner, across),
+        (across, along),
+        (block, out, gpu.upload_table(weights), lines),
+    )
+
+
+def _fold(mode: Mode, length: int) -> tuple[int, int, int]:
+    folds = {
+        Mode.REFLECT: (-1, -1, 2 * length - 1),
+        Mode.MIRROR: (-1, 0, 2 * length - 2),
+        Mode.WRAP: (1, length, -length),
+    }
+    return folds.get(mode, (0, 0, length - 1))

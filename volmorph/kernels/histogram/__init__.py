@@ -1,0 +1,1 @@
+"""Counts voxels by value, by bin and by class."""

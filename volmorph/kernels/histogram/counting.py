@@ -1,0 +1,121 @@
+"""Summaries of the valid voxels of a block: the finite ones, where a mask that broadcasts is not zero.
+
+Each returns small host arrays. The block is taken a tile at a time, so that neither a broadcast mask nor
+a converted copy of the block is ever made whole.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.core.blocks import Block, DType, array_module, backend, contiguous, crop, on_gpu
+from volmorph.kernels.core.devices import to_device
+from volmorph.kernels.core.pointwise import cast, kernel_dtype
+from volmorph.kernels.core.sort_keys import Keying, signed, swap_keys
+from volmorph.kernels.core.threads import over_range
+from volmorph.kernels.histogram.bins import Bins, class_starts
+from volmorph.windows import broadcast_window, shape_of, stretch, tiles
+
+T = TypeVar("T")
+Tiles = Iterator[tuple[Block, Block | None]]
+
+
+def values_of(indices: NDArray[Any], dtype: DType) -> NDArray[Any]:
+    """The values behind these entries of `value_counts`."""
+    return indices.astype(dtype) if dtype.kind == "b" else indices.astype(f"u{dtype.itemsize}").view(dtype)
+
+
+def value_counts(block: Block, mask: Block | None = None) -> NDArray[np.int64]:
+    """How often each bit pattern of an 8- or 16-bit dtype occurs, finite or not."""
+
+    def count(part: Tiles) -> NDArray[np.int64]:
+        counts = np.zeros(256**block.itemsize, np.int64)
+        for values, valid in part:
+            backend(block, "histogram").add_value_counts(values.view(f"u{block.itemsize}"), valid, counts)
+        return counts
+
+    return total(_over_tiles(count, block, mask))
+
+
+def extremes(block: Block, mask: Block | None = None) -> NDArray[Any]:
+    """The least and the greatest value of a 32- or 64-bit block; or nothing, if no voxel is valid."""
+    dtype = block.dtype.newbyteorder("=")
+
+    def scan(part: Tiles) -> list[int]:
+        ranges = [
+            backend(block, "histogram").key_range(signed(values), valid, Keying.of(dtype))
+            for values, valid in part
+        ]
+        return [key for low, high in ranges if low <= high for key in (low, high)]
+
+    keys = [key for found in _over_tiles(scan, block, mask) for key in found]
+    return swap_keys(np.array([min(keys), max(keys)] if keys else [], f"i{dtype.itemsize}"), dtype).view(
+        dtype
+    )
+
+
+def bin_counts(bins: Bins, block: Block, mask: Block | None = None) -> NDArray[np.int64]:
+    """For a 32- or 64-bit block."""
+
+    def count(part: Tiles) -> NDArray[np.int64]:
+        counts = np.zeros(len(bins.starts), np.int64)
+        for values, valid in part:
+            backend(block, "histogram").add_bin_counts(values, valid, bins, counts)
+        return counts
+
+    return total(_over_tiles(count, block, mask))
+
+
+CLASS_SUMS = np.dtype([("count", np.int64), ("sum", np.float64)])
+
+
+def class_sums(thresholds: Sequence[int | float], block: Block, mask: Block | None = None) -> NDArray[Any]:
+    """A record of `CLASS_SUMS` for each class of a 32- or 64-bit block."""
+    starts = class_starts(thresholds, block.dtype.newbyteorder("="))
+
+    def count(part: Tiles) -> NDArray[Any]:
+        counts, sums = np.zeros(len(thresholds) + 1, np.int64), np.zeros(len(thresholds) + 1)
+        for values, valid in part:
+            backend(block, "histogram").add_class_sums(values, valid, starts, counts, sums)
+        return np.rec.fromarrays([counts, sums], dtype=CLASS_SUMS)
+
+    return add_records(_over_tiles(count, block, mask))
+
+
+def add_records(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return np.rec.fromarrays(
+        [total([part[name] for part in parts]) for name in ("count", "sum")], dtype=CLASS_SUMS
+    )
+
+
+def classify(block: Block, thresholds: Sequence[int | float]) -> Block:
+    """How many of the increasing thresholds each voxel reaches, as uint8."""
+    block = cast(block, kernel_dtype(block.dtype))
+    out: Block = array_module(block).empty(block.shape, np.uint8)
+    if out.size:
+        backend(block, "histogram").classify(
+            contiguous(block).reshape(-1), class_starts(thresholds, block.dtype), out.reshape(-1)
+        )
+    return out
+
+
+def total(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    return sum(parts[1:], parts[0])
+
+
+def _over_tiles(function: Callable[[Tiles], T], block: Block, mask: Block | None) -> list[T]:
+    """Call `function` once for each thread, on its tiles: flat voxels, and flat bytes of the mask."""
+    windows = list(tiles(block.shape, stretch(block.shape, backend(block, "histogram").TILE)))
+
+    def part(first: int, last: int) -> Tiles:
+        for window in windows[first:last]:
+            values, valid = to_device(crop(block, window), on_gpu(block)), None
+            if mask is not None:
+                inside = to_device(crop(mask, broadcast_window(window, mask.shape)), on_gpu(block))
+                inside = array_module(block).broadcast_to(cast(inside, np.dtype(bool)), shape_of(window))
+                valid = contiguous(inside).reshape(-1).view(np.uint8)
+            yield contiguous(values).reshape(-1), valid
+
+    return over_range(lambda *span: function(part(*span)), len(windows), block.nbytes)

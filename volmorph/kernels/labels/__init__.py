@@ -1,0 +1,1 @@
+"""Connected components, by union-find over the runs of a block."""

@@ -1,0 +1,216 @@
+"""The connected components of one block, on either back end.
+
+The mask is packed 64 voxels to a word. A *run* is a stretch of joined voxels in a row, and runs are counted
+in C order. Union-find over the runs keeps the least as root, so counting the roots numbers the components
+by their first voxel. The work goes by words and runs; only packing and painting touch every voxel.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.core.blocks import Block, DType, array_module, backend, contiguous, on_gpu
+from volmorph.kernels.core.connectivity import Connectivity, links_for, row_length
+from volmorph.kernels.core.devices import to_device, to_host
+from volmorph.kernels.core.packing import pack_rows
+from volmorph.windows import Shape, ceil_div
+
+MOST_NARROW = 2**31 - 1
+"""Blocks with more voxels or words than this count their runs in 64 bits."""
+
+Side = tuple[int, bool]
+"""An axis, and whether its far end is meant."""
+
+
+class Runs(NamedTuple):
+    """Each array has an entry for each word of each row."""
+
+    words: Block
+    """The voxels. The bits after the end of a row are clear."""
+    starts: Block
+    """The first voxel of each run."""
+    totals: Block
+    """How many runs start in this word or before it."""
+    width: int
+    size: int
+
+
+class Objects(NamedTuple):
+    """On the host, in order of entry and then of id."""
+
+    entries: NDArray[np.int64]
+    ids: NDArray[Any]
+
+
+def packed(block: Block) -> Block:
+    """The non-zero voxels of a block that is not empty, as rows of words."""
+    return pack_rows(contiguous(block).reshape(-1, row_length(block.shape)))
+
+
+@dataclass(frozen=True)
+class Components:
+    """An array with an entry for each component starts with one for the background, number 0."""
+
+    shape: Shape
+    runs: Runs
+    numbers: Block
+    """The component of each run."""
+    highest: Any
+    """A scalar, which may still be on its way from the device."""
+    values: Block | None = None
+    """The value of each run, where that matters."""
+
+    @classmethod
+    def of(cls, words: Block, shape: Shape, connectivity: Connectivity) -> "Components":
+        """From `packed` words, which it takes over."""
+        links = links_for(connectivity, shape, False)
+        runs = _runs(words, None if links.along else words, shape)
+        return cls(shape, runs, *backend(words, "labels", "runs").connect(runs, links, None))
+
+    @classmethod
+    def of_equal(cls, labels: Block, connectivity: Connectivity) -> "Components":
+        """Neighbours are joined only if they hold the same integer."""
+        links = links_for(connectivity, labels.shape, True)
+        runs, values, _ = _runs_of_equal(labels, links.along)
+        keys = values.astype(np.int64)
+        numbers, highest = backend(labels, "labels", "runs").connect(runs, links, keys)
+        return cls(labels.shape, runs, numbers, highest, keys)
+
+    @classmethod
+    def of_ids(cls, labels: Block, entries: NDArray[np.int64]) -> tuple["Components", Objects]:
+        """One for each integer but 0 in each entry, connected or not. `entries` is as in `Batch.within`."""
+        row_axis = max((axis for axis, n in enumerate(labels.shape) if n != 1), default=None)
+        runs, values, heads = _runs_of_equal(labels, row_axis is None or entries.shape[row_axis] == 1)
+        ids, numbers = _ranked(values)
+        where = np.zeros(len(ids), np.int64)
+        if entries.size > 1 and runs.size:
+            xp = array_module(labels)
+            own = xp.broadcast_to(xp.arange(entries.size).reshape(entries.shape), labels.shape)
+            pairs, numbers = _ranked(own[heads] * len(ids) + numbers)
+            where, which = np.divmod(pairs, len(ids))
+            ids = ids[which]
+        numbers = numbers.astype(runs.totals.dtype) + 1
+        components = cls(labels.shape, runs, numbers, len(ids), values.astype(np.int64))
+        return components, Objects(entries.reshape(-1)[where], ids)
+
+    @functools.cached_property
+    def count(self) -> int:
+        return int(self.highest)
+
+    def labels(self, dtype: DType, table: NDArray[Any] | None = None) -> Block:
+        """Each voxel's component as int32 or int64, or that component's entry in `table`."""
+        values = self.numbers if table is None else self.beside(table.astype(dtype))[self.numbers]
+        painted: Block = self._kernels.paint(self.runs, values.astype(dtype, copy=False))
+        return painted.reshape(self.shape)
+
+    def select(self, kept: Block, invert: bool = False) -> Block:
+        """The mask of the components for which `kept` is True, or its complement."""
+        words = self._kernels.select(self.runs, self.numbers, kept.view(np.uint8), invert)
+        mask: Block = backend(words, "core", "bits").unpack(words, self.runs.width)
+        return mask.reshape(self.shape)
+
+    def sizes(self) -> Block:
+        sizes: Block = self._kernels.tally(self.runs, self.numbers, self.count, self.runs.words, True)
+        return sizes
+
+    def marked(self, marks: Block) -> Block:
+        """1 for each component that shares a voxel with these packed words, and else 0."""
+        flags: Block = self._kernels.tally(self.runs, self.numbers, self.count, marks, False)
+        return flags
+
+    def firsts(self) -> NDArray[np.int64]:
+        """The flat index of the first voxel of each connected component, on the host; -1 for background."""
+        firsts = np.array(to_host(self._kernels.firsts(self.runs, self.numbers, self.count)))
+        firsts[0] = -1
+        return firsts
+
+    def face(self, side: Side) -> NDArray[Any]:
+        """The components on one side, on the host. The axis stays, with length 1."""
+        axis, far = side
+        length, width, rows = self.shape[axis], self.runs.width, len(self.runs.words)
+        inner = math.prod(self.shape[axis + 1 :]) // width
+        if length == 1:
+            place = (rows, 1, width), 1, 0, 0
+        elif inner:
+            place = (rows // (length * inner), inner, width), length * inner, far * (length - 1) * inner, 0
+        else:
+            place = (rows, 1, 1), 1, 0, far * (width - 1)
+        face = np.array(to_host(self._kernels.sample(self.runs, self.numbers, *place)))
+        return face.reshape((*self.shape[:axis], 1, *self.shape[axis + 1 :]))
+
+    def on_sides(self, sides: list[Side]) -> Block:
+        """The voxels on these sides, as packed words."""
+        words, width = self.runs.words, self.runs.width
+        marks: Block = array_module(words).zeros(words.shape, np.uint64)
+        for axis, far in sides:
+            length, inner = self.shape[axis], math.prod(self.shape[axis + 1 :]) // width
+            if length == 1:
+                return words
+            if inner:
+                marks.reshape(-1, length, inner * words.shape[1])[:, far * (length - 1)] = np.uint64(
+                    2**64 - 1
+                )
+            else:
+                word, bit = divmod(far * (width - 1), 64)
+                marks[:, word] |= np.uint64(1 << bit)
+        return marks
+
+    def own_values(self) -> NDArray[np.int64] | None:
+        """The value that each component holds, on the host, if it was joined by value."""
+        if self.values is None:
+            return None
+        table = array_module(self.values).zeros(self.count + 1, np.int64)
+        table[self.numbers] = self.values
+        return np.array(to_host(table))
+
+    def fingerprint(self, *others: Block) -> Shape:
+        """The count, and checksums of the block and of other packed words. Both back ends agree on it."""
+        used = ceil_div(self.runs.width, 64)
+        arrays = [words[:, :used] for words in (self.runs.words, *others)]
+        if self.values is not None:
+            arrays += [self.runs.starts[:, :used], self.values.view(np.uint64)]
+        return self.count, *map(_checksum, arrays)
+
+    def beside(self, array: NDArray[Any]) -> Block:
+        """A host array on this block's device."""
+        return to_device(array, on_gpu(self.numbers))
+
+    @property
+    def _kernels(self) -> Any:
+        return backend(self.numbers, "labels", "runs")
+
+
+def _runs(words: Block, breaks: Block | None, shape: Shape) -> Runs:
+    index = np.dtype(np.int32 if max(math.prod(shape), words.size) <= MOST_NARROW else np.int64)
+    starts, totals = backend(words, "labels", "runs").find_runs(words, breaks, row_length(shape), index)
+    return Runs(words, starts, totals, row_length(shape), int(totals[-1, -1]))
+
+
+def _runs_of_equal(labels: Block, along: bool) -> tuple[Runs, Block, Block]:
+    """With their values, and the mask of their first voxels."""
+    rows = contiguous(labels).reshape(-1, row_length(labels.shape))
+    first = rows != 0
+    if along:
+        first[:, 1:] &= rows[:, 1:] != rows[:, :-1]
+    heads = first.reshape(labels.shape)
+    return _runs(packed(labels), packed(heads), labels.shape), rows[first], heads
+
+
+def _ranked(values: Block) -> tuple[NDArray[Any], Block]:
+    """The distinct values in order, on the host, and the place of each value among them."""
+    if not values.size:
+        return np.empty(0, values.dtype), values
+    xp = array_module(values)
+    found = xp.unique(values)
+    return np.array(to_host(found)), xp.searchsorted(found, values)
+
+
+def _checksum(words: Block) -> int:
+    # A product carries changes only upward, so the high half is folded down first.
+    mixed = (words ^ (words >> np.uint64(32))).reshape(-1)
+    mixed *= array_module(words).arange(1, 2 * words.size + 1, 2, dtype=np.uint64)
+    return int(mixed.sum())

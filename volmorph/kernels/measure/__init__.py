@@ -1,0 +1,1 @@
+"""Sums the size, position and intensity of each labelled object."""

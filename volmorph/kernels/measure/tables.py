@@ -1,0 +1,132 @@
+"""Tables with an entry for each object, from which every measurement follows, and how they merge.
+
+Nothing in a table is rounded but two float columns, and those are differences from an exact value: the
+mean is held as its excess over the minimum. Tables merge by the formula of Chan, Golub and LeVeque (1979),
+for the cost of sorting their ids and one pass over each column.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.core.batch import Batch, places_of
+from volmorph.kernels.core.blocks import DType
+from volmorph.kernels.core.sort_keys import swap_keys
+
+Integers = NDArray[np.int64]
+Reals = NDArray[np.float64]
+
+LIMB = 32
+"""Bits in the lower half of a sum of coordinates."""
+LEAST, MOST = -(2**63), 2**63 - 1
+
+
+class Intensities(NamedTuple):
+    low: NDArray[Any]
+    """Of a `widened` dtype, like `high`. One of the two is NaN if any voxel is."""
+    high: NDArray[Any]
+    excess: Reals
+    """The mean less `low`."""
+    squares: Reals
+    """The sum of squared deviations from the mean."""
+
+
+class Table(NamedTuple):
+    """Objects lie along the last axis, by entry and then by id. Coordinates have a row an axis."""
+
+    ids: NDArray[Any]
+    voxels: Integers
+    starts: Integers
+    stops: Integers
+    carries: Integers
+    sums: Integers
+    """The sum of an object's coordinates is `(carries << LIMB) + sums`, which may be beyond 64 bits."""
+    intensities: Intensities | None
+
+
+def widened(dtype: DType) -> DType:
+    """The 64-bit dtype that holds every value."""
+    return np.dtype("f8" if dtype.kind == "f" else "u8" if (dtype.kind, dtype.itemsize) == ("u", 8) else "i8")
+
+
+def no_objects(rank: int, labels: DType, intensity: DType | None) -> Table:
+    intensities = None
+    if intensity is not None:
+        values = np.empty(0, widened(intensity))
+        intensities = Intensities(values, values, np.empty(0), np.empty(0))
+    none = np.empty((rank, 0), np.int64)
+    return Table(np.empty(0, widened(labels)), none[0], none, none, none, none, intensities)
+
+
+def combine(parts: Sequence[Table], batch: Batch | None = None) -> Table:
+    filled = [part for part in parts if len(part.ids)] or parts[:1]
+    return filled[0] if len(filled) == 1 else merge(filled, batch)
+
+
+def merge(parts: Sequence[Table], batch: Batch | None = None) -> Table:
+    """Each id once in each entry of the batch, wherever and however often it occurs there."""
+    entries = [batch.at(part.starts) if batch else 0 for part in parts]
+    places = _Places(*places_of(entries, [part.ids for part in parts]))
+    ids = np.empty(places.length, parts[0].ids.dtype)
+    for at, part in zip(places.of_parts, parts, strict=True):
+        ids[at] = part.ids
+    voxels = places.fold(np.add, 0, [part.voxels for part in parts])
+    starts = places.fold(np.minimum, MOST, [part.starts for part in parts])
+    stops = places.fold(np.maximum, 0, [part.stops for part in parts])
+    carries = places.fold(np.add, 0, [part.carries for part in parts])
+    sums = places.fold(np.add, 0, [part.sums for part in parts])
+    carry(carries, sums)
+    given = [part.intensities for part in parts if part.intensities is not None]
+    intensities = _pooled(places, given, [part.voxels for part in parts], voxels) if given else None
+    return Table(ids, voxels, starts, stops, carries, sums, intensities)
+
+
+def carry(carries: Integers, sums: Integers) -> None:
+    """In place. Each sum then has one form, whatever it was added up from."""
+    for upper, lower in zip(carries, sums, strict=True):
+        upper += lower >> LIMB
+        lower &= 2**LIMB - 1
+
+
+def _above(values: NDArray[Any], low: NDArray[Any]) -> Reals:
+    """`values - low`, rounded only once even for integers that no float holds."""
+    difference = values - low
+    return np.asarray(difference if low.dtype.kind == "f" else difference.view(np.uint64), np.float64)
+
+
+class _Places(NamedTuple):
+    """Where the objects of each part are in the merged table."""
+
+    length: int
+    of_parts: list[NDArray[np.intp]]
+
+    def fold(self, ufunc: np.ufunc, identity: float, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        result = np.full((*parts[0].shape[:-1], self.length), identity, parts[0].dtype)
+        for places, part in zip(self.of_parts, parts, strict=True):
+            for into, values in zip(np.atleast_2d(result), np.atleast_2d(part), strict=True):
+                ufunc.at(into, places, values)
+        return result
+
+
+def _pooled(
+    places: _Places, parts: Sequence[Intensities], counts: Sequence[Integers], voxels: Integers
+) -> Intensities:
+    dtype = parts[0].low.dtype
+
+    # Keys tell -0.0 from 0.0, so the order of the parts cannot show.
+    def extreme(ufunc: np.ufunc, identity: int, values: Sequence[NDArray[Any]]) -> NDArray[Any]:
+        keys = places.fold(ufunc, identity, [swap_keys(x.view(np.int64), dtype) for x in values])
+        return swap_keys(keys, dtype).view(dtype)
+
+    low = extreme(np.minimum, MOST, [part.low for part in parts])
+    high = extreme(np.maximum, LEAST, [part.high for part in parts])
+    with np.errstate(all="ignore"):
+        means = [p.excess + _above(p.low, low[at]) for p, at in zip(parts, places.of_parts, strict=True)]
+        excess = places.fold(np.add, 0, [mean * n for mean, n in zip(means, counts, strict=True)]) / voxels
+        each = zip(parts, means, counts, places.of_parts, strict=True)
+        squares = places.fold(
+            np.add, 0, [p.squares + n * (mean - excess[at]) ** 2 for p, mean, n, at in each]
+        )
+    return Intensities(low, high, excess, squares)

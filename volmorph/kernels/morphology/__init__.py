@@ -1,0 +1,1 @@
+"""Erosion and dilation of grey values and of packed masks."""

@@ -1,0 +1,121 @@
+"""Binary morphology on masks packed 64 voxels to a word, on either back end."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from volmorph.kernels.core.blocks import Block, backend, on_gpu
+from volmorph.kernels.core.border import Border, Mode
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.core.layout import Layout, layout_for
+from volmorph.kernels.core.packing import pack_rows
+from volmorph.kernels.distance.metric import Metric
+from volmorph.kernels.morphology import balls
+
+_ONES = 2**64 - 1
+_CHECK_EVERY = 8
+"""Looking for a fixed point makes a GPU wait, so it is not done after every step."""
+
+
+@dataclass(frozen=True)
+class Bits:
+    """A packed block: voxel `x` of a row is bit `x % 64` of word `x // 64`.
+
+    The bits after the end of a row are arbitrary; `fold` sets them before it reads them.
+    """
+
+    words: Block
+    layout: Layout
+
+    @classmethod
+    def pack(cls, block: Block, active: tuple[bool, ...]) -> "Bits":
+        """The non-zero voxels of a block that is not empty, for footprints along `active` axes."""
+        layout = layout_for(block.shape, active)
+        return cls(pack_rows(layout.enter(block)), layout)
+
+    def unpack(self) -> Block:
+        return self.layout.leave(
+            backend(self.words, "core", "bits").unpack(self.words, self.layout.shape[-1])
+        )
+
+    def __and__(self, other: "Bits") -> "Bits":
+        return Bits(self.words & other.words, self.layout)
+
+    def __invert__(self) -> "Bits":
+        return Bits(~self.words, self.layout)
+
+    def where(self, chosen: "Bits", otherwise: "Bits") -> "Bits":
+        return Bits(((chosen.words ^ otherwise.words) & self.words) ^ otherwise.words, self.layout)
+
+    def same_as(self, other: "Bits") -> bool:
+        return bool((self._with_tail(False) == other._with_tail(False)).all())
+
+    def fold(self, footprint: Footprint, outside: bool | None, dilate: bool) -> "Bits":
+        """Whether any (`dilate`) or all of the voxels under the footprint are set.
+
+        With `outside=None`, voxels beyond the edge take no part.
+        """
+        if footprint.is_empty:
+            words = self.words.copy()
+            words.fill(0 if dilate else _ONES)
+            return Bits(words, self.layout)
+        outside = not dilate if outside is None else outside
+        if metric := balls.ball_metric(
+            self.layout.footprint(footprint), balls.LEAST_CHORDS[on_gpu(self.words)]
+        ):
+            return (
+                ~(~self)._by_distance(metric, not outside) if dilate else self._by_distance(metric, outside)
+            )
+        border = Border(Mode.CONSTANT, _ONES if outside else 0)
+        footprint = self.layout.footprint(footprint)
+        words = backend(self.words, "morphology", "flat").flat(
+            self._with_tail(outside), footprint, border, dilate, packed=True
+        )
+        return Bits(words, self.layout)
+
+    def _by_distance(self, metric: Metric, outside: bool) -> "Bits":
+        kept = balls.eroded(
+            metric, backend(self.words, "core", "bits").unpack(self.words, self.layout.shape[-1]), outside
+        )
+        return Bits(pack_rows(kept), self.layout)
+
+    def _with_tail(self, value: bool) -> Block:
+        full, used = divmod(self.layout.shape[-1], 64)
+        if used:
+            tail = np.uint64(_ONES >> used << used)
+            if value:
+                self.words[..., full] |= tail
+            else:
+                self.words[..., full] &= ~tail
+        if self.words.shape[-1] > full + bool(used):
+            self.words[..., full + bool(used) :] = np.uint64(_ONES if value else 0)
+        return self.words
+
+
+def repeat(
+    bits: Bits, footprint: Footprint, outside: bool | None, dilate: bool, times: int, mask: Bits | None
+) -> Bits:
+    """`fold` `times` over, or until nothing changes if `times < 1`. Only voxels in `mask` may change."""
+    if times > 1 and mask is None and footprint.is_box:
+        return bits.fold(Footprint.box(footprint.reach * times), outside, dilate)
+    remembered = bits
+    for step in itertools.count(1):
+        previous, bits = bits, bits.fold(footprint, outside, dilate)
+        if mask is not None:
+            bits = mask.where(bits, previous)
+        if step == times:
+            break
+        if step % _CHECK_EVERY:
+            continue
+        if bits.same_as(previous):
+            break
+        # Brent's cycle detection: compare with the state at the last power of two.
+        if times < 1 and bits.same_as(remembered):
+            raise ValueError(
+                f"iterations={times} never settles: the result oscillates, because the structure does "
+                "not contain its own origin. Give a positive number of iterations."
+            )
+        if step & (step - 1) == 0:
+            remembered = bits
+    return bits

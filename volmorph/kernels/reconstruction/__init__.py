@@ -1,0 +1,1 @@
+"""Grey reconstruction of a seed under a mask."""

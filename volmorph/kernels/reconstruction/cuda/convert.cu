@@ -1,0 +1,62 @@
+// Between a block's values and the padded keys of `kernels/relief.py`, in one pass each way. A thread takes
+// a place in the padded array, so that gaps are filled in the same pass.
+#include "convert.cuh"
+
+// Mirrors `relief.py`.
+struct Frame {
+    static constexpr int MOST_AXES = 64;
+    int64 size, margin, axes;
+    int64 length[MOST_AXES], padded[MOST_AXES];
+
+    // The voxel at a place, or -1. Division is several times quicker in 32 bits.
+    template <class Index, class Count = typename Unsigned<Index>::Type>
+    __device__ __forceinline__ int64 voxel_at(const int64 place) const {
+        Count rest = place - margin, voxel = 0, stride = 1;
+        bool inside = place >= margin;
+        for (int axis = axes - 1; axis > 0; --axis) {
+            const Count outer = rest / Count(padded[axis]), position = rest - outer * Count(padded[axis]);
+            inside &= position < Count(length[axis]);
+            voxel += position * stride, stride *= Count(length[axis]), rest = outer;
+        }
+        return inside && rest < Count(length[0]) ? int64(voxel + rest * stride) : -1;
+    }
+};
+
+template <class T> __device__ __forceinline__ uint32 folded(T key) { return uint32(key) + uint32(int64(key) >> 32); }
+
+// `seen` starts at the lowest key. It gets the inverted least and the greatest key of the mask, then the
+// same of the seed, and last a checksum in its low 32 bits.
+template <class T, class Wide, class Index>
+__global__ void __launch_bounds__(256) enter(const T* __restrict__ seed, const T* __restrict__ mask,
+                                             T* __restrict__ level, T* __restrict__ ceiling,
+                                             const __grid_constant__ Frame frame, const T flip, const T bias,
+                                             Wide* seen) {
+    T ends[4] = {LOWEST<T>, LOWEST<T>, LOWEST<T>, LOWEST<T>};
+    uint32 total = 0;
+#pragma unroll 4
+    EACH(place, frame.size) {
+        const int64 voxel = frame.voxel_at<Index>(place);
+        const bool inside = voxel >= 0;
+        // A gap reads the first voxel, which moves no extreme.
+        T start = seed[inside ? voxel : 0], limit = mask[inside ? voxel : 0];
+        start ^= bias ^ (start < 0 ? flip : 0), limit ^= bias ^ (limit < 0 ? flip : 0);
+        level[place] = inside ? lower(start, limit) : LOWEST<T>;
+        ceiling[place] = inside ? limit : LOWEST<T>;
+        ends[0] = higher(ends[0], T(~limit)), ends[1] = higher(ends[1], limit);
+        ends[2] = higher(ends[2], T(~start)), ends[3] = higher(ends[3], start);
+        total += inside ? folded(start) + 3 * folded(limit) : 0;
+    }
+#pragma unroll
+    for (int k = 0; k < 4; ++k) lift(seen + k, Wide(ends[k]));
+    atomicAdd(reinterpret_cast<uint32*>(seen + 4), total);
+}
+
+template <class T, class Index>
+__global__ void __launch_bounds__(256) leave(const T* __restrict__ level, T* __restrict__ bits,
+                                             const __grid_constant__ Frame frame, const T flip, const T bias) {
+    EACH(place, frame.size) {
+        const int64 voxel = frame.voxel_at<Index>(place);
+        const T key = level[place] ^ bias;
+        if (voxel >= 0) bits[voxel] = key ^ (key < 0 ? flip : 0);
+    }
+}

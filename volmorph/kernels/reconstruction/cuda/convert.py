@@ -1,0 +1,49 @@
+"""Launches `convert.cu`."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.core.blocks import Block, DType, index_dtype
+from volmorph.kernels.core.cuda.launch import MOST_AXES, THREADS, blocks_for, resident_blocks, struct
+from volmorph.kernels.core.cuda.runtime import runtime
+from volmorph.kernels.core.cuda.source import specialise
+from volmorph.kernels.reconstruction.seed_and_mask import Frame, Survey
+
+_FRAME = np.dtype([("sizes", "i8", 3), ("lengths", "i8", (2, MOST_AXES))])
+
+
+def wide_dtype(key: DType) -> DType:
+    """The least that holds a key and has atomics."""
+    return np.promote_types(key, np.int32)
+
+
+def enter(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tuple[Block, Block, Survey]:
+    """From contiguous signed bits: the level, the ceiling, and what was seen on the way."""
+    gpu, key, wide = runtime(), mask.dtype, wide_dtype(mask.dtype)
+    level, ceiling = (gpu.xp.empty(frame.size, key) for _ in range(2))
+    lowest = np.iinfo(key).min
+    seen = gpu.xp.full(5, lowest, wide)
+    blocks = resident_blocks(frame.size)
+    arguments = seed, mask, level, ceiling, _struct(frame), key.type(flip), key.type(bias), seen
+    gpu.launch(
+        specialise("convert.cu", "enter", key, wide, index_dtype(frame.size)), blocks, (THREADS,), arguments
+    )
+    low, high, least, most, total = gpu.download(seen).tolist()
+    return level, ceiling, Survey(np.array([~low, high, ~least, most], key), (total - lowest) % 2**32)
+
+
+def leave(level: Block, frame: Frame, flip: int, bias: int) -> Block:
+    gpu, key = runtime(), level.dtype
+    bits: Block = gpu.xp.empty(frame.shape, key)
+    kernel = specialise("convert.cu", "leave", key, index_dtype(frame.size))
+    arguments = level, bits, _struct(frame), key.type(flip), key.type(bias)
+    gpu.launch(kernel, blocks_for(frame.size), (THREADS,), arguments)
+    return bits
+
+
+def _struct(frame: Frame) -> NDArray[Any]:
+    unused = (1,) * (MOST_AXES - len(frame.shape))
+    sizes = frame.size, frame.margin, len(frame.shape)
+    return struct(_FRAME, sizes, (frame.shape + unused, frame.padded + unused))

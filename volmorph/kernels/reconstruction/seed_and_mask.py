@@ -1,0 +1,170 @@
+"""A seed and its mask in the one form that reconstruction kernels know, on either back end.
+
+Values become signed keys, inverted for erosion, so that only their size matters. The arrays are flat, with
+a gap after each row, plane and so on that nothing can cross, so that a neighbour is one offset in any rank.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.core.blocks import (
+    Block,
+    DType,
+    backend,
+    contiguous,
+    crop,
+    index_dtype,
+    on_gpu,
+    strides_of,
+)
+from volmorph.kernels.core.devices import to_device, to_host
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.core.sort_keys import Keying, signed, swap_keys
+from volmorph.windows import Shape, ceil_div, whole
+
+_LANES = 64
+"""The most voxels in a vector."""
+
+
+class Edges(NamedTuple):
+    """Of a graph, on the host. A level passes along an edge, but no higher than its weight."""
+
+    first: NDArray[Any]
+    second: NDArray[Any]
+    weights: NDArray[Any]
+
+    @classmethod
+    def joined(cls, *parts: "Edges") -> "Edges":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Survey(NamedTuple):
+    """Of a seed and its mask. Both back ends give the same."""
+
+    ends: NDArray[Any]
+    """The least and the greatest key of the mask, and then of the seed."""
+    checksum: int
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where the voxels of a block lie in a flat array."""
+
+    shape: Shape
+    padded: Shape
+    margin: int
+    """Elements before the first voxel, and at least as many after the last."""
+    offsets: NDArray[np.int64]
+    """To the neighbours, in increasing order. The second half mirrors the first."""
+
+    @property
+    def size(self) -> int:
+        """In whole vectors."""
+        return ceil_div(math.prod(self.padded), _LANES) * _LANES + 2 * self.margin
+
+    def voxels(self, flat: Block) -> Block:
+        return crop(flat[self.margin :][: math.prod(self.padded)].reshape(self.padded), whole(self.shape))
+
+    def places(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Of the voxels with these indices, one row each."""
+        return indices @ strides_of(self.padded) + self.margin
+
+
+def steps_within(footprint: Footprint, shape: Shape) -> NDArray[np.int64]:
+    """The steps to a neighbour that fit into `shape`, one row each, in C order."""
+    steps = footprint.offsets
+    fitting: NDArray[np.int64] = steps[steps.any(axis=1) & (np.abs(steps) < shape).all(axis=1)]
+    return fitting
+
+
+@functools.lru_cache(maxsize=64)
+def frame_for(shape: Shape, footprint: Footprint) -> Frame:
+    steps = steps_within(footprint, shape)
+    padded = tuple(n + int(gap) for n, gap in zip(shape, steps.max(axis=0, initial=0), strict=True))
+    offsets = np.unique(steps @ strides_of(padded))
+    return Frame(shape, padded, ceil_div(int(offsets.max(initial=0)), _LANES) * _LANES, offsets)
+
+
+@dataclass(frozen=True)
+class Relief:
+    frame: Frame
+    level: Block
+    """It starts as the seed, and rises."""
+    ceiling: Block
+    """The mask. Gaps have the lowest key."""
+    dtype: DType
+    erode: bool
+    extremes: NDArray[Any]
+    """The mask's least and greatest value."""
+    checksum: int
+
+    @classmethod
+    def of(cls, seed: Block, mask: Block, footprint: Footprint, erode: bool) -> "Relief":
+        """For blocks of one shape and dtype that are not empty, and a centrosymmetric footprint."""
+        dtype, frame = mask.dtype, frame_for(mask.shape, footprint)
+        bits = (signed(contiguous(x)) for x in (seed, mask))
+        level, ceiling, survey = backend(mask, "reconstruction", "convert").enter(
+            *bits, frame, *_keying(dtype, erode)
+        )
+        ends = _values(survey.ends, dtype, erode)
+        # NaN has the keys beyond those of the infinities.
+        if np.isnan(ends).any():
+            raise ValueError(
+                "the input holds NaN, which has no place in the order that reconstruction needs; "
+                "replace it by a number or an infinity"
+            )
+        return cls(frame, level, ceiling, dtype, erode, np.sort(ends[:2]), survey.checksum)
+
+    def extremes_by_entry(self, batch: Shape) -> NDArray[Any]:
+        """`extremes` for each index along these axes. Both broadcast to the mask."""
+        if not batch:
+            return self.extremes
+        keys = self.frame.voxels(self.ceiling)
+        along = tuple(axis for axis in range(keys.ndim) if axis not in batch)
+        ends = [np.array(to_host(pick(axis=along, keepdims=True))) for pick in (keys.min, keys.max)]
+        return np.sort(_values(np.array(ends), self.dtype, self.erode), axis=0)
+
+    def spread(self) -> None:
+        """Raise the level until it is the reconstruction."""
+        backend(self.level, "reconstruction", "reconstruct").spread(self.level, self.ceiling, self.frame)
+
+    def spread_and_link(self, places: NDArray[np.int64]) -> tuple[int, Edges]:
+        """Find the level at these places, and a graph that carries any further rise as the block would.
+
+        They are its first nodes. The number of nodes comes with the edges.
+        """
+        if not len(places):
+            return 0, Edges(*(np.empty(0, dtype) for dtype in (np.int32, np.int32, self.level.dtype)))
+        kernels = backend(self.level, "reconstruction", "reconstruct")
+        count, nodes, edges = kernels.spread_and_link(self.level, self.ceiling, self.frame, places)
+        count += len(places)
+        index, linked = index_dtype(count), np.flatnonzero(nodes >= 0)
+        first, second, ends = (x.astype(index) + len(places) for x in (*edges[:2], nodes[linked]))
+        entries = Edges(linked.astype(index), ends, read(self.ceiling, places[linked]))
+        return count, Edges.joined(Edges(first, second, edges.weights), entries)
+
+    def result(self) -> Block:
+        bits: Block = backend(self.level, "reconstruction", "convert").leave(
+            self.level, self.frame, *_keying(self.dtype, self.erode)
+        )
+        return bits.view(self.dtype)
+
+
+def _values(keys: NDArray[Any], dtype: DType, erode: bool) -> NDArray[Any]:
+    return swap_keys(~keys if erode else keys, dtype).view(dtype)
+
+
+def _keying(dtype: DType, erode: bool) -> tuple[int, int]:
+    """The flip and the bias of `Keying`."""
+    flip, bias, _ = Keying.of(dtype)
+    return flip, ~bias if erode else bias
+
+
+def read(flat: Block, places: NDArray[np.int64]) -> NDArray[Any]:
+    """To the host."""
+    return np.array(to_host(flat[to_device(places, on_gpu(flat))]))

@@ -1,0 +1,1 @@
+"""Sinkhorn's iterations for entropic optimal transport."""

@@ -1,0 +1,132 @@
+"""Runs an operator in the way that its input's kind calls for."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from volmorph import config
+from volmorph.graph.dask_arrays.map_overlap import map_stencil
+from volmorph.graph.dask_arrays.reduce import reduce_dask
+from volmorph.graph.executors.workers import local_threads
+from volmorph.graph.nodes.nodes import Applied, Node
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.deferred import Deferred
+from volmorph.graph.passes.reduction import Reduction, reduce_nodes
+from volmorph.kernels.core.blocks import Block, DType, on_gpu
+from volmorph.kernels.core.devices import gpu, to_device
+from volmorph.kernels.core.threads import BYTES_PER_THREAD, allow_threads
+from volmorph.ops.core.arguments import is_lazy
+from volmorph.volume import Volume, is_dask_array, node_of
+from volmorph.windows import Reach
+
+T = TypeVar("T")
+
+
+def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
+    """The result is of the first input's kind, except that a lazy one is dask if any input is."""
+    first = inputs[0]
+    if not is_lazy(first):
+        if on_gpu(first) or stencil.place == "host" or config.get("device") != "cuda":
+            return deliver(in_memory(stencil.function, inputs), out)
+        # In blocks, because the GPU may have less memory than the host.
+        nodes = [node_of(x.compute() if is_dask_array(x) else x) for x in inputs]
+        return deliver(np.asarray(Volume(Applied.of(stencil, nodes))), out)
+    if any(map(is_dask_array, inputs)):
+        return deliver(map_stencil(stencil, [_as_dask(x, inputs) for x in inputs]), out)
+    return deliver(Volume(Applied.of(stencil, [node_of(x) for x in inputs])), out)
+
+
+def run_global(
+    name: str,
+    function: Callable[..., Block],
+    solve: Callable[..., Node],
+    dtype: DType,
+    inputs: Sequence[Any],
+    out: Any = None,
+) -> Any:
+    """`run` for an operator that no halo can serve: `function` of whole arrays, or `solve` as in `Deferred`.
+
+    The inputs have one shape. `solve` gets no empty volume.
+    """
+    if is_whole(inputs[0]):
+        return deliver(in_memory(function, inputs), out)
+    return deliver(like(inputs, global_node(name, function, solve, dtype, inputs)), out)
+
+
+def global_node(
+    name: str, function: Callable[..., Block], solve: Callable[..., Node], dtype: DType, inputs: Sequence[Any]
+) -> Node:
+    nodes = [node_of(x) for x in inputs]
+    if inputs[0].size == 0:
+        return Applied.of(Stencil(name, function, dtype, Reach.none(inputs[0].ndim)), nodes)
+    return Deferred.of(name, solve, dtype, nodes)
+
+
+def is_whole(x: Any) -> bool:
+    """Whether `x` is computed in one piece. NumPy arrays go to a GPU in blocks, as it may be smaller."""
+    return not is_lazy(x) and (on_gpu(x) or config.get("device") != "cuda")
+
+
+def like(inputs: Sequence[Any], node: Node) -> Any:
+    """A node as the kind of array that `run` gives for these inputs. The first is not `is_whole`."""
+    if not is_lazy(inputs[0]):
+        return np.asarray(Volume(node))
+    if not any(map(is_dask_array, inputs)):
+        return Volume(node)
+    result, chunks = Volume(node).data, _as_dask(inputs[0], inputs).chunks
+    return result.rechunk(result.chunks[: result.ndim - len(chunks)] + chunks)
+
+
+def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> T:
+    """Computed at the call. Inputs after the first broadcast to it, and it must not be empty."""
+    first = inputs[0]
+    if any(map(is_dask_array, inputs)):
+        return reduce_dask(reduction, [_as_dask(x, inputs) for x in inputs])
+    if on_gpu(first):
+        with gpu().device_of(first):
+            return reduction.summarise(*map(load, inputs))
+    if any(map(is_lazy, inputs)) or config.get("device") == "cuda":
+        return reduce_nodes(reduction, [node_of(x) for x in inputs])
+    with allow_threads(local_threads()):
+        return reduction.summarise(*inputs)
+
+
+def in_memory(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    """Call `function` once on whole arrays, where the first lies."""
+    first, arrays = inputs[0], [load(x) for x in inputs]
+    if on_gpu(first):
+        with gpu().device_of(first):
+            return function(*(to_device(x, True) for x in arrays))
+    with allow_threads(local_threads() if first.size * 8 >= BYTES_PER_THREAD else 1):
+        return function(*(to_device(x, False) for x in arrays))
+
+
+def load(x: Any) -> Block:
+    block: Block = x.compute() if is_dask_array(x) else np.asarray(x) if isinstance(x, Volume) else x
+    return block
+
+
+def _as_dask(x: Any, others: Sequence[Any]) -> Any:
+    import dask.array as da
+
+    if isinstance(x, Volume):
+        return x.data
+    if is_dask_array(x):
+        return x
+    like = next(other for other in others if is_dask_array(other))
+    same = {
+        -1 - k: c
+        for k, (c, n) in enumerate(zip(like.chunks[::-1], x.shape[::-1], strict=False))
+        if sum(c) == n
+    }
+    chunks = tuple(same.get(axis - x.ndim, "auto") for axis in range(x.ndim))
+    return da.from_array(x, chunks, name=False, asarray=False)
+
+
+def deliver(result: Any, out: Any) -> Any:
+    """Fill `out` if there is one. It may be an input, so the result is whole before it is touched."""
+    if out is None:
+        return result
+    out[...] = to_device(load(result), on_gpu(out))
+    return out

@@ -1,0 +1,1 @@
+"""Distance transforms, and the operators that are built on them."""

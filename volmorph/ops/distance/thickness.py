@@ -1,0 +1,147 @@
+"""Local thickness (Hildebrand and Rüegsegger 1997)."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from volmorph.graph.nodes.evaluate import evaluate
+from volmorph.graph.nodes.grid import block_index, blocks_meeting, blocks_per_axis
+from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored
+from volmorph.graph.passes.loop import plan_for, stand_in, survey
+from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.write import stage
+from volmorph.graph.planning.block_shape import default_chunks
+from volmorph.kernels.core.blocks import Block, array_module, crop
+from volmorph.kernels.distance import field as distance
+from volmorph.kernels.distance.metric import Ending, Metric
+from volmorph.kernels.distance.thickness import covered, finite
+from volmorph.ops.core.arguments import Axes, Spacing
+from volmorph.ops.core.dispatch import run_global
+from volmorph.ops.core.pointwise import mapped
+from volmorph.ops.core.registry import operator
+from volmorph.ops.distance import passes
+from volmorph.ops.distance.arguments import PARAMETERS, check_float, check_mask, euclidean
+from volmorph.windows import Reach, Shape, Window, contains, grow, overlap, whole, within
+
+_HALO = 32
+"""Balls further from a block than this are fetched one tile at a time, and only if they could matter."""
+
+
+@operator(**PARAMETERS, mask=PARAMETERS["input"])
+def local_thickness(
+    mask: Any,
+    sampling: Spacing = None,
+    *,
+    dtype: DTypeLike = np.float64,
+    axes: Axes = None,
+) -> Any:
+    """At each foreground voxel, the diameter of the largest inscribed ball that covers it; 0 elsewhere.
+
+    Each foreground voxel is the centre of a ball whose radius is its distance to the nearest background
+    voxel. The ball covers the voxels that are nearer than that. So a plate of 4 voxels is 4 thick, and so is
+    one of 3. The edge of the volume is not background, and without any the thickness is infinite.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> local_thickness([0, 1, 0, 1, 1, 1, 1, 0]).tolist()
+    [0.0, 2.0, 0.0, 4.0, 4.0, 4.0, 4.0, 0.0]
+    """
+    x = check_mask(mask, "mask")
+    metric = euclidean(x.shape, sampling, axes)
+    ending = Ending(check_float(dtype), 4 * metric.scale, True)
+    function = functools.partial(_in_memory, metric, ending)
+    solve = functools.partial(_by_passes, metric, ending)
+    return run_global("thickness", function, solve, ending.dtype, [x])
+
+
+def _in_memory(metric: Metric, ending: Ending, x: Block) -> Block:
+    field = distance.field_of(metric, metric.axes, x)
+    if x.size and field.min() < metric.far:
+        field = covered(metric, field, whole(x.shape), field, whole(x.shape))
+    return distance.ended(metric, ending, field)
+
+
+def _by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
+    field, metric = passes.field(metric, run, x)
+    if not isinstance(field, Stored):
+        field = stage("distances", field, run)
+    node = stand_in("surveying", [field], scratch=4 * field.dtype.itemsize)
+    plan = plan_for(node, default_chunks(x.shape, 8) if x.chunks is None else x.chunks, run)
+    peaks = np.zeros(blocks_per_axis(x.shape, plan.block))
+
+    def note(window: Window, peak: float) -> None:
+        peaks[block_index(window, plan.block)] = peak
+
+    survey("surveying", node, plan, run, functools.partial(_peak, metric), note)
+    if run.is_dry or peaks.any():
+        assumed = tuple(_HALO if weight else 0 for weight in metric.weights)
+        reach = Reach(assumed, assumed) if run.is_dry else metric.reach(x.shape, peaks.max())
+        field = _Covered(x.shape, field.dtype, x.chunks, (field,), metric, reach, plan.block, peaks)
+    return mapped("distance", functools.partial(distance.ended, metric, ending), ending.dtype, field)
+
+
+def _peak(metric: Metric, _: Window, field: Block) -> float:
+    return float(finite(metric, field).max())
+
+
+@dataclass(frozen=True, eq=False)
+class _Covered(Node):
+    """The largest ball of a stored field that covers each voxel."""
+
+    metric: Metric
+    reach: Reach
+    tile: Shape
+    peaks: NDArray[np.float64]
+    """The field's finite maximum on each tile."""
+
+    @property
+    def scratch(self) -> int:
+        return (3 if max(self.reach.before) <= _HALO else 6) * self.dtype.itemsize
+
+    @property
+    def place(self) -> str:
+        return "device"
+
+    @property
+    def halo(self) -> Reach:
+        return self.reach if max(self.reach.before) <= _HALO else Reach.none(len(self.shape))
+
+    def extent(self, window: Window) -> Window:
+        return grow(window, self.halo, self.shape)
+
+    def needs(self, window: Window) -> list[Need]:
+        return [(self.inputs[0], self.extent(window))]
+
+    def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
+        held = self.extent(window)
+        best = covered(self.metric, crop(parts[0], within(held, window)), window, parts[0], held)
+        for peak, tile in self._tiles(grow(window, self.reach, self.shape)):
+            reach = self.metric.reach(self.shape, peak)
+            source = overlap(tile, grow(window, reach, self.shape))
+            gaps = [
+                max(t.start - w.stop + 1, w.start - t.stop + 1, 0) for t, w in zip(tile, window, strict=True)
+            ]
+            if (
+                self.metric.length(gaps) > peak * (1 + 1e-9)
+                or contains(held, source)
+                or any(s.start == s.stop for s in source)
+            ):
+                continue
+            target = overlap(window, grow(source, reach, self.shape))
+            part = crop(best, within(window, target))
+            if array_module(part).any((part > 0) & (part < peak)):
+                balls = evaluate([(self.inputs[0], source)], setting)[0]
+                part[...] = covered(self.metric, part, target, balls, source)
+        return best
+
+    def _tiles(self, window: Window) -> list[tuple[float, Window]]:
+        """Those that meet the window, the largest balls first: they leave the least for the others."""
+        tiles = blocks_meeting(window, self.shape, self.tile)
+        found = [(float(self.peaks[block_index(tile, self.tile)]), tile) for tile in tiles]
+        return sorted(found, key=lambda entry: -entry[0])

@@ -1,0 +1,279 @@
+"""Distance transforms, with the signatures of `scipy.ndimage`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.write import stage
+from volmorph.kernels.core.blocks import Block, DType, array_module, index_dtype
+from volmorph.kernels.core.pointwise import cast
+from volmorph.kernels.distance import brute
+from volmorph.kernels.distance import field as distance
+from volmorph.kernels.distance.metric import Ending, Kind, Metric
+from volmorph.ops.core.arguments import Axes, Spacing, check_spacing, flag, small_array
+from volmorph.ops.core.dispatch import deliver, global_node, in_memory, is_whole, like, run, run_global
+from volmorph.ops.core.elements import generate_binary_structure
+from volmorph.ops.core.pointwise import mapped
+from volmorph.ops.core.registry import operator
+from volmorph.ops.distance import passes
+from volmorph.ops.distance.arguments import (
+    PARAMETERS,
+    check_float,
+    check_mask,
+    check_target,
+    euclidean,
+    limited,
+    spatial_axes,
+)
+from volmorph.windows import Reach, Window
+
+_KINDS = {kind.name.lower(): kind for kind in Kind} | {"cityblock": Kind.TAXICAB, "manhattan": Kind.TAXICAB}
+_INT32 = np.dtype(np.int32)
+_MOST_BRUTE_VOXELS = 2**25
+_RETURNS = "With both distances and indices, a tuple of the two."
+
+
+@operator(_RETURNS, **PARAMETERS)
+def distance_transform_edt(
+    input: Any,
+    sampling: Spacing = None,
+    return_distances: bool = True,
+    return_indices: bool = False,
+    distances: Any = None,
+    indices: Any = None,
+    *,
+    dtype: DTypeLike = np.float64,
+    squared: bool = False,
+    max_distance: float | None = None,
+    axes: Axes = None,
+) -> Any:
+    """The exact Euclidean distance from each voxel to the nearest background voxel.
+
+    Where there is no background it is infinite. Of voxels that are equally near, the index is that of the
+    first in Fortran order.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> distance_transform_edt([1, 1, 0, 1], sampling=0.5).tolist()
+    [1.0, 0.5, 0.0, 0.5]
+    """
+    x = check_mask(input, "input")
+    wanted = _Wanted.of(x, return_distances, return_indices, distances, indices, np.float64, np.float32)
+    result = check_float(dtype if distances is None else distances.dtype)
+    metric, ending = limited(
+        euclidean(x.shape, sampling, axes), result, max_distance, flag(squared, "squared")
+    )
+    function = functools.partial(distance.field_of, metric, metric.axes, ending=ending)
+
+    def lengths() -> Any:
+        if passes.is_short(metric, x):
+            return run(Stencil("distance", function, result, metric.reach(x.shape), scratch=9), [x])
+        return run_global("distance", function, functools.partial(ended_field, metric, ending), result, [x])
+
+    return wanted.given(lengths, functools.partial(_nearest, metric, x))
+
+
+@operator(
+    _RETURNS,
+    **PARAMETERS,
+    metric=""""chessboard" or "taxicab"
+    Or the structure of either, as in SciPy.""",
+)
+def distance_transform_cdt(
+    input: Any,
+    metric: Any = "chessboard",
+    return_distances: bool = True,
+    return_indices: bool = False,
+    distances: Any = None,
+    indices: Any = None,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """The number of steps from each voxel to the nearest background voxel, as int32; -1 if there is none.
+
+    Of voxels that are equally near, the index may be another than SciPy's. It does not depend on the chunks.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> distance_transform_cdt([[0, 1], [1, 1]], "taxicab").tolist()
+    [[0, 1], [1, 2]]
+    """
+    x = check_mask(input, "input")
+    wanted = _Wanted.of(x, return_distances, return_indices, distances, indices, np.int32)
+    along = spatial_axes(axes, x.ndim)
+    steps = Metric.of(_chamfer_kind(metric, len(along)), x.shape, check_spacing(1, along, x.ndim, "sampling"))
+    function, solve = functools.partial(_steps_in_memory, steps), functools.partial(_steps_by_passes, steps)
+    return wanted.given(
+        lambda: run_global("distance", function, solve, _INT32, [x]), functools.partial(_nearest, steps, x)
+    )
+
+
+@operator(_RETURNS, **PARAMETERS, metric='"euclidean", "taxicab" or "chessboard"\n    Each takes `sampling`.')
+def distance_transform_bf(
+    input: Any,
+    metric: str = "euclidean",
+    sampling: Spacing = None,
+    return_distances: bool = True,
+    return_indices: bool = False,
+    distances: Any = None,
+    indices: Any = None,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Distances by brute force, to check the others against. It refuses what would take more than minutes.
+
+    Distances are float64, but uint32 for taxicab and chessboard without `sampling`. Where there is no
+    background they are the dtype's greatest value.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> distance_transform_bf([[0, 1], [1, 1]], "chessboard", sampling=(2, 3)).tolist()
+    [[0.0, 3.0], [2.0, 3.0]]
+    """
+    x = check_mask(input, "input")
+    kind = _kind(metric, "'euclidean', 'taxicab' or 'chessboard'")
+    dtype = np.dtype(np.uint32 if kind != Kind.EUCLIDEAN and sampling is None else np.float64)
+    wanted = _Wanted.of(x, return_distances, return_indices, distances, indices, dtype)
+    spacing = check_spacing(sampling, spatial_axes(axes, x.ndim), x.ndim, "sampling")
+    if x.size > _MOST_BRUTE_VOXELS:
+        raise ValueError(
+            f"input of shape {x.shape} is over brute force's limit of {_MOST_BRUTE_VOXELS:,} voxels; "
+            f"{brute.ALTERNATIVE}"
+        )
+    search = functools.partial(brute.nearest, kind, spacing)
+    if is_whole(x):
+        lengths, flat = in_memory(search, [x])
+        return wanted.given(lambda: cast(lengths, dtype), lambda: distance.coordinates(x.shape, flat))
+    length, position = (
+        functools.partial(_part, search, *part) for part in enumerate((dtype, np.dtype(np.int64)))
+    )
+    return wanted.given(
+        lambda: run_global("distance", length, functools.partial(_at_once, length, dtype), dtype, [x]),
+        lambda: _as_indices(
+            position, functools.partial(_at_once, position, np.dtype(np.int64)), np.dtype(np.int64), x
+        ),
+    )
+
+
+def ended_field(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
+    values, used = passes.field(metric, run, x)
+    return mapped("distance", functools.partial(distance.ended, used, ending), ending.dtype, values)
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """SciPy's four arguments that say what to return and what to fill."""
+
+    flags: tuple[bool, bool]
+    targets: tuple[Any, Any]
+
+    @classmethod
+    def of(cls, x: Any, lengths: Any, nearest: Any, distances: Any, indices: Any, *dtypes: Any) -> "_Wanted":
+        lengths, nearest = flag(lengths, "return_distances"), flag(nearest, "return_indices")
+        if not lengths and not nearest:
+            raise ValueError("at least one of return_distances and return_indices must be True")
+        check_target(distances, "distances", lengths, x.shape, *dtypes)
+        check_target(indices, "indices", nearest, (x.ndim, *x.shape), _INT32)
+        return cls((lengths, nearest), (distances, indices))
+
+    def given(self, *makers: Callable[[], Any]) -> Any:
+        # A target may be the input, so both are made before either is filled.
+        made = [
+            (make(), out) for make, flag, out in zip(makers, self.flags, self.targets, strict=True) if flag
+        ]
+        returned = [result for result, out in [(deliver(r, out), out) for r, out in made] if out is None]
+        return tuple(returned) if len(returned) == 2 else returned[0] if returned else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Coordinates(Node):
+    """Positions as indices along a new first axis."""
+
+    def needs(self, window: Window) -> list[Need]:
+        return [(self.inputs[0], window[1:])]
+
+    def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
+        return distance.coordinates(self.shape[1:], parts[0])[window[0]]
+
+
+def _nearest(metric: Metric, x: Any) -> Any:
+    function, solve = (
+        functools.partial(_position_in_memory, metric),
+        functools.partial(_position_by_passes, metric),
+    )
+    return _as_indices(function, solve, index_dtype(x.size), x)
+
+
+def _as_indices(function: Callable[..., Block], solve: Callable[..., Node], dtype: DType, x: Any) -> Any:
+    if is_whole(x):
+        return in_memory(lambda block: distance.coordinates(block.shape, function(block)), [x])
+    flat = global_node("nearest", function, solve, dtype, [x])
+    return like(
+        [x], _Coordinates((x.ndim, *x.shape), _INT32, flat.chunks and (x.ndim, *flat.chunks), (flat,))
+    )
+
+
+def _position_in_memory(metric: Metric, x: Block) -> Block:
+    return passes.carried_from_mask(metric, -1, x, distance.positions(array_module(x), x.shape))
+
+
+def _position_by_passes(metric: Metric, run: Run, x: Node) -> Node:
+    return passes.carry(metric, -1, run, x, passes.Positions.of(x.shape))
+
+
+def _steps_in_memory(metric: Metric, x: Block) -> Block:
+    return _steps(metric, distance.field_of(metric, metric.axes, x))
+
+
+def _steps_by_passes(metric: Metric, run: Run, x: Node) -> Node:
+    values, used = passes.field(metric, run, x)
+    return mapped("distance", functools.partial(_steps, used), _INT32, values)
+
+
+def _steps(metric: Metric, field: Block) -> Block:
+    return cast(array_module(field).where(field < metric.far, field, field.dtype.type(-1)), _INT32)
+
+
+def _part(search: Callable[[Block], tuple[Block, Block]], which: int, dtype: DType, x: Block) -> Block:
+    return cast(search(x)[which], dtype)
+
+
+def _at_once(function: Callable[..., Block], dtype: DType, run: Run, x: Node) -> Node:
+    node = Applied.of(Stencil("brute force", function, dtype, Reach(x.shape, x.shape), scratch=18), [x])
+    return stage("searching", node, run, x.shape)
+
+
+def _kind(metric: Any, choices: str) -> Kind:
+    if not isinstance(metric, str) or metric.lower() not in _KINDS:
+        raise ValueError(f"metric={metric!r} is unknown; use {choices}")
+    return _KINDS[metric.lower()]
+
+
+def _chamfer_kind(metric: Any, rank: int) -> Kind:
+    if not isinstance(metric, str):
+        cells = small_array(metric, "metric") != 0
+        for kind, connectivity in ((Kind.TAXICAB, 1), (Kind.CHESSBOARD, rank)):
+            known = generate_binary_structure(rank, connectivity)
+            # The centre is no step, so it may be set or not.
+            if cells.shape == known.shape and not np.delete(cells != known, known.size // 2).any():
+                return kind
+        raise ValueError(
+            "metric is the structure of neither the taxicab nor the chessboard metric; use one of them"
+        )
+    kind = _kind(metric, "'chessboard' or 'taxicab'")
+    if kind == Kind.EUCLIDEAN:
+        raise ValueError("metric='euclidean' does not count steps; use distance_transform_edt")
+    return kind

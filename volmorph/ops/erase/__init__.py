@@ -1,0 +1,1 @@
+"""Fills boxes, for artefacts and for augmentation."""

@@ -1,0 +1,215 @@
+"""Overwriting boxes, to mask out artefacts or to augment."""
+
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from volmorph.kernels.core.blocks import DType, array_module, index_dtype
+from volmorph.kernels.erase.boxes import Boxes
+from volmorph.ops.core.registry import OPERATORS
+from volmorph.ops.erase.apply import Paint, check_batch, painted
+from volmorph.ops.erase.arguments import Request, fitted, patch_of, region_of
+from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, plain, to_array, to_tensor, uncompiled
+from volmorph.windows import Shape, shape_of
+
+
+@uncompiled
+def erase_region(
+    x: Any,
+    start: int | Sequence[int],
+    shape: int | Sequence[int],
+    values: Any,
+    *,
+    channel_axis: int | None = None,
+    out: Any = None,
+) -> Any:
+    """A copy with ``x[..., i:i+h, j:j+w] = values``, on any number of trailing axes.
+
+    Parameters
+    ----------
+    x : array
+        NumPy, CuPy, dask, zarr, `Volume` or a tensor, of bool, any integer or float16/32/64.
+    start, shape : int or sequence of int
+        One entry for each of the last axes. Python's rules for the slices ``start:start + shape`` decide
+        what a negative, empty or overhanging region means.
+    values : number or array
+        They broadcast to the region, with the axes in the order of `x`. Into integers they are cut toward
+        zero and saturated, and NaN becomes 0.
+    channel_axis : int, optional
+        An axis that `start` and `shape` pass over and that is taken whole, as -1 for interleaved channels.
+    out : array, optional
+        Of the shape and dtype of `x`, in memory; it is filled at the call. ``out=x`` works in place.
+
+    Returns
+    -------
+    array
+        Of the kind of `x`, and lazy if it is. Tensors pass gradients on to the kept voxels and to `values`.
+
+    Examples
+    --------
+    >>> erase_region(np.ones((2, 4), int), (0, -3), (9, 2), [7, 8]).tolist()
+    [[1, 7, 8, 1], [1, 7, 8, 1]]
+    """
+    if _is_batch(x):
+        raise TypeError("x is a list of arrays; stack them, or use volmorph.erase, which takes such a list")
+    start, shape = _plain(start, "start"), _plain(shape, "shape")
+    values = values if is_tensor(values) else plain(values, "values")
+
+    def plan(shapes: Sequence[Shape], values: Any, dtype: DType) -> Paint:
+        return patch_of(region_of(shapes[0], start, shape, channel_axis), values, dtype)
+
+    outs = None if out is None else [out]
+    if not _is_tracked([x], values, outs):
+        return _untracked(plan, [x], values, outs)[0]
+    window = region_of(tuple(x.shape), start, shape, channel_axis)
+    if not needs_gradient(values):
+        with in_stream_of(x, values):
+            values = to_tensor(plan([tuple(x.shape)], _array(values, "values"), _array(x, "x").dtype).values)
+    values = values.reshape(fitted(values.shape, shape_of(window), "the region's shape"))
+    result = x.clone()
+    result[window] = values.to(x)
+    return result if out is None else out.copy_(result)
+
+
+@uncompiled
+def erase(
+    x: Any,
+    anchors: Any,
+    sizes: Any,
+    values: Any,
+    *,
+    images: Any = None,
+    channels: Any = None,
+    channel_axis: int | None = None,
+    seed: int | None = None,
+    out: Any = None,
+) -> Any:
+    """Fill many boxes, each with its own values or with noise. Where they overlap, the later one wins.
+
+    Parameters
+    ----------
+    x : array, or list of arrays
+        NumPy, CuPy, dask, zarr, `Volume` or a tensor, of bool, any integer or float16/32/64. A list is a
+        batch of images that may differ in shape.
+    anchors : (boxes, axes) integers
+        The first voxel of each box, along the last axes. What lies outside the image is cut off, also
+        before its start: a negative anchor does not count from the end.
+    sizes : integers
+        The sides of each box. They broadcast to `anchors`.
+    values : numbers or "random"
+        They broadcast to (boxes, channels), or without `channel_axis` to (boxes,). Into integers they are
+        cut toward zero and saturated, and NaN becomes 0. "random" is uniform over all values of an integer
+        dtype, or from 0 to below 1 for floats, and depends only on `seed` and the voxel's place in the batch.
+    images : int or (boxes,) integers, optional
+        The image of each box, along the first axis of `x` or in the list. By default it is in all of them.
+    channels : int or (boxes,) integers, optional
+        Bit masks: a box fills channel c if it has bit ``1 << c``. By default it fills all.
+    channel_axis : int, optional
+        Where the channels are in `x`, or in each image of a list. `anchors` passes over that axis.
+    seed : int, optional
+        For ``values="random"``, which needs one.
+    out : array, or list of arrays, optional
+        Of the shape and dtype of `x`, in memory; it is filled at the call. ``out=x`` works in place.
+
+    Returns
+    -------
+    array, or list of arrays
+        Of the kind of `x`, and lazy if it is. Tensors pass gradients on to the kept voxels and to `values`.
+
+    Examples
+    --------
+    >>> erase(np.zeros((2, 5), int), [[-1], [1], [3]], 3, [7, 8, 9], images=[0, 0, 1]).tolist()
+    [[7, 8, 8, 8, 0], [0, 0, 0, 9, 9]]
+    """
+    is_list = _is_batch(x)
+    if is_list and out is not None and not (_is_batch(out) and len(out) == len(x)):
+        raise ValueError(f"x is a list of {len(x)} images, so out must be one too")
+    arrays, outs = list(x) if is_list else [x], None if out is None else list(out) if is_list else [out]
+    if not arrays:
+        return []
+    given = vars(Request(anchors, sizes, images, channels, channel_axis, seed))
+    request = Request(**{name: _plain(value, name) for name, value in given.items()})
+    values = values if is_tensor(values) else plain(values, "values")
+
+    def plan(shapes: Sequence[Shape], values: Any, dtype: DType) -> Boxes:
+        return request.boxes(shapes, is_list, values, dtype)
+
+    results = (_tracked if _is_tracked(arrays, values, outs) else _untracked)(plan, arrays, values, outs)
+    return results if is_list else results[0]
+
+
+# Not through `operator`, which knows neither lists of tensors nor gradients.
+OPERATORS.update(erase=erase, erase_region=erase_region)
+
+_P = TypeVar("_P")
+_Plan = Callable[[Sequence[Shape], Any, DType], _P]
+
+
+def _untracked(plan: _Plan[Paint], xs: list[Any], values: Any, outs: list[Any] | None) -> list[Any]:
+    with in_stream_of(*xs, values, *(outs or ())):
+        filled = outs and [_array(out, "out") for out in outs]
+        arrays, dtype = check_batch([_array(x, "x") for x in xs], filled)
+        results = painted(plan([x.shape for x in arrays], _array(values, "values"), dtype), arrays, filled)
+        for out in filter(is_tensor, outs or ()):
+            # So that autograd notices if it had kept the old values.
+            sys.modules["torch"].autograd.graph.increment_version(out)
+        return outs or [to_tensor(y) if is_tensor(x) else y for x, y in zip(xs, results, strict=True)]
+
+
+def _tracked(plan: _Plan[Boxes], xs: list[Any], values: Any, outs: list[Any] | None) -> list[Any]:
+    """Paint where the boxes are, or which of the values each voxel gets, and let PyTorch select by that."""
+    shapes = [tuple(x.shape) for x in xs]
+    if needs_gradient(values):
+        numbers = np.arange(1, values.numel() + 1).reshape(values.shape)
+        marks, table = (
+            _marks(plan(shapes, numbers, index_dtype(numbers.size + 1)), xs),
+            values.to(xs[0]).reshape(-1),
+        )
+        results = [
+            x.masked_scatter(mark > 0, table.index_select(0, mark[mark > 0] - 1))
+            for x, mark in zip(xs, marks, strict=True)
+        ]
+    else:
+        with in_stream_of(values):
+            boxes = plan(shapes, _array(values, "values"), np.dtype(bool))
+        marks = _marks(replace(boxes, values=np.ones_like(boxes.values), noise=None), xs)
+        filled = _untracked(plan, xs, values, None)
+        results = [y.where(mark, x) for x, y, mark in zip(xs, filled, marks, strict=True)]
+    return results if outs is None else [out.copy_(y) for out, y in zip(outs, results, strict=True)]
+
+
+def _marks(boxes: Boxes, xs: list[Any]) -> list[Any]:
+    """The boxes on zeros."""
+    with in_stream_of(*xs):
+        marks = [array_module(to_array(x, "x")).zeros(tuple(x.shape), boxes.values.dtype) for x in xs]
+        return [to_tensor(mark) for mark in painted(boxes, marks, marks)]
+
+
+def _is_tracked(xs: list[Any], values: Any, outs: list[Any] | None) -> bool:
+    """Whether autograd must see the call. If so, everything is able to carry its gradient."""
+    if not any(map(needs_gradient, (*xs, values, *(outs or ())))):
+        return False
+    if not all(is_tensor(x) and x.is_floating_point() for x in (*xs, *(outs or ()))):
+        raise ValueError(
+            "an argument requires a gradient, so x and out must be tensors of floats; or else detach() it"
+        )
+    with in_stream_of(*xs, *(outs or ())):
+        check_batch([_array(x, "x") for x in xs], outs and [_array(out, "out") for out in outs])
+    return True
+
+
+def _is_batch(x: Any) -> bool:
+    """Nested lists of numbers are one array."""
+    return isinstance(x, list | tuple) and all(getattr(image, "ndim", 0) for image in x)
+
+
+def _array(x: Any, name: str) -> Any:
+    return to_array(x, name) if is_tensor(x) else x
+
+
+def _plain(x: Any, name: str) -> Any:
+    """Boxes are planned on the host. A whole tensor stays an array, which has axes even without boxes."""
+    return to_array(x.cpu(), name)[()] if is_tensor(x) else plain(x, name)

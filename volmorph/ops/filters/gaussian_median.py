@@ -1,0 +1,193 @@
+"""Gaussian and median filters, with the signatures and results of `scipy.ndimage`."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.kernels.core.blocks import Block, DType
+from volmorph.kernels.core.border import Border, Mode
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.core.pointwise import cast
+from volmorph.kernels.filters import separable as filters
+from volmorph.kernels.filters.median import MOST_IN_NETWORK, median
+from volmorph.ops.core.arguments import (
+    Axes,
+    Element,
+    PerAxis,
+    border_in,
+    check_axes,
+    check_cval,
+    check_input,
+    check_mode,
+    check_output,
+    per_axis,
+    real_number,
+    whole_number,
+)
+from volmorph.ops.core.dispatch import run
+from volmorph.ops.core.elements import box
+from volmorph.ops.core.neighbourhood import Neighbourhood, footprint_mask, place
+from volmorph.ops.core.registry import operator
+from volmorph.ops.morphology import grey
+from volmorph.warning import warn
+from volmorph.windows import Reach
+
+MOST_RADIUS = 2**16
+
+PARAMETERS = grey.PARAMETERS | {
+    "size": """int or sequence of int, optional
+    The sides of a full box, along the sorted `axes`.""",
+    "mode": """str
+    What lies beyond the edge: "reflect", "constant", "nearest", "mirror" or "wrap". For a Gaussian it may
+    be a sequence, with one for each axis.""",
+    "sigma": """number or sequence of numbers
+    The standard deviation, in voxels or as in ``"1.5um"``, in the order of `axes`. 0 skips an axis.""",
+    "order": """int or sequence of int
+    Which derivative of the Gaussian to use along each axis.""",
+    "truncate": """number
+    The weights end at this many standard deviations.""",
+    "radius": """int or sequence of int, optional
+    Where the weights end, in voxels. Outranks `truncate`.""",
+}
+
+
+@operator(**PARAMETERS)
+def gaussian_filter(
+    input: Any,
+    sigma: float | Sequence[float],
+    order: PerAxis = 0,
+    output: Any = None,
+    mode: str | Sequence[str] = "reflect",
+    cval: float = 0.0,
+    truncate: float = 4.0,
+    *,
+    radius: int | Sequence[int | None] | None = None,
+    axes: Axes = None,
+) -> Any:
+    """Smooth with a Gaussian, or take its derivatives.
+
+    As in SciPy, an integer result is cut toward zero after each axis; ``output="float32"`` avoids that.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> gaussian_filter([0, 0, 100, 0, 0], 1).tolist()
+    [5, 24, 39, 24, 5]
+    """
+    x, source = check_input(input)
+    along = check_axes(axes, x.ndim)
+    dtype, out = check_output(output, source, x.shape)
+    given = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
+    passes, reach = [], [0] * x.ndim
+    for axis, *each in zip(
+        along, *(per_axis(value, len(along), name) for name, value in given.items()), strict=True
+    ):
+        border = Border(_check_mode(each[2]), real_number(cval, "cval"))
+        if weights := _gaussian_weights(each[0], each[1], truncate, each[3]):
+            passes.append(filters.Taps(axis, weights, bool(each[1] % 2), border))
+            reach[axis] = len(weights) - 1
+    if dtype.kind in "ub" and np.any(order):
+        message = f"the derivative's negative values are lost in {dtype}; pass output='float32'"
+        warn(message, RuntimeWarning)
+    periodic = tuple(taps.axis for taps in passes if taps.border.mode == Mode.WRAP)
+    function = functools.partial(filters.correlate, passes=tuple(passes), dtype=dtype)
+    scratch = source.itemsize + dtype.itemsize + 12 * (np.float16 in (source, dtype))
+    return run(
+        Stencil("gaussian", function, dtype, Reach(tuple(reach), tuple(reach)), periodic, scratch), [x], out
+    )
+
+
+@operator(**PARAMETERS)
+def median_filter(
+    input: Any,
+    size: PerAxis | None = None,
+    footprint: Element = None,
+    output: Any = None,
+    mode: str = "reflect",
+    cval: float = 0.0,
+    origin: PerAxis = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """The median of ``input[i + d]`` over the offsets `d` of a footprint: removes noise and keeps edges.
+
+    Of an even number of cells it is the upper of the middle two. It is NaN if any of them is.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> median_filter([1, 9, 1, 5, 5], size=3).tolist()
+    [1, 1, 5, 5, 5]
+    """
+    x, source = check_input(input)
+    along = check_axes(axes, x.ndim)
+    around = _median_neighbourhood(x.ndim, source, size, footprint, mode, cval, origin, along)
+    dtype, out = check_output(output, source, x.shape)
+    function = functools.partial(
+        _median, around.footprint, border_in(source, around.modes[0][0], around.cval), dtype
+    )
+    in_network = around.footprint.mask.sum() <= MOST_IN_NETWORK and source != np.float16
+    scratch = source.itemsize * (3 if in_network else 8)
+    return run(Stencil("median", function, dtype, around.reach, around.periodic, scratch), [x], out)
+
+
+def _median_neighbourhood(
+    ndim: int,
+    dtype: DType,
+    size: Any,
+    footprint: Any,
+    mode: Any,
+    cval: Any,
+    origin: Any,
+    axes: tuple[int, ...],
+) -> Neighbourhood:
+    if size is None and footprint is None:
+        raise ValueError("give size or footprint")
+    mask = footprint_mask(size, footprint, len(axes))
+    placed = place(box(per_axis(size, len(axes), "size")) if mask is None else mask, origin, axes, ndim)
+    checked = _check_mode(mode)
+    return Neighbourhood(placed, ((checked, axes),), check_cval(cval, dtype, checked == Mode.CONSTANT))
+
+
+def _median(footprint: Footprint, border: Border, dtype: DType, x: Block) -> Block:
+    return cast(median(x, footprint, border), dtype)
+
+
+def _check_mode(mode: Any) -> Mode:
+    checked = check_mode(mode)
+    if checked == Mode.IGNORE:
+        raise ValueError("mode='ignore' is for minima and maxima only; 'reflect' and 'nearest' come closest")
+    return checked
+
+
+def _gaussian_weights(sigma: Any, order: Any, truncate: Any, radius: Any) -> tuple[float, ...]:
+    """For the voxel itself and those before it; none if the axis is left as it is."""
+    deviation, derivative = float(real_number(sigma, "sigma")), whole_number(order, "order", 0)
+    if not 0 <= deviation < math.inf:
+        raise ValueError(f"sigma={sigma} must be finite and not negative")
+    if not 0 <= real_number(truncate, "truncate") < math.inf:
+        raise ValueError(f"truncate={truncate} must be finite and not negative")
+    if derivative > 100:
+        raise ValueError(f"order={order} is over the limit of 100")
+    if deviation <= 1e-15:
+        return ()
+    reach = (
+        int(min(truncate * deviation + 0.5, 2**62)) if radius is None else whole_number(radius, "radius", 0)
+    )
+    if reach > MOST_RADIUS:
+        raise ValueError(f"sigma={sigma} gives a radius of {reach}, over the limit of {MOST_RADIUS:,}")
+    variance, offsets = deviation * deviation, np.arange(-reach, reach + 1)
+    bell = np.exp(-0.5 / variance * offsets**2)
+    # A derivative of factor * bell is (factor' - factor * offset / variance) * bell.
+    factor = np.ones(1)
+    for _ in range(derivative):
+        factor = polynomial.polyadd(polynomial.polyder(factor), polynomial.polymulx(factor) * (-1 / variance))
+    weights = polynomial.polyval(offsets, factor) * (bell / bell.sum())
+    return tuple(weights[reach:].tolist())

@@ -1,0 +1,1 @@
+"""Connected components, and filters that keep or drop whole objects."""

@@ -1,0 +1,147 @@
+"""Connected components, with the signature and the numbering of `scipy.ndimage.label`."""
+
+import functools
+import inspect
+from dataclasses import replace
+from typing import Any
+
+from volmorph.graph.passes.deferred import solved_now
+from volmorph.graph.passes.stitch import Finished, stitched
+from volmorph.kernels.core.blocks import Block, DType, empty_like
+from volmorph.kernels.core.connectivity import Connectivity
+from volmorph.ops.core.arguments import Axes, Element, check_axes, check_input, check_output
+from volmorph.ops.core.dispatch import deliver, in_memory, is_whole, like, run_global
+from volmorph.ops.core.elements import generate_binary_structure, mask_from
+from volmorph.ops.core.neighbourhood import place
+from volmorph.ops.core.registry import OPERATORS, SHARED, F
+from volmorph.ops.core.wrapper import adapted
+from volmorph.ops.labels.numbering import INT32, Numberer, Numbering, dtype_for, painted, require_room
+from volmorph.volume import node_of
+from volmorph.windows import Reach, Shape
+
+_PARAMETERS = f"""Parameters
+----------
+input : array
+    NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground.
+structure : array or str, optional
+    Which voxels are neighbours: a centrosymmetric 3 x ... x 3 element, or a name such as ``"box:3"``.
+    By default the face neighbours.
+output : array or dtype, optional
+    The labels' dtype, or a NumPy or CuPy array that is filled at the call. By default int32.
+axes : {SHARED["axes"]}
+    No object spans two entries of the batch, and no number is used twice."""
+
+
+def _described(function: F) -> F:
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{parameters}", _PARAMETERS)
+    return function
+
+
+@adapted
+@_described
+def label(input: Any, structure: Element = None, output: Any = None, *, axes: Axes = None) -> Any:
+    """Number the connected objects from 1, by their first voxel in C order, as SciPy does.
+
+    Lazy input is read once at the call, for the count, and again when the labels are computed.
+    Without `output` they are int64 where the count needs it.
+
+    {parameters}
+
+    Returns
+    -------
+    labels : array
+        Of the input's kind; a zarr array gives a `Volume`. As in SciPy, left out if `output` is an array.
+    count : int
+
+    Examples
+    --------
+    >>> labels, count = label([[0, 0, 0, 1], [1, 1, 0, 0]])
+    >>> labels.tolist(), count
+    ([[0, 0, 0, 1], [2, 2, 0, 0]], 2)
+    """
+    x, numbering, out = _checked(input, structure, output, axes)
+    dtype = None if output is None else numbering.dtype
+    if x.size == 0:
+        labels, count = lazy_label(x, structure, numbering.dtype, axes=axes), 0
+    elif is_whole(x):
+        labels, count = in_memory(functools.partial(_whole, numbering, dtype), [x])
+    else:
+        nodes = [node_of(x)]
+        block, solver = solved_now(numbering, nodes)
+        assert isinstance(solver, Numberer)
+        answers, count = solver.labels(), solver.count
+        numbering = replace(numbering, dtype=_settled(dtype, count))
+        labels = like([x], Finished.of(numbering, nodes, block, answers))
+    deliver(labels, out)
+    return (labels, count) if out is None else count
+
+
+@adapted
+@_described
+def lazy_label(input: Any, structure: Element = None, output: Any = None, *, axes: Axes = None) -> Any:
+    """Number the connected objects from 1, by their first voxel in C order.
+
+    Unlike `label` in Python it gives no count, so nothing is computed at the call on lazy input.
+    If the objects turn out to be too many for the dtype, that is an error.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> lazy_label([1, 0, 1, 1]).tolist()
+    [1, 0, 2, 2]
+    """
+    x, numbering, out = _checked(input, structure, output, axes)
+    function, solve = functools.partial(_labels, numbering), functools.partial(stitched, numbering)
+    return run_global(numbering.name, function, solve, numbering.dtype, [x], out)
+
+
+OPERATORS["label"] = lazy_label
+
+
+def check_connectivity(structure: Any, ndim: int, axes: Axes = None, default: int = 1) -> Connectivity:
+    """By default, neighbours differ along up to `default` of the `axes`."""
+    along = check_axes(axes, ndim)
+    if structure is None:
+        return _standard(ndim, along, default)
+    mask = mask_from(structure, len(along), "structure")
+    if not set(mask.shape) <= {1, 3}:
+        raise ValueError(
+            f"structure has shape {mask.shape}, but a connectivity has length 3 along each axis, "
+            "or 1 along an axis that joins nothing; box:3 joins all neighbours"
+        )
+    connectivity = Connectivity.of(place(mask, 0, along, ndim))
+    if connectivity is None:
+        raise ValueError(
+            "structure is not centrosymmetric, so a voxel would not be its neighbour's neighbour; "
+            "use structure | numpy.flip(structure)"
+        )
+    return connectivity
+
+
+@functools.cache
+def _standard(ndim: int, along: Shape, most: int) -> Connectivity:
+    return check_connectivity(generate_binary_structure(len(along), most), ndim, along)
+
+
+def _checked(input: Any, structure: Any, output: Any, axes: Axes) -> tuple[Any, Numbering, Any]:
+    x, _ = check_input(input)
+    dtype, out = check_output(output, INT32, x.shape)
+    return x, Numbering(x.shape, check_connectivity(structure, x.ndim, axes), dtype, Reach.none(x.ndim)), out
+
+
+def _settled(dtype: DType | None, count: int) -> DType:
+    dtype = dtype_for(count) if dtype is None else dtype
+    require_room(count, dtype)
+    return dtype
+
+
+def _whole(numbering: Numbering, dtype: DType | None, x: Block) -> tuple[Block, int]:
+    components = numbering.components(x)
+    return painted(components, _settled(dtype, components.count)), components.count
+
+
+def _labels(numbering: Numbering, x: Block) -> Block:
+    if x.size == 0:
+        return empty_like(x, numbering.dtype)
+    return _whole(numbering, numbering.dtype, x)[0]

@@ -1,0 +1,133 @@
+"""Numbers the components of all blocks by their first voxel in C order.
+
+A block's components are in that order already, and blocks take turns in it *line* by line: a line is as much
+of a block as is contiguous in the volume. So closed components that follow each other in a line need only be
+counted. They form one *group*, and each open component is a group of its own.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from volmorph.graph.passes.stitch import Stitch, require_unchanged
+from volmorph.kernels.core.blocks import Block, DType
+from volmorph.kernels.core.connectivity import Connectivity
+from volmorph.kernels.core.pointwise import cast
+from volmorph.kernels.labels.components import Components, packed
+from volmorph.ops.labels.merge_faces import SCRATCH, Array, Rim, Seams, cut_axes, forest, in_volume, narrow
+from volmorph.windows import Reach, Shape, Window, shape_of, tiles
+
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+class Groups(NamedTuple):
+    fingerprint: Shape
+    sizes: Array
+    """0 for an open component."""
+    places: Array
+    """In a summary each group's line, and in an answer its first label."""
+
+
+@dataclass(frozen=True)
+class Numbering(Stitch[tuple[Rim, Groups], Groups]):
+    shape: Shape
+    connectivity: Connectivity
+    dtype: DType
+    reach: Reach
+    name: str = "labelling"
+    scratch: int = SCRATCH
+
+    def joins(self, axis: int) -> bool:
+        return axis in self.connectivity.active
+
+    def components(self, x: Block) -> Components:
+        return Components.of(packed(x), x.shape, self.connectivity)
+
+    def summarise(self, window: Window, *blocks: Block) -> tuple[Rim, Groups]:
+        components = self.components(*blocks)
+        rim = Rim.of(components, window, self.shape, self.connectivity)
+        lines = components.firsts() // math.prod(shape_of(window)[_line_axis(window, self.shape) :])
+        is_open = np.zeros(len(lines), bool)
+        is_open[rim.open] = True
+        heads = 1 + np.flatnonzero((lines[1:] != lines[:-1]) | is_open[1:] | is_open[:-1])
+        sizes = np.diff(heads, append=len(lines)) * ~is_open[heads]
+        return rim, Groups(components.fingerprint(), narrow(sizes), narrow(lines[heads]))
+
+    def solver(self, block: Shape) -> "Numberer":
+        return Numberer(self, block)
+
+    def finish(self, window: Window, answer: Groups, *blocks: Block) -> Block:
+        components = self.components(*blocks)
+        require_unchanged(components.fingerprint(), answer.fingerprint, self.name, window)
+        sizes = np.maximum(answer.sizes.astype(np.int64), 1)
+        table = np.arange(components.count + 1)
+        table[1:] += np.repeat(answer.places.astype(np.int64) - (np.cumsum(sizes) - sizes + 1), sizes)
+        return painted(components, self.dtype, table)
+
+
+class Numberer:
+    def __init__(self, numbering: Numbering, block: Shape) -> None:
+        self._shape, self._block, self._dtype = numbering.shape, block, numbering.dtype
+        self._seams = Seams(numbering.shape, block, numbering.connectivity)
+        self._groups: dict[int, Groups] = {}
+        self.count = 0
+        """Of all objects, once the answers are known."""
+
+    def add(self, window: Window, summary: tuple[Rim, Groups]) -> None:
+        self._groups[self._seams.add(window, summary[0])] = summary[1]
+
+    def answers(self) -> Sequence[Groups]:
+        answers = self.labels()
+        require_room(self.count, self._dtype)
+        return answers
+
+    def labels(self) -> Sequence[Groups]:
+        """The answers, whether or not the dtype has room for them."""
+        objects, count = self._seams.joined()
+        given, answers = np.zeros(count + 1, np.int64), []
+        # No line of one layer of blocks lies between those of another, so each is sorted by itself.
+        axis = next((axis for axis, n in enumerate(self._shape) if n > 1), 0)
+        blocks = enumerate(tiles(self._shape, self._block))
+        for _, layer in itertools.groupby(blocks, lambda block: block[1][: axis + 1]):
+            answers += self._number([(w, self._groups.pop(k), objects[k]) for k, w in layer], given)
+        return answers
+
+    def _number(self, layer: list[tuple[Window, Groups, Array]], given: Array) -> list[Groups]:
+        axis = _line_axis(layer[0][0], self._shape)
+        lines = np.concatenate([in_volume(g.places, w[:axis], self._shape[:axis]) for w, g, _ in layer])
+        entries = np.concatenate([groups.sizes for _, groups, _ in layer], dtype=np.int64)
+        entries[entries == 0] = -np.concatenate([objects for _, _, objects in layer])
+        self.count = forest().hand_out(np.argsort(lines, kind="stable"), entries, given, self.count)
+        parts = np.split(entries, np.cumsum([len(groups.sizes) for _, groups, _ in layer[:-1]], dtype=int))
+        return [g._replace(places=narrow(part)) for (_, g, _), part in zip(layer, parts, strict=True)]
+
+
+def painted(components: Components, dtype: DType, table: Array | None = None) -> Block:
+    """The labels in any dtype that has room for them."""
+    return cast(components.labels(INT32 if room_in(dtype) <= room_in(INT32) else INT64, table), dtype)
+
+
+def room_in(dtype: DType) -> int:
+    if dtype.kind == "f":
+        return int(2 ** (np.finfo(dtype).nmant + 1))
+    return 1 if dtype.kind == "b" else int(np.iinfo(dtype).max)
+
+
+def dtype_for(count: int) -> DType:
+    return INT32 if count <= room_in(INT32) else INT64
+
+
+def require_room(count: int, dtype: DType) -> None:
+    if count > room_in(dtype):
+        raise ValueError(
+            f"output of dtype {dtype} is too small: it holds labels up to {room_in(dtype):,}, "
+            f"but there are {count:,} objects; use output={dtype_for(count)}"
+        )
+
+
+def _line_axis(window: Window, shape: Shape) -> int:
+    return max(cut_axes(window, shape), default=0)

@@ -1,0 +1,191 @@
+"""Keeping and dropping whole objects: by size, by rank, by the border, and by a second threshold."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from volmorph.kernels.core.batch import Batch
+from volmorph.kernels.core.blocks import BOOL, Block, DType
+from volmorph.kernels.labels.components import packed
+from volmorph.ops.core.arguments import Axes, Element, check_axes, check_input, real_number, whole_number
+from volmorph.ops.core.registry import SHARED, operator
+from volmorph.ops.labels.label import check_connectivity
+from volmorph.ops.labels.select_by_rank import ById, Largest
+from volmorph.ops.labels.select_by_weight import AtLeast, Flood, Interior
+from volmorph.ops.thresholds.classes import above_in_mask, least_above
+
+PARAMETERS = {
+    "x": """array
+    NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground, and the result is bool.""",
+    "min_size": """int
+    In voxels.""",
+    "n": """int
+    How many objects are kept, in each entry of a batch; at least 1.""",
+    "structure": """array or str, optional
+    Which voxels are neighbours, as for `label`: ``"box:3"`` is all. By default the face neighbours.""",
+    "labels": """bool
+    Whether `x` holds integer ids, which may be sparse. An object is then all the voxels with one id,
+    connected or not, and the result keeps the ids and the dtype.""",
+    "axes": SHARED["axes"],
+}
+
+
+@operator(**PARAMETERS)
+def remove_small_objects(
+    x: Any, min_size: int, *, structure: Element = None, labels: bool = False, axes: Axes = None
+) -> Any:
+    """Keep the objects of at least `min_size` voxels.
+
+    Unlike scikit-image, this takes integers as a mask unless `labels` is set.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> remove_small_objects([1, 0, 1, 1, 1], 3).tolist()
+    [False, False, True, True, True]
+    >>> remove_small_objects([7, 0, 9, 9, 7, 4], 2, labels=True).tolist()
+    [7, 0, 9, 9, 7, 0]
+    """
+    x, dtype = _checked(x, labels)
+    name, size = "removing small objects", _size(min_size, x)
+    if labels:
+        _require_no_structure(structure)
+        return ById(name, x.shape, dtype, _batch(x, axes), least=size).apply([x])
+    connectivity = check_connectivity(structure, x.ndim, axes)
+    return AtLeast(name, x.shape, dtype, connectivity, size, False).apply([x])
+
+
+@operator(**PARAMETERS)
+def remove_small_holes(x: Any, min_size: int, *, structure: Element = None, axes: Axes = None) -> Any:
+    """Fill the pieces of background that have fewer than `min_size` voxels.
+
+    As in scikit-image, those at the border count too. `structure` joins the background.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> remove_small_holes([1, 0, 1, 0, 0], 2).tolist()
+    [True, True, True, False, False]
+    """
+    x, _ = check_input(x, "x")
+    connectivity = check_connectivity(structure, x.ndim, axes)
+    return AtLeast("removing small holes", x.shape, BOOL, connectivity, _size(min_size, x), True).apply([x])
+
+
+@operator(**PARAMETERS)
+def keep_largest(
+    x: Any, n: int = 1, *, structure: Element = None, labels: bool = False, axes: Axes = None
+) -> Any:
+    """Keep the `n` largest objects, or all if there are fewer.
+
+    Of objects of equal size, those that begin earlier in C order win; with `labels`, the lower ids.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> keep_largest([1, 0, 1, 1, 0, 1, 1]).tolist()
+    [False, False, True, True, False, False, False]
+    """
+    x, dtype = _checked(x, labels)
+    name, n = "keeping the largest", whole_number(n, "n", 1)
+    if labels:
+        _require_no_structure(structure)
+        return ById(name, x.shape, dtype, _batch(x, axes), n=n).apply([x])
+    connectivity = check_connectivity(structure, x.ndim, axes)
+    return Largest(name, x.shape, dtype, connectivity, _batch(x, axes), n).apply([x])
+
+
+@operator(
+    x=PARAMETERS["x"],
+    structure="""array or str, optional
+    Which voxels are neighbours, as for `label`. By default all, as in scikit-image; ``"diamond:1"`` is the
+    face neighbours, which are `label`'s default.""",
+    labels="""bool
+    Whether `x` holds integer ids, which may be sparse. Only neighbours with the same id are then joined,
+    and the result keeps the ids and the dtype.""",
+    axes=SHARED["axes"] + " Only the sides along them count.",
+)
+def clear_border(x: Any, *, structure: Element = None, labels: bool = False, axes: Axes = None) -> Any:
+    """Drop the objects that touch a side of the volume.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> clear_border([1, 1, 0, 1, 0]).tolist()
+    [False, False, False, True, False]
+    >>> clear_border([5, 8, 0, 5, 0], labels=True).tolist()
+    [0, 8, 0, 5, 0]
+    """
+    x, dtype = _checked(x, labels)
+    connectivity = check_connectivity(structure, x.ndim, axes, default=x.ndim)
+    name = "clearing the border"
+    return Interior(name, x.shape, dtype, connectivity, _batch(x, axes), bool(labels)).apply([x])
+
+
+@operator(
+    x="""array
+    NumPy, CuPy, dask, zarr or `Volume`. NaN is below both thresholds.""",
+    low="""number
+    Objects are made of the voxels above it. If it is above `high`, that takes its place.""",
+    high="""number
+    An object is kept if one of its voxels is above it.""",
+    structure=PARAMETERS["structure"],
+    axes=SHARED["axes"],
+)
+def hysteresis_threshold(
+    x: Any, low: float, high: float, *, structure: Element = None, axes: Axes = None
+) -> Any:
+    """The voxels above `low` that are connected to one above `high`.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> hysteresis_threshold([2, 0, 2, 5, 1], 1, 4).tolist()
+    [False, False, True, True, False]
+    """
+    x, dtype = check_input(x, "x")
+    values = {"low": real_number(low, "low"), "high": real_number(high, "high")}
+    for name, value in values.items():
+        if value != value:
+            raise ValueError(f"{name} is NaN; give a number")
+    # scikit-image compares with `low` in double precision, and with `high` as NumPy does.
+    least = min(values.values())
+    weak = least_above(np.float64(least) if dtype.kind == "f" else least, dtype)
+    regions = functools.partial(_weak_and_strong, weak, least_above(high, dtype))
+    connectivity = check_connectivity(structure, x.ndim, axes)
+    return Flood("hysteresis", x.shape, BOOL, connectivity, regions).apply([x])
+
+
+def _weak_and_strong(weak: float | None, strong: float | None, x: Block) -> tuple[Block, Block]:
+    return packed(above_in_mask(weak, x)), packed(above_in_mask(strong, x))
+
+
+def _checked(x: Any, labels: Any) -> tuple[Any, DType]:
+    """The input, and the dtype of the result."""
+    x, dtype = check_input(x, "x")
+    if not isinstance(labels, bool | np.bool_):
+        raise TypeError(f"labels must be True or False, not {type(labels).__name__}; pass the labels as x")
+    if labels and dtype.kind not in "iu":
+        raise TypeError(
+            f"labels=True needs integer ids, but x has dtype {dtype}; convert it, or use it as a mask"
+        )
+    return x, dtype if labels else BOOL
+
+
+def _batch(x: Any, axes: Axes) -> Batch:
+    return Batch.beside(x.shape, check_axes(axes, x.ndim))
+
+
+def _size(min_size: Any, x: Any) -> int:
+    return min(whole_number(min_size, "min_size", 0), int(x.size) + 1)
+
+
+def _require_no_structure(structure: Any) -> None:
+    if structure is not None:
+        raise ValueError("with labels=True the ids say what an object is, so leave structure out")

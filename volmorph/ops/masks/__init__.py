@@ -1,0 +1,1 @@
+"""Masks from geometry, and logic on masks."""

@@ -1,0 +1,67 @@
+"""Mask logic for recipes and the command line. In Python, volumes have `~`, `&`, `|` and `^`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.kernels.core.blocks import BOOL, Block
+from volmorph.kernels.core.pointwise import apply_ufunc, cast
+from volmorph.ops.core.arguments import check_input, with_mask
+from volmorph.ops.core.dispatch import run
+from volmorph.ops.core.registry import operator
+
+PARAMETERS = {
+    "input": "array\n    What is not zero is set.",
+    "other": "array\n    Likewise, of a shape that broadcasts to the input's.",
+}
+
+
+@operator(**PARAMETERS)
+def invert(input: Any) -> Any:
+    """The mask of the voxels that are zero.
+
+    {parameters}
+    """
+    return _apply(np.logical_not, [check_input(input)[0]])
+
+
+@operator(**PARAMETERS)
+def and_(input: Any, other: Any) -> Any:
+    """The mask of the voxels that are set in both.
+
+    {parameters}
+    """
+    return _of_two(np.logical_and, input, other)
+
+
+@operator(**PARAMETERS)
+def or_(input: Any, other: Any) -> Any:
+    """The mask of the voxels that are set in either.
+
+    {parameters}
+    """
+    return _of_two(np.logical_or, input, other)
+
+
+@operator(**PARAMETERS)
+def xor(input: Any, other: Any) -> Any:
+    """The mask of the voxels that are set in just one.
+
+    {parameters}
+    """
+    return _of_two(np.logical_xor, input, other)
+
+
+def _of_two(ufunc: np.ufunc, input: Any, other: Any) -> Any:
+    return _apply(ufunc, with_mask(check_input(input)[0], check_input(other, "other")[0], "other"))
+
+
+def _apply(ufunc: np.ufunc, inputs: list[Any]) -> Any:
+    function = functools.partial(_on_masks, ufunc)
+    return run(Stencil.pointwise(ufunc.__name__, function, BOOL, inputs[0].ndim, scratch=2), inputs)
+
+
+def _on_masks(ufunc: np.ufunc, *blocks: Block) -> Block:
+    return apply_ufunc(ufunc, *(cast(block, BOOL) for block in blocks))

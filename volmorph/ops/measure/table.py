@@ -1,0 +1,158 @@
+"""A table with a row for each labelled object."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.graph.passes.reduction import Reduction
+from volmorph.kernels.core.batch import Batch
+from volmorph.kernels.measure.objects import object_table
+from volmorph.kernels.measure.tables import LIMB, Intensities, Table, combine, no_objects
+from volmorph.ops.core.arguments import Axes, Spacing, check_axes, check_input, check_spacing
+from volmorph.ops.core.dispatch import summarise
+from volmorph.ops.core.wrapper import adapted
+from volmorph.ops.labels.merge_faces import SCRATCH_FOR_IDS
+from volmorph.windows import Shape
+
+if TYPE_CHECKING:
+    import pandas
+
+Columns = dict[str, NDArray[Any]]
+
+_SCRATCH = 16
+"""Room for the records of a block, and their copies, where there is an object for every 30 voxels or so."""
+
+
+@adapted
+def measure(
+    labels: Any,
+    intensity: Any = None,
+    *,
+    spacing: Spacing = None,
+    axes: Axes = None,
+) -> "pandas.DataFrame":
+    """The size, place and intensity of each object, computed at the call in one pass.
+
+    An object is all the voxels of one label other than zero, whether or not they touch. Each block is
+    measured where it lies, and memory follows the number of objects, not their ids.
+
+    Parameters
+    ----------
+    labels : array
+        NumPy, CuPy, dask, zarr or `Volume`, of any integer dtype. A bool mask is one object, with label 1.
+    intensity : array, optional
+        Of any kind and dtype, and of the same shape.
+    spacing : number or sequence of numbers, optional
+        A voxel's length along each of the `axes`. By default a `Volume`'s own spacing, or else 1.
+    axes : sequence of int, optional
+        The axes to measure along; the others are a batch, whose entries are measured apart. By default all
+        but a `Volume`'s time and channels.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each object, sorted by entry and then by label. With ``k`` for the number of an axis, the
+        columns are:
+
+        ``index_k``
+            Only for batch axes, which have no part in the other columns: where the entry lies.
+        ``label``, ``voxels``
+            The id, and how many voxels have it.
+        ``volume``
+            ``voxels`` times the product of `spacing`.
+        ``bbox_start_k``, ``bbox_stop_k``
+            The bounding box, as the indices of a slice, whatever the spacing.
+        ``centroid_k``
+            The mean index times the spacing.
+        ``equivalent_diameter``
+            Of the N-dimensional ball of that volume, in the units of `spacing`.
+        ``touches_border``
+            Whether a voxel has the first or the last index of some axis.
+        ``intensity_mean``, ``intensity_min``, ``intensity_max``, ``intensity_std``
+            Only with `intensity`. The variance is divided by ``voxels``. One NaN in an object makes all
+            four NaN.
+
+    Notes
+    -----
+    Only the mean and the standard deviation depend on the blocks and the device, in their last digits. The
+    standard deviation is within a relative 1e-8 of the true one, however large the mean.
+
+    Examples
+    --------
+    >>> table = measure([[7, 7, 0], [0, 0, -2]], [[1, 3, 0], [0, 0, 5]], spacing=0.5)
+    >>> table[["label", "voxels", "volume", "centroid_1", "intensity_mean"]]
+       label  voxels  volume  centroid_1  intensity_mean
+    0     -2       1    0.25        1.00             5.0
+    1      7       2    0.50        0.25             2.0
+    """
+    labels, dtype = check_input(labels, "labels")
+    if dtype.kind == "f":
+        raise TypeError(
+            f"labels has dtype {dtype}, but ids are integers; convert them with astype, or label a mask first"
+        )
+    if labels.ndim == 0:
+        raise ValueError("labels is a single number; pass an array with at least one axis")
+    inputs, values = [labels], None
+    if intensity is not None:
+        intensity, values = check_input(intensity, "intensity")
+        if intensity.shape != labels.shape:
+            raise ValueError(
+                f"intensity has shape {intensity.shape}, but labels has shape {labels.shape}; "
+                "crop or resample one to the other"
+            )
+        inputs.append(intensity)
+    along = check_axes(axes, labels.ndim)
+    if not along:
+        raise ValueError(f"axes={axes!r} leaves nothing to measure along; name at least one axis")
+    lengths, batch = check_spacing(spacing, along, labels.ndim, "spacing"), Batch.beside(labels.shape, along)
+    if labels.size == 0:
+        table = no_objects(labels.ndim, dtype, values)
+    else:
+        of_block = functools.partial(object_table, batch=batch)
+        merged = functools.partial(combine, batch=batch)
+        scratch = SCRATCH_FOR_IDS if batch.axes else _SCRATCH
+        table = summarise(Reduction("measuring", of_block, merged, located=True, scratch=scratch), inputs)
+    columns = _geometry(table, labels.shape, lengths)
+    if table.intensities is not None:
+        columns |= _statistics(table.intensities, table.voxels)
+
+    import pandas
+
+    return pandas.DataFrame(columns, copy=False)
+
+
+def _geometry(table: Table, shape: Shape, spacing: Sequence[float]) -> Columns:
+    """The spacing is 0 along batch axes."""
+    along = [axis for axis, length in enumerate(spacing) if length]
+    rank, volume = len(along), table.voxels * math.prod(spacing[axis] for axis in along)
+    unit_ball = math.pi ** (rank / 2) / math.gamma(rank / 2 + 1)
+    return {
+        **{f"index_{axis}": column for axis, column in enumerate(table.starts) if axis not in along},
+        "label": table.ids,
+        "voxels": table.voxels,
+        "volume": volume,
+        **{f"bbox_start_{axis}": table.starts[axis] for axis in along},
+        **{f"bbox_stop_{axis}": table.stops[axis] for axis in along},
+        **{
+            f"centroid_{k}": (table.carries[k] * 2.0**LIMB + table.sums[k]) / table.voxels * spacing[k]
+            for k in along
+        },
+        "equivalent_diameter": 2 * (volume / unit_ball) ** (1 / rank),
+        "touches_border": np.any([(table.starts[k] == 0) | (table.stops[k] == shape[k]) for k in along], 0),
+    }
+
+
+def _statistics(intensities: Intensities, voxels: NDArray[np.int64]) -> Columns:
+    low, high, excess, squares = intensities
+    with np.errstate(all="ignore"):
+        mean = np.clip(low + np.where(np.isinf(excess), np.nan, excess), low, high)
+        deviation = np.sqrt(squares.clip(0) / voxels)
+        if low.dtype.kind == "f":
+            low, high = (np.where(np.isnan(low) | np.isnan(high), np.nan, x) for x in (low, high))
+            finite = np.isfinite(low) & np.isfinite(high)
+            mean, deviation = np.where(finite, mean, low + high), np.where(finite, deviation, np.nan)
+    return {"intensity_mean": mean, "intensity_min": low, "intensity_max": high, "intensity_std": deviation}

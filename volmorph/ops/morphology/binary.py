@@ -1,0 +1,339 @@
+"""Binary morphology, with the signatures and results of `scipy.ndimage`."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.kernels.core.blocks import BOOL, Block, DType, empty_like
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.core.pointwise import cast
+from volmorph.kernels.morphology import balls
+from volmorph.kernels.morphology.binary import Bits, repeat
+from volmorph.ops.core.arguments import (
+    Axes,
+    Element,
+    PerAxis,
+    check_axes,
+    check_input,
+    check_output,
+    per_axis,
+    real_number,
+    small_array,
+    whole_number,
+)
+from volmorph.ops.core.dispatch import run
+from volmorph.ops.core.elements import Mask, check_cell_count, generate_binary_structure, mask_from
+from volmorph.ops.core.neighbourhood import place
+from volmorph.ops.core.registry import SHARED, operator
+from volmorph.ops.morphology.until_stable import Step, fill_holes, settle
+from volmorph.windows import Reach
+
+_ERODE, _DILATE = False, True
+
+PARAMETERS = SHARED | {
+    "input": """array
+    NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground.""",
+    "structure": """array or str, optional
+    Its non-zero cells are the element; or a name such as ``"ball:5"``. By default the face neighbours.""",
+    "iterations": """int
+    How often each stage is repeated. Below 1 means until nothing changes.""",
+    "mask": """array, optional
+    Of the input's shape. Only voxels where it is not zero may change, at each step.""",
+    "border_value": """0, 1 or "ignore"
+    What lies beyond the edge, at every stage. With "ignore", nothing does.""",
+    "brute_force": """bool
+    Accepted as in SciPy; it changes nothing.""",
+    "structure1": """array or str, optional
+    The cells that must be foreground. By default the face neighbours and the centre.""",
+    "structure2": """array or str, optional
+    The cells that must be background. By default those that are not in `structure1`.""",
+    "origin1": """int or sequence of int
+    Moves `structure1`.""",
+    "origin2": """int or sequence of int, optional
+    Moves `structure2`; by default `origin1`.""",
+}
+
+
+@operator(**PARAMETERS)
+def binary_erosion(
+    input: Any,
+    structure: Element = None,
+    iterations: int = 1,
+    mask: Any = None,
+    output: Any = None,
+    border_value: int | str = 0,
+    origin: PerAxis = 0,
+    brute_force: bool = False,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Keep the voxels where the element fits inside the foreground.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_erosion([0, 1, 1, 1, 0], output=int).tolist()
+    [0, 0, 1, 0, 0]
+    """
+    return _apply((_ERODE,), input, structure, iterations, mask, output, border_value, origin, axes)
+
+
+@operator(**PARAMETERS)
+def binary_dilation(
+    input: Any,
+    structure: Element = None,
+    iterations: int = 1,
+    mask: Any = None,
+    output: Any = None,
+    border_value: int | str = 0,
+    origin: PerAxis = 0,
+    brute_force: bool = False,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Stamp the element on every foreground voxel.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_dilation([0, 0, 1, 0, 0], output=int).tolist()
+    [0, 1, 1, 1, 0]
+    """
+    return _apply((_DILATE,), input, structure, iterations, mask, output, border_value, origin, axes)
+
+
+@operator(**PARAMETERS)
+def binary_opening(
+    input: Any,
+    structure: Element = None,
+    iterations: int = 1,
+    output: Any = None,
+    origin: PerAxis = 0,
+    mask: Any = None,
+    border_value: int | str = 0,
+    brute_force: bool = False,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Erosion, then dilation: removes specks and bridges that the element does not fit in.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_opening([1, 0, 1, 1, 1], output=int).tolist()
+    [0, 0, 1, 1, 1]
+    """
+    return _apply((_ERODE, _DILATE), input, structure, iterations, mask, output, border_value, origin, axes)
+
+
+@operator(**PARAMETERS)
+def binary_closing(
+    input: Any,
+    structure: Element = None,
+    iterations: int = 1,
+    output: Any = None,
+    origin: PerAxis = 0,
+    mask: Any = None,
+    border_value: int | str = 0,
+    brute_force: bool = False,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Dilation, then erosion: fills gaps that the element does not fit in.
+
+    By default the erosion also eats into the edges of the volume; ``border_value="ignore"`` spares them.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_closing([1, 1, 0, 1, 1], border_value="ignore", output=int).tolist()
+    [1, 1, 1, 1, 1]
+    """
+    return _apply((_DILATE, _ERODE), input, structure, iterations, mask, output, border_value, origin, axes)
+
+
+@operator(**PARAMETERS)
+def binary_hit_or_miss(
+    input: Any,
+    structure1: Element = None,
+    structure2: Element = None,
+    output: Any = None,
+    origin1: PerAxis = 0,
+    origin2: PerAxis | None = None,
+    *,
+    axes: Axes = None,
+    border_value: int | str = 0,
+) -> Any:
+    """Find a pattern: where one element lies in the foreground and another in the background.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_hit_or_miss([0, 1, 0, 1, 1], [0, 1, 0], output=int).tolist()
+    [0, 1, 0, 0, 0]
+    """
+    x, _ = check_input(input)
+    along = check_axes(axes, x.ndim)
+    ones = _structure(structure1, len(along), "structure1")
+    zeros = ~ones if structure2 is None else _structure(structure2, len(along), "structure2")
+    hits = place(np.asarray(ones), origin1, along, x.ndim)
+    misses = place(np.asarray(zeros), origin1 if origin2 is None else origin2, along, x.ndim)
+    dtype, out = check_output(output, BOOL, x.shape)
+    function = functools.partial(_hit_or_miss, hits, misses, _outside(border_value), dtype)
+    return run(
+        Stencil("hit-or-miss", function, dtype, hits.reach | misses.reach, scratch=_scratch(hits, misses)),
+        [x],
+        out,
+    )
+
+
+@operator(**PARAMETERS)
+def binary_propagation(
+    input: Any,
+    structure: Element = None,
+    mask: Any = None,
+    output: Any = None,
+    border_value: int | str = 0,
+    origin: PerAxis = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Dilate inside a mask until nothing changes.
+
+    A centrosymmetric element with its centre takes two passes. Any other takes rounds.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_propagation([1, 0, 0, 0, 0], mask=[1, 1, 1, 0, 1], output=int).tolist()
+    [1, 1, 1, 0, 0]
+    """
+    return _apply((_DILATE,), input, structure, 0, mask, output, border_value, origin, axes)
+
+
+@operator(**PARAMETERS)
+def binary_fill_holes(
+    input: Any,
+    structure: Element = None,
+    output: Any = None,
+    origin: PerAxis = 0,
+    *,
+    axes: Axes = None,
+) -> Any:
+    """Fill the background that cannot be reached from outside the volume by steps of the element.
+
+    A centrosymmetric element takes two passes. Any other takes rounds.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binary_fill_holes([0, 1, 0, 1, 0], output=int).tolist()
+    [0, 1, 1, 1, 0]
+    """
+    x, _ = check_input(input)
+    along = check_axes(axes, x.ndim)
+    footprint = place(_structure(structure, len(along), "structure"), origin, along, x.ndim)
+    dtype, out = check_output(output, BOOL, x.shape)
+    return fill_holes(footprint.mirrored, dtype, x, out)
+
+
+def iterate_structure(structure: ArrayLike, iterations: int, origin: PerAxis | None = None) -> Any:
+    """A structure dilated by itself, so that one dilation by it equals `iterations` by the original.
+
+    If `origin` is given, the result is the structure and the origin that goes with it.
+
+    >>> np.array_equal(iterate_structure([1, 1, 0], 2), [1, 1, 1, 0, 0])
+    True
+    """
+    cells, times = small_array(structure, "structure"), whole_number(iterations, "iterations")
+    if times < 2:
+        result = cells.copy()
+    else:
+        grown = np.zeros(check_cell_count([times * (n - 1) + 1 for n in cells.shape]), bool)
+        grown[tuple(slice((times - 1) * (n // 2), (times - 1) * (n // 2) + n) for n in cells.shape)] = cells
+        result = binary_dilation(grown, cells, times - 1)
+    if origin is None:
+        return result
+    return result, [max(times, 1) * whole_number(o, "origin") for o in per_axis(origin, cells.ndim, "origin")]
+
+
+def _apply(
+    stages: tuple[bool, ...],
+    input: Any,
+    structure: Any,
+    iterations: Any,
+    mask: Any,
+    output: Any,
+    border_value: Any,
+    origin: Any,
+    axes: Any,
+) -> Any:
+    x, _ = check_input(input)
+    axes = check_axes(axes, x.ndim)
+    footprint = place(_structure(structure, len(axes), "structure"), origin, axes, x.ndim)
+    times = whole_number(iterations, "iterations")
+    inputs = [x] if mask is None else [x, check_input(mask, "mask")[0]]
+    if inputs[-1].shape != x.shape:
+        raise ValueError(f"mask has shape {inputs[-1].shape}, but input has shape {x.shape}")
+    dtype, out = check_output(output, BOOL, x.shape)
+    outside = _outside(border_value)
+    if times < 1:
+        steps = [Step(footprint.mirrored if dilate else footprint, outside, dilate) for dilate in stages]
+        return settle(steps, dtype, inputs, out)
+    function = functools.partial(_stages, stages, footprint, outside, times, dtype)
+    reaches = [footprint.reach.mirrored() if dilate else footprint.reach for dilate in stages]
+    reach = sum(reaches, Reach.none(x.ndim)) * times
+    name = "binary-" + "-".join("dilate" if dilate else "erode" for dilate in stages)
+    return run(Stencil(name, function, dtype, reach, scratch=_scratch(footprint)), inputs, out)
+
+
+def _stages(
+    stages: tuple[bool, ...],
+    footprint: Footprint,
+    outside: bool | None,
+    times: int,
+    dtype: DType,
+    x: Block,
+    mask: Block | None = None,
+) -> Block:
+    if x.size == 0:
+        return empty_like(x, dtype)
+    bits = Bits.pack(x, footprint.active)
+    allowed = None if mask is None else Bits.pack(mask, footprint.active)
+    for dilate in stages:
+        bits = repeat(bits, footprint.mirrored if dilate else footprint, outside, dilate, times, allowed)
+    return cast(bits.unpack(), dtype)
+
+
+def _hit_or_miss(hits: Footprint, misses: Footprint, outside: bool | None, dtype: DType, x: Block) -> Block:
+    if x.size == 0:
+        return empty_like(x, dtype)
+    bits = Bits.pack(x, tuple(a or b for a, b in zip(hits.active, misses.active, strict=True)))
+    return cast((bits.fold(hits, outside, _ERODE) & ~bits.fold(misses, outside, _DILATE)).unpack(), dtype)
+
+
+def _scratch(*footprints: Footprint) -> int:
+    least = min(balls.LEAST_CHORDS.values())
+    return balls.SCRATCH if any(balls.ball_metric(footprint, least) for footprint in footprints) else 2
+
+
+def _structure(structure: Any, rank: int, name: str) -> Mask:
+    return generate_binary_structure(rank, 1) if structure is None else mask_from(structure, rank, name)
+
+
+def _outside(border_value: Any) -> bool | None:
+    if isinstance(border_value, str):
+        if border_value != "ignore":
+            raise ValueError(f"border_value={border_value!r} must be 0, 1 or 'ignore'")
+        return None
+    return real_number(border_value, "border_value") != 0

@@ -1,0 +1,255 @@
+"""Binary erosion or dilation, repeated until nothing changes.
+
+If the element is symmetric and has its centre, that is a flood, which takes two passes. Any other goes
+through scratch in rounds, each of which asks whether any block would still change and then moves them on.
+"""
+
+import functools
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from volmorph.graph.nodes.grid import block_number
+from volmorph.graph.nodes.nodes import Applied, Node, Stored
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.stitch import Finished, Stitch, solved, stitched
+from volmorph.graph.passes.write import stage
+from volmorph.kernels.core.blocks import (
+    BOOL,
+    Block,
+    DType,
+    array_module,
+    backend_named,
+    crop,
+    empty_like,
+    on_gpu,
+)
+from volmorph.kernels.core.connectivity import Connectivity
+from volmorph.kernels.core.devices import to_device, to_host
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.core.pointwise import apply_ufunc, cast
+from volmorph.kernels.labels.components import packed
+from volmorph.kernels.morphology.binary import Bits, repeat
+from volmorph.ops.core.dispatch import run_global
+from volmorph.ops.core.pointwise import is_nonzero, is_zero, mapped
+from volmorph.ops.labels.select_by_weight import Flood
+from volmorph.ops.reconstruction.stitch import Problem
+from volmorph.windows import Reach, Shape, Window, grow, within
+
+_NAME = "propagating"
+_STEPS = {False: 256, True: 2048}
+"""About as many as cost what a flood voxel by voxel does, on the CPU and on a GPU."""
+_ROUND_REACH = 16
+"""The halo, in voxels, that a round without a centre aims for; it takes as many steps as fit."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One erosion or dilation."""
+
+    footprint: Footprint
+    """What a voxel reads."""
+    outside: bool | None
+    dilate: bool
+
+    @property
+    def has_centre(self) -> bool:
+        """Voxels then change only one way, and the end does not depend on the order in which they do."""
+        centre = tuple(-c for c in self.footprint.corner)
+        inside = all(0 <= at < n for at, n in zip(centre, self.footprint.shape, strict=True))
+        return inside and bool(self.footprint.mask[centre])
+
+    def flood(self, shape: Shape) -> Flood | None:
+        connectivity = Connectivity.of(self.footprint) if self.has_centre else None
+        if connectivity is None:
+            return None
+        regions = functools.partial(_spreading, self.dilate)
+        return Flood(_NAME, shape, BOOL, connectivity, regions, self.outside == self.dilate, not self.dilate)
+
+    def settled(self, x: Block, mask: Block | None = None) -> Block:
+        """Each step takes the whole block, so a long way is finished voxel by voxel, on the host."""
+        if not self.has_centre:
+            return self.repeated(0, x, mask)
+        before = self.repeated(_STEPS[on_gpu(x)], x, mask)
+        after = self.repeated(1, before, mask)
+        if not (front := after != before).any():
+            return after
+        spread = np.array(to_host(after)) == self.dilate
+        allowed = True if mask is None else to_host(cast(mask, BOOL))
+        free = np.ascontiguousarray(~spread & allowed)
+        backend_named("morphology.cpu.flood").flood(free, to_host(front), self.footprint.offsets)
+        return to_device((spread | (allowed & ~free)) == self.dilate, on_gpu(x))
+
+    def repeated(self, times: int, x: Block, mask: Block | None = None) -> Block:
+        bits = Bits.pack(x, self.footprint.active)
+        allowed = None if mask is None else Bits.pack(mask, self.footprint.active)
+        return repeat(bits, self.footprint, self.outside, self.dilate, times, allowed).unpack()
+
+
+def settle(steps: Sequence[Step], dtype: DType, inputs: Sequence[Any], out: Any) -> Any:
+    """Repeat each step in turn on the first input. If there is a second, only its voxels may change."""
+    whole, solve = functools.partial(_whole, steps, dtype), functools.partial(_solve, steps, dtype)
+    return run_global(_NAME, whole, solve, dtype, inputs, out)
+
+
+def fill_holes(footprint: Footprint, dtype: DType, x: Any, out: Any) -> Any:
+    """What a dilation from outside through the background does not reach."""
+    if connectivity := Connectivity.of(footprint):
+        return Flood("filling holes", x.shape, dtype, connectivity, _background, True, True).apply([x], out)
+    # From an empty start a dilation only ever grows, so the centre changes nothing.
+    reach = footprint.reach
+    cells = np.zeros(Footprint.box(reach).shape, bool)
+    cells[reach.before] = cells[tuple((footprint.offsets + reach.before).T)] = True
+    # Its complement is an erosion of everything, in which only the background may change.
+    steps = [Step(Footprint.of(cells, [-n for n in reach.before]), False, False)]
+    whole, solve = functools.partial(_fill_whole, steps, dtype), functools.partial(_fill_solve, steps, dtype)
+    return run_global("filling holes", whole, solve, dtype, [x], out)
+
+
+def _whole(steps: Sequence[Step], dtype: DType, x: Block, *mask: Block) -> Block:
+    if x.size == 0:
+        return empty_like(x, dtype)
+    for step in steps:
+        flood = step.flood(x.shape)
+        x = flood.whole(x, *mask) if flood else step.settled(x, *mask)
+    return cast(x, dtype)
+
+
+def _solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node, *mask: Node) -> Node:
+    for step in steps:
+        if isinstance(x, Finished):
+            x = _staged(x, run)
+        if flood := step.flood(x.shape):
+            x = stitched(flood, run, x, *mask)
+        elif step.has_centre and step.footprint == step.footprint.mirrored:
+            # The first step brings in what lies outside.
+            first = Stencil(_NAME, functools.partial(step.repeated, 1), BOOL, step.footprint.reach, scratch=2)
+            problem = _Spreading(_NAME, x.shape, BOOL, step.footprint, not step.dilate)
+            x = problem.in_blocks(run, Applied.of(first, [x, *mask]), *mask)
+        else:
+            x = _in_rounds(step, run, x, *mask)
+    return x if x.dtype == dtype else mapped(_NAME, functools.partial(cast, dtype=dtype), dtype, x)
+
+
+class _Spreading(Problem):
+    """A flood by a symmetric element of any size, as a reconstruction."""
+
+    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
+        x, allowed = blocks[0], cast(blocks[1], BOOL) if blocks[1:] else _everything(blocks[0])
+        if self.erode:
+            return x, apply_ufunc(np.logical_and, x, is_zero(allowed))
+        return x, apply_ufunc(np.logical_or, x, allowed)
+
+
+def _fill_whole(steps: Sequence[Step], dtype: DType, x: Block) -> Block:
+    return _whole(steps, dtype, _everything(x), is_zero(x))
+
+
+def _fill_solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node) -> Node:
+    return _solve(steps, dtype, run, mapped(_NAME, _everything, BOOL, x), mapped(_NAME, is_zero, BOOL, x))
+
+
+def _in_rounds(step: Step, run: Run, x: Node, *mask: Node) -> Node:
+    x, stitch = mapped(_NAME, is_nonzero, BOOL, x), _Round.of(step, x.shape)
+    seen: set[tuple[Shape, int]] = set()
+    while True:
+        block, watch = solved(stitch, run, x, *mask)
+        assert isinstance(watch, _Watch)
+        if run.is_dry:
+            run.notes.append(f"{run.purpose} repeats its two passes until nothing changes")
+            return _staged(Finished.of(stitch, [x, *mask], block, ()), run)
+        if not any(watch.answers()):
+            return x
+        if not step.has_centre and (block, watch.digest) in seen:
+            raise ValueError(
+                "iterations below 1 never settles: the result oscillates, because the structure does "
+                "not contain its own origin. Give a positive number of iterations."
+            )
+        previous, x = x, _staged(Finished.of(stitch, [x, *mask], block, watch.answers()), run)
+        # The first may be a store that other steps read too.
+        if seen and isinstance(previous, Stored):
+            run.discard(previous)
+        seen.add((block, watch.digest))
+
+
+@dataclass(frozen=True)
+class _Round(Stitch[tuple[bool, int], bool]):
+    """With a centre, each block settles against its halo. Without one, all take `times` steps together."""
+
+    step: Step
+    shape: Shape
+    times: int
+    reach: Reach
+    name = _NAME
+    dtype = BOOL
+    scratch = 4
+
+    @classmethod
+    def of(cls, step: Step, shape: Shape) -> "_Round":
+        reach = step.footprint.reach
+        times = 1 if step.has_centre else math.ceil(_ROUND_REACH / max((1, *reach.before, *reach.after)))
+        return cls(step, shape, times, reach * times)
+
+    def summarise(self, window: Window, *blocks: Block) -> tuple[bool, int]:
+        """Whether one more step changes the block, and a digest of it if it could oscillate."""
+        before = crop(blocks[0], self._inner(window))
+        moving = bool((crop(self.step.repeated(1, *blocks), self._inner(window)) != before).any())
+        if self.step.has_centre:
+            return moving, 0
+        voxels = np.packbits(to_host(before)).tobytes()
+        return moving, int.from_bytes(hashlib.blake2b(repr(window).encode() + voxels).digest())
+
+    def solver(self, block: Shape) -> "_Watch":
+        return _Watch(self.shape, block)
+
+    def finish(self, window: Window, answer: bool, *blocks: Block) -> Block:
+        x, inner = blocks[0], self._inner(window)
+        if not self.step.has_centre:
+            return crop(self.step.repeated(self.times, *blocks), inner)
+        if not answer:
+            return crop(x, inner)
+        # The halo is held still, as it does not see all that it reads.
+        allowed = array_module(x).zeros(x.shape, bool)
+        crop(allowed, inner)[...] = cast(crop(blocks[1], inner), BOOL) if blocks[1:] else True
+        return crop(self.step.settled(x, allowed), inner)
+
+    def _inner(self, window: Window) -> Window:
+        return within(grow(window, self.reach, self.shape), window)
+
+
+class _Watch:
+    def __init__(self, shape: Shape, block: Shape) -> None:
+        self._shape, self._block = shape, block
+        self._moving: dict[int, bool] = {}
+        self.digest = 0
+
+    def add(self, window: Window, summary: tuple[bool, int]) -> None:
+        self._moving[block_number(window, self._shape, self._block)] = summary[0]
+        self.digest ^= summary[1]
+
+    def answers(self) -> Sequence[bool]:
+        return [self._moving[number] for number in range(len(self._moving))]
+
+
+def _staged(node: Finished, run: Run) -> Node:
+    return replace(stage(_NAME, node, run, node.block), chunks=node.chunks)
+
+
+def _spreading(dilate: bool, x: Block, mask: Block | None = None) -> tuple[Block, Block]:
+    """Seeds outside the mask stay, and spread into it, so they are part of the room."""
+    seeds = packed(x) if dilate else ~packed(x)
+    return seeds | (~seeds if mask is None else packed(mask)), seeds
+
+
+def _background(x: Block) -> tuple[Block, None]:
+    return ~packed(x), None
+
+
+def _everything(x: Block) -> Block:
+    ones: Block = array_module(x).ones(x.shape, bool)
+    return ones

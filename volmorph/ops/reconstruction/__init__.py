@@ -1,0 +1,1 @@
+"""Grey reconstruction, and the operators that are built on it."""

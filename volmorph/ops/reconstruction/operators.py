@@ -1,0 +1,247 @@
+"""Grey reconstruction and what is built on it, with the results of `skimage.morphology`."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.kernels.core.batch import Batch
+from volmorph.kernels.core.blocks import Block, DType, array_module, on_gpu
+from volmorph.kernels.core.border import limits
+from volmorph.kernels.core.devices import to_device
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.core.pointwise import apply_ufunc, cast, saturate
+from volmorph.kernels.core.sort_keys import signed
+from volmorph.ops.core.arguments import Axes, Element, check_axes, check_input, real_number
+from volmorph.ops.core.dispatch import run_global
+from volmorph.ops.core.elements import box, mask_from
+from volmorph.ops.core.neighbourhood import place
+from volmorph.ops.core.registry import SHARED, operator
+from volmorph.ops.reconstruction.stitch import Problem
+from volmorph.windows import Shape
+
+PARAMETERS = SHARED | {
+    "seed": """array
+    The values that spread: NumPy, CuPy, dask, zarr or `Volume`, of bool, any integer or float16/32/64.""",
+    "mask": """array
+    Of the seed's shape. No voxel passes its value here, and a seed that does is clipped to it.""",
+    "method": """"dilation" or "erosion"
+    Whether high values spread under the mask, or low values over it.""",
+    "footprint": """array or str, optional
+    The neighbours of a voxel, symmetric about their centre; or a name such as ``"ball:1"``. By default
+    all neighbours, those across edges and corners too.""",
+    "image": SHARED["input"],
+    "h": """number
+    The least height or depth; above zero.""",
+}
+
+
+@operator(**PARAMETERS)
+def reconstruction(
+    seed: Any, mask: Any, method: str = "dilation", footprint: Element = None, *, axes: Axes = None
+) -> Any:
+    """Spread the seed from neighbour to neighbour, as far as the mask lets it.
+
+    Unlike scikit-image's, the result keeps the dtype; if seed and mask differ, it has their common one.
+    NaN is a `ValueError`, which lazy input raises when it is computed.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> reconstruction([0, 4, 0, 0, 0], [3, 5, 2, 9, 1]).tolist()
+    [3, 4, 2, 2, 1]
+    """
+    (seed, seed_dtype), (mask, mask_dtype) = check_input(seed, "seed"), check_input(mask, "mask")
+    if seed.shape != mask.shape:
+        raise ValueError(f"seed has shape {seed.shape}, but mask has shape {mask.shape}; give them one shape")
+    if not isinstance(method, str) or method not in ("dilation", "erosion"):
+        raise ValueError(f"method={method!r} is unknown; use 'dilation' or 'erosion'")
+    dtype = np.promote_types(seed_dtype, mask_dtype)
+    if dtype.kind == "f" and "f" not in (seed_dtype.kind, mask_dtype.kind):
+        dtype = mask_dtype  # uint64 beside a signed integer, which float64 would round
+    neighbours = _neighbours(footprint, seed.ndim, axes)
+    return _run(_FromSeed("reconstruction", seed.shape, dtype, neighbours, method == "erosion"), seed, mask)
+
+
+@operator(**PARAMETERS)
+def h_maxima(image: Any, h: float, footprint: Element = None, *, axes: Axes = None) -> Any:
+    """Mark with 1, as uint8, the peaks from which every path to a higher one descends by at least `h`.
+
+    The highest peak counts too, unless `h` exceeds the range of the image, or in a batch of its entry.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> h_maxima([0, 5, 4, 6, 1, 4, 0], 3).tolist()
+    [0, 0, 0, 1, 0, 1, 0]
+    """
+    return _extrema("h_maxima", image, h, footprint, axes, erode=False)
+
+
+@operator(**PARAMETERS)
+def h_minima(image: Any, h: float, footprint: Element = None, *, axes: Axes = None) -> Any:
+    """Mark with 1, as uint8, the pits from which every path to a lower one climbs by at least `h`.
+
+    The lowest pit counts too, unless `h` exceeds the range of the image, or in a batch of its entry.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> h_minima([6, 1, 2, 0, 5, 2, 6], 3).tolist()
+    [0, 0, 0, 1, 0, 1, 0]
+    """
+    return _extrema("h_minima", image, h, footprint, axes, erode=True)
+
+
+@operator(**PARAMETERS)
+def grey_fill_holes(input: Any, footprint: Element = None, *, axes: Axes = None) -> Any:
+    """Raise each hollow to the level at which it would drain over the edge of the volume.
+
+    On a mask, and with the same element of more than one cell, this is `binary_fill_holes`.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> grey_fill_holes([1, 5, 2, 3, 4, 0]).tolist()
+    [1, 5, 4, 4, 4, 0]
+    """
+    x, dtype = check_input(input)
+    return _run(_FromEdge("grey_fill_holes", x.shape, dtype, _neighbours(footprint, x.ndim, axes), True), x)
+
+
+class _FromSeed(Problem):
+    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
+        return saturate(blocks[0], self.dtype), cast(blocks[1], self.dtype)
+
+
+class _FromEdge(Problem):
+    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
+        (x,), (low, high) = blocks, map(self.dtype.type, limits(self.dtype))
+        if not any(self.footprint.active):
+            return x, x
+        seed = array_module(x).full(x.shape, high, self.dtype)
+        # Voxels with a neighbour outside the volume drain, and are clipped to their own value.
+        for axis, (start, n, reach) in enumerate(
+            zip(corner, self.shape, self.footprint.reach.after, strict=True)
+        ):
+            for edge in (slice(max(reach - start, 0)), slice(max(n - reach - start, 0), None)):
+                seed[(*[slice(None)] * axis, edge)] = low
+        return seed, x
+
+
+@dataclass(frozen=True)
+class _IntegerExtrema(Problem):
+    """Differences are taken without a sign, where they cannot overflow."""
+
+    h: int
+    working: DType
+
+    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
+        x = cast(blocks[0], self.working)
+        (low, high), xp = map(int, limits(x.dtype)), array_module(x)
+        h = min(self.h, high - low)
+        clipped = (
+            xp.minimum(x, x.dtype.type(high - h)) if self.erode else xp.maximum(x, x.dtype.type(low + h))
+        )
+        bits = _unsigned(clipped)
+        return (xp.add if self.erode else xp.subtract)(bits, bits.dtype.type(h)).view(x.dtype), x
+
+    def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
+        ranges = np.diff(_unsigned(extremes), axis=0)[0]
+        if self.h > int(ranges.max()):
+            return _none(result)
+        x, result = _unsigned(cast(blocks[0], self.working)), _unsigned(result)
+        residue = apply_ufunc(np.subtract, *((result, x) if self.erode else (x, result)))
+        return _marks(residue, self.h, ranges >= self.h)
+
+
+@dataclass(frozen=True)
+class _FloatExtrema(Problem):
+    """Each step rounds as scikit-image's does, which decides the peaks whose height is nearly `h`."""
+
+    h: Any
+
+    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
+        (x,), xp = blocks, array_module(blocks[0])
+        move, bits = np.add if self.erode else np.subtract, signed(x)
+        # An infinite peak starts from the finite value beside it, for infinity less its allowance is NaN.
+        infinity = signed(np.array(-np.inf if self.erode else np.inf, x.dtype))[()]
+        bits = xp.asarray(bits - (bits == infinity))
+        size = xp.asarray(bits & bits.dtype.type(np.iinfo(bits.dtype).max)).view(x.dtype)
+        allowance = apply_ufunc(np.multiply, 2 * np.finfo(x.dtype).resolution, size)
+        seed = apply_ufunc(move, apply_ufunc(move, bits.view(x.dtype), self.h), allowance)
+        return _single_or_double(seed, x.dtype), _single_or_double(x, x.dtype)
+
+    def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
+        low, high = extremes.astype(blocks[0].dtype)
+        with np.errstate(all="ignore"):
+            deep = (low != high) & (self.h <= high - low)
+        if not deep.any():
+            return _none(result)
+        x = cast(blocks[0], result.dtype)
+        return _marks(apply_ufunc(np.subtract, *((result, x) if self.erode else (x, result))), self.h, deep)
+
+
+def _extrema(name: str, image: Any, h: Any, footprint: Element, axes: Axes, erode: bool) -> Any:
+    x, dtype = check_input(image, "image")
+    height = real_number(h, "h")
+    if not 0 < height < math.inf:
+        raise ValueError(f"h={h} must be finite and above zero")
+    common = name, x.shape, np.dtype(np.uint8), _neighbours(footprint, x.ndim, axes), erode
+    batch = Batch.beside(x.shape, check_axes(axes, x.ndim)).axes
+    if dtype.kind != "f":
+        working = np.dtype(np.uint8) if dtype.kind == "b" else dtype
+        if height % 1 and dtype.itemsize < 8:
+            # scikit-image then takes floats, in which the seed does not stop at the end of the dtype's range.
+            working = np.dtype(f"i{2 * dtype.itemsize}")
+        return _run(_IntegerExtrema(*common, math.ceil(height), working, batch=batch), x)
+    # A NumPy scalar widens the arithmetic, where a Python number takes the image's dtype.
+    if height > float(np.finfo(dtype).max):
+        h = np.float64(height)
+    elif not isinstance(h, np.number) or h.itemsize > 8:
+        h = float(height)
+    return _run(_FloatExtrema(*common, h, batch=batch), x)
+
+
+def _neighbours(footprint: Element, ndim: int, axes: Axes) -> Footprint:
+    along = check_axes(axes, ndim)
+    rank = len(along)
+    cells = np.array(box(3, rank) if footprint is None else mask_from(footprint, rank, "footprint"))
+    if not all(n % 2 for n in cells.shape) or not np.array_equal(cells, np.flip(cells)):
+        raise ValueError(
+            f"footprint of shape {cells.shape} is not centrosymmetric; give one of odd lengths that stays "
+            "the same when all its axes are reversed"
+        )
+    cells[tuple(n // 2 for n in cells.shape)] = True
+    return place(cells, 0, along, ndim)
+
+
+def _run(problem: Problem, *inputs: Any) -> Any:
+    return run_global(problem.name, problem.on_whole, problem.in_blocks, problem.dtype, inputs)
+
+
+def _unsigned(x: Block) -> Block:
+    return x.view(f"u{x.itemsize}")
+
+
+def _single_or_double(x: Block, dtype: DType) -> Block:
+    return cast(x, np.promote_types(dtype, np.float32))
+
+
+def _marks(residue: Block, h: Any, deep: NDArray[np.bool_]) -> Block:
+    """Where the residue is at least `h`, in the entries whose range is `deep` enough."""
+    marks = apply_ufunc(np.greater_equal, residue, h)
+    if not deep.all():
+        marks &= to_device(deep, on_gpu(marks))
+    return marks.view(np.uint8)
+
+
+def _none(like: Block) -> Block:
+    zeros: Block = array_module(like).zeros(like.shape, np.uint8)
+    return zeros

@@ -1,0 +1,106 @@
+"""Runs a reconstruction on a whole array, or in two passes over blocks.
+
+The first pass reconstructs each window by itself, and reduces what could still rise to a forest on the
+window's gates. The solver finds their final levels, and the second pass reconstructs again from those.
+"""
+
+import zlib
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.graph.nodes.nodes import Node
+from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.stitch import Stitch, require_unchanged, stitched
+from volmorph.graph.resume.spill import Shelf
+from volmorph.kernels.core.blocks import Block, DType, crop, empty_like, on_gpu, strides_of
+from volmorph.kernels.core.devices import to_device
+from volmorph.kernels.core.footprint import Footprint
+from volmorph.kernels.reconstruction.face_maxima import find_gates
+from volmorph.kernels.reconstruction.seed_and_mask import Relief, read
+from volmorph.ops.reconstruction.solver import Answer, GateSolver, Region, Summary
+from volmorph.storage.files.places import Place
+from volmorph.windows import Reach, Shape, Window, corner_of, shape_of, whole
+
+
+@dataclass(frozen=True)
+class Problem(ABC):
+    """An operator that is a reconstruction between two pointwise steps."""
+
+    name: str
+    shape: Shape
+    dtype: DType
+    """Of the result."""
+    footprint: Footprint
+    erode: bool
+    batch: Shape = field(default=(), kw_only=True)
+    """The axes along which `conclude` gets the extremes of each entry."""
+
+    @abstractmethod
+    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
+        """The seed and the mask, in one dtype, for windows of the inputs that start at `corner`."""
+
+    def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
+        """From the reconstruction, and the least and greatest value of the whole mask or of each entry."""
+        return result
+
+    def relief(self, corner: Shape, *blocks: Block) -> Relief:
+        return Relief.of(*self.pose(corner, *blocks), self.footprint, self.erode)
+
+    def on_whole(self, *blocks: Block) -> Block:
+        if not blocks[0].size:
+            return empty_like(blocks[0], self.dtype)
+        relief = self.relief((0,) * len(self.shape), *blocks)
+        relief.spread()
+        return self.conclude(relief.result(), relief.extremes_by_entry(self.batch), *blocks)
+
+    def in_blocks(self, run: Run, *inputs: Node) -> Node:
+        itemsize = max(self.dtype.itemsize, *(node.dtype.itemsize for node in inputs))
+        return stitched(_InBlocks(self, itemsize, run.scratch, run.budget.block // 4), run, *inputs)
+
+
+class _InBlocks(Stitch[Summary, Answer]):
+    """Serves one run."""
+
+    block: Shape
+    """Gates depend on the grid, which is known once the solver has been asked for."""
+
+    def __init__(self, problem: Problem, itemsize: int, folder: Place, shelf_budget: int) -> None:
+        self.problem = self.keyed_by = problem
+        self.folder, self.shelf_budget = folder, shelf_budget
+        self.name, self.dtype, self.scratch = problem.name, problem.dtype, 5 * itemsize + 12
+        self.reach = Reach((0,) * len(problem.shape), problem.footprint.reach.after)
+
+    def joins(self, axis: int) -> bool:
+        return self.problem.footprint.active[axis]
+
+    def solver(self, block: Shape) -> GateSolver:
+        self.block = block
+        shelf = Shelf(self.folder, self.shelf_budget)
+        return GateSolver(self.problem.shape, block, self.reach.after, self.problem.batch, shelf)
+
+    def summarise(self, window: Window, *blocks: Block) -> Summary:
+        relief, gates, digest = self._posed(window, blocks)
+        places = relief.frame.places(gates)
+        graph = relief.spread_and_link(places)
+        in_volume = (gates + np.array(corner_of(window), int)) @ strides_of(self.problem.shape)
+        region = Region.reduced(in_volume, read(relief.level, places), *graph)
+        return Summary(region, digest, relief.extremes_by_entry(self.problem.batch))
+
+    def finish(self, window: Window, answer: Answer, *blocks: Block) -> Block:
+        relief, gates, digest = self._posed(window, blocks)
+        require_unchanged((digest, len(gates)), (answer.digest, len(answer.levels)), self.name, window)
+        places, levels = (
+            to_device(x, on_gpu(relief.level)) for x in (relief.frame.places(gates), answer.levels)
+        )
+        relief.level[places] = levels
+        relief.spread()
+        return crop(self.problem.conclude(relief.result(), answer.extremes, *blocks), whole(shape_of(window)))
+
+    def _posed(self, window: Window, blocks: tuple[Block, ...]) -> tuple[Relief, NDArray[np.int64], int]:
+        relief = self.problem.relief(corner_of(window), *blocks)
+        gates = find_gates(relief.frame.voxels(relief.ceiling), window, self.block, self.problem.footprint)
+        return relief, gates, zlib.crc32(gates.tobytes(), relief.checksum)

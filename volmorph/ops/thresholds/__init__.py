@@ -1,0 +1,1 @@
+"""Histograms, thresholds and classes."""

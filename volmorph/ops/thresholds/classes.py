@@ -1,0 +1,132 @@
+"""From thresholds to classes and masks."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.kernels.core.blocks import Block, DType
+from volmorph.kernels.core.pointwise import apply_ufunc, cast
+from volmorph.kernels.histogram import counting
+from volmorph.ops.core.arguments import check_input, real_number, with_mask
+from volmorph.ops.core.dispatch import run
+from volmorph.ops.core.registry import SHARED, operator
+from volmorph.ops.core.wrapper import adapted
+from volmorph.ops.thresholds.otsu import MOST_CLASSES, threshold_otsu
+from volmorph.ops.thresholds.value_counts import Census
+
+PARAMETERS = {
+    "x": SHARED["input"],
+    "thresholds": """number or sequence of numbers
+    Up to 255, increasing, such as those of `multi_threshold_otsu`.""",
+    "threshold": """number or "otsu"
+    With "otsu", `threshold_otsu` is computed at the call, inside the mask; the rest stays lazy.""",
+    "mask": """array, optional
+    Of any kind, dtype and shape that broadcasts to `x`. Where it is zero, the result is False.""",
+}
+
+
+class ClassStatistics(NamedTuple):
+    counts: NDArray[np.int64]
+    means: NDArray[np.float64]
+
+
+@operator(**PARAMETERS)
+def classify(x: Any, thresholds: float | Sequence[float]) -> Any:
+    """The class of each voxel, as uint8: how many thresholds it reaches. NaN is in class 0.
+
+    Values and thresholds are compared exactly, as in `numpy.digitize`.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> classify([1, 2, 3, 9], [2, 5]).tolist()
+    [0, 1, 1, 2]
+    """
+    x, _ = check_input(x, "x")
+    function = functools.partial(counting.classify, thresholds=_check_thresholds(thresholds))
+    return run(Stencil.pointwise("classify", function, np.dtype(np.uint8), x.ndim), [x])
+
+
+@operator(**PARAMETERS)
+def binarize(x: Any, threshold: float | str = "otsu", mask: Any = None) -> Any:
+    """The mask ``x > threshold``, for a number or for Otsu's threshold.
+
+    {parameters}
+
+    Examples
+    --------
+    >>> binarize([1, 2, 8, 9, 99], mask=[1, 1, 1, 1, 0]).tolist()
+    [False, False, True, True, False]
+    """
+    x, dtype = check_input(x, "x")
+    inputs = with_mask(x, mask)
+    if isinstance(threshold, str):
+        if threshold != "otsu":
+            raise ValueError(f"threshold={threshold!r} must be a number or 'otsu'")
+        threshold = threshold_otsu(x, mask=mask)
+    function = functools.partial(above_in_mask, least_above(threshold, dtype))
+    return run(Stencil.pointwise("binarize", function, np.dtype(bool), x.ndim, scratch=2), inputs)
+
+
+@adapted
+def class_statistics(x: Any, thresholds: float | Sequence[float], mask: Any = None) -> ClassStatistics:
+    """The number of voxels and their mean in each class of `classify`, computed at the call in one pass.
+
+    Parameters
+    ----------
+    x : array
+        NumPy, CuPy, dask, zarr or `Volume`. NaN and infinities are left out.
+    thresholds : number or sequence of numbers
+        As for `classify`.
+    mask : array, optional
+        Of any kind, dtype and shape that broadcasts to `x`. Only voxels where it is not zero count.
+
+    Returns
+    -------
+    counts, means : NumPy arrays
+        A named tuple. The mean of an empty class is NaN.
+
+    Examples
+    --------
+    >>> counts, means = class_statistics([1, 2, 3, 9], [5])
+    >>> counts.tolist(), means.tolist()
+    ([3, 1], [2.0, 9.0])
+    """
+    counts, sums = Census(x, mask).class_sums(_check_thresholds(thresholds))
+    return ClassStatistics(counts, np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0))
+
+
+def above_in_mask(least: int | float | None, x: Block, mask: Block | None = None) -> Block:
+    above = counting.classify(x, [] if least is None else [least]).view(bool)
+    return above if mask is None else apply_ufunc(np.logical_and, above, cast(mask, above.dtype))
+
+
+def least_above(threshold: Any, dtype: DType) -> int | float | None:
+    """What a voxel must reach in order to be greater, as NumPy compares; None if none can."""
+    value = real_number(threshold, "threshold")
+    if value != value:
+        raise ValueError("threshold is NaN")
+    if dtype.kind == "f" and type(threshold) in (int, float):
+        with np.errstate(over="ignore"):
+            value = float(dtype.type(value))
+    if math.isinf(value) and (value > 0 or dtype.kind != "f"):
+        return None if value > 0 else value
+    return math.nextafter(value, math.inf) if dtype.kind == "f" else math.floor(value) + 1
+
+
+def _check_thresholds(thresholds: Any) -> tuple[int | float, ...]:
+    given = thresholds.tolist() if hasattr(thresholds, "tolist") else thresholds
+    several = np.iterable(given) and not isinstance(given, str)
+    values = tuple(real_number(value, "a threshold") for value in (given if several else [given]))
+    if len(values) >= MOST_CLASSES:
+        raise ValueError(f"{len(values)} thresholds are over the limit of {MOST_CLASSES - 1}")
+    if any(value != value for value in values) or any(a > b for a, b in itertools.pairwise(values)):
+        raise ValueError(f"thresholds={thresholds!r} must be increasing, and not NaN")
+    return values

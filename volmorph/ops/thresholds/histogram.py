@@ -1,0 +1,90 @@
+"""Histograms, with NumPy's edges and counts."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from volmorph.ops.core.arguments import real_number, small_array, whole_number
+from volmorph.ops.core.wrapper import adapted
+from volmorph.ops.thresholds.value_counts import Census, Counts
+
+MOST_BINS = 2**24
+
+
+@adapted
+def histogram(
+    x: Any, bins: int | ArrayLike = 256, range: Sequence[float] | None = None, mask: Any = None
+) -> tuple[Counts, NDArray[Any]]:
+    """`numpy.histogram` of the finite voxels inside a mask, computed at the call.
+
+    Each block is counted where it lies. It takes one pass, or two for data of more than 16 bits if the
+    range has to be found first.
+
+    Parameters
+    ----------
+    x : array
+        NumPy, CuPy, dask, zarr or `Volume`.
+    bins : int or sequence of numbers
+        How many equal bins, or their increasing edges.
+    range : (low, high), optional
+        What equal bins span; by default the valid values. Voxels outside it are not counted.
+    mask : array, optional
+        Of any kind, dtype and shape that broadcasts to `x`. Only voxels where it is not zero count.
+
+    Returns
+    -------
+    counts, edges : NumPy arrays
+        The counts are int64. A bin holds its left edge, and the last one its right edge too.
+
+    Examples
+    --------
+    >>> counts, edges = histogram([0, 1, 1, 4, 9], bins=2, mask=[1, 1, 1, 1, 0])
+    >>> counts.tolist(), edges.tolist()
+    ([3, 1], [0.0, 2.0, 4.0])
+    """
+    census = Census(x, mask)
+    if np.iterable(bins) and not isinstance(bins, str):
+        edges = _check_edges(bins, "bins")
+    else:
+        edges = equal_edges(census, check_bins(bins, "bins"), None if range is None else _check_range(range))
+    return census.counts(edges), edges
+
+
+def check_bins(bins: Any, name: str) -> int:
+    count = whole_number(bins, name, 1)
+    if count > MOST_BINS:
+        raise ValueError(f"{name}={count} is over the limit of {MOST_BINS:,}")
+    return count
+
+
+def _check_edges(edges: Any, name: str) -> NDArray[Any]:
+    array = small_array(edges, name)
+    if array.ndim != 1 or len(array) < 2 or not (array[:-1] <= array[1:]).all():
+        raise ValueError(f"{name} must be a list of at least two increasing edges")
+    return array
+
+
+def equal_edges(census: Census, bins: int, span: tuple[Any, Any] | None = None) -> NDArray[Any]:
+    """NumPy's edges. Where it gives up because the data's own precision cannot hold them, float64 ones."""
+    sample = census.extremes if span is None else np.empty(0, census.dtype)
+    for dtype in (np.uint8 if census.dtype == bool else census.dtype, np.float64):
+        try:
+            with np.errstate(all="ignore"):
+                edges = np.histogram_bin_edges(sample.astype(dtype), bins, span)
+        except ValueError:
+            continue
+        if (edges[:-1] < edges[1:]).all():
+            return edges
+    low, high = span or sample
+    raise ValueError(f"the range from {low} to {high} cannot be cut into {bins} bins in double precision")
+
+
+def _check_range(span: Any) -> tuple[Any, Any]:
+    if not np.iterable(span) or len(pair := tuple(span)) != 2:
+        raise ValueError(f"range={span!r} must be a pair (low, high)")
+    if not -math.inf < real_number(pair[0], "range") <= real_number(pair[1], "range") < math.inf:
+        raise ValueError(f"range={span!r} must be finite and increasing")
+    return pair[0], pair[1]

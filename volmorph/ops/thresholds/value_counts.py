@@ -1,0 +1,102 @@
+"""What the valid voxels of a volume hold, found in as few passes as its dtype allows."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.graph.passes.reduction import Reduction
+from volmorph.graph.passes.run import NotRun
+from volmorph.kernels.histogram import counting
+from volmorph.kernels.histogram.bins import Bins, class_starts
+from volmorph.ops.core.arguments import check_input, with_mask
+from volmorph.ops.core.dispatch import summarise
+
+Counts = NDArray[np.int64]
+
+
+class Census:
+    """Valid voxels are finite and inside the mask.
+
+    8- and 16-bit data is counted value by value, once, and every question is answered from that. Wider
+    data takes one pass for each question.
+    """
+
+    def __init__(self, x: Any, mask: Any, names: tuple[str, str] = ("x", "mask")) -> None:
+        x, self.dtype = check_input(x, names[0])
+        self._inputs, self._names = with_mask(x, mask, names[1]), names
+        self._by_value = self.dtype.itemsize <= 2
+        if x.size == 0:
+            raise ValueError(f"{names[0]} of shape {x.shape} has no voxels")
+
+    @functools.cached_property
+    def extremes(self) -> NDArray[Any]:
+        """The least and the greatest value."""
+        if self._by_value:
+            return self.values[0][[0, -1]]
+        try:
+            found = summarise(Reduction("finding the range", counting.extremes, _outermost), self._inputs)
+        except NotRun:
+            _ = self.values  # so that a plan lists the pass that counts, too
+            raise
+        if not len(found):
+            raise self._nothing_valid()
+        return found
+
+    @functools.cached_property
+    def values(self) -> tuple[NDArray[Any], Counts]:
+        """For 8- and 16-bit data, the values that occur, in order, and how often."""
+        counts = summarise(Reduction("counting", counting.value_counts, counting.total), self._inputs)
+        occupied = np.flatnonzero(counts > 0)
+        values, counts = counting.values_of(occupied, self.dtype), counts[occupied]
+        if self.dtype.kind in "if":
+            order = np.argsort(values, kind="stable")
+            order = order[np.isfinite(values[order])]
+            values, counts = values[order], counts[order]
+        if not len(values):
+            raise self._nothing_valid()
+        return values, counts
+
+    def counts(self, edges: NDArray[Any]) -> Counts:
+        """Each bin holds its left edge, and the last one its right edge too."""
+        if self._by_value:
+            values, counts = self.values
+            exact = values.astype(np.float64)
+            ends = np.r_[exact.searchsorted(edges[:-1], "left"), exact.searchsorted(edges[-1:], "right")]
+            return np.asarray(np.diff(np.r_[0, counts.cumsum()][ends]))
+        count = functools.partial(counting.bin_counts, Bins.of(edges, self.dtype))
+        counts = summarise(Reduction("counting", count, counting.total), self._inputs)
+        if beyond := len(edges) - 1 - len(counts):  # bins that start beyond the dtype
+            counts = np.pad(counts, (0, beyond))
+        if not counts.any():
+            _ = self.extremes  # tells voxels that all lie outside the edges from there being none
+        return counts
+
+    def class_sums(self, thresholds: Sequence[int | float]) -> tuple[Counts, NDArray[np.float64]]:
+        if self._by_value:
+            values, counts = self.values
+            classes = class_starts(thresholds, self.dtype).searchsorted(values, "right")
+            totals = np.zeros(len(thresholds) + 1, np.int64)
+            np.add.at(totals, classes, counts)
+            return totals, np.bincount(classes, counts * values.astype(np.float64), len(totals)).astype(
+                np.float64
+            )
+        add = functools.partial(counting.class_sums, tuple(thresholds))
+        records = summarise(Reduction("summing", add, counting.add_records), self._inputs)
+        if not records["count"].any():
+            raise self._nothing_valid()
+        return records["count"].copy(), records["sum"].copy()
+
+    def _nothing_valid(self) -> ValueError:
+        x, mask = self._names
+        if len(self._inputs) == 1:
+            return ValueError(f"{x} has no finite value: every voxel is NaN or infinite")
+        also = f", or {x} is NaN or infinite everywhere inside it" if self.dtype.kind == "f" else ""
+        return ValueError(f"{mask} is empty{also}")
+
+
+def _outermost(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    values = np.sort(np.concatenate(parts))
+    return values[[0, -1]] if len(values) else values

@@ -1,0 +1,219 @@
+"""Voxels that lie in C order in one file, as they are or as one compressed stream."""
+
+import bz2
+import contextlib
+import gzip
+import math
+from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.calibration import Calibration
+from volmorph.storage.base.dtypes import native
+from volmorph.storage.base.fingerprint import digest
+from volmorph.storage.base.opening import reopening, state_of
+from volmorph.storage.base.source import ChunkCache, Source
+from volmorph.storage.files.retry import retrying
+from volmorph.windows import Shape, Window, shape_of, size_of
+
+# Voxels pass through a buffer of about this size. A memory map would count towards the process's memory.
+_BAND_BYTES = 1 << 20
+_GAP_BYTES = 1 << 15
+"""Reading through so many unwanted bytes costs about as much as a further call."""
+
+
+@dataclass(frozen=True)
+class Flat:
+    """What a header says."""
+
+    format: str
+    file: Path
+    shape: Shape
+    dtype: np.dtype[Any]
+    """In the byte order of the file."""
+    offset: int
+    """Of the first voxel, in the decoded stream."""
+    codec: str | None = None
+    start: int = 0
+    """Of the stream, in the file."""
+    scaling: tuple[float, float] | None = None
+    """A slope and an intercept."""
+    is_fortran: bool = False
+    is_all: bool = False
+    """Whether nothing may follow the voxels."""
+    calibration: Calibration | None = field(default=None, repr=False, compare=False)
+
+
+class FlatSource(Source):
+    gridded = False
+
+    def __init__(self, path: Path, parse: Callable[[Path], Flat]) -> None:
+        """`parse` can be pickled. It is called again only if the file has been written since."""
+        self._path, self.place, self._parse = path, path, parse
+        self._flat = flat = _whole(parse(path))
+        self._state = self._states()
+        self.shape, self.calibration, self.is_stream = flat.shape, flat.calibration, flat.codec is not None
+        self.dtype = np.result_type(flat.dtype, np.float64) if flat.scaling else native(flat.dtype)
+        order = -1 if flat.is_fortran else 1
+        self.chunks = row_chunks(flat.shape[::order], flat.dtype.itemsize)[::order]
+
+    def fingerprint(self) -> str | None:
+        return digest([repr(self._flat), self._states()])
+
+    def describe(self) -> dict[str, str]:
+        return {"format": self._flat.format, "codecs": self._flat.codec or "none"}
+
+    def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
+        def read() -> None:
+            with self._opened() as file:
+                self._fill(file, window, out)
+
+        if out.size:
+            retrying(read)
+
+    def read_through(self, windows: Iterable[Window]) -> Generator[NDArray[Any], None, None]:
+        with self._opened() as file:
+            for window in windows:
+                yield self._fill(file, window, np.empty(shape_of(window), self.dtype))
+            while file.read(_BAND_BYTES):  # the checksum comes last
+                if self._flat.is_all:
+                    raise ValueError(f"it holds more than {self.shape} {self.dtype}; check shape and dtype")
+
+    def _fill(self, file: Any, window: Window, out: NDArray[Any]) -> NDArray[Any]:
+        flat = self._flat
+        if flat.is_fortran:
+            read_box(file, flat.offset, flat.shape[::-1], flat.dtype, window[::-1], out.T)
+        else:
+            read_box(file, flat.offset, flat.shape, flat.dtype, window, out)
+        if flat.scaling:
+            out *= flat.scaling[0]
+            if flat.scaling[1]:
+                out += flat.scaling[1]
+        return out
+
+    def _states(self) -> list[tuple[int, int]]:
+        return [state_of(path) for path in dict.fromkeys((self._path, self._flat.file))]
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Any]:
+        flat = self._flat
+        with reopening(self._path):
+            if self._states() != self._state and _whole(self._parse(self._path)) != flat:
+                raise ValueError("its header is another; open it again")
+        try:
+            with decoded(flat.file, flat.codec, flat.start, flat.dtype) as file:
+                yield file
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec raises its own kind.
+            cause = "the file is truncated" if isinstance(error, EOFError) else error
+            raise OSError(f"cannot read {flat.file}: {cause}") from error
+
+
+def row_chunks(shape: Shape, itemsize: int) -> Shape:
+    """What `read_box` reads for the least window."""
+    chunks = [1] * len(shape)
+    for axis in reversed(range(len(shape))):
+        room = _GAP_BYTES // (math.prod(chunks) * itemsize)
+        if shape[axis] > room:
+            break
+        chunks[axis] = max(shape[axis], 1)
+    return tuple(chunks)
+
+
+def read_box(
+    file: Any, offset: int, shape: Shape, dtype: np.dtype[Any], window: Window, out: NDArray[Any]
+) -> None:
+    """Fill `out` with a window of the array that starts at `offset`. It only ever seeks forward."""
+    if not shape:
+        return read_box(file, offset, (1,), dtype, (slice(0, 1),), out[np.newaxis])
+    stride = math.prod(shape[1:]) * dtype.itemsize
+    offset += window[0].start * stride
+    if stride > _BAND_BYTES or stride - size_of(window[1:]) * dtype.itemsize > _GAP_BYTES:
+        for i, part in enumerate(out):
+            read_box(file, offset + i * stride, shape[1:], dtype, window[1:], part)
+        return None
+    file.seek(offset)
+    band = _BAND_BYTES // stride
+    for top in range(0, len(out), band):
+        target = out[top : top + band]
+        # As bytes, so that a bool is 0 or 1 whatever was stored.
+        voxels = np.frombuffer(
+            read_exactly(file, len(target) * stride), np.uint8 if dtype.kind == "b" else dtype
+        )
+        target[...] = voxels.reshape(-1, *shape[1:])[(slice(None), *window[1:])]
+    return None
+
+
+def read_exactly(file: Any, size: int) -> bytes:
+    data: bytes = file.read(size)
+    if len(data) < size:
+        raise EOFError("the file is truncated")
+    return data
+
+
+def codec_of(path: Path) -> str | None:
+    """That which a whole file seems to be compressed with."""
+    with path.open("rb") as file:
+        return {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2"}.get(file.read(3))
+
+
+@contextlib.contextmanager
+def decoded(path: Path, codec: str | None, start: int = 0, dtype: Any = None) -> Iterator[Any]:
+    with path.open("rb") as file:
+        file.seek(start)
+        if codec is None:
+            yield file
+        elif codec == "text":
+            yield _Numbers(file, dtype)
+        else:
+            with gzip.open(file) if codec == "gzip" else bz2.open(file) as stream:
+                yield stream
+
+
+class _Numbers:
+    """The bytes of the numbers in a text, read forward."""
+
+    def __init__(self, file: Any, dtype: np.dtype[Any]) -> None:
+        self._file, self._dtype = file, dtype
+        self._ready, self._unfinished, self._position = bytearray(), b"", 0
+
+    def read(self, size: int) -> bytes:
+        while len(self._ready) < size and ((text := self._file.read(_GAP_BYTES)) or self._unfinished):
+            text = (self._unfinished + (text or b" ")).replace(b",", b" ")
+            words = text.split()
+            self._unfinished = b"" if text[-1:].isspace() else words.pop()
+            if len(self._unfinished) > _GAP_BYTES:
+                raise ValueError("it is not a text of numbers")
+            parse = float if self._dtype.kind == "f" else int
+            self._ready += np.array([parse(word) for word in words], self._dtype).tobytes()
+        data = bytes(self._ready[:size])
+        del self._ready[:size]
+        self._position += len(data)
+        return data
+
+    def seek(self, position: int) -> None:
+        while self._position < position:
+            read_exactly(self, min(position - self._position, _BAND_BYTES))
+
+
+def _whole(flat: Flat) -> Flat:
+    """A stream tells its length only at its end."""
+    if min(flat.shape, default=0) < 0 or flat.offset < 0:
+        raise ValueError(f"{flat.file} is truncated or damaged: it cannot hold {flat.shape} {flat.dtype}")
+    size, needed = state_of(flat.file)[0], flat.offset + math.prod(flat.shape) * flat.dtype.itemsize
+    facts = f"it has {size:,} bytes, but {flat.shape} {flat.dtype.name} would end at {needed:,}"
+    if flat.codec is None and size < needed:
+        raise ValueError(
+            f"{flat.file} is truncated{', or not as described' * (flat.format == 'raw')}: {facts}"
+        )
+    if flat.codec is None and size > needed and flat.is_all:
+        raise ValueError(
+            f"{flat.file} is not as described: {facts}; check shape and dtype, or give offset= "
+            f"({size - needed} if the rest is a header, 0 if it follows the voxels)"
+        )
+    return flat

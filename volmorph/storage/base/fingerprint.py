@@ -1,0 +1,120 @@
+"""What a stored array consists of: enough to see that an input has changed, or an output is current."""
+
+import hashlib
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from volmorph.storage.files.places import File, Place, files, read
+
+PROVENANCE = "volmorph"
+"""The attribute of an output that says how it was made."""
+CALIBRATION = "volmorph_calibration"
+"""The attribute of a plain zarr array that holds `Calibration.to_json()`, unless that is plain."""
+FORMAT = 1
+"""Of provenance and of the records of a run."""
+
+Encoding = tuple[str, str]
+"""How chunks are named: zarr's "default" or "v2", and the separator."""
+NESTED: Encoding = ("default", "/")
+
+
+def metadata_of(folder: Place) -> dict[str, Any] | None:
+    """An array's, in either format; None if the folder is no array."""
+    text = read(folder / "zarr.json")
+    try:
+        metadata = json.loads(text or read(folder / ".zarray") or "")
+    except ValueError:
+        return None
+    is_array = isinstance(metadata, dict) and (text is None or metadata.get("node_type") == "array")
+    return metadata if is_array else None
+
+
+def encoding_of(metadata: dict[str, Any]) -> Encoding:
+    named = metadata.get("chunk_key_encoding", {"name": "v2"})
+    named = {"name": named} if isinstance(named, str) else named
+    usual = "/" if named["name"] == "default" else metadata.get("dimension_separator") or "."
+    return named["name"], named.get("configuration", {}).get("separator", usual)
+
+
+def chunks_among(listed: dict[str, File], encoding: Encoding) -> dict[str, File]:
+    first = "c" if encoding[0] == "default" else r"\d+"
+    pattern = re.compile(rf"{first}({re.escape(encoding[1])}\d+)*")
+    return {name: file for name, file in listed.items() if pattern.fullmatch(name)}
+
+
+def fingerprint(folder: Place) -> str | None:
+    """Of an array's metadata and its chunks' names, sizes and times; None where those cannot be told."""
+    try:
+        metadata, listed = metadata_of(folder), files(folder)
+    except OSError:  # reading its chunks may be allowed, though listing them is not
+        return None
+    if metadata is None or not listed.keys() & {"zarr.json", ".zarray"}:
+        return None
+    chunks = chunks_among(listed, encoding_of(metadata))
+    if not all(file.stamp for file in chunks.values()):
+        return None
+    return digest([{**metadata, "attributes": None}, sorted(chunks.items())])
+
+
+def stamp(folder: Place) -> Any:
+    """One quick look, which differs once the array has been moved, replaced or out of reach."""
+    if isinstance(folder, Path):
+        facts = folder.stat()
+        return facts.st_ino, facts.st_ctime_ns
+    return metadata_of(folder)
+
+
+def layout_digest(metadata: dict[str, Any], chunks: dict[str, File]) -> str:
+    return digest(
+        [{**metadata, "attributes": None}, sorted((name, file.size) for name, file in chunks.items())]
+    )
+
+
+def provenance_of(folder: Place) -> dict[str, Any]:
+    return _mapping(attributes_of(folder).get(PROVENANCE))
+
+
+def attributes_of(folder: Place) -> dict[str, Any]:
+    """An array's or a group's, in either format; none if they are damaged."""
+    text = read(folder / "zarr.json")
+    try:
+        found = _mapping(json.loads(text or read(folder / ".zattrs") or ""))
+    except ValueError:
+        return {}
+    return found if text is None else _mapping(found.get("attributes"))
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def holds(folder: Place, key: str | None, chunks_in: Place | None = None) -> bool:
+    """Whether the folder is the whole result of the work with this key, and has not been written to since."""
+    provenance = provenance_of(folder) if key else {}
+    if not key or provenance.get("key") != key:
+        return False
+    metadata, listed = metadata_of(folder) or {}, files(chunks_in or folder)
+    chunks = chunks_among(listed, encoding_of(metadata))
+    if isinstance(folder, Path):
+        sealed = listed.get("zarr.json") or listed[".zattrs"]
+        if any(int(file.stamp) > int(sealed.stamp) for file in chunks.values()):
+            return False
+    return bool(provenance.get("chunks") == layout_digest(metadata, chunks))
+
+
+def plain(value: Any) -> Any:
+    """As strict JSON holds it: NumPy's numbers become Python's, and those that are not finite become text."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    value = value.item() if hasattr(value, "item") else value
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def digest(value: Any) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,147 @@
+"""What the readers share when they open a file: its library, its faults, and the choices that it offers."""
+
+import contextlib
+import importlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from volmorph.calibration import Calibration
+from volmorph.storage.base.source import Choice
+from volmorph.storage.files.places import Place
+from volmorph.units import exact
+
+T = TypeVar("T")
+
+_LISTED = 20
+
+
+class RefusalError(ValueError):
+    """A finding of ours, as opposed to an error out of a library. Its text follows the name of the file."""
+
+
+def library(module: str, package: str, path: Path) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ValueError(
+            f"{path} needs the {package} package; install it, or volmorph's formats extra"
+        ) from error
+
+
+@contextlib.contextmanager
+def parsing(path: Place, kind: str) -> Iterator[None]:
+    """Libraries let through whatever their parsers raise, and seldom name the file."""
+    try:
+        yield
+    except RefusalError as error:
+        raise ValueError(f"{path} {error}") from None
+    except (PermissionError, FileNotFoundError, BlockingIOError, MemoryError):
+        raise
+    except Exception as error:
+        raise ValueError(f"{path} is truncated, damaged or not {kind}: {error}") from error
+
+
+@contextlib.contextmanager
+def reopening(path: Place) -> Iterator[None]:
+    """Around a second look at a file that opened well before."""
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise FileNotFoundError(f"{path} was deleted after it was opened") from error
+    except ValueError as error:
+        raise OSError(f"{path} has changed since it was opened: {error}") from error
+
+
+def require_same(was: Sequence[Any], now: Sequence[Any]) -> None:
+    """Of shapes and dtypes, within `reopening`."""
+    if tuple(was) != tuple(now):
+        before, after = (" ".join(map(str, facts)) for facts in (was, now))
+        raise ValueError(f"it was {before}, and is now {after}; open it again")
+
+
+def require_numbers(dtype: np.dtype[Any]) -> None:
+    if dtype.kind not in "biufc":
+        raise RefusalError(f"is not a volume: it holds {dtype}, not numbers")
+
+
+def state_of(path: Path) -> tuple[int, int]:
+    """It changes when the file is written, and is the same on every machine."""
+    facts = path.stat()
+    return facts.st_size, facts.st_mtime_ns
+
+
+def shortened(number: Any) -> float:
+    """The shortest decimal that a number of its own precision stands for: 11.4, not 11.399999."""
+    return float(str(number))
+
+
+def coarsened(calibration: Calibration, factors: Sequence[float]) -> Calibration:
+    """Of a pyramid level whose voxels each cover so many of the finest."""
+    axes = tuple(
+        axis._replace(
+            spacing=float(exact(axis.spacing) * exact(factor)),
+            origin=float(exact(axis.origin) + exact(axis.spacing) * (exact(factor) - 1) / 2),
+        )
+        for axis, factor in zip(calibration.axes, factors, strict=True)
+    )
+    return replace(calibration, axes=axes)
+
+
+def is_count(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= 0)
+
+
+def checked(choice: Choice) -> Choice:
+    """All but what only a raw file takes."""
+    tidy: dict[str, Any] = {}
+    for key in ("series", "level", "offset"):
+        if (value := getattr(choice, key)) is not None:
+            if not is_count(value):
+                raise ValueError(f"{key}={value!r} must be a whole number, 0 or more")
+            tidy[key] = int(value)
+    for key in ("array", "labels"):
+        if (value := getattr(choice, key)) is not None:
+            if not isinstance(value, str) or {"", ".", ".."} & set(value.strip("/").split("/")):
+                raise ValueError(f"{key}={value!r} must be a name inside the container, such as 'scans/raw'")
+            tidy[key] = value.strip("/")
+    return choice._replace(**tidy)
+
+
+def allow(choice: Choice, place: Place, kind: str, *keys: str) -> None:
+    """Raise if anything else was chosen."""
+    for key, value in choice._asdict().items():
+        if value is not None and key not in keys:
+            raise ValueError(f"{key}={value!r} does not apply to {place}, which is {kind}; leave it out")
+
+
+def listing(names: Sequence[object]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(map(str, names[:_LISTED])) + more
+
+
+def numbered(options: Sequence[T], number: int, key: str, place: Place) -> T:
+    if number >= len(options):
+        known = f"0 to {len(options) - 1}" if len(options) > 1 else "only 0" if options else "none"
+        raise ValueError(f"{place} has no {key}={number}; it has {known}")
+    return options[number]
+
+
+def only(names: Sequence[str], place: Place, kind: str, key: str = "array") -> str:
+    """The name of what a container holds, if that is one thing."""
+    if not names:
+        raise ValueError(f"{place} is {kind}, and has no arrays in it")
+    if len(names) > 1:
+        way = f"series=0 to {len(names) - 1}" if key == "series" else f"{key}={names[0]!r}"
+        raise ValueError(
+            f"{place} is {kind} with {len(names)} {'arrays' if key == 'array' else 'images'}; choose one "
+            f"with {way}, or by its path: {listing([f'{place}/{name}' for name in names])}"
+        )
+    return names[0]
+
+
+def absent(name: str, names: Sequence[str], place: Place) -> FileNotFoundError:
+    return FileNotFoundError(f"{place}/{name} does not exist; {place} has: {listing(names) or 'no arrays'}")

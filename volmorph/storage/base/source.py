@@ -1,0 +1,86 @@
+"""What every reader offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.calibration import Axis, Calibration
+from volmorph.storage.base.fingerprint import stamp
+from volmorph.storage.files.places import Place
+from volmorph.windows import Shape, Window
+
+
+@dataclass(frozen=True)
+class ChunkCache:
+    """Lets the reads of one run share decoded chunks, up to `size` bytes in each process.
+
+    Chunks are never shared between runs, because the files may have changed in between.
+    """
+
+    run: str
+    size: int
+
+
+class Choice(NamedTuple):
+    """What the user said of the array to open, unchecked. `volmorph.open` describes each."""
+
+    array: Any = None
+    series: Any = None
+    level: Any = None
+    labels: Any = None
+    shape: Any = None
+    dtype: Any = None
+    offset: Any = None
+
+
+class Source(ABC):
+    """A stored array that can be read by window, from several threads, and pickled to a worker."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    """Always in native byte order."""
+    chunks: Shape
+    """The least that a read must decode. Every length is at least 1."""
+    shards: Shape | None = None
+    """What one file holds, if that is several chunks."""
+    gridded: bool
+    """Whether `chunks` is a grid that somebody chose and that a result should keep."""
+    place: Place | None
+    """Where it lies; None for a store that only the caller can reach, such as one in memory."""
+
+    calibration: Calibration | None = None
+    """What the file says of its axes, if anything."""
+    spare_axes: tuple[Axis, ...] = ()
+    """Its depth and its time, where it states those apart from which axes they are."""
+    is_stream = False
+    """Whether each `read` decodes all that lies before its window. A run copies such a source to scratch."""
+
+    def read_through(self, windows: Iterable[Window]) -> Generator[NDArray[Any], None, None]:
+        """Of a stream: each of these windows, which follow one another in C order, in a single decoding."""
+        raise NotImplementedError
+
+    def told(self) -> "Source":
+        """Without a calibration that says nothing."""
+        if self.calibration and self.calibration.is_plain:
+            self.calibration = None
+        return self
+
+    def stamp(self) -> Any:
+        """One quick look, which differs once it has been moved, replaced or out of reach."""
+        return self.place and stamp(self.place)
+
+    @abstractmethod
+    def fingerprint(self) -> str | None:
+        """It changes whenever the voxels may have; None if that cannot be told. It reads no voxel."""
+
+    @abstractmethod
+    def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
+        """Fill `out`, which is C-contiguous and has the window's shape and this source's dtype."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """Facts about the stored form for a person to read, such as format and codecs."""

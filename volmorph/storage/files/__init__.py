@@ -1,0 +1,1 @@
+"""Files and locks, alike in a local folder and in an object store."""

@@ -1,0 +1,199 @@
+"""Small files and listings, alike in a local folder and under a URL of an object store."""
+
+import contextlib
+import os
+import re
+import secrets
+import shutil
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from volmorph.storage.files.paths import StrPath, absolute, is_url, sync_folder
+from volmorph.storage.files.retry import http_status, retrying
+
+T = TypeVar("T")
+
+DRAFT = ".draft"
+"""Ends the name of a local file that is being written."""
+
+
+@dataclass(frozen=True)
+class Url:
+    """As much of a `Path` as the package needs. Each process finds its own credentials, as fsspec does."""
+
+    text: str
+
+    def __truediv__(self, name: str) -> "Url":
+        return Url(f"{self.text}/{name}")
+
+    def __str__(self) -> str:
+        return without_secrets(self.text)
+
+    @property
+    def name(self) -> str:
+        return self.text.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Url":
+        return Url(self.text.rpartition("/")[0])
+
+    def call(self, action: Callable[[Any, str], T]) -> T:
+        """`action(file system, path)`, tried again if need be. Whatever fails is an OSError."""
+        system, path = file_system(self.text)
+
+        def afresh() -> T:
+            system.invalidate_cache()
+            return action(system, path)
+
+        try:
+            return retrying(afresh)
+        except (FileNotFoundError, FileExistsError):
+            raise
+        except Exception as error:
+            raise OSError(f"cannot use {self}: {str(error) or type(error).__name__}") from error
+
+
+Place = Path | Url
+
+
+class File(NamedTuple):
+    size: int
+    stamp: int | str
+    """Changes when the file is written: its time in nanoseconds, or an object's tag and time."""
+
+
+def place_of(path: "StrPath | Url") -> Place:
+    if isinstance(path, Url):
+        return path
+    text = os.fspath(path)
+    if is_url(text) and not text.startswith("file://"):
+        return Url(text.rstrip("/"))
+    return absolute(text.removeprefix("file://"))
+
+
+def without_secrets(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*:[^/]*@|\?.*", "", url)
+
+
+def file_system(url: str) -> tuple[Any, str]:
+    import fsspec
+
+    try:
+        found: tuple[Any, str] = fsspec.core.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        hint = "; install volmorph's s3 extra" if url.startswith("s3") else ""
+        raise ValueError(f"cannot use {without_secrets(url)}: {error}{hint}") from error
+    return found
+
+
+def read(file: Place) -> bytes | None:
+    """None if there is no such file."""
+    try:
+        return (
+            retrying(file.read_bytes)
+            if isinstance(file, Path)
+            else file.call(lambda fs, path: fs.cat_file(path))
+        )
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def put(file: Place, data: bytes, durable: bool = False) -> None:
+    """The file appears whole or not at all. A local one's folders are made."""
+    if isinstance(file, Url):
+        file.call(lambda fs, path: fs.pipe_file(path, data))
+        return
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = file.with_name(f".{secrets.token_hex(8)}{DRAFT}")
+    try:
+        with draft.open("xb") as opened:
+            opened.write(data)
+            opened.flush()
+            if durable:
+                os.fsync(opened.fileno())
+        draft.replace(file)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, f"cannot write {file}: {error.strerror}") from error
+    if durable:
+        sync_folder(file.parent)
+
+
+def create(file: Url, data: bytes) -> bool:
+    """False, with nothing changed, if it exists."""
+    try:
+        file.call(lambda system, path: system.pipe_file(path, data, mode="create"))
+    except OSError as error:
+        if isinstance(error, FileExistsError) or http_status(error) == HTTPStatus.PRECONDITION_FAILED:
+            return False
+        raise
+    return True
+
+
+def files(folder: Place) -> dict[str, File]:
+    """All that lie in it at any depth, by their relative names; none if there is no such folder."""
+    if isinstance(folder, Url):
+        return folder.call(_objects)
+    found, waiting = {}, [(os.fspath(folder), "")]
+    while waiting:
+        path, prefix = waiting.pop()
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(path) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.is_dir():
+                        waiting.append((entry.path, f"{prefix}{entry.name}/"))
+                    else:
+                        facts = entry.stat()
+                        found[prefix + entry.name] = File(facts.st_size, facts.st_mtime_ns)
+    return found
+
+
+def remove(folder: Place, names: Iterable[str]) -> None:
+    """Files that are not there are no fault."""
+    if isinstance(folder, Path):
+        for name in names:
+            (folder / name).unlink(missing_ok=True)
+    elif doomed := list(names):
+        folder.call(lambda fs, path: _remove_objects(fs, [f"{path}/{name}" for name in doomed]))
+
+
+def remove_tree(folder: Place) -> None:
+    """As far as it can be: this also runs while an error is on its way out."""
+    if isinstance(folder, Path):
+        shutil.rmtree(folder, ignore_errors=True)
+    else:
+        with contextlib.suppress(OSError):
+            remove(folder, files(folder))
+
+
+def tags_of(facts: dict[str, Any]) -> list[str]:
+    """Of all that a server says of an object, what changes when it is written."""
+    tags = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
+    return [str(facts[tag]) for tag in tags if facts.get(tag)]
+
+
+def _objects(system: Any, path: str) -> dict[str, File]:
+    try:
+        listed = system.find(path, detail=True)
+    except FileNotFoundError:
+        return {}
+    return {
+        name[len(path) + 1 :]: File(facts["size"], " ".join(tags_of(facts)))
+        for name, facts in listed.items()
+        if name.startswith(f"{path}/") and facts["type"] == "file" and not name.endswith("/")
+    }
+
+
+def _remove_objects(system: Any, paths: list[str]) -> None:
+    from concurrent.futures import ThreadPoolExecutor
+
+    def remove_one(path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            system.rm_file(path)
+
+    # One by one, because `rm` would read brackets and stars in a name as a pattern.
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(remove_one, paths))

@@ -1,0 +1,68 @@
+"""The axes that OME-Zarr and TIFF have room for, and the order that each wants them in."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from volmorph.calibration import CHANNEL, SAMPLE, TIME, Calibration
+from volmorph.storage.publish.destination import Format
+from volmorph.windows import Shape
+
+
+def ome_axes(calibration: Calibration, shape: Shape) -> tuple[Shape, Calibration]:
+    """Time, channel and space, as numbers of the present axes and as a calibration.
+
+    A fourth axis that is no batch takes the place of the channel, with no stated meaning.
+    """
+    calibration = _samples_as_channels(calibration, shape, Format.OME_ZARR)
+    space = _space(calibration, shape, 3 if CHANNEL in calibration.names else 4, Format.OME_ZARR)
+    return _arranged(calibration, [TIME, CHANNEL, *space])
+
+
+def tiff_axes(calibration: Calibration, shape: Shape, dtype: np.dtype[Any]) -> tuple[Shape, Calibration]:
+    """As `ome_axes`, in ImageJ's order: time, depth, channel, the plane, and the samples of 8-bit RGB."""
+    if dtype != np.uint8 or dict(zip(calibration.names, shape, strict=True)).get(SAMPLE) != 3:
+        calibration = _samples_as_channels(calibration, shape, Format.TIFF)
+    *depth, rows, columns = _space(calibration, shape, 3, Format.TIFF)
+    return _arranged(calibration, [TIME, *depth, CHANNEL, rows, columns, SAMPLE])
+
+
+def _samples_as_channels(calibration: Calibration, shape: Shape, kind: Format) -> Calibration:
+    if {CHANNEL, SAMPLE} <= set(calibration.names):
+        raise _no_room(
+            calibration, shape, kind, "it cannot have both channels and such samples; pick a channel"
+        )
+    axes = (axis._replace(name=CHANNEL) if axis.name == SAMPLE else axis for axis in calibration.axes)
+    return replace(calibration, axes=tuple(axes))
+
+
+def _space(calibration: Calibration, shape: Shape, most: int, kind: Format) -> list[str]:
+    names = [calibration.names[k] for k in calibration.spatial]
+    if 0 in shape:
+        raise _no_room(calibration, shape, kind, "it cannot be empty; check the slicing")
+    if len(names) < 2:
+        raise _no_room(calibration, shape, kind, "it needs two spatial axes; add one, as x[None] does")
+    if len(names) > most:
+        raise _no_room(
+            calibration,
+            shape,
+            kind,
+            "it has up to three spatial axes; name the others, as in volmorph.open(path, axes='tczyx')",
+        )
+    known = [name for name in "zyx" if name in names]
+    if len(known) in (3, len(names)):
+        return [name for name in names if name not in known] + known
+    return names
+
+
+def _arranged(calibration: Calibration, names: list[str]) -> tuple[Shape, Calibration]:
+    order = tuple(calibration.names.index(name) for name in names if name in calibration.names)
+    return order, replace(calibration, axes=tuple(calibration.axes[k] for k in order))
+
+
+def _no_room(calibration: Calibration, shape: Shape, kind: Format, why: str) -> ValueError:
+    return ValueError(
+        f"a volume of shape {shape} with the axes ({', '.join(calibration.names)}) does not fit "
+        f"{kind.value}: {why}, or save to a plain .zarr"
+    )

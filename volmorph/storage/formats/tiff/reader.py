@@ -1,0 +1,124 @@
+"""Reading windows of a TIFF file in bounded memory."""
+
+import functools
+import itertools
+import threading
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.storage.base.contiguous import read_box, read_exactly
+from volmorph.storage.base.dtypes import native
+from volmorph.storage.base.fingerprint import digest
+from volmorph.storage.base.opening import allow, reopening, require_same, state_of
+from volmorph.storage.base.source import Choice, ChunkCache, Source
+from volmorph.storage.formats.tiff.layout import Layout, Page, read_layout
+from volmorph.windows import Shape, Window, ceil_div, overlap, shape_of, within
+
+_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+
+_layout_lock = threading.Lock()
+
+
+def is_tiff(head: bytes) -> bool:
+    return head[:4] in _SIGNATURES
+
+
+def open_tiff(path: Path, choice: Choice) -> Source:
+    allow(choice, path, "a TIFF file", "series", "level")
+    return TiffSource(path, choice.series, choice.level or 0)
+
+
+class TiffSource(Source):
+    """Holds only the path; each process finds the pages for itself, once for each state of the file."""
+
+    gridded = False
+
+    def __init__(self, path: Path, series: int | None = None, level: int = 0, is_slice: bool = False) -> None:
+        self._path = self.place = path
+        self._series, self._level, self._is_slice = series, level, is_slice
+        layout = self._layout()
+        self.shape, self.calibration, self.spare_axes = layout.shape, layout.calibration, layout.spare_axes
+        self.dtype = native(layout.dtype)
+        self._description = layout.description
+        chunks = [1] * len(self.shape)
+        for page_axis, axis in _page_axes(layout).items():
+            chunks[axis] = min(max(page.segment[page_axis] for page in layout.pages), self.shape[axis])
+        self.chunks = tuple(chunks)
+
+    def fingerprint(self) -> str | None:
+        part = [self._series, self._level] if self._series is not None or self._level else []
+        return digest([*state_of(self._path), *part])
+
+    def describe(self) -> dict[str, str]:
+        return dict(self._description)
+
+    def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
+        if out.size == 0:
+            return
+        with reopening(self._path):
+            layout = self._layout()
+            require_same((self.shape, self.dtype), (layout.shape, native(layout.dtype)))
+        axes = _page_axes(layout)
+        part = tuple(window[axes[i]] if i in axes else slice(0, 1) for i in range(5))
+        stacked = min(axes.values(), default=len(self.shape))
+        numbers = np.arange(len(layout.pages)).reshape(self.shape[:stacked])[window[:stacked]].ravel()
+
+        with self._path.open("rb") as file:
+            for number, image in zip(numbers, out.reshape(-1, *shape_of(part)), strict=True):
+                page = layout.pages[number]
+                try:
+                    if page.decode is None:
+                        read_box(file, int(page.offsets[0]), layout.page_shape, layout.dtype, part, image)
+                    else:
+                        _read_segments(file, layout, page, part, image)
+                except MemoryError:
+                    raise
+                except Exception as error:  # Each codec raises its own kind.
+                    raise OSError(f"cannot read page {number} of {self._path}: {error}") from error
+
+    def _layout(self) -> Layout:
+        status = self._path.stat()
+        state = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if self._is_slice:
+            return _layout_of_slice(self._path, state)
+        # The lock keeps every thread of a fresh worker from parsing the same file at once.
+        with _layout_lock:
+            return _layout_of(self._path, state, self._series, self._level)
+
+
+@functools.lru_cache(maxsize=16)
+def _layout_of(path: Path, state: tuple[int, ...], series: int | None, level: int) -> Layout:
+    return read_layout(path, series, level)
+
+
+@functools.lru_cache(maxsize=512)  # the slices that a row of blocks shares
+def _layout_of_slice(path: Path, state: tuple[int, ...]) -> Layout:
+    return read_layout(path, is_slice=True, probe=False)
+
+
+def _page_axes(layout: Layout) -> dict[int, int]:
+    """For each axis of a page that is longer than 1, the axis of the volume that it is."""
+    return dict(zip(_long_axes(layout.page_shape)[::-1], _long_axes(layout.shape)[::-1], strict=False))
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [axis for axis, n in enumerate(shape) if n > 1]
+
+
+def _read_segments(file: BinaryIO, layout: Layout, page: Page, part: Window, out: NDArray[Any]) -> None:
+    assert page.decode is not None
+    grid = tuple(map(ceil_div, layout.page_shape, page.segment))
+    spans = [range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(part, page.segment, strict=True)]
+    for position in itertools.product(*spans):
+        segment = tuple(slice(i * n, (i + 1) * n) for i, n in zip(position, page.segment, strict=True))
+        shared = overlap(segment, part)
+        index = int(np.ravel_multi_index(position, grid))
+        if page.lengths[index] == 0:
+            out[within(part, shared)] = page.fill
+            continue
+        file.seek(int(page.offsets[index]))
+        voxels = page.decode(read_exactly(file, int(page.lengths[index])), index)[0]
+        out[within(part, shared)] = voxels[np.newaxis][within(segment, shared)]

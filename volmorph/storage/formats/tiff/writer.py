@@ -1,0 +1,240 @@
+"""Writing a calibrated TIFF by window. tifffile lays out an empty, uncompressed file for tasks to fill."""
+
+import json
+import math
+import os
+import secrets
+import uuid
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.calibration import SAMPLE, TIME, Axis, Calibration
+from volmorph.storage.files.paths import UNFINISHED
+from volmorph.storage.files.places import put, read, remove
+from volmorph.storage.formats.tiff.layout import WITH_AXES
+from volmorph.units import exact, ratio, symbol
+from volmorph.windows import Shape, Window
+
+_STORED_AS = {"bool": "uint8", "int8": "int16", "float16": "float32", "int64": "int32", "uint64": "uint32"}
+_IMAGEJ_DTYPES = ("uint8", "uint16", "int16", "float32")
+# ImageJ's description is ASCII.
+_IMAGEJ_UNITS = {
+    "micrometer": "um",
+    "angstrom": "angstrom",
+    "inch": "inch",
+    "microsecond": "us",
+    "second": "sec",
+}
+_CLASSIC_BYTES = 2**32 - 2**25
+"""What 32-bit offsets reach, less room for the metadata."""
+_PAGE_BYTES = 512
+"""More than the directory of a page takes."""
+_LARGEST_IMAGEJ_PLANE = 2**31 - 1
+_RATIONAL = 2**32 - 1
+
+
+@dataclass(frozen=True)
+class Stack:
+    """All that a TIFF is besides its voxels. Its axes are in ImageJ's order."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    """Of the voxels that it is given."""
+    calibration: Calibration
+    asks_for_ome: bool
+
+    @property
+    def stored_dtype(self) -> np.dtype[Any]:
+        return np.dtype(_STORED_AS.get(self.dtype.name, self.dtype.name)).newbyteorder("<")
+
+    @property
+    def letters(self) -> str:
+        """Whatever their names, the last spatial axes are Z, Y and X."""
+        space = iter("ZYX"[-len(self.calibration.spatial) :])
+        return "".join(a.name.upper() if a.is_batch else next(space) for a in self.calibration.axes)
+
+    @property
+    def axes(self) -> dict[str, Axis]:
+        return dict(zip(self.letters, self.calibration.axes, strict=True))
+
+    @property
+    def row(self) -> Shape:
+        """The least that is written at a time."""
+        return tuple(n if letter in "XS" else 1 for letter, n in zip(self.letters, self.shape, strict=True))
+
+    @property
+    def pages(self) -> Shape:
+        return self.shape[: self.letters.index("Y")]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.stored_dtype.itemsize
+
+    @property
+    def is_imagej(self) -> bool:
+        return (
+            not self.asks_for_ome
+            and self.stored_dtype.name in _IMAGEJ_DTYPES
+            and self.nbytes // math.prod(self.pages) <= _LARGEST_IMAGEJ_PLANE
+            and _resolution(self, None) is not None
+        )
+
+
+class TiffWriter:
+    """Fills a file in a folder of its own, from many threads. It goes on with what an earlier writer left."""
+
+    token: str
+    """As for a `ZarrWriter`."""
+
+    def __init__(self, file: Path, stack: Stack, key: str | None) -> None:
+        self.file, self._stack, self._durable = file, stack, key is not None
+        try:
+            self.token, self._offset, size = json.loads(read(file.parent / UNFINISHED) or b"")
+            if file.stat().st_size == size:
+                return
+        except (ValueError, TypeError, FileNotFoundError):
+            pass
+        put(file.parent / UNFINISHED, b"", durable=True)
+        try:
+            self.token, self._offset = secrets.token_hex(8), _lay_out(file, stack, key)
+            _sync(file)
+        except OSError as error:
+            raise OSError(error.errno, f"cannot write {file}: {error.strerror}") from error
+        state = [self.token, self._offset, file.stat().st_size]
+        put(file.parent / UNFINISHED, json.dumps(state).encode(), durable=True)
+
+    def write(self, window: Window, block: NDArray[Any]) -> None:
+        """The window spans whole rows. Writing it again does no harm."""
+        stack, stacked = self._stack, len(self._stack.pages)
+        row_bytes = math.prod(stack.row) * stack.stored_dtype.itemsize
+        try:
+            with self.file.open("r+b") as opened:
+                for page in np.ndindex(block.shape[:stacked]):
+                    first = [s.start + at for s, at in zip(window, (*page, 0), strict=False)]
+                    row = int(np.ravel_multi_index(first, stack.shape[: stacked + 1]))
+                    opened.seek(self._offset + row * row_bytes)
+                    opened.write(self._converted(block[page]).data)
+                if self._durable:
+                    opened.flush()
+                    os.fsync(opened.fileno())
+        except OSError as error:
+            raise OSError(error.errno, f"cannot write {self.file}: {error.strerror}") from error
+
+    def finish(self) -> None:
+        """Call it once, after every write has returned."""
+        _sync(self.file)
+        remove(self.file.parent, [UNFINISHED])
+
+    def _converted(self, rows: NDArray[Any]) -> NDArray[Any]:
+        dtype = self._stack.stored_dtype
+        if rows.dtype == bool:
+            rows = rows.view(np.uint8) != 0
+        elif not np.can_cast(rows.dtype, dtype):
+            for value in (int(rows.min()), int(rows.max())):
+                if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+                    raise ValueError(
+                        f"a TIFF for Fiji holds {rows.dtype} as {dtype.name}, which cannot hold the value "
+                        f"{value}; save to .ome.zarr instead"
+                    )
+        return np.ascontiguousarray(rows, dtype)
+
+
+def _sync(file: Path) -> None:
+    with file.open("r+b") as opened:
+        os.fsync(opened.fileno())
+
+
+def _lay_out(file: Path, stack: Stack, key: str | None) -> int:
+    """Gives the offset of the voxels, which follow each other in C order."""
+    import tifffile
+
+    is_large = stack.nbytes + math.prod(stack.pages) * _PAGE_BYTES > _CLASSIC_BYTES
+    shape = stack.shape
+    options: dict[str, Any]
+    if stack.is_imagej:
+        # ImageJ reads no BigTIFF. Its own large files have a directory for the first page alone.
+        options = {"imagej": True, "truncate": is_large, "resolution": _resolution(stack, None)}
+        options["metadata"] = _imagej_metadata(stack)
+        if shape[-1] == 1:  # tifffile would take this one column for the samples
+            shape, options["metadata"]["axes"] = (*shape, 1), f"{stack.letters}S"
+    else:
+        options = {"ome": True, "bigtiff": is_large, "metadata": _ome_metadata(stack, key)}
+        if resolution := _resolution(stack, "centimeter"):  # for readers that know no OME
+            options |= {"resolution": resolution, "resolutionunit": "CENTIMETER"}
+    if 1 in stack.pages:
+        options["software"] = WITH_AXES + stack.letters
+    found = tifffile.imwrite(
+        file,
+        shape=shape,
+        dtype=stack.stored_dtype,
+        byteorder="<",
+        photometric="rgb" if SAMPLE in stack.calibration.names else "minisblack",
+        returnoffset=True,
+        **options,
+    )
+    assert found is not None
+    return found[0]
+
+
+def _resolution(stack: Stack, unit: str | None) -> list[tuple[int, int]] | None:
+    """Pixels in a `unit`, or in the axes' own, as TIFF's fractions. None if those cannot say it."""
+    found = []
+    for axis in (stack.axes["X"], stack.axes["Y"]):
+        if unit and not axis.unit:
+            return None
+        step = exact(axis.spacing) * (ratio(axis.unit, unit) if unit and axis.unit else 1)
+        if not Fraction(1, _RATIONAL) <= step <= _RATIONAL:
+            return None
+        # Of a fraction below one, the denominator is the larger term.
+        near = step.limit_denominator(_RATIONAL) if step < 1 else 1 / (1 / step).limit_denominator(_RATIONAL)
+        found.append((near.denominator, near.numerator))
+    return found
+
+
+def _imagej_metadata(stack: Stack) -> dict[str, Any]:
+    def spelt(unit: str | None) -> str:
+        return "pixel" if unit is None else _IMAGEJ_UNITS.get(unit) or symbol(unit)
+
+    found: dict[str, Any] = {"axes": stack.letters}
+    space = {letter: axis for letter, axis in stack.axes.items() if not axis.is_batch}
+    if any(axis.unit or axis.spacing != 1 for axis in space.values()):
+        found["unit"] = spelt(space["X"].unit)
+        found |= {f"{k.lower()}unit": spelt(a.unit) for k, a in space.items() if a.unit != space["X"].unit}
+        if "Z" in space:
+            found["spacing"] = space["Z"].spacing
+    for letter, axis in space.items():
+        if axis.origin:  # ImageJ's is the pixel that lies at zero
+            found[f"{letter.lower()}origin"] = float(-exact(axis.origin) / exact(axis.spacing))
+    if (time := stack.axes.get(TIME.upper())) and (time.unit or time.spacing != 1):
+        found |= {"finterval": time.spacing, "tunit": spelt(time.unit) if time.unit else "frame"}
+    if stack.dtype == bool:
+        found |= {"min": 0, "max": 1}  # or it would look black
+    return found
+
+
+def _ome_metadata(stack: Stack, key: str | None) -> dict[str, Any]:
+    # tifffile's own UUID would tell the machine's address.
+    found: dict[str, Any] = {"axes": stack.letters, "UUID": str(uuid.UUID(key or secrets.token_hex(16)))}
+    indices, planes = np.indices(stack.pages).reshape(len(stack.pages), math.prod(stack.pages)), {}
+    has_origin = any(axis.origin for axis in stack.calibration.axes)
+    for k, (letter, axis) in enumerate(stack.axes.items()):
+        unit = symbol(axis.unit) if axis.unit else "pixel"
+        if axis.name == TIME and axis.unit:
+            found |= {"TimeIncrement": axis.spacing, "TimeIncrementUnit": unit}
+            position = "DeltaT"
+        elif axis.is_batch:
+            continue
+        else:
+            if axis.unit or axis.spacing != 1:
+                found |= {f"PhysicalSize{letter}": axis.spacing, f"PhysicalSize{letter}Unit": unit}
+            position = f"Position{letter}"
+        if has_origin:
+            steps = indices[k] if k < len(indices) else np.zeros(indices.shape[1])
+            planes[position] = (axis.origin + steps * axis.spacing).tolist()
+            planes[f"{position}Unit"] = [unit] * len(steps)
+    return found | ({"Plane": planes} if planes else {})

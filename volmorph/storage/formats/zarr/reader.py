@@ -1,0 +1,213 @@
+"""Reading zarr arrays: zarr-python for the metadata, and tensorstore for the chunks where it can."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import sys
+import uuid
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.calibration import Calibration
+from volmorph.storage.base.cache import once_per_run
+from volmorph.storage.base.dtypes import native
+from volmorph.storage.base.fingerprint import CALIBRATION, fingerprint
+from volmorph.storage.base.source import ChunkCache, Source
+from volmorph.storage.base.tensorstore import open_chunked, read_chunked
+from volmorph.storage.files.paths import absolute
+from volmorph.storage.files.places import Place, Url
+from volmorph.storage.files.retry import is_transient, retrying
+from volmorph.storage.formats.zarr.ome_reader import calibration_around
+from volmorph.windows import Shape, Window, ceil_div
+
+if TYPE_CHECKING:
+    import tensorstore as ts
+    import zarr
+    from zarr.storage import StorePath
+
+
+def is_zarr_array(x: object) -> bool:
+    # Nobody can hold a zarr array before zarr is imported.
+    return isinstance(x, getattr(sys.modules.get("zarr"), "Array", ()))
+
+
+def is_zarr_folder(path: Path) -> bool:
+    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
+
+
+def zarr_source(array: zarr.Array[Any]) -> Source:
+    """A source for an open zarr array, in any store."""
+    return ZarrSource(array).told()
+
+
+class ZarrSource(Source):
+    """Holds only where the array is, and opens it afresh for each run, as it may have been saved over."""
+
+    gridded = True
+
+    def __init__(
+        self, array: zarr.Array[Any], place: Place | None = None, calibration: Calibration | None = None
+    ) -> None:
+        import zarr
+
+        self._location: Path | StorePath = array.store_path
+        # A subclass may keep its bytes in a way that tensorstore knows nothing of.
+        if type(array.store) is zarr.storage.LocalStore:
+            self._location = place = absolute(array.store.root.absolute() / array.path)
+        self.place, self._name = place, str(place or self._location)
+        if array.dtype.kind not in "biufc":
+            raise ValueError(f"{self._name} is not a volume: it holds {array.dtype}, not numbers")
+        try:
+            self.shape, self.dtype, self.chunks = _grid(array)
+        except NotImplementedError as error:
+            raise ValueError(f"{self._name} has chunks of varying size; rechunk it evenly") from error
+        self.shards = array.shards
+        self.calibration = calibration or _calibration(array, place)
+        self._description = _describe(array)
+        self._key = uuid.uuid4().hex
+
+    def __getstate__(self) -> bytes:
+        import zarr
+
+        store = getattr(self._location, "store", None)
+        # Unpickling reopens the zip file in the same mode, and mode "w" empties it.
+        if isinstance(store, zarr.storage.ZipStore) and not store.read_only:
+            raise TypeError(
+                f"{store.path} is open for writing; reopen it with mode='r' to send it to workers"
+            )
+        return pickle.dumps(self.__dict__)
+
+    def __setstate__(self, state: bytes) -> None:
+        # zarr's modules import each other. If one thread of a worker starts with `zarr` while another
+        # starts with a store's module, one of them finds a module half made. So all start with `zarr`.
+        import zarr  # noqa: F401
+
+        self.__dict__.update(pickle.loads(state))
+
+    def fingerprint(self) -> str | None:
+        if isinstance(self.place, Url) and self.place.text.startswith("http"):
+            return None  # a web server's listing, if it has one, gives no times
+        return None if self.place is None else fingerprint(self.place)
+
+    def describe(self) -> dict[str, str]:
+        return dict(self._description)
+
+    def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
+        if out.size:
+            retrying(lambda: self._read(window, out, cache))
+
+    def _read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None) -> None:
+        if cache is None:
+            array, store = self._open(None)
+        else:
+            array, store = once_per_run(cache, self._key, lambda: self._open(cache))
+        if store is None or not self._read_with_tensorstore(store, window, out):
+            self._read_with_zarr(array, window, out)
+
+    def _open(self, cache: ChunkCache | None) -> tuple[zarr.Array[Any], ts.TensorStore | None]:
+        import zarr
+
+        location = self._location
+        try:
+            if isinstance(location, Path):
+                array = zarr.open_array(location, mode="r", zarr_format=format_at(location))
+            else:
+                # With no mode, as not every store can be reopened read-only, and no creating either.
+                array = zarr.Array(zarr.core.sync.sync(zarr.AsyncArray.open(location, zarr_format=None)))
+        except FileNotFoundError as error:
+            # Its chunks would read as the fill value.
+            raise FileNotFoundError(f"{self._name} was deleted after it was opened") from error
+        except ValueError as error:
+            raise OSError(f"{self._name} has changed since it was opened: {error}") from error
+        shape, dtype, chunks = _grid(array)
+        if (shape, dtype, chunks) != (self.shape, self.dtype, self.chunks):
+            raise OSError(
+                f"{self._name} has changed since it was opened, from {self.shape} {self.dtype} in chunks of "
+                f"{self.chunks} to {shape} {dtype} in chunks of {chunks}; open it again"
+            )
+        if not isinstance(location, Path):
+            return array, None
+        return array, _open_tensorstore(location, array.metadata.zarr_format, cache)
+
+    def _read_with_tensorstore(self, store: ts.TensorStore, window: Window, out: NDArray[Any]) -> bool:
+        """Whether `out` was filled; if not, the chunks are sound but only zarr-python reads them."""
+        try:
+            read_chunked(store, window, out, self._name)
+        except OSError as error:
+            if "Invalid bool value" in str(error):
+                return False
+            raise
+        return True
+
+    def _read_with_zarr(self, array: zarr.Array[Any], window: Window, out: NDArray[Any]) -> None:
+        try:
+            voxels = np.asarray(array[window])
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec raises its own kind, and none names the chunk.
+            key = None if is_transient(error) else _unreadable_chunk(array, window)
+            name = f"the chunk {self._name}/{key}" if key else self._name
+            raise OSError(f"cannot read {name}: {error}") from error
+        out[...] = voxels.view(np.uint8) != 0 if self.dtype == bool else voxels
+
+
+def format_at(location: Path | str) -> Literal[2, 3] | None:
+    """Naming the format spares a warning on every read of a folder that has the metadata of both."""
+    if isinstance(location, Path):
+        return 3 if (location / "zarr.json").exists() else 2
+    return None
+
+
+def _calibration(array: zarr.Array[Any], place: Place | None) -> Calibration | None:
+    """Its own, or else that of the image that it is a level of, or else the names of its axes."""
+    own = Calibration.from_json(array.attrs.get(CALIBRATION), array.ndim)
+    if found := own or calibration_around(array, place):
+        return found
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return Calibration.stated(names) if isinstance(names, list | tuple) and len(names) == array.ndim else None
+
+
+def _grid(array: zarr.Array[Any]) -> tuple[Shape, np.dtype[Any], Shape]:
+    return tuple(array.shape), native(array.dtype), tuple(max(n, 1) for n in array.chunks)
+
+
+def _open_tensorstore(folder: Path, zarr_format: int, cache: ChunkCache | None) -> ts.TensorStore | None:
+    """None if the array has a codec, a filter or a field that tensorstore lacks."""
+    try:
+        return open_chunked("zarr3" if zarr_format == 3 else "zarr", folder, cache)
+    except (ValueError, NotImplementedError):
+        return None
+
+
+def _unreadable_chunk(array: zarr.Array[Any], window: Window) -> str | None:
+    """The key of the first chunk or shard in `window` that fails when read alone."""
+    unit = array.shards or array.chunks
+    spans = [range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(window, unit, strict=True)]
+    for index in itertools.product(*spans):
+        part = zip(index, unit, window, strict=True)
+        try:
+            array[tuple(slice(max(i * n, s.start), min((i + 1) * n, s.stop)) for i, n, s in part)]
+        except Exception:
+            return array.metadata.encode_chunk_key(index)
+    return None
+
+
+def _describe(array: zarr.Array[Any]) -> dict[str, str]:
+    facts = {"format": f"zarr {array.metadata.zarr_format}"}
+    if array.shards:
+        facts["shards"] = str(array.shards)
+    facts["codecs"] = ", ".join(map(_codec_name, (*array.filters, *array.compressors))) or "none"
+    return facts
+
+
+def _codec_name(codec: Any) -> str:
+    if hasattr(codec, "to_dict"):
+        entry = codec.to_dict()
+        name, settings = entry["name"], entry.get("configuration", {})
+    else:
+        name, settings = codec.codec_id, codec.get_config()
+    return f"{name}-{settings['cname']}" if "cname" in settings else str(name)

@@ -1,0 +1,313 @@
+"""Writing a zarr array from many tasks at once."""
+
+import json
+import math
+import operator
+import os
+import re
+import secrets
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from volmorph.storage.base.dtypes import SUPPORTED, is_supported
+from volmorph.storage.base.fingerprint import NESTED, PROVENANCE, Encoding, chunks_among, layout_digest
+from volmorph.storage.base.tensorstore import cause_of
+from volmorph.storage.files.paths import UNFINISHED, sync_folder
+from volmorph.storage.files.places import Place, Url, create, files, place_of, put, read, remove, remove_tree
+from volmorph.storage.files.retry import retrying
+from volmorph.storage.publish.url import Staging
+from volmorph.windows import Shape, Window, ceil_div, shape_of, tiles
+
+# Blosc counts bytes in an int32, and adds a header of 16.
+_BLOSC_LIMIT = 2**31 - 1 - 16
+_UPLOADS = 8
+"""At a time, for each block."""
+
+
+class Layout:
+    """The checked shape, dtype, chunks and shards of an array to be written."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    unit: Shape
+    """What one file holds, a shard or else a chunk, and so what exactly one task must own."""
+
+    def __init__(self, shape: Shape, dtype: DTypeLike, chunks: Shape, shards: Shape | None = None) -> None:
+        self.shape = tuple(map(operator.index, shape))
+        self.dtype = np.dtype(dtype).newbyteorder("=")
+        if not is_supported(self.dtype):
+            raise TypeError(f"dtype {self.dtype} cannot be saved; use {SUPPORTED}")
+        chunks = _lengths("chunks", chunks, self.shape)
+        if math.prod(chunks) * self.dtype.itemsize > _BLOSC_LIMIT:
+            raise ValueError(
+                f"chunks={chunks} of {self.dtype} reach blosc's limit of 2 GiB; use smaller chunks"
+            )
+        if shards is not None:
+            shards = _lengths("shards", shards, self.shape)
+            if any(s % c for s, c in zip(shards, chunks, strict=True)):
+                raise ValueError(f"shards={shards} must be a multiple of chunks={chunks} along every axis")
+        self.chunks, self.shards, self.unit = chunks, shards, shards or chunks
+
+
+class ZarrWriter(Layout):
+    """Writes an array into an empty folder, which is no zarr array to anybody until `finish`.
+
+    A writer can be shared by threads and pickled to workers. `durable=False` skips fsync, for scratch data.
+    With `resume`, it goes on with what an earlier writer of the same array has left in the folder.
+    Format 2 has no shards, no checksums and no `names` for its axes. A mask is compressed as bool is.
+    """
+
+    token: str
+    """Names this attempt at the folder, so that records of another attempt are never taken for its own."""
+
+    def __init__(
+        self,
+        folder: Place,
+        shape: Shape,
+        dtype: DTypeLike,
+        chunks: Shape,
+        shards: Shape | None = None,
+        *,
+        durable: bool = True,
+        resume: bool = False,
+        zarr_format: int = 3,
+        names: Sequence[str] | None = None,
+        is_mask: bool = False,
+    ) -> None:
+        super().__init__(shape, dtype, chunks, shards)
+        self.folder, self._durable = place_of(folder), durable
+        self._chunks_in, self._encoding = (
+            (folder.chunks_in, folder.encoding) if isinstance(folder, Staging) else (self.folder, NESTED)
+        )
+        self._format, blosc = zarr_format, _blosc(is_mask or self.dtype == bool)
+        if zarr_format == 2:
+            self._encoding, self._metadata = ("v2", "/"), _metadata_2(self, blosc)
+        else:
+            self._metadata = _metadata(self, blosc, self._encoding, names)
+        self._grid = tuple(map(ceil_div, self.shape, self.unit))
+        self.token = (read(self.folder / UNFINISHED) or b"").decode(errors="replace") if resume else ""
+        if len(self.token) == 16 and self.token.isalnum():
+            return
+        if left := files(self.folder):
+            if not resume:
+                raise FileExistsError(f"folder {self.folder} is not empty")
+            remove(self.folder, left) if isinstance(self.folder, Url) else remove_tree(self.folder)
+        self.token = secrets.token_hex(8)
+        put(self.folder / UNFINISHED, self.token.encode(), durable)
+
+    def write(self, window: Window, block: NDArray[Any]) -> NDArray[np.bool_]:
+        """Store `block`, which may be reused on return. Writing a window again does no harm.
+
+        Gives for each of its units whether that has a file. One that is all zeros has none.
+        """
+        self._check_alignment(window)
+        if block.shape != shape_of(window):
+            raise ValueError(f"block has shape {block.shape}, but its window has shape {shape_of(window)}")
+        block = block.astype(self.dtype, casting="equiv", copy=False)
+        self._check_marker()
+        if block.size == 0:
+            return _filled(block, self.unit)
+        if self.dtype == bool and block.view(np.uint8).max() > 1:
+            block = block.view(np.uint8) != 0
+        try:
+            # Each request under a URL is tried again by itself.
+            if isinstance(self._chunks_in, Url):
+                self._upload(self._chunks_in, window, block)
+            else:
+                retrying(lambda: self._store(window, block))
+        except MemoryError:
+            raise
+        except Exception as error:  # tensorstore reports a full disk, say, as a ValueError.
+            raise OSError(f"cannot write to {self._chunks_in}: {cause_of(error)}") from error
+        # tensorstore makes a deleted folder anew without complaint.
+        self._check_marker()
+        return _filled(block, self.unit)
+
+    def present(self) -> NDArray[np.bool_]:
+        """For each unit of the array, whether it has a file now."""
+        found = np.zeros(self._grid, bool)
+        for index in self._files().values():
+            found[index] = True
+        return found
+
+    def require(self, filled: NDArray[np.bool_]) -> None:
+        """Make sure that just these units have files. A missing one would read as zeros, without a word."""
+        found = self._files()
+        strays = [name for name, index in found.items() if not filled[index]]
+        remove(self._chunks_in, strays)
+        if lost := np.count_nonzero(filled) - (len(found) - len(strays)):
+            raise OSError(f"{lost:,} files of {self._chunks_in} were deleted while it was written; run again")
+
+    def _files(self) -> dict[str, Shape]:
+        names, rank = chunks_among(files(self._chunks_in), self._encoding), len(self.shape)
+        indices = {name: tuple(map(int, re.findall(r"\d+", name)))[:rank] for name in names}
+        return {
+            name: at
+            for name, at in indices.items()
+            if len(at) == rank and all(map(operator.lt, at, self._grid))
+        }
+
+    def finish(
+        self, provenance: dict[str, Any] | None = None, attributes: dict[str, Any] | None = None
+    ) -> None:
+        """Make the folder a zarr array. Call it once, after every write has returned."""
+        self._check_marker()
+        listed = files(self._chunks_in)
+        chunks = chunks_among(listed, self._encoding)
+        if isinstance(self.folder, Path):
+            remove(self.folder, listed.keys() - chunks.keys() - {UNFINISHED})  # drafts of killed workers
+            for folder, _, _ in os.walk(self.folder) if self._durable else ():
+                sync_folder(folder)  # a folder of chunks lost to a power cut would read as zeros
+        attributes = dict(attributes or {})
+        if provenance:
+            attributes[PROVENANCE] = {**provenance, "chunks": layout_digest(self._metadata, chunks)}
+        last = put_metadata(self.folder, self._metadata, attributes, self._durable)
+        if isinstance(self.folder, Path):
+            # A newer chunk is taken for a later change, but a worker's clock may just be ahead.
+            newest = max((int(file.stamp) for file in chunks.values()), default=0)
+            if newest > (self.folder / last).stat().st_mtime_ns:
+                os.utime(self.folder / last, ns=(newest, newest))
+        remove(self.folder, [UNFINISHED])
+        if self._durable and isinstance(self.folder, Path):
+            sync_folder(self.folder)
+
+    def _store(self, window: Window, block: NDArray[Any]) -> None:
+        import tensorstore as ts
+
+        spec = {
+            "driver": "zarr3" if self._format == 3 else "zarr",
+            "kvstore": {"driver": "file", "path": str(self.folder), "file_io_sync": self._durable},
+            "metadata": self._metadata,
+        }
+        # Opening touches no file. A handle that ends with this call cannot keep anything of `block`,
+        # so tensorstore may encode straight from it.
+        store = ts.open(spec, open=True, assume_metadata=True).result()
+        store[window].write(block, can_reference_source_data_indefinitely=True).result()
+
+    def _upload(self, folder: Url, window: Window, block: NDArray[Any]) -> None:
+        """A late task of a stopped run has the same names for its chunks as the run that followed it. So an
+        object is only ever created, and one that is in the way is removed only while the marker is ours."""
+        import zarr
+
+        encoded: dict[str, Any] = {}
+        where = zarr.storage.StorePath(zarr.storage.MemoryStore(encoded))
+        zarr.Array.from_dict(where, self._metadata)[window] = block
+
+        def upload(name: str) -> None:
+            data = encoded.pop(name).to_bytes()
+            if not create(folder / name, data) and read(folder / name) != data:
+                self._check_marker()
+                remove(folder, [name])
+                if not create(folder / name, data) and read(folder / name) != data:
+                    raise OSError(f"something else is writing {folder / name}")
+
+        with ThreadPoolExecutor(_UPLOADS) as pool:
+            list(pool.map(upload, list(encoded)))
+
+    def _check_alignment(self, window: Window) -> None:
+        aligned = len(window) == len(self.shape) and all(
+            0 <= s.start <= s.stop <= n and s.start % unit == 0 and (s.stop % unit == 0 or s.stop == n)
+            for s, unit, n in zip(window, self.unit, self.shape, strict=True)
+        )
+        if not aligned:
+            bounds = ", ".join(f"{s.start}:{s.stop}" for s in window)
+            raise ValueError(
+                f"window [{bounds}] is not aligned to the files of {self.unit} in an array of {self.shape}; "
+                "tasks that share a chunk or shard would overwrite each other"
+            )
+
+    def _check_marker(self) -> None:
+        if read(self.folder / UNFINISHED) != self.token.encode():
+            raise FileNotFoundError(
+                f"the output being written at {self.folder} is gone: it was deleted or already finished, "
+                "or this worker does not see the same file system as the client. The output and the "
+                "setting `scratch` must be paths that every worker reaches"
+            )
+
+
+def put_metadata(folder: Place, metadata: dict[str, Any], attributes: dict[str, Any], durable: bool) -> str:
+    """Of an array or a group. Gives the name of the file with the attributes, which is written last."""
+    if metadata["zarr_format"] == 3:
+        documents = {"zarr.json": {**metadata, "attributes": attributes}}
+    else:
+        documents = {".zarray" if "shape" in metadata else ".zgroup": metadata, ".zattrs": attributes}
+    for name, document in documents.items():
+        put(folder / name, json.dumps(document, indent=2).encode(), durable)
+    return name
+
+
+def _filled(block: NDArray[Any], unit: Shape) -> NDArray[np.bool_]:
+    bits: Any = block.view(f"u{block.itemsize}")  # a negative zero is not the fill value
+    parts = [bits[(*tile, ...)] for tile in tiles(block.shape, unit)]
+    # Most data shows in a unit's first row.
+    found = [part[(*[0] * (part.ndim - 1), ...)].any() or part.any() for part in parts]
+    return np.array(found, bool).reshape(tuple(map(ceil_div, block.shape, unit)))
+
+
+def _lengths(name: str, value: Iterable[int], shape: Shape) -> Shape:
+    message = f"{name}={value!r} must be {len(shape)} positive integers, one for each axis of shape {shape}"
+    try:
+        lengths = tuple(map(operator.index, value))
+    except TypeError:
+        raise ValueError(message) from None
+    if len(lengths) != len(shape) or any(n < 1 for n in lengths):
+        raise ValueError(message)
+    return lengths
+
+
+def _metadata(
+    layout: Layout, blosc: dict[str, Any], encoding: Encoding, names: Sequence[str] | None
+) -> dict[str, Any]:
+    shape, dtype, chunks, shards = layout.shape, layout.dtype, layout.chunks, layout.shards
+    raw = {"name": "bytes", "configuration": {"endian": "little"}}
+    # Without a checksum, blosc decodes a flipped bit to wrong voxels and no error.
+    checksum = {"name": "crc32c"}
+    settings = {**blosc, "typesize": dtype.itemsize, "blocksize": 0}
+    codecs: list[Any] = [raw, {"name": "blosc", "configuration": settings}, checksum]
+    if shards:
+        sharding = {
+            "chunk_shape": list(chunks),
+            "codecs": codecs,
+            "index_codecs": [raw, checksum],
+            "index_location": "end",
+        }
+        codecs = [{"name": "sharding_indexed", "configuration": sharding}]
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(shape),
+        "data_type": dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(shards or chunks)}},
+        "chunk_key_encoding": {"name": encoding[0], "configuration": {"separator": encoding[1]}},
+        "fill_value": dtype.type(0).item(),
+        "codecs": codecs,
+        **({"dimension_names": list(names)} if names else {}),
+        "attributes": {},
+    }
+
+
+def _metadata_2(layout: Layout, blosc: dict[str, Any]) -> dict[str, Any]:
+    shuffle = {"shuffle": 1, "bitshuffle": 2}[blosc["shuffle"]]
+    return {
+        "zarr_format": 2,
+        "shape": list(layout.shape),
+        "chunks": list(layout.chunks),
+        "dtype": layout.dtype.newbyteorder("<").str,
+        "compressor": {"id": "blosc", **blosc, "shuffle": shuffle, "blocksize": 0},
+        "fill_value": layout.dtype.type(0).item(),
+        "order": "C",
+        "filters": None,
+        "dimension_separator": "/",
+    }
+
+
+def _blosc(is_mask: bool) -> dict[str, Any]:
+    # Grey data barely compresses, so speed decides; a mask shrinks several times more under zstd.
+    if is_mask:
+        return {"cname": "zstd", "clevel": 2, "shuffle": "bitshuffle"}
+    return {"cname": "lz4", "clevel": 5, "shuffle": "shuffle"}

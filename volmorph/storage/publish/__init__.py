@@ -1,0 +1,1 @@
+"""Puts an output in place only once it is whole."""
