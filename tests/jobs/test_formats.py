@@ -22,9 +22,8 @@ from volmorph.graph.outputs.job import Job
 from volmorph.kernels.resample.halving import mean_of_cells
 from volmorph.saving import array_output
 from volmorph.storage.files.places import files, place_of, put, read, remove
-from volmorph.storage.publish import file as publish_file
-from volmorph.storage.publish import folder as publish
-from volmorph.storage.publish import url as publish_url
+from volmorph.storage.publish import url
+from volmorph.storage.publish.folder import FolderPublisher
 from volmorph.volume import node_of
 
 home, names_in = test_resume.home, test_resume.names_in
@@ -110,8 +109,8 @@ def test_only_publishing_is_left(blocks, source, tmp_path, monkeypatch, kind):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "_swap_in", stop)
-        patch.setattr(publish_file, "_finished", stop)
+        patch.setattr("volmorph.storage.publish.folder._swap_in", stop)
+        patch.setattr(FolderPublisher, "put_file", stop)
         with pytest.raises(KeyboardInterrupt):
             perform(source, tmp_path / "out", kind)
     assert blocks.of(lambda: perform(source, tmp_path / "out", kind)) == 0
@@ -156,8 +155,8 @@ def test_under_a_url_every_moment_shows_a_whole_image(source, monkeypatch, old, 
         return step
 
     with monkeypatch.context() as patch:
-        patch.setattr(publish_url, "put", looking(put))
-        patch.setattr(publish_url, "remove", looking(remove))
+        patch.setattr(url, "put", looking(put))
+        patch.setattr(url, "remove", looking(remove))
         perform(source + 1, home, new, True)
     assert seen == {"0", "s0"}
     assert_holds(home, new, GREY + 1)

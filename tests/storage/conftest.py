@@ -5,7 +5,8 @@ import textwrap
 import numpy as np
 import pytest
 
-from volmorph.storage import ZarrWriter, publishing
+from tests.storage.outputs import publishing
+from volmorph.storage import ZarrWriter
 from volmorph.windows import shape_of, whole
 
 

@@ -8,7 +8,6 @@ from volmorph.storage.base.source import Choice, ChunkCache, Source
 from volmorph.storage.formats.zarr.reader import is_zarr_array, zarr_source
 from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter
 from volmorph.storage.open import open_source
-from volmorph.storage.publish.folder import publishing
 
 __all__ = [
     "Choice",
@@ -19,6 +18,5 @@ __all__ = [
     "drop_cache",
     "is_zarr_array",
     "open_source",
-    "publishing",
     "zarr_source",
 ]

@@ -21,8 +21,7 @@ from volmorph.storage.formats.slice_folder import TIFF_SUFFIXES, SliceSource, is
 from volmorph.storage.formats.tiff.reader import is_tiff, open_tiff
 from volmorph.storage.formats.zarr.groups import is_bare_group, open_zarr, zarr_members
 from volmorph.storage.formats.zarr.reader import is_zarr_folder
-from volmorph.storage.publish.destination import workspace_of
-from volmorph.storage.publish.folder import recover
+from volmorph.storage.publish.folder import FolderPublisher
 
 _HEAD_BYTES = 4096
 _SUFFIXES = {
@@ -58,9 +57,10 @@ def _open_url(url: Url, choice: Choice) -> Source:
 
 
 def _open_path(path: Path, choice: Choice) -> Source:
-    recover(path)
+    publisher = FolderPublisher(path)
+    publisher.recover()
     exists = path.exists()
-    if (path / UNFINISHED).exists() or (not exists and workspace_of(path).exists()):
+    if (path / UNFINISHED).exists() or (not exists and publisher.has_leftovers()):
         raise ValueError(f"{path} is an unfinished output: the save is still running, or has stopped")
     if not exists:
         outer = next(parent for parent in path.parents if parent.exists())

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import zarr
 
-from volmorph.storage import open_source, publishing
+from tests.storage.outputs import publishing
+from volmorph.storage import open_source
 
 ONES = np.ones(8, "u1")
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import zarr
 
-from volmorph.storage import ZarrWriter, open_source, publishing
-from volmorph.storage.publish import folder as publish
+from tests.storage.outputs import publishing
+from volmorph.storage import ZarrWriter, open_source
 from volmorph.windows import tiles
 
 OLD = np.arange(1, 9, dtype="u1")
@@ -20,7 +20,7 @@ def out(tmp_path):
 
 @pytest.fixture
 def no_exchange(monkeypatch):
-    monkeypatch.setattr(publish, "exchange", lambda a, b: False)
+    monkeypatch.setattr("volmorph.storage.publish.folder.exchange", lambda a, b: False)
 
 
 @pytest.fixture(params=["exchange", "two renames"])
@@ -105,7 +105,8 @@ def test_killed_while_writing(out, save, assert_holds, python, had_output):
     script = """
         import sys
         import numpy as np
-        from volmorph.storage import ZarrWriter, publishing
+        from tests.storage.outputs import publishing
+        from volmorph.storage import ZarrWriter
         with publishing(sys.argv[1], overwrite=True) as folder:
             writer = ZarrWriter(folder, (8,), "u1", (4,), None)
             writer.write((slice(0, 4),), np.ones(4, "u1"))
@@ -137,15 +138,16 @@ def test_killed_between_the_renames(out, save, assert_holds, python, next_use):
     save(out, OLD)
     script = """
         import os, pathlib, signal, sys
-        from volmorph.storage import publish
+        from tests.storage.outputs import publishing
+        from volmorph.storage.publish import folder
 
         def rename_and_die(self, target):
             os.rename(self, target)
             os.kill(os.getpid(), signal.SIGKILL)
 
-        publish.exchange = lambda a, b: False
+        folder.exchange = lambda a, b: False
         pathlib.Path.rename = rename_and_die
-        with publish.publishing(sys.argv[1], overwrite=True):
+        with publishing(sys.argv[1], overwrite=True):
             pass
     """
     assert python(script, out).wait() == -signal.SIGKILL

@@ -22,8 +22,8 @@ from volmorph.storage import Source
 from volmorph.storage.base.fingerprint import FORMAT, digest, plain
 from volmorph.storage.files.paths import SCRATCH
 from volmorph.storage.files.places import Place, files, remove, remove_tree
+from volmorph.storage.publish import tidy
 from volmorph.storage.publish.destination import workspace_of
-from volmorph.storage.publish.folder import tidy
 
 _PACKAGES = ("numpy", "numba", "dask", "zarr", "tensorstore")
 

@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from volmorph import config
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.outputs.pyramid import store_pyramid
 from volmorph.graph.outputs.specs import Array, Image, Output, Table, Tiff
@@ -14,27 +13,30 @@ from volmorph.graph.outputs.tiff import store_tiff
 from volmorph.graph.passes.deferred import Foreign, settled, solve_all
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.write import store_dask, store_node
-from volmorph.storage import Layout, ZarrWriter, publishing
-from volmorph.storage.base.fingerprint import CALIBRATION, holds, provenance_of
+from volmorph.storage import Layout, ZarrWriter
+from volmorph.storage.base.fingerprint import CALIBRATION
 from volmorph.storage.files.paths import UNFINISHED
-from volmorph.storage.files.places import Place, place_of, read
-from volmorph.storage.formats.tables import check_table_path, save_table, table_provenance
-from volmorph.storage.formats.tiff.writer import TiffWriter
-from volmorph.storage.formats.zarr.ome_contents import holds_image
+from volmorph.storage.files.places import Place, read
+from volmorph.storage.formats.tables import TABLE, check_table_path, save_table
+from volmorph.storage.formats.tiff.writer import TIFF, TiffWriter
+from volmorph.storage.formats.zarr.kinds import ARRAY, IMAGE
 from volmorph.storage.formats.zarr.ome_writer import ImageWriter
-from volmorph.storage.publish.destination import check_image_replaceable, check_replaceable, destination
-from volmorph.storage.publish.file import check_tiff_replaceable, file_provenance, publishing_file, seal
-from volmorph.storage.publish.folder import recover, working_beside
+from volmorph.storage.publish import publisher_for
+from volmorph.storage.publish.destination import destination
+from volmorph.storage.publish.publisher import FileKind, FolderKind
 
 K = TypeVar("K", bound=Output)
 
 
 class Slot(ABC, Generic[K]):
+    kind: FolderKind | FileKind
+
     def __init__(self, output: K) -> None:
         self.output = output
         self.target = (
             check_table_path(output.path, True) if isinstance(output, Table) else destination(output.path)
         )
+        self.publisher = publisher_for(self.target)
         self.key: str | None = None
         self.was_current = False
         self.marker: Place | None = None
@@ -44,15 +46,16 @@ class Slot(ABC, Generic[K]):
     def form(self) -> Any:
         """All that decides the result besides the node."""
 
-    @abstractmethod
     def provenance(self) -> dict[str, Any]:
-        """Of what is published."""
+        """Return the provenance of what is published, which is empty if there is none."""
+        return self.kind.provenance(self.target)
 
     def is_current(self) -> bool:
-        return self.key is not None and self.provenance().get("key") == self.key
+        self.publisher.recover()
+        return self.kind.holds(self.target, self.key)
 
-    @abstractmethod
-    def require_writable(self, overwrite: bool) -> None: ...
+    def require_writable(self, overwrite: bool) -> None:
+        self.publisher.check(self.kind, overwrite)
 
     @abstractmethod
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
@@ -67,25 +70,15 @@ class Slot(ABC, Generic[K]):
 
 
 class ArraySlot(Slot[Array]):
+    kind = ARRAY
     _writer: ZarrWriter
 
     def form(self) -> Any:
         return (*self._layout(), *self._attributes().values())
 
-    def provenance(self) -> dict[str, Any]:
-        return provenance_of(self.target)
-
-    def is_current(self) -> bool:
-        if isinstance(self.target, Path):
-            recover(self.target)
-        return holds(self.target, self.key)
-
-    def require_writable(self, overwrite: bool) -> None:
-        check_replaceable(self.target, overwrite)
-
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
-        folder = held.enter_context(publishing(self.output.path, overwrite=overwrite, key=self.key))
-        if holds(folder, self.key, getattr(folder, "chunks_in", None)) and read(folder / UNFINISHED) is None:
+        folder = held.enter_context(self.publisher.folder(ARRAY, overwrite, self.key))
+        if ARRAY.holds(folder, self.key) and read(folder / UNFINISHED) is None:
             return False
         self._writer, self.marker = ZarrWriter(folder, *self._layout(), resume=True), folder / UNFINISHED
         return True
@@ -105,26 +98,16 @@ class ArraySlot(Slot[Array]):
 
 
 class ImageSlot(Slot[Image]):
+    kind = IMAGE
     _writer: ImageWriter
 
     def form(self) -> Any:
         return self.output.pyramid, self.output.method
 
-    def provenance(self) -> dict[str, Any]:
-        return provenance_of(self.target)
-
-    def is_current(self) -> bool:
-        if isinstance(self.target, Path):
-            recover(self.target)
-        return holds_image(self.target, self.key)
-
-    def require_writable(self, overwrite: bool) -> None:
-        check_image_replaceable(self.target, overwrite)
-
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
-        folder = held.enter_context(publishing(self.output.path, overwrite=overwrite, key=self.key))
+        folder = held.enter_context(self.publisher.folder(IMAGE, overwrite, self.key))
         self.marker = folder / UNFINISHED
-        if holds_image(folder, self.key, getattr(folder, "chunks_in", None)) and read(self.marker) is None:
+        if IMAGE.holds(folder, self.key) and read(self.marker) is None:
             return False
         self._writer = ImageWriter(folder, self.output.pyramid, self.output.node.dtype, self.key)
         return True
@@ -138,22 +121,15 @@ class ImageSlot(Slot[Image]):
 
 
 class TiffSlot(Slot[Tiff]):
+    kind = TIFF
     _writer: TiffWriter
 
     def form(self) -> Any:
         return self.output.stack
 
-    def provenance(self) -> dict[str, Any]:
-        return file_provenance(self.target)
-
-    def require_writable(self, overwrite: bool) -> None:
-        check_tiff_replaceable(self.target, overwrite)
-
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
-        scratch = config.get("scratch") and place_of(config.get("scratch"))
-        spool = scratch if isinstance(scratch, Path) else None
-        draft = held.enter_context(publishing_file(self.target, overwrite, self.key, spool))
-        if file_provenance(draft) and read(draft.parent / UNFINISHED) is None:
+        draft = held.enter_context(self.publisher.file(TIFF, overwrite, self.key))
+        if TIFF.provenance(draft) and read(draft.parent / UNFINISHED) is None:
             return False
         self._writer = TiffWriter(draft, self.output.stack, self.key)
         return True
@@ -161,27 +137,23 @@ class TiffSlot(Slot[Tiff]):
     def compute(self, node: Node, run: Run) -> None:
         node = solve_all([node], run)[0] if isinstance(node, Foreign) else node
         writer = None if run.is_dry else self._writer
-        store_tiff(node, self.output.stack.row, writer, run, isinstance(self.target, Path))
+        store_tiff(node, self.output.stack.row, writer, run, self.publisher.keeps_drafts)
 
     def finish(self, provenance: dict[str, Any]) -> None:
         self._writer.finish()
-        seal(self._writer.file, provenance)
+        TIFF.seal(self._writer.file, provenance)
 
 
 class TableSlot(Slot[Table]):
     """It is published by `finish`."""
 
+    kind = TABLE
+
     def form(self) -> Any:
         return self.output.make
 
-    def provenance(self) -> dict[str, Any]:
-        return table_provenance(self.target)
-
-    def require_writable(self, overwrite: bool) -> None:
-        check_table_path(self.output.path, overwrite)
-
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
-        held.enter_context(working_beside(self.target, self.key))
+        held.enter_context(self.publisher.working(self.key))
         self._overwrite = overwrite
         return True
 

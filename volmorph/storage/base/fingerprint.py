@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from volmorph.storage.files.places import File, Place, files, read
+from volmorph.storage.files.places import File, Place, chunks_home, files, read
 
 PROVENANCE = "volmorph"
 """The attribute of an output that says how it was made."""
@@ -87,16 +87,32 @@ def attributes_of(folder: Place) -> dict[str, Any]:
     return found if text is None else _mapping(found.get("attributes"))
 
 
+def multiscales_of(folder: Place) -> Any:
+    attributes = attributes_of(folder)
+    ome = attributes.get("ome", attributes)
+    return ome.get("multiscales") if isinstance(ome, dict) else None
+
+
+def levels_of(folder: Place) -> list[str]:
+    """The paths of its arrays; none unless the folder is one image."""
+    try:
+        (image,) = multiscales_of(folder)
+        paths = [dataset["path"] for dataset in image["datasets"]]
+    except (TypeError, KeyError, ValueError):
+        return []
+    return paths if all(isinstance(path, str) and path for path in paths) else []
+
+
 def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def holds(folder: Place, key: str | None, chunks_in: Place | None = None) -> bool:
+def holds(folder: Place, key: str | None) -> bool:
     """Whether the folder is the whole result of the work with this key, and has not been written to since."""
     provenance = provenance_of(folder) if key else {}
     if not key or provenance.get("key") != key:
         return False
-    metadata, listed = metadata_of(folder) or {}, files(chunks_in or folder)
+    metadata, listed = metadata_of(folder) or {}, files(chunks_home(folder))
     chunks = chunks_among(listed, encoding_of(metadata))
     if isinstance(folder, Path):
         sealed = listed.get("zarr.json") or listed[".zattrs"]

@@ -21,15 +21,3 @@ def is_url(path: StrPath) -> bool:
 def absolute(path: StrPath) -> Path:
     """`path` with `~` and links resolved, so that it means the same in any working directory."""
     return Path(os.path.realpath(os.path.expanduser(path)))
-
-
-def sync_folder(folder: StrPath) -> None:
-    """Make the names in `folder` survive a power cut, where the system can."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except OSError:
-        pass  # Windows and some network file systems cannot sync a folder.

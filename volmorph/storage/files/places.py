@@ -11,7 +11,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from volmorph.storage.files.paths import StrPath, absolute, is_url, sync_folder
+from volmorph.storage.files.paths import StrPath, absolute, is_url
 from volmorph.storage.files.retry import http_status, retrying
 
 T = TypeVar("T")
@@ -25,6 +25,8 @@ class Url:
     """As much of a `Path` as the package needs. Each process finds its own credentials, as fsspec does."""
 
     text: str
+    parents = ()
+    """None are searched, since the credentials may not reach above a URL."""
 
     def __truediv__(self, name: str) -> "Url":
         return Url(f"{self.text}/{name}")
@@ -39,6 +41,12 @@ class Url:
     @property
     def parent(self) -> "Url":
         return Url(self.text.rpartition("/")[0])
+
+    def exists(self) -> bool:
+        return bool(self.call(lambda system, path: system.exists(path)))
+
+    def is_file(self) -> bool:
+        return bool(self.call(lambda system, path: system.isfile(path)))
 
     def call(self, action: Callable[[Any, str], T]) -> T:
         """`action(file system, path)`, tried again if need be. Whatever fails is an OSError."""
@@ -57,6 +65,21 @@ class Url:
 
 
 Place = Path | Url
+
+
+@dataclass(frozen=True)
+class Staging(Url):
+    """An unfinished output under a URL: its metadata lies here, and its chunks in their final place."""
+
+    chunks_in: Url
+    encoding: tuple[str, str]
+    prefix: str = ""
+    """Comes before the number of each level of an image."""
+
+
+def chunks_home(folder: Place) -> Place:
+    """Return where the chunks or the levels of a folder lie."""
+    return folder.chunks_in if isinstance(folder, Staging) else folder
 
 
 class File(NamedTuple):
@@ -99,6 +122,18 @@ def read(file: Place) -> bytes | None:
         )
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
+
+
+def read_with(file: Place, parse: Callable[[Any], T]) -> T:
+    """Return what `parse` makes of the open file, which need not fit in memory."""
+
+    def parsed(opened: Any) -> T:
+        with opened:
+            return parse(opened)
+
+    if isinstance(file, Path):
+        return parsed(file.open("rb"))
+    return file.call(lambda system, path: parsed(system.open(path, "rb")))
 
 
 def put(file: Place, data: bytes, durable: bool = False) -> None:
@@ -169,7 +204,30 @@ def remove_tree(folder: Place) -> None:
             remove(folder, files(folder))
 
 
-def tags_of(facts: dict[str, Any]) -> list[str]:
+def sync_folder(folder: Place) -> None:
+    """Make the names in `folder` survive a power cut, where the system can."""
+    if isinstance(folder, Url):
+        return
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass  # Windows and some network file systems cannot sync a folder.
+
+
+def size_and_time(file: Place) -> list[Any]:
+    """Return a file's size, followed by its modification time or an object's tags."""
+    if isinstance(file, Path):
+        facts = file.stat()
+        return [facts.st_size, facts.st_mtime_ns]
+    found = file.call(lambda system, path: system.info(path))
+    return [found["size"], *_tags_of(found)]
+
+
+def _tags_of(facts: dict[str, Any]) -> list[str]:
     """Of all that a server says of an object, what changes when it is written."""
     tags = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
     return [str(facts[tag]) for tag in tags if facts.get(tag)]
@@ -181,7 +239,7 @@ def _objects(system: Any, path: str) -> dict[str, File]:
     except FileNotFoundError:
         return {}
     return {
-        name[len(path) + 1 :]: File(facts["size"], " ".join(tags_of(facts)))
+        name[len(path) + 1 :]: File(facts["size"], " ".join(_tags_of(facts)))
         for name, facts in listed.items()
         if name.startswith(f"{path}/") and facts["type"] == "file" and not name.endswith("/")
     }

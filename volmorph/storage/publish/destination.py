@@ -8,13 +8,10 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from volmorph.storage.base.fingerprint import metadata_of
-from volmorph.storage.files.paths import STARTED, StrPath
-from volmorph.storage.files.places import Place, Url, files, place_of
-from volmorph.storage.formats.zarr.ome_contents import Claim, level_of, levels_of
+from volmorph.storage.files.paths import StrPath
+from volmorph.storage.files.places import Place, Url, place_of
 
 P = TypeVar("P", bound=Place)
-
-WAY_OUT = "so it is not replaced, even with overwrite; choose another path, or remove it yourself"
 
 _OTHER_FORMATS = re.compile(
     r"\.(btf|n5|h5|hdf5?|nii|nii\.gz|nrrd|mrc|np[yz]|raw|png|jpe?g|zip)$", re.IGNORECASE
@@ -27,12 +24,6 @@ _MISLEADING = re.compile(
     re.IGNORECASE,
 )
 _OWN_FORMATS = "end it in .zarr for a plain zarr array, or in .ome.zarr or .tif"
-
-# Metadata, chunk keys in either format, and the litter of file browsers.
-_PART_OF_AN_ARRAY = re.compile(r"zarr\.json|\.z(array|attrs|metadata)|(c|\d+)(\.\d+)*|\.DS_Store|Thumbs\.db")
-_PART_OF_A_GROUP = re.compile(r"zarr\.json|\.z(group|attrs|metadata)|\.DS_Store|Thumbs\.db")
-
-_CHUNK = re.compile(r"(c|\d+)([./]\d+)*")
 
 
 class Format(enum.Enum):
@@ -72,7 +63,7 @@ def destination(path: StrPath) -> Place:
     return target
 
 
-def writable_place(path: StrPath) -> Place:
+def writable_place(path: StrPath | Url) -> Place:
     target = place_of(path)
     if isinstance(target, Url):
         protocol, _, rest = target.text.partition("://")
@@ -108,95 +99,32 @@ def already_there(target: Place) -> FileExistsError:
     return FileExistsError(f"{target} exists; pass overwrite=True (--overwrite) to replace it")
 
 
-def is_chunk(name: str) -> bool:
-    return bool(_CHUNK.fullmatch(name))
-
-
-def is_vacant(path: Path) -> bool:
-    """Whether there is nothing at `path` to lose."""
-    return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
-
-
-def check_replaceable(path: Place, overwrite: bool) -> None:
-    names = _names_in(path)
-    if names is None:
-        require_outside_arrays(path)
-        return
-    if metadata_of(path) is None:
-        raise FileExistsError(f"{path} exists and is not a zarr array, {WAY_OUT}")
-    for name in names:
-        if not _PART_OF_AN_ARRAY.fullmatch(name):
-            raise FileExistsError(f"{path} holds {name}, which is no part of a zarr array, {WAY_OUT}")
+def require_replaceable(target: Place, overwrite: bool, objection: str | None) -> None:
+    """Raise unless an existing output may be replaced. No `overwrite` overrules an `objection`."""
+    if objection:
+        raise FileExistsError(
+            f"{target} {objection}, so it is not replaced, even with overwrite; "
+            "choose another path, or remove it yourself"
+        )
     if not overwrite:
-        raise already_there(path)
+        raise already_there(target)
 
 
-def check_image_replaceable(path: Place, overwrite: bool) -> None:
-    """As `check_replaceable`, for OME-Zarr. Only an image's own levels may be lost with it."""
-    if _names_in(path) is None:
-        require_outside_arrays(path)
-        return
-    levels, names = levels_of(path), sorted(files(path))
-    if isinstance(path, Url) and (claim := Claim.found_in(path)):
-        names = [name for name in names if not claim.covers(name)]
-        if not levels and not names:
-            return
-    if not levels:
-        raise FileExistsError(f"{path} exists and is not one OME-Zarr image, {WAY_OUT}")
-    for name in names:
-        if not _is_part_of_image(name, levels):
-            raise FileExistsError(f"{path} holds {name}, which is no part of the image, {WAY_OUT}")
-    if not overwrite:
-        raise already_there(path)
-
-
-def check_file_path(path: StrPath, overwrite: bool) -> Place:
+def check_file_path(path: StrPath | Url, overwrite: bool) -> Place:
     """For an output that is one file."""
     target = writable_place(path)
     if isinstance(target, Url):
-        if not overwrite and target.call(lambda system, name: system.exists(name)):
+        if not overwrite and target.exists():
             raise already_there(target)
         return target
     if not target.exists():
         require_outside_arrays(target)
-    elif not target.is_file():
-        raise FileExistsError(
-            f"{target} exists and is not a file, so it is not replaced, even with overwrite; "
-            "choose another path"
-        )
-    elif not overwrite:
-        raise already_there(target)
+    else:
+        require_replaceable(target, overwrite, None if target.is_file() else "exists and is not a file")
     require_writable(target)
     return target
 
 
 def require_outside_arrays(path: Place) -> None:
-    if outer := next(filter(metadata_of, _parents(path)), None):
+    if outer := next(filter(metadata_of, path.parents), None):
         raise ValueError(f"cannot save to {path}: it lies inside the zarr array {outer}")
-
-
-def _is_part_of_image(name: str, levels: list[str]) -> bool:
-    if level := level_of(name, levels):
-        return all(map(_PART_OF_AN_ARRAY.fullmatch, name[len(level) + 1 :].split("/")))
-    group, _, file = name.rpartition("/")
-    leads_to_a_level = not group or any(level.startswith(f"{group}/") for level in levels)
-    return leads_to_a_level and bool(_PART_OF_A_GROUP.fullmatch(file))
-
-
-def _names_in(path: Place) -> list[str] | None:
-    """None if there is nothing to lose."""
-    if isinstance(path, Path):
-        return None if is_vacant(path) else os.listdir(path) if path.is_dir() else []
-    listed = files(path)
-    if not listed:
-        # Some servers keep an emptied folder, as an object without bytes.
-        return [] if path.call(lambda system, name: system.isfile(name) and system.size(name)) else None
-    # Under a URL, the chunks of an unfinished output lie in its place already.
-    if STARTED in listed and all(map(is_chunk, listed.keys() - {STARTED})):
-        return None
-    return sorted({name.partition("/")[0] for name in listed} - {STARTED})
-
-
-def _parents(path: Place) -> list[Place]:
-    # Above a URL, the credentials may not reach.
-    return list(path.parents) if isinstance(path, Path) else []

@@ -1,6 +1,6 @@
-"""Putting an output in place only once it is whole.
+"""The publisher for local folders, which puts an output in place by renaming it.
 
-An output `name` is built in a hidden sibling, which is on the same file system and so a rename away::
+An output `name` is built in a hidden sibling, its workspace, which is on the same file system::
 
     .name.partial/
         lock       held by the one live writer; the OS releases it if the writer is killed
@@ -15,110 +15,84 @@ import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from volmorph.storage.base.fingerprint import provenance_of
 from volmorph.storage.files.atomic_swap import exchange
-from volmorph.storage.files.paths import LOCK, SCRATCH, STARTED, UNFINISHED, StrPath, sync_folder
-from volmorph.storage.files.places import Place, Url, files, read
-from volmorph.storage.formats.zarr.ome_levels import prepare_level
-from volmorph.storage.publish.destination import (
-    Format,
-    P,
-    being_written,
-    check_image_replaceable,
-    check_replaceable,
-    destination,
-    format_of,
-    is_vacant,
-    workspace_of,
-)
-from volmorph.storage.publish.url import clear_url, locked_url, publishing_image_url, publishing_url
+from volmorph.storage.files.paths import LOCK, SCRATCH, UNFINISHED
+from volmorph.storage.files.places import files, sync_folder
+from volmorph.storage.publish.destination import already_there, being_written, workspace_of
+from volmorph.storage.publish.publisher import FileKind, FolderKind, Publisher
 
 _OLD = "old"
 _SWAP_WAIT_SECONDS = 2.0
 
 
-@contextmanager
-def publishing(path: StrPath, *, overwrite: bool, key: str | None = None) -> Iterator[Place]:
-    """Yield a folder that becomes `path` on a clean exit.
+class FolderPublisher(Publisher[Path]):
+    keeps_drafts = True
 
-    Until then an old output at `path` is untouched, and can be read. An empty folder counts as no output.
-    Without a `key`, the folder starts empty and is removed on any other exit. With one, it is kept, and the
-    next call with that key gets it back.
-
-    Raises FileExistsError if `path` may not be replaced, BlockingIOError if it is being written already,
-    and ValueError if it is named like another format.
-    """
-    target, is_image = destination(path), format_of(path) is Format.OME_ZARR
-    if isinstance(target, Url):
-        with (publishing_image_url if is_image else publishing_url)(target, overwrite, key) as remote:
-            yield remote
-            prepare_level(remote, target)
-        return
-    check = check_image_replaceable if is_image else check_replaceable
-    recover(target)
-    check(target, overwrite)
-    with working_beside(target, key) as workspace:
-        staging = workspace / (key or secrets.token_hex(8))
-        staging.mkdir(exist_ok=True)
-        yield staging
-        if (staging / UNFINISHED).exists():
-            raise RuntimeError(f"the output for {target} was never finished")
-        check(target, overwrite)
-        prepare_level(staging, target)
-        _swap_in(staging, target)
-
-
-@contextmanager
-def working_beside(target: P, key: str | None = None) -> Iterator[P]:
-    """Lock the hidden sibling of an output. It is removed afterwards, but for a failed `key`'s work."""
-    if isinstance(target, Url):
-        with locked_url(target):
-            yield workspace_of(target)
-            clear_url(target)
-        return
-    assert isinstance(target, Path)
-    with _parents_of(target), _locked(target) as workspace:
-
+    @contextmanager
+    def working(self, key: str | None = None) -> Iterator[Path]:
         def resumable() -> list[str]:
-            names = os.listdir(workspace) if key else []
+            names = os.listdir(self.workspace) if key else []
             return [name for name in names if name == key or name.startswith(SCRATCH)]
 
-        _clear(target, resumable())
+        with _parents_of(self.target), _locked(self.target):
+            _clear(self.target, resumable())
+            try:
+                yield self.workspace
+            except BaseException:
+                with suppress(FileNotFoundError):
+                    _clear(self.target, [name for name in resumable() if _holds_work(self.workspace / name)])
+                raise
+            _clear(self.target)
+
+    @contextmanager
+    def draft(self, work: str | None) -> Iterator[Path]:
+        if work:
+            (self.workspace / work).mkdir(parents=True, exist_ok=True)
+            yield self.workspace / work / "draft"
+            return
+        self.target.parent.mkdir(parents=True, exist_ok=True)
+        # The name may be as long as names can be already.
+        draft = self.target.with_name(f".{self.target.name[:48]}.{secrets.token_hex(8)}.partial")
         try:
-            yield workspace_of(target)
-        except BaseException:
-            with suppress(FileNotFoundError):
-                _clear(target, [name for name in resumable() if _holds_work(workspace / name)])
-            raise
-        _clear(target)
+            yield draft
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def put_file(self, draft: Path, kind: FileKind, overwrite: bool, provenance: dict[str, Any]) -> None:
+        if provenance:  # A rename keeps the stamp, so this speaks of no file but the new one.
+            kind.seal(self.target, provenance, draft)
+        draft.replace(self.target) if overwrite else _put_where_nothing_is(draft, self.target)
+        sync_folder(self.target.parent)
+
+    def has_leftovers(self) -> bool:
+        return self.workspace.exists()
+
+    def recover(self) -> None:
+        if (self.workspace / _OLD).is_dir() and _is_vacant(self.target):
+            # A live writer may be between its two renames just now, and then leaves the new output in place.
+            with suppress(BlockingIOError), _locked(self.target, wait=_SWAP_WAIT_SECONDS):
+                names = os.listdir(self.workspace)
+                _clear(self.target, [n for n in names if provenance_of(self.workspace / n).get("key") == n])
+
+    def _occupants(self, kind: FolderKind) -> list[str] | None:
+        if _is_vacant(self.target):
+            return None
+        is_shallow = self.target.is_dir() and not kind.has_levels
+        return sorted(os.listdir(self.target) if is_shallow else files(self.target))
+
+    def _start(self, kind: FolderKind, work: str) -> Path:
+        (self.workspace / work).mkdir(exist_ok=True)
+        return self.workspace / work
+
+    def _switch(self, staging: Path) -> None:
+        _swap_in(staging, self.target)
 
 
-def tidy(target: Place) -> bool:
-    """Remove any unfinished work beside an output, and tell whether there was some."""
-    if isinstance(target, Path):
-        left = workspace_of(target).exists()
-    else:
-        left = bool(files(workspace_of(target)) or read(target / STARTED))
-    if left:
-        with working_beside(target):
-            pass
-    return left
-
-
-def recover(target: Path) -> None:
-    """Put back an old output whose writer was killed between the two renames."""
-    if (workspace_of(target) / _OLD).is_dir() and is_vacant(target):
-        # A live writer may be between them just now, and then leaves the new output in place.
-        with suppress(BlockingIOError), _locked(target, wait=_SWAP_WAIT_SECONDS) as workspace:
-            _clear(
-                target,
-                [
-                    name
-                    for name in os.listdir(workspace)
-                    if provenance_of(workspace / name).get("key") == name
-                ],
-            )
+def _is_vacant(path: Path) -> bool:
+    return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
 
 
 @contextmanager
@@ -135,8 +109,8 @@ def _parents_of(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _locked(target: Path, wait: float = 0) -> Iterator[Path]:
-    """The hidden sibling of `target`, which is removed afterwards if it is empty."""
+def _locked(target: Path, wait: float = 0) -> Iterator[None]:
+    """Hold the lock in the workspace, which is removed afterwards if it is empty."""
     import filelock
 
     workspace = workspace_of(target)
@@ -147,7 +121,7 @@ def _locked(target: Path, wait: float = 0) -> Iterator[Path]:
     except filelock.Timeout:
         raise being_written(target) from None
     try:
-        yield workspace
+        yield
     finally:
         try:
             # Unlinked while held, because afterwards it may be the next writer's lock.
@@ -170,7 +144,7 @@ def _clear(target: Path, keep: Collection[str] = ()) -> None:
         return
     if (workspace / _OLD).is_dir():
         # Never deleted under this name, or a kill could leave half of it to be put back.
-        (workspace / _OLD).rename(target if is_vacant(target) else workspace / secrets.token_hex(8))
+        (workspace / _OLD).rename(target if _is_vacant(target) else workspace / secrets.token_hex(8))
     for name in os.listdir(workspace):
         if name != LOCK and name not in keep:
             # Tasks that are still running stop writing once the marker is gone.
@@ -181,7 +155,7 @@ def _clear(target: Path, keep: Collection[str] = ()) -> None:
 
 
 def _swap_in(staging: Path, target: Path) -> None:
-    if is_vacant(target):
+    if _is_vacant(target):
         with suppress(FileNotFoundError):
             target.rmdir()
         staging.rename(target)
@@ -189,3 +163,12 @@ def _swap_in(staging: Path, target: Path) -> None:
         target.rename(workspace_of(target) / _OLD)
         staging.rename(target)
     sync_folder(target.parent)
+
+
+def _put_where_nothing_is(draft: Path, target: Path) -> None:
+    try:
+        os.link(draft, target)  # unlike a rename, it spares a file that has appeared meanwhile
+    except OSError:
+        if os.path.lexists(target):
+            raise already_there(target) from None
+        draft.rename(target)  # the file system has no hard links

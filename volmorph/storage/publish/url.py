@@ -1,4 +1,4 @@
-"""Putting an output in place under a URL, where nothing can be renamed.
+"""The publisher for object stores, where nothing can be renamed.
 
 The new chunks go straight to the output, named in a way that the old array does not use (`c.0.0` beside
 `c/0/0`, or the reverse). Writing `zarr.json`, which is one request, then switches from the old to the new.
@@ -7,124 +7,150 @@ The lock, and the new `zarr.json` until then, lie in the sibling `.name.partial`
 An OME-Zarr image likewise gets levels that are named unlike the old ones (`s0` beside `0`, or the reverse).
 """
 
-import contextlib
-import secrets
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import itertools
+import json
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from volmorph.storage.base.fingerprint import NESTED, Encoding, chunks_among, encoding_of, metadata_of
+from volmorph import config
+from volmorph.storage.base.fingerprint import NESTED, chunks_among, encoding_of, levels_of, metadata_of
 from volmorph.storage.files.lease import leased
-from volmorph.storage.files.paths import LOCK, STARTED, UNFINISHED
-from volmorph.storage.files.places import Url, files, put, read, remove
-from volmorph.storage.formats.zarr.ome_contents import Claim, levels_of
-from volmorph.storage.publish.destination import (
-    being_written,
-    check_image_replaceable,
-    check_replaceable,
-    is_chunk,
-    workspace_of,
-)
+from volmorph.storage.files.paths import LOCK, SCRATCH, STARTED, UNFINISHED
+from volmorph.storage.files.places import Staging, Url, files, place_of, put, read, remove
+from volmorph.storage.publish.destination import being_written, workspace_of
+from volmorph.storage.publish.publisher import FileKind, FolderKind, Publisher
+
+_CHUNK = re.compile(r"(c|\d+)([./]\d+)*")
 
 
-@dataclass(frozen=True)
-class Staging(Url):
-    """A writer's folder whose chunks go elsewhere."""
+class _Claim(NamedTuple):
+    """What an unfinished image under a URL says in its marker: which objects there are ours to remove."""
 
-    chunks_in: Url
-    encoding: Encoding
-    prefix: str = ""
-    """Comes before the number of each level of an image."""
+    work: str
+    prefix: str
+    """Of the new levels."""
+    old: list[str]
+    """The folders of the levels that they replace."""
 
+    @classmethod
+    def found_in(cls, folder: Url) -> "_Claim | None":
+        try:
+            return cls(**json.loads(read(folder / STARTED) or b""))
+        except (TypeError, ValueError):
+            return None
 
-@contextlib.contextmanager
-def publishing_url(target: Url, overwrite: bool, key: str | None) -> Iterator[Staging]:
-    """As `publishing`."""
-    check_replaceable(target, overwrite)
-    workspace = workspace_of(target)
-    with locked_url(target) as check_lock:
-        staging = Staging((workspace / (key or secrets.token_hex(8))).text, target, _free_encoding(target))
-        with _started(target, " ".join((staging.name, *staging.encoding)).encode(), key, check_lock):
-            yield staging
-            check_lock()
-            metadata = read(staging / "zarr.json")
-            if metadata is None or read(staging / UNFINISHED) is not None:
-                raise RuntimeError(f"the output for {target} was never finished")
-            check_replaceable(target, overwrite)
-            put(target / "zarr.json", metadata)
+    def covers(self, name: str) -> bool:
+        first = name.partition("/")[0]
+        is_new = re.match(rf"{re.escape(self.prefix)}\d+/", name)
+        return bool(is_new) or first in (*self.old, STARTED, ".zgroup", ".zattrs")
 
 
-@contextlib.contextmanager
-def publishing_image_url(target: Url, overwrite: bool, key: str | None) -> Iterator[Staging]:
-    """As `publishing`, for OME-Zarr."""
-    check_image_replaceable(target, overwrite)
-    with locked_url(target) as check_lock:
-        claim = Claim.beside(levels_of(target), key or secrets.token_hex(8))
-        staging = Staging((workspace_of(target) / claim.work).text, target, NESTED, claim.prefix)
-        with _started(target, claim.encoded(), key, check_lock):
-            yield staging
-            check_lock()
-            found = {name: read(staging / name) for name in ("zarr.json", ".zgroup", ".zattrs")}
-            if not levels_of(staging) or read(staging / UNFINISHED) is not None:
-                raise RuntimeError(f"the output for {target} was never finished")
-            check_image_replaceable(target, overwrite)
-            remove(target, [".zmetadata"])  # it would go on describing the old image
-            for name, data in found.items():
-                if data is not None:
-                    put(target / name, data)
-            # Where both formats are there, format 3 counts. So either way, one request has made the switch.
-            if found["zarr.json"] is None:
-                remove(target, ["zarr.json"])
+class UrlPublisher(Publisher[Url]):
+    keeps_drafts = False
+
+    @contextmanager
+    def working(self, key: str | None = None) -> Iterator[Url]:
+        with leased(self.workspace / LOCK, being_written(self.target)) as self._require_lock:
+            try:
+                yield self.workspace
+            except BaseException:
+                if key is None:
+                    with suppress(OSError):
+                        self._require_lock()
+                        _clear(self.target)
+                raise
+            _clear(self.target)
+
+    @contextmanager
+    def draft(self, work: str | None) -> Iterator[Path]:
+        scratch = config.get("scratch") and place_of(config.get("scratch"))
+        if spool := scratch if isinstance(scratch, Path) else None:
+            spool.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=spool) as folder:
+            yield Path(folder, "draft")
+
+    def put_file(self, draft: Path, kind: FileKind, overwrite: bool, provenance: dict[str, Any]) -> None:
+        # The provenance goes first where it can, so that a kill leaves no new file without one.
+        if provenance and kind.stamp_survives_upload:
+            kind.seal(self.target, provenance, draft)
+        self.target.call(lambda system, name: system.put_file(str(draft), name))
+        if provenance and not kind.stamp_survives_upload:
+            kind.seal(self.target, provenance)
+
+    def has_leftovers(self) -> bool:
+        return bool(files(self.workspace) or read(self.target / STARTED))
+
+    def _occupants(self, kind: FolderKind) -> list[str] | None:
+        if not (listed := files(self.target)):
+            # Some servers keep an emptied folder, as an object without bytes.
+            return [] if self.target.call(lambda fs, name: fs.isfile(name) and fs.size(name)) else None
+        # The chunks or the levels of an unfinished output lie in its place already.
+        if STARTED in listed and all(map(_CHUNK.fullmatch, listed.keys() - {STARTED})):
+            return None
+        if not kind.has_levels:
+            return sorted({name.partition("/")[0] for name in listed} - {STARTED})
+        claim = _Claim.found_in(self.target)
+        names = sorted(name for name in listed if not (claim and claim.covers(name)))
+        return names if names or levels_of(self.target) else None
+
+    def _start(self, kind: FolderKind, work: str) -> Staging:
+        folder, target = (self.workspace / work).text, self.target
+        if kind.has_levels:
+            old = sorted({level.partition("/")[0] for level in levels_of(target)})
+            taken = {name.rstrip("0123456789") for name in old}
+            prefix = next("s" * n for n in itertools.count() if "s" * n not in taken)
+            staging = Staging(folder, target, NESTED, prefix)
+            marker = json.dumps(_Claim(work, prefix, old)._asdict()).encode()
+        else:
+            staging = Staging(folder, target, _free_encoding(target))
+            marker = " ".join((work, *staging.encoding)).encode()
+        # The marker lies with the chunks, so whoever deletes those also ends what the records say of them.
+        if read(target / STARTED) != marker:
+            _clear(target)
+            put(target / STARTED, marker)
+        return staging
+
+    def _switch(self, staging: Url) -> None:
+        found = {name: data for name in ("zarr.json", ".zgroup", ".zattrs") if (data := read(staging / name))}
+        if not found.keys() & {"zarr.json", ".zattrs"}:
+            raise RuntimeError(f"the output for {self.target} was never finished")
+        remove(self.target, [".zmetadata"])  # it would go on describing the old output
+        for name, data in found.items():
+            put(self.target / name, data)
+        # Where both formats are there, format 3 counts. So either way, one request has made the switch.
+        if "zarr.json" not in found:
+            remove(self.target, ["zarr.json"])
 
 
-@contextlib.contextmanager
-def _started(target: Url, marker: bytes, key: str | None, check_lock: Callable[[], None]) -> Iterator[None]:
-    # The marker lies with the chunks, so whoever deletes those also ends what the records say of them.
-    if read(target / STARTED) != marker:
-        clear_url(target)
-        put(target / STARTED, marker)
-    try:
-        yield
-    except BaseException:
-        if key is None:
-            with contextlib.suppress(OSError):
-                check_lock()
-                clear_url(target)
-        raise
-    clear_url(target)
-
-
-def locked_url(target: Url) -> contextlib.AbstractContextManager[Callable[[], None]]:
-    return leased(workspace_of(target) / LOCK, being_written(target))
-
-
-def clear_url(target: Url) -> None:
+def _clear(target: Url) -> None:
     """Remove all that unfinished or replaced work has left. The caller holds the lock."""
     workspace = workspace_of(target)
     names = [name for name in files(workspace) if name != LOCK]
     # Tasks that are still running stop writing once their marker is gone.
     remove(workspace, [name for name in names if name.endswith((UNFINISHED, "zarr.json"))])
     remove(workspace, names)
-    if claim := Claim.found_in(target):
-        _clear_image(target, claim)
-    elif STARTED in (listed := files(target)):
+    if STARTED not in (listed := files(target)):
+        return
+    if claim := _Claim.found_in(target):
+        levels = levels_of(target)
+        own = {"zarr.json"} if "zarr.json" in listed else {".zgroup", ".zattrs"}
+        kept = {STARTED, *(own if levels else ()), *(level.partition("/")[0] for level in levels)}
+        stale = [name for name in listed if claim.covers(name) and name.partition("/")[0] not in kept]
+        remove(target, [name for name in stale if name.endswith(UNFINISHED)])
+    else:
         metadata = metadata_of(target)
-        own = chunks_among(listed, encoding_of(metadata)) if metadata else {}
-        stale = [name for name in listed if is_chunk(name) and name not in own]
-        remove(target, stale + ([".zarray", ".zattrs"] if "zarr.json" in listed else []))
-        remove(target, [STARTED])
-
-
-def _clear_image(target: Url, claim: Claim) -> None:
-    levels, listed = levels_of(target), files(target)
-    own = {"zarr.json"} if "zarr.json" in listed else {".zgroup", ".zattrs"}
-    kept = {STARTED, *(own if levels else ()), *(level.partition("/")[0] for level in levels)}
-    stale = [name for name in listed if claim.covers(name) and name.partition("/")[0] not in kept]
-    remove(target, [name for name in stale if name.endswith(UNFINISHED)])
+        chunks = chunks_among(listed, encoding_of(metadata)) if metadata else {}
+        stale = [name for name in listed if _CHUNK.fullmatch(name) and name not in chunks]
+        stale += [".zarray", ".zattrs"] if "zarr.json" in listed else []
     remove(target, stale)
     remove(target, [STARTED])
 
 
-def _free_encoding(target: Url) -> Encoding:
+def _free_encoding(target: Url) -> tuple[str, str]:
     metadata = metadata_of(target)
     if metadata is None or encoding_of(metadata)[0] != "default":
         return NESTED

@@ -15,8 +15,11 @@ from numpy.typing import NDArray
 
 from volmorph.calibration import SAMPLE, TIME, Axis, Calibration
 from volmorph.storage.files.paths import UNFINISHED
-from volmorph.storage.files.places import put, read, remove
+from volmorph.storage.files.places import Place, put, read, read_with, remove, size_and_time
 from volmorph.storage.formats.tiff.layout import WITH_AXES
+from volmorph.storage.formats.tiff.reader import is_tiff
+from volmorph.storage.publish.destination import require_outside_arrays, require_replaceable
+from volmorph.storage.publish.publisher import FileKind
 from volmorph.units import exact, ratio, symbol
 from volmorph.windows import Shape, Window
 
@@ -238,3 +241,34 @@ def _ome_metadata(stack: Stack, key: str | None) -> dict[str, Any]:
             planes[position] = (axis.origin + steps * axis.spacing).tolist()
             planes[f"{position}Unit"] = [unit] * len(steps)
     return found | ({"Plane": planes} if planes else {})
+
+
+def _check_replaceable(target: Place, overwrite: bool) -> None:
+    if not target.exists():
+        require_outside_arrays(target)
+        return
+    images = read_with(target, _images_in) if target.is_file() else 0
+    objection = {0: "exists and is not a TIFF file", 1: None}.get(images, f"holds {images} images")
+    require_replaceable(target, overwrite, objection)
+
+
+def _images_in(opened: Any) -> int:
+    """A damaged TIFF counts as one, and so does an empty file, which has nothing to lose."""
+    import tifffile
+
+    if not is_tiff(start := opened.read(4)):
+        return int(not start)
+    opened.seek(0)
+    try:
+        with tifffile.TiffFile(opened) as tiff:
+            # Pages that were appended one by one are a series each, but they are one stack.
+            kinds = [(series.shape, series.dtype) for series in tiff.series]
+            is_stack = not tiff.is_ome and len(set(kinds)) == 1 and len(tiff.pages) == len(kinds)
+            return 1 if is_stack else max(len(kinds), 1)
+    except OSError:
+        raise
+    except Exception:  # tifffile lets through whatever its parsers raise.
+        return 1
+
+
+TIFF = FileKind(_check_replaceable, "file", size_and_time, stamp_survives_upload=False)

@@ -14,7 +14,7 @@ from volmorph.storage.base.fingerprint import (
     layout_digest,
     metadata_of,
 )
-from volmorph.storage.files.places import Place, files, put, read
+from volmorph.storage.files.places import Place, chunks_home, files, put, read
 from volmorph.storage.formats.zarr.ome_reader import (
     Metadata,
     groups_around,
@@ -73,7 +73,7 @@ def prepare_level(staging: Place, target: Place) -> None:
     # OME-Zarr 0.5 has each level repeat the names of the axes.
     metadata["dimension_names"] = level.names
     if provenance := metadata["attributes"].get(PROVENANCE):
-        chunks = chunks_among(files(getattr(staging, "chunks_in", staging)), encoding_of(metadata))
+        chunks = chunks_among(files(chunks_home(staging)), encoding_of(metadata))
         provenance["chunks"] = layout_digest(metadata, chunks)
     put(staging / "zarr.json", json.dumps(metadata, indent=2).encode(), durable=True)
 

@@ -2,16 +2,14 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from volmorph.calibration import CHANNEL, TIME, Calibration
 from volmorph.storage.base.fingerprint import PROVENANCE, digest
-from volmorph.storage.files.paths import UNFINISHED, sync_folder
-from volmorph.storage.files.places import Place, put, read, remove, remove_tree
+from volmorph.storage.files.paths import UNFINISHED
+from volmorph.storage.files.places import Place, Staging, put, read, remove, remove_tree, sync_folder
 from volmorph.storage.formats.zarr.ome_contents import holds_level, level_key
 from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter, put_metadata
-from volmorph.storage.publish.url import Staging
 from volmorph.units import exact
 from volmorph.windows import Shape, ceil_div
 
@@ -72,7 +70,7 @@ def plan_levels(first: Layout, calibration: Calibration, count: int) -> tuple[Le
 
 
 class ImageWriter:
-    """Writes an image into a folder from `publishing`, and goes on with what an earlier writer left there.
+    """Writes an image into a folder from a `Publisher`, and goes on with what an earlier writer left there.
 
     The folder is no zarr group to anybody until `finish`.
     """
@@ -132,8 +130,7 @@ class ImageWriter:
             group = {"zarr_format": 3, "node_type": "group"}
             put_metadata(self.folder, group, {"ome": {"version": version, **ome}, **own}, True)
         remove(self.folder, [UNFINISHED])
-        if isinstance(self.folder, Path):
-            sync_folder(self.folder)
+        sync_folder(self.folder)
 
 
 def _axes(calibration: Calibration) -> list[dict[str, str]]:

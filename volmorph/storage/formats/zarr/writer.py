@@ -17,10 +17,21 @@ from numpy.typing import DTypeLike, NDArray
 from volmorph.storage.base.dtypes import SUPPORTED, is_supported
 from volmorph.storage.base.fingerprint import NESTED, PROVENANCE, Encoding, chunks_among, layout_digest
 from volmorph.storage.base.tensorstore import cause_of
-from volmorph.storage.files.paths import UNFINISHED, sync_folder
-from volmorph.storage.files.places import Place, Url, create, files, place_of, put, read, remove, remove_tree
+from volmorph.storage.files.paths import UNFINISHED
+from volmorph.storage.files.places import (
+    Place,
+    Staging,
+    Url,
+    create,
+    files,
+    place_of,
+    put,
+    read,
+    remove,
+    remove_tree,
+    sync_folder,
+)
 from volmorph.storage.files.retry import retrying
-from volmorph.storage.publish.url import Staging
 from volmorph.windows import Shape, Window, ceil_div, shape_of, tiles
 
 # Blosc counts bytes in an int32, and adds a header of 16.
@@ -162,7 +173,7 @@ class ZarrWriter(Layout):
         if isinstance(self.folder, Path):
             remove(self.folder, listed.keys() - chunks.keys() - {UNFINISHED})  # drafts of killed workers
             for folder, _, _ in os.walk(self.folder) if self._durable else ():
-                sync_folder(folder)  # a folder of chunks lost to a power cut would read as zeros
+                sync_folder(Path(folder))  # a folder of chunks lost to a power cut would read as zeros
         attributes = dict(attributes or {})
         if provenance:
             attributes[PROVENANCE] = {**provenance, "chunks": layout_digest(self._metadata, chunks)}
@@ -173,7 +184,7 @@ class ZarrWriter(Layout):
             if newest > (self.folder / last).stat().st_mtime_ns:
                 os.utime(self.folder / last, ns=(newest, newest))
         remove(self.folder, [UNFINISHED])
-        if self._durable and isinstance(self.folder, Path):
+        if self._durable:
             sync_folder(self.folder)
 
     def _store(self, window: Window, block: NDArray[Any]) -> None:

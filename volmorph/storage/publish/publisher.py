@@ -1,0 +1,139 @@
+"""The interface that every output is published through, and what a format hands to it."""
+
+import json
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from volmorph.storage.base.fingerprint import provenance_of
+from volmorph.storage.files.paths import UNFINISHED
+from volmorph.storage.files.places import Place, put, read
+from volmorph.storage.publish.destination import require_outside_arrays, require_replaceable, workspace_of
+
+P_co = TypeVar("P_co", bound=Place, covariant=True)
+
+
+@dataclass(frozen=True)
+class FolderKind:
+    """A format whose output is a zarr folder, with its provenance in the attributes."""
+
+    objection: Callable[[Place, list[str]], str | None]
+    """Given a target and the names in it, it says why that may never be replaced."""
+    holds: Callable[[Place, str | None], bool]
+    """Tells whether a folder is the whole result of a key, as `fingerprint.holds` does."""
+    has_levels: bool = False
+    prepare: Callable[[Place, Place], None] = lambda staging, target: None
+    """Makes the last changes to a finished output, just before it takes the target's place."""
+    provenance = staticmethod(provenance_of)
+
+
+@dataclass(frozen=True)
+class FileKind:
+    """A format whose output is one file, with its provenance in `NAME.provenance.json` beside it."""
+
+    check: Callable[[Place, bool], object]
+    """Given a target and `overwrite`, it raises unless what is there may be replaced."""
+    field: str
+    stamp: Callable[[Place], Any]
+    """Identifies the file in that `field` of its provenance, which so fits no other file."""
+    stamp_survives_upload: bool
+
+    def seal(self, file: Place, provenance: dict[str, Any], draft: Path | None = None) -> None:
+        """Write the provenance of `file`, with its stamp or that of the `draft` that will become it."""
+        text = json.dumps({**provenance, self.field: self.stamp(draft or file)}, indent=2)
+        put(_sidecar(file), text.encode(), durable=True)
+
+    def provenance(self, file: Place) -> dict[str, Any]:
+        """Return the file's provenance, which is empty if the file has changed since it was sealed."""
+        with suppress(ValueError, OSError):
+            found = json.loads(read(_sidecar(file)) or b"")
+            if isinstance(found, dict) and found.get(self.field) == self.stamp(file):
+                return found
+        return {}
+
+    def holds(self, file: Place, key: str | None) -> bool:
+        return key is not None and self.provenance(file).get("key") == key
+
+
+class Publisher(ABC, Generic[P_co]):
+    """Replaces one output, the `target`. The old one is untouched and readable until the new is whole."""
+
+    keeps_drafts: bool
+    """Whether an unfinished file is kept for the next run with its key."""
+
+    def __init__(self, target: P_co) -> None:
+        self.target, self.workspace = target, workspace_of(target)
+        self._require_lock: Callable[[], None] = lambda: None  # only a lease can be lost
+
+    def check(self, kind: FolderKind | FileKind, overwrite: bool) -> None:
+        """Raise unless an output of this kind may take the target's place."""
+        if isinstance(kind, FileKind):
+            kind.check(self.target, overwrite)
+        elif (names := self._occupants(kind)) is None:
+            require_outside_arrays(self.target)
+        else:
+            require_replaceable(self.target, overwrite, kind.objection(self.target, names))
+
+    @contextmanager
+    def folder(self, kind: FolderKind, overwrite: bool, key: str | None) -> Iterator[Place]:
+        """Lock the output and yield a folder that is published on a clean exit, or kept for its `key`."""
+        self.recover()
+        self.check(kind, overwrite)
+        with self.working(key):
+            yield (staging := self._start(kind, key or secrets.token_hex(8)))
+            self._require_lock()
+            if read(staging / UNFINISHED) is not None:
+                raise RuntimeError(f"the output for {self.target} was never finished")
+            self.check(kind, overwrite)
+            kind.prepare(staging, self.target)
+            self._switch(staging)
+
+    @contextmanager
+    def file(self, kind: FileKind, overwrite: bool, key: str | None) -> Iterator[Path]:
+        """Lock the output and yield a `draft`, which is published on a clean exit and must be sealed."""
+        self.check(kind, overwrite)
+        with self.working(key), self.draft(key or secrets.token_hex(8)) as draft:
+            yield draft
+            if (draft.parent / UNFINISHED).exists() or not (provenance := kind.provenance(draft)):
+                raise OSError(
+                    f"the output for {self.target} was deleted or changed before it was published; run again"
+                )
+            self._require_lock()
+            self.check(kind, overwrite)
+            self.put_file(draft, kind, overwrite, provenance)
+
+    @abstractmethod
+    def working(self, key: str | None = None) -> AbstractContextManager[P_co]:
+        """Lock the output and yield its workspace, where only a failed `key`'s work is kept afterwards."""
+
+    @abstractmethod
+    def draft(self, work: str | None) -> AbstractContextManager[Path]:
+        """Yield a local path for a new file. Only the holder of the lock may name its `work`."""
+
+    @abstractmethod
+    def put_file(self, draft: Path, kind: FileKind, overwrite: bool, provenance: dict[str, Any]) -> None:
+        """Put a whole `draft` in the target's place, with the provenance beside it unless that is empty."""
+
+    @abstractmethod
+    def has_leftovers(self) -> bool: ...
+
+    def recover(self) -> None:
+        """Put back an old output that a killed writer had moved aside."""
+
+    @abstractmethod
+    def _occupants(self, kind: FolderKind) -> list[str] | None:
+        """List the entries of an array or all files of an image, or None if there is nothing to lose."""
+
+    @abstractmethod
+    def _start(self, kind: FolderKind, work: str) -> P_co: ...
+
+    @abstractmethod
+    def _switch(self, staging: Any) -> None: ...
+
+
+def _sidecar(file: Place) -> Place:
+    return file.parent / f"{file.name}.provenance.json"
