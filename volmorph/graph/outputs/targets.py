@@ -57,6 +57,10 @@ class Slot(ABC, Generic[K]):
     def require_writable(self, overwrite: bool) -> None:
         self.publisher.check(self.kind, overwrite)
 
+    def rekey(self, provenance: dict[str, Any]) -> None:
+        """Give what is published this provenance and its key, in place. The caller holds the lock."""
+        self.publisher.rekey(self.kind, provenance)
+
     @abstractmethod
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
         """Lock it until `held` ends, which publishes it. False if an earlier run has left only that to do."""

@@ -136,13 +136,16 @@ def read_with(file: Place, parse: Callable[[Any], T]) -> T:
     return file.call(lambda system, path: parsed(system.open(path, "rb")))
 
 
-def put(file: Place, data: bytes, durable: bool = False) -> None:
-    """The file appears whole or not at all. A local one's folders are made."""
+def put(file: Place, data: bytes, durable: bool = False, drafts: Place | None = None) -> None:
+    """Write a file so that it appears whole or not at all, making a local one's folders.
+
+    A kill may leave a local file's draft behind, in the folder `drafts` or else beside it.
+    """
     if isinstance(file, Url):
         file.call(lambda fs, path: fs.pipe_file(path, data))
         return
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_name(f".{secrets.token_hex(8)}{DRAFT}")
+    draft = Path(str(drafts or file.parent), f".{secrets.token_hex(8)}{DRAFT}")
+    draft.parent.mkdir(parents=True, exist_ok=True)
     try:
         with draft.open("xb") as opened:
             opened.write(data)

@@ -25,6 +25,8 @@ class FolderKind:
     """Given a target and the names in it, it says why that may never be replaced."""
     holds: Callable[[Place, str | None], bool]
     """Tells whether a folder is the whole result of a key, as `fingerprint.holds` does."""
+    rekey: Callable[[Place, dict[str, Any], Place], None]
+    """Given a folder, a provenance and a folder for drafts, it replaces the provenance in the attributes."""
     has_levels: bool = False
     prepare: Callable[[Place, Place], None] = lambda staging, target: None
     """Makes the last changes to a finished output, just before it takes the target's place."""
@@ -42,10 +44,15 @@ class FileKind:
     """Identifies the file in that `field` of its provenance, which so fits no other file."""
     stamp_survives_upload: bool
 
-    def seal(self, file: Place, provenance: dict[str, Any], draft: Path | None = None) -> None:
+    def seal(
+        self, file: Place, provenance: dict[str, Any], draft: Path | None = None, drafts: Place | None = None
+    ) -> None:
         """Write the provenance of `file`, with its stamp or that of the `draft` that will become it."""
         text = json.dumps({**provenance, self.field: self.stamp(draft or file)}, indent=2)
-        put(_sidecar(file), text.encode(), durable=True)
+        put(_sidecar(file), text.encode(), durable=True, drafts=drafts)
+
+    def rekey(self, file: Place, provenance: dict[str, Any], drafts: Place) -> None:
+        self.seal(file, provenance, drafts=drafts)
 
     def provenance(self, file: Place) -> dict[str, Any]:
         """Return the file's provenance, which is empty if the file has changed since it was sealed."""
@@ -105,6 +112,14 @@ class Publisher(ABC, Generic[P_co]):
             self._require_lock()
             self.check(kind, overwrite)
             self.put_file(draft, kind, overwrite, provenance)
+
+    def rekey(self, kind: FolderKind | FileKind, provenance: dict[str, Any]) -> None:
+        """Give the published output another provenance and key, without touching its data.
+
+        The caller holds the lock, and has made sure that the data is the result of that key.
+        """
+        # A draft that a kill left inside the output would stand in the way of replacing it.
+        kind.rekey(self.target, provenance, self.workspace / "rekey")
 
     @abstractmethod
     def working(self, key: str | None = None) -> AbstractContextManager[P_co]:

@@ -222,7 +222,8 @@ def _imagej_metadata(stack: Stack) -> dict[str, Any]:
 
 def _ome_metadata(stack: Stack, key: str | None) -> dict[str, Any]:
     # tifffile's own UUID would tell the machine's address.
-    found: dict[str, Any] = {"axes": stack.letters, "UUID": str(uuid.UUID(key or secrets.token_hex(16)))}
+    digits = key[-32:] if key else secrets.token_hex(16)  # a key may have a prefix
+    found: dict[str, Any] = {"axes": stack.letters, "UUID": str(uuid.UUID(digits))}
     indices, planes = np.indices(stack.pages).reshape(len(stack.pages), math.prod(stack.pages)), {}
     has_origin = any(axis.origin for axis in stack.calibration.axes)
     for k, (letter, axis) in enumerate(stack.axes.items()):

@@ -19,6 +19,7 @@ from volmorph.storage.base.fingerprint import NESTED, PROVENANCE, Encoding, chun
 from volmorph.storage.base.tensorstore import cause_of
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import (
+    File,
     Place,
     Staging,
     Url,
@@ -178,11 +179,7 @@ class ZarrWriter(Layout):
         if provenance:
             attributes[PROVENANCE] = {**provenance, "chunks": layout_digest(self._metadata, chunks)}
         last = put_metadata(self.folder, self._metadata, attributes, self._durable)
-        if isinstance(self.folder, Path):
-            # A newer chunk is taken for a later change, but a worker's clock may just be ahead.
-            newest = max((int(file.stamp) for file in chunks.values()), default=0)
-            if newest > (self.folder / last).stat().st_mtime_ns:
-                os.utime(self.folder / last, ns=(newest, newest))
+        postdate(self.folder / last, chunks)
         remove(self.folder, [UNFINISHED])
         if self._durable:
             sync_folder(self.folder)
@@ -250,6 +247,17 @@ def put_metadata(folder: Place, metadata: dict[str, Any], attributes: dict[str, 
     for name, document in documents.items():
         put(folder / name, json.dumps(document, indent=2).encode(), durable)
     return name
+
+
+def postdate(metadata: Place, chunks: dict[str, File]) -> None:
+    """Make a local array's metadata file no older than its chunks.
+
+    A newer chunk is taken for a later change, but a worker's clock may just be ahead.
+    """
+    if isinstance(metadata, Path):
+        newest = max((int(file.stamp) for file in chunks.values()), default=0)
+        if newest > metadata.stat().st_mtime_ns:
+            os.utime(metadata, ns=(newest, newest))
 
 
 def _filled(block: NDArray[Any], unit: Shape) -> NDArray[np.bool_]:
