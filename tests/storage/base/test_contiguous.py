@@ -12,7 +12,7 @@ import pytest
 
 import volmorph
 from volmorph.storage import Choice, open_source
-from volmorph.storage.base import contiguous as flat
+from volmorph.storage.base import contiguous
 
 VOXELS = np.random.default_rng(0).integers(0, 30000, (5, 6, 7)).astype("i2")
 
@@ -53,8 +53,8 @@ STREAMS = [
 @pytest.mark.parametrize("name", PLAIN + STREAMS)
 @pytest.mark.parametrize(("band", "gap"), [(1 << 20, 1 << 15), (30, 8), (8, 6)])
 def test_any_window(tmp_path, monkeypatch, assert_holds, name, band, gap):
-    monkeypatch.setattr(flat, "_BAND_BYTES", band)
-    monkeypatch.setattr(flat, "_GAP_BYTES", gap)
+    monkeypatch.setattr(contiguous, "_BAND_BYTES", band)
+    monkeypatch.setattr(contiguous, "_GAP_BYTES", gap)
     source = pickle.loads(pickle.dumps(open_source(write(tmp_path / name))))
     assert source.is_stream == (name in STREAMS)
     assert_holds(source, VOXELS)

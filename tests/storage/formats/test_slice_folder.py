@@ -10,7 +10,7 @@ from PIL import Image
 
 import volmorph
 from volmorph.storage import open_source
-from volmorph.storage.formats import slice_folder as slices
+from volmorph.storage.formats import slice_folder
 
 VOXELS = np.random.default_rng(0).integers(0, 60000, (12, 6, 7)).astype("u2")
 
@@ -96,7 +96,7 @@ def test_faults_in_the_numbering(tmp_path, names, words):
 @pytest.mark.parametrize("fault", ["shape", "dtype", "truncated", "empty"])
 @pytest.mark.parametrize("checked", [64, 2])
 def test_bad_slice_is_named(tmp_path, monkeypatch, read, suffix, fault, checked):
-    monkeypatch.setattr(slices, "_CHECKED", checked)
+    monkeypatch.setattr(slice_folder, "_CHECKED", checked)
     write(tmp_path, f"s{{}}.{suffix}")
     path = tmp_path / f"s5.{suffix}"
     if fault in ("shape", "dtype"):
@@ -137,8 +137,8 @@ def test_opening_looks_at_few_of_many_files(tmp_path, monkeypatch):
     write(tmp_path, voxels=VOXELS[:1])
     for number in range(1, 3000):
         os.link(tmp_path / "s0.tif", tmp_path / f"s{number}.tif")
-    opened, open_slice = [], slices._open_slice
-    monkeypatch.setattr(slices, "_open_slice", lambda path: opened.append(path) or open_slice(path))
+    opened, open_slice = [], slice_folder._open_slice
+    monkeypatch.setattr(slice_folder, "_open_slice", lambda path: opened.append(path) or open_slice(path))
     assert open_source(tmp_path).shape == (3000, 6, 7)
     assert len(opened) < 70
 

@@ -10,7 +10,7 @@ from scipy import ndimage
 import volmorph
 from tests import cases
 from tests.cases import assert_same
-from volmorph.storage.formats.tiff import writer as tiff_writer
+from volmorph.storage.formats.tiff import writer
 
 X = np.random.default_rng(0).integers(1, 100, (5, 6, 7)).astype("u2")
 
@@ -160,7 +160,7 @@ def test_a_spacing_beyond_tiffs_fractions(volume, tmp_path):
 
 @pytest.mark.parametrize("name", ["a.tif", "a.ome.tif"])
 def test_the_layout_of_large_files(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(tiff_writer, "_CLASSIC_BYTES", 100)
+    monkeypatch.setattr(writer, "_CLASSIC_BYTES", 100)
     assert_same(np.asarray(volmorph.save(X, tmp_path / name)), X)
     with tifffile.TiffFile(tmp_path / name) as tiff:
         assert (tiff.is_bigtiff, len(tiff.pages)) == ((False, 1) if name == "a.tif" else (True, 5))

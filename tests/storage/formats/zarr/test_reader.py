@@ -13,7 +13,7 @@ from zarr.codecs import BytesCodec, TransposeCodec
 from zarr.storage import MemoryStore, ZipStore
 
 from volmorph.storage import ChunkCache, is_zarr_array, open_source, zarr_source
-from volmorph.storage.base import tensorstore as chunked
+from volmorph.storage.base import tensorstore
 from volmorph.windows import tiles
 
 VOXELS = np.random.default_rng(0).integers(1, 60000, (7, 9, 10)).astype("u2")
@@ -173,9 +173,9 @@ def test_a_worker_imports_zarr_from_its_top_whatever_it_unpickles():
 @pytest.mark.parametrize(("room", "count"), [(0, 18), (2, 9), (7, 3), (18, 1)])
 def test_a_window_is_fetched_a_few_whole_chunks_at_a_time(tmp_path, monkeypatch, cache, options, room, count):
     store(tmp_path, **options)
-    requests, cut = [], chunked._requests
-    monkeypatch.setattr(chunked, "_IN_FLIGHT", room * VOXELS[:2, :4, :5].nbytes)
-    monkeypatch.setattr(chunked, "_requests", lambda *asked: requests.extend(cut(*asked)) or requests)
+    requests, cut = [], tensorstore._requests
+    monkeypatch.setattr(tensorstore, "_IN_FLIGHT", room * VOXELS[:2, :4, :5].nbytes)
+    monkeypatch.setattr(tensorstore, "_requests", lambda *asked: requests.extend(cut(*asked)) or requests)
     window = np.s_[3:7, 1:9, 4:6]  # 3 x 3 x 2 chunks
     out = np.zeros_like(VOXELS[window])
     open_source(tmp_path).read(window, out, cache)
