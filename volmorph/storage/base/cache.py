@@ -1,4 +1,4 @@
-"""What this process keeps for a run: its open arrays and their pool of decoded chunks."""
+"""The cache that each process keeps for a run: its open arrays and their pool of decoded chunks."""
 
 import threading
 from collections.abc import Callable, Hashable
@@ -16,7 +16,7 @@ _lock = threading.RLock()
 
 
 def once_per_run(cache: ChunkCache, key: Hashable, make: Callable[[], T]) -> T:
-    """The result of `make`, which is called only when this run has nothing under `key` yet."""
+    """Return the run's value under `key`, calling `make` only if there is none yet."""
     with _lock:
         kept = _runs.pop(cache, {})
         _runs[cache] = kept

@@ -1,4 +1,4 @@
-"""Voxels that lie in C order in one file, as they are or as one compressed stream."""
+"""Reading voxels that lie contiguously in one file, raw or as one compressed stream."""
 
 import bz2
 import contextlib
@@ -23,25 +23,25 @@ from volmorph.windows import Shape, Window, shape_of, size_of
 # Voxels pass through a buffer of about this size. A memory map would count towards the process's memory.
 _BAND_BYTES = 1 << 20
 _GAP_BYTES = 1 << 15
-"""Reading through so many unwanted bytes costs about as much as a further call."""
+"""The length of a gap that costs about as much to read through as to seek over."""
 
 
 @dataclass(frozen=True)
 class Flat:
-    """What a header says."""
+    """The layout of a contiguous array, as its header gives it."""
 
     format: str
     file: Path
     shape: Shape
     dtype: np.dtype[Any]
-    """In the byte order of the file."""
+    """The dtype in the byte order of the file."""
     offset: int
-    """Of the first voxel, in the decoded stream."""
+    """The offset of the first voxel in the decoded stream."""
     codec: str | None = None
     start: int = 0
-    """Of the stream, in the file."""
+    """The offset of the stream in the file."""
     scaling: tuple[float, float] | None = None
-    """A slope and an intercept."""
+    """The slope and the intercept that turn stored numbers into values."""
     is_fortran: bool = False
     is_all: bool = False
     """Whether nothing may follow the voxels."""
@@ -52,7 +52,7 @@ class FlatSource(Source):
     gridded = False
 
     def __init__(self, path: Path, parse: Callable[[Path], Flat]) -> None:
-        """`parse` can be pickled. It is called again only if the file has been written since."""
+        """`parse` reads the header, and must be picklable. It runs again only if the file is written."""
         self._path, self.place, self._parse = path, path, parse
         self._flat = flat = _whole(parse(path))
         self._state = self._states()
@@ -115,7 +115,7 @@ class FlatSource(Source):
 
 
 def row_chunks(shape: Shape, itemsize: int) -> Shape:
-    """What `read_box` reads for the least window."""
+    """Return the shape that `read_box` reads for a window of one voxel."""
     chunks = [1] * len(shape)
     for axis in reversed(range(len(shape))):
         room = _GAP_BYTES // (math.prod(chunks) * itemsize)
@@ -157,7 +157,7 @@ def read_exactly(file: Any, size: int) -> bytes:
 
 
 def codec_of(path: Path) -> str | None:
-    """That which a whole file seems to be compressed with."""
+    """Guess from its first bytes which codec, if any, a whole file is compressed with."""
     with path.open("rb") as file:
         return {b"\x1f\x8b\x08": "gzip", b"BZh": "bzip2"}.get(file.read(3))
 
@@ -176,7 +176,7 @@ def decoded(path: Path, codec: str | None, start: int = 0, dtype: Any = None) ->
 
 
 class _Numbers:
-    """The bytes of the numbers in a text, read forward."""
+    """A forward-only binary stream over numbers that are stored as text."""
 
     def __init__(self, file: Any, dtype: np.dtype[Any]) -> None:
         self._file, self._dtype = file, dtype
@@ -202,7 +202,7 @@ class _Numbers:
 
 
 def _whole(flat: Flat) -> Flat:
-    """A stream tells its length only at its end."""
+    """Check that a raw file has the size that its header implies. A stream's is known only at its end."""
     if min(flat.shape, default=0) < 0 or flat.offset < 0:
         raise ValueError(f"{flat.file} is truncated or damaged: it cannot hold {flat.shape} {flat.dtype}")
     size, needed = state_of(flat.file)[0], flat.offset + math.prod(flat.shape) * flat.dtype.itemsize

@@ -12,5 +12,5 @@ def is_supported(dtype: np.dtype[Any]) -> bool:
 
 
 def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """Without a library's metadata, too."""
+    """Return the dtype in native byte order, without any metadata that a library attached."""
     return np.dtype(dtype.newbyteorder("=").str)

@@ -1,4 +1,4 @@
-"""What a stored array consists of: enough to see that an input has changed, or an output is current."""
+"""Fingerprints and provenance of zarr folders, which show a changed input or a current output."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ PROVENANCE = "volmorph"
 CALIBRATION = "volmorph_calibration"
 """The attribute of a plain zarr array that holds `Calibration.to_json()`, unless that is plain."""
 FORMAT = 1
-"""Of provenance and of the records of a run."""
+"""The version of the format of provenance, and of the records of a run."""
 
 Encoding = tuple[str, str]
 """How chunks are named: zarr's "default" or "v2", and the separator."""
@@ -22,7 +22,7 @@ NESTED: Encoding = ("default", "/")
 
 
 def metadata_of(folder: Place) -> dict[str, Any] | None:
-    """An array's, in either format; None if the folder is no array."""
+    """Return an array's metadata in either zarr format, or None if the folder is no array."""
     text = read(folder / "zarr.json")
     try:
         metadata = json.loads(text or read(folder / ".zarray") or "")
@@ -46,7 +46,7 @@ def chunks_among(listed: dict[str, File], encoding: Encoding) -> dict[str, File]
 
 
 def fingerprint(folder: Place) -> str | None:
-    """Of an array's metadata and its chunks' names, sizes and times; None where those cannot be told."""
+    """Digest an array's metadata and its chunks' names, sizes and times; None if those are unknown."""
     try:
         metadata, listed = metadata_of(folder), files(folder)
     except OSError:  # reading its chunks may be allowed, though listing them is not
@@ -60,7 +60,7 @@ def fingerprint(folder: Place) -> str | None:
 
 
 def stamp(folder: Place) -> Any:
-    """One quick look, which differs once the array has been moved, replaced or out of reach."""
+    """Return a cheap value that changes once the array is moved, replaced or out of reach."""
     if isinstance(folder, Path):
         facts = folder.stat()
         return facts.st_ino, facts.st_ctime_ns
@@ -78,7 +78,7 @@ def provenance_of(folder: Place) -> dict[str, Any]:
 
 
 def attributes_of(folder: Place) -> dict[str, Any]:
-    """An array's or a group's, in either format; none if they are damaged."""
+    """Return the attributes of an array or a group in either zarr format, or none if they are damaged."""
     text = read(folder / "zarr.json")
     try:
         found = _mapping(json.loads(text or read(folder / ".zattrs") or ""))
@@ -94,7 +94,7 @@ def multiscales_of(folder: Place) -> Any:
 
 
 def levels_of(folder: Place) -> list[str]:
-    """The paths of its arrays; none unless the folder is one image."""
+    """Return the paths of an OME-Zarr image's levels, or none unless the folder is one image."""
     try:
         (image,) = multiscales_of(folder)
         paths = [dataset["path"] for dataset in image["datasets"]]
@@ -122,7 +122,7 @@ def holds(folder: Place, key: str | None) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """As strict JSON holds it: NumPy's numbers become Python's, and those that are not finite become text."""
+    """Convert a value for strict JSON: NumPy's numbers to Python's, and NaN and infinities to text."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -132,5 +132,5 @@ def plain(value: Any) -> Any:
 
 
 def digest(value: Any) -> str:
-    """Of anything that JSON can hold."""
+    """Return 32 hex digits of the SHA-256 of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]

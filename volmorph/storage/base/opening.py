@@ -1,4 +1,4 @@
-"""What the readers share when they open a file: its library, its faults, and the choices that it offers."""
+"""Helpers for opening a file: importing its library, naming its faults, and checking a `Choice`."""
 
 import contextlib
 import importlib
@@ -20,7 +20,7 @@ _LISTED = 20
 
 
 class RefusalError(ValueError):
-    """A finding of ours, as opposed to an error out of a library. Its text follows the name of the file."""
+    """A fault that a reader of ours found, not a library. Its text follows the name of the file."""
 
 
 def library(module: str, package: str, path: Path) -> Any:
@@ -34,7 +34,7 @@ def library(module: str, package: str, path: Path) -> Any:
 
 @contextlib.contextmanager
 def parsing(path: Place, kind: str) -> Iterator[None]:
-    """Libraries let through whatever their parsers raise, and seldom name the file."""
+    """Turn whatever a library's parser raises into a ValueError that names the file."""
     try:
         yield
     except RefusalError as error:
@@ -47,7 +47,7 @@ def parsing(path: Place, kind: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def reopening(path: Place) -> Iterator[None]:
-    """Around a second look at a file that opened well before."""
+    """Report a failure to open a file again as its having been deleted or changed."""
     try:
         yield
     except FileNotFoundError as error:
@@ -57,7 +57,7 @@ def reopening(path: Place) -> Iterator[None]:
 
 
 def require_same(was: Sequence[Any], now: Sequence[Any]) -> None:
-    """Of shapes and dtypes, within `reopening`."""
+    """Raise if the shape or the dtype has changed. It is called within `reopening`."""
     if tuple(was) != tuple(now):
         before, after = (" ".join(map(str, facts)) for facts in (was, now))
         raise ValueError(f"it was {before}, and is now {after}; open it again")
@@ -69,18 +69,18 @@ def require_numbers(dtype: np.dtype[Any]) -> None:
 
 
 def state_of(path: Path) -> tuple[int, int]:
-    """It changes when the file is written, and is the same on every machine."""
+    """Return a file's size and modification time, which are the same on every machine."""
     facts = path.stat()
     return facts.st_size, facts.st_mtime_ns
 
 
 def shortened(number: Any) -> float:
-    """The shortest decimal that a number of its own precision stands for: 11.4, not 11.399999."""
+    """Return the shortest decimal that a number of its precision stands for: 11.4, not 11.399999."""
     return float(str(number))
 
 
 def coarsened(calibration: Calibration, factors: Sequence[float]) -> Calibration:
-    """Of a pyramid level whose voxels each cover so many of the finest."""
+    """Return the calibration of a pyramid level whose voxels each cover `factors` of the finest."""
     axes = tuple(
         axis._replace(
             spacing=float(exact(axis.spacing) * exact(factor)),
@@ -96,7 +96,7 @@ def is_count(value: Any) -> bool:
 
 
 def checked(choice: Choice) -> Choice:
-    """All but what only a raw file takes."""
+    """Check and normalise a choice, except for `shape` and `dtype`, which the raw reader checks."""
     tidy: dict[str, Any] = {}
     for key in ("series", "level", "offset"):
         if (value := getattr(choice, key)) is not None:
@@ -112,7 +112,7 @@ def checked(choice: Choice) -> Choice:
 
 
 def allow(choice: Choice, place: Place, kind: str, *keys: str) -> None:
-    """Raise if anything else was chosen."""
+    """Raise if the choice has any option besides `keys`."""
     for key, value in choice._asdict().items():
         if value is not None and key not in keys:
             raise ValueError(f"{key}={value!r} does not apply to {place}, which is {kind}; leave it out")
@@ -131,7 +131,7 @@ def numbered(options: Sequence[T], number: int, key: str, place: Place) -> T:
 
 
 def only(names: Sequence[str], place: Place, kind: str, key: str = "array") -> str:
-    """The name of what a container holds, if that is one thing."""
+    """Return the name of a container's only member, or raise an error that says how to choose one."""
     if not names:
         raise ValueError(f"{place} is {kind}, and has no arrays in it")
     if len(names) > 1:

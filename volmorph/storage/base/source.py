@@ -1,4 +1,4 @@
-"""What every reader offers."""
+"""`Source`, the interface of every reader."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable
@@ -26,7 +26,7 @@ class ChunkCache:
 
 
 class Choice(NamedTuple):
-    """What the user said of the array to open, unchecked. `volmorph.open` describes each."""
+    """The options of `volmorph.open` that choose an array in a file, not yet checked."""
 
     array: Any = None
     series: Any = None
@@ -42,40 +42,40 @@ class Source(ABC):
 
     shape: Shape
     dtype: np.dtype[Any]
-    """Always in native byte order."""
+    """The dtype of the voxels, always in native byte order."""
     chunks: Shape
-    """The least that a read must decode. Every length is at least 1."""
+    """The shape of the least that a read must decode. Every length is at least 1."""
     shards: Shape | None = None
-    """What one file holds, if that is several chunks."""
+    """The shape that one file holds, if that is several chunks."""
     gridded: bool
     """Whether `chunks` is a grid that somebody chose and that a result should keep."""
     place: Place | None
-    """Where it lies; None for a store that only the caller can reach, such as one in memory."""
+    """Its path or URL, or None for a store that only the caller can reach, such as one in memory."""
 
     calibration: Calibration | None = None
     """What the file says of its axes, if anything."""
     spare_axes: tuple[Axis, ...] = ()
-    """Its depth and its time, where it states those apart from which axes they are."""
+    """The depth and time axes that the file calibrates, even if the array has no such axes."""
     is_stream = False
     """Whether each `read` decodes all that lies before its window. A run copies such a source to scratch."""
 
     def read_through(self, windows: Iterable[Window]) -> Generator[NDArray[Any], None, None]:
-        """Of a stream: each of these windows, which follow one another in C order, in a single decoding."""
+        """Decode a stream once, and yield these windows, which must follow one another in C order."""
         raise NotImplementedError
 
     def told(self) -> "Source":
-        """Without a calibration that says nothing."""
+        """Return this source, after dropping a calibration that says nothing."""
         if self.calibration and self.calibration.is_plain:
             self.calibration = None
         return self
 
     def stamp(self) -> Any:
-        """One quick look, which differs once it has been moved, replaced or out of reach."""
+        """Return a cheap value that changes once the source is moved, replaced or out of reach."""
         return self.place and stamp(self.place)
 
     @abstractmethod
     def fingerprint(self) -> str | None:
-        """It changes whenever the voxels may have; None if that cannot be told. It reads no voxel."""
+        """Return a digest that changes whenever the voxels may have, or None. It reads no voxel."""
 
     @abstractmethod
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
@@ -83,4 +83,4 @@ class Source(ABC):
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
-        """Facts about the stored form for a person to read, such as format and codecs."""
+        """Return facts about the stored form for a person to read, such as format and codecs."""

@@ -49,7 +49,7 @@ def read_chunked(store: ts.TensorStore, window: Window, out: NDArray[Any], name:
 
 
 def _requests(window: Window, chunks: Shape, itemsize: int) -> Iterator[Window]:
-    """The parts of a window, cut between chunks."""
+    """Cut a window along chunk boundaries into parts small enough for one request."""
     firsts = [s.start // c for s, c in zip(window, chunks, strict=True)]
     counts = tuple(ceil_div(s.stop, c) - first for s, c, first in zip(window, chunks, firsts, strict=True))
     for group in tiles(counts, stretch(counts, _IN_FLIGHT // (math.prod(chunks) * itemsize))):

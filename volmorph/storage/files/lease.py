@@ -14,12 +14,12 @@ from volmorph.storage.files.places import Url, create, put, read, remove
 
 RENEWAL = 2.0
 EXPIRY = 30.0
-"""Seconds. They are counted by whoever waits, so clocks need not agree."""
+"""The seconds until a lease expires. Whoever waits counts them, so clocks need not agree."""
 
 
 @contextlib.contextmanager
 def leased(file: Url, busy: Exception) -> Iterator[Callable[[], None]]:
-    """Yield a check that raises `busy` if another has taken over, as after a long stall."""
+    """Hold the lease, and yield a check that raises `busy` if it has been lost, as after a long stall."""
     mine = {"owner": secrets.token_hex(8), "machine": _machine(), "process": os.getpid()}
     _acquire(file, json.dumps(mine).encode(), busy)
     stopped = threading.Event()
@@ -73,7 +73,7 @@ def _holder(text: bytes | None) -> dict[str, Any]:
 
 
 def _is_dead(holder: dict[str, Any]) -> bool:
-    """Known only for a process of this machine."""
+    """Tell whether the holder's process has ended, which can be known only on its own machine."""
     if holder.get("machine") != _machine() or not isinstance(holder.get("process"), int):
         return False
     import psutil
@@ -82,7 +82,7 @@ def _is_dead(holder: dict[str, Any]) -> bool:
 
 
 def _machine() -> str:
-    """Containers may share a host's name without sharing its processes."""
+    """Identify the host and its PID namespace, since containers may share a host's name."""
     try:
         return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:

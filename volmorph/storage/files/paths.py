@@ -1,4 +1,4 @@
-"""Small facts about paths that the readers and the writer share."""
+"""Helpers for local paths, and the names of the markers that volmorph leaves in folders."""
 
 import os
 from pathlib import Path
@@ -9,9 +9,9 @@ UNFINISHED = ".volmorph-unfinished"
 """The file that marks a folder as an output still being written."""
 LOCK = "lock"
 STARTED = ".volmorph-started"
-"""In an output under a URL, it says that chunks which are not the array's own are ours to remove."""
+"""The marker in an output under a URL which says that stray chunks there are ours to remove."""
 SCRATCH = "volmorph-scratch-"
-"""Starts the name of a folder of intermediate stores."""
+"""The prefix of the name of a folder of intermediate stores."""
 
 
 def is_url(path: StrPath) -> bool:
@@ -19,5 +19,5 @@ def is_url(path: StrPath) -> bool:
 
 
 def absolute(path: StrPath) -> Path:
-    """`path` with `~` and links resolved, so that it means the same in any working directory."""
+    """Resolve `~` and links, so that the path means the same in any working directory."""
     return Path(os.path.realpath(os.path.expanduser(path)))

@@ -1,4 +1,4 @@
-"""Small files and listings, alike in a local folder and under a URL of an object store."""
+"""Reading, writing and listing small files, alike in a local folder and in an object store."""
 
 import contextlib
 import os
@@ -17,16 +17,16 @@ from volmorph.storage.files.retry import http_status, retrying
 T = TypeVar("T")
 
 DRAFT = ".draft"
-"""Ends the name of a local file that is being written."""
+"""The suffix of a local file that is being written."""
 
 
 @dataclass(frozen=True)
 class Url:
-    """As much of a `Path` as the package needs. Each process finds its own credentials, as fsspec does."""
+    """A path in an object store, with a few of `Path`'s methods. Each process finds its own credentials."""
 
     text: str
     parents = ()
-    """None are searched, since the credentials may not reach above a URL."""
+    """It has none to search, since the credentials may not reach above a URL."""
 
     def __truediv__(self, name: str) -> "Url":
         return Url(f"{self.text}/{name}")
@@ -49,7 +49,7 @@ class Url:
         return bool(self.call(lambda system, path: system.isfile(path)))
 
     def call(self, action: Callable[[Any, str], T]) -> T:
-        """`action(file system, path)`, tried again if need be. Whatever fails is an OSError."""
+        """Return `action(file system, path)`, retrying transient faults. Any failure is an OSError."""
         system, path = file_system(self.text)
 
         def afresh() -> T:
@@ -85,7 +85,7 @@ def chunks_home(folder: Place) -> Place:
 class File(NamedTuple):
     size: int
     stamp: int | str
-    """Changes when the file is written: its time in nanoseconds, or an object's tag and time."""
+    """The modification time in nanoseconds, or an object's tag and time."""
 
 
 def place_of(path: "StrPath | Url") -> Place:
@@ -113,7 +113,7 @@ def file_system(url: str) -> tuple[Any, str]:
 
 
 def read(file: Place) -> bytes | None:
-    """None if there is no such file."""
+    """Return a file's bytes, or None if there is no such file."""
     try:
         return (
             retrying(file.read_bytes)
@@ -161,7 +161,7 @@ def put(file: Place, data: bytes, durable: bool = False, drafts: Place | None = 
 
 
 def create(file: Url, data: bytes) -> bool:
-    """False, with nothing changed, if it exists."""
+    """Write an object only if there is none, and tell whether it was written."""
     try:
         file.call(lambda system, path: system.pipe_file(path, data, mode="create"))
     except OSError as error:
@@ -172,7 +172,7 @@ def create(file: Url, data: bytes) -> bool:
 
 
 def files(folder: Place) -> dict[str, File]:
-    """All that lie in it at any depth, by their relative names; none if there is no such folder."""
+    """List a folder's files at any depth, by their relative names. A missing folder has none."""
     if isinstance(folder, Url):
         return folder.call(_objects)
     found, waiting = {}, [(os.fspath(folder), "")]
@@ -190,7 +190,7 @@ def files(folder: Place) -> dict[str, File]:
 
 
 def remove(folder: Place, names: Iterable[str]) -> None:
-    """Files that are not there are no fault."""
+    """Delete the named files of a folder, skipping those that are not there."""
     if isinstance(folder, Path):
         for name in names:
             (folder / name).unlink(missing_ok=True)
@@ -199,7 +199,7 @@ def remove(folder: Place, names: Iterable[str]) -> None:
 
 
 def remove_tree(folder: Place) -> None:
-    """As far as it can be: this also runs while an error is on its way out."""
+    """Delete a folder and ignore failures, since this also runs while an error is being handled."""
     if isinstance(folder, Path):
         shutil.rmtree(folder, ignore_errors=True)
     else:
@@ -231,7 +231,7 @@ def size_and_time(file: Place) -> list[Any]:
 
 
 def _tags_of(facts: dict[str, Any]) -> list[str]:
-    """Of all that a server says of an object, what changes when it is written."""
+    """Pick out the facts about an object that change whenever it is written."""
     tags = ("ETag", "etag", "generation", "LastModified", "last_modified", "mtime", "created")
     return [str(facts[tag]) for tag in tags if facts.get(tag)]
 

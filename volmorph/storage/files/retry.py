@@ -1,4 +1,4 @@
-"""Tries again where storage fails in a way that passes: a lost connection, a busy server, a stale file."""
+"""Retries after transient faults of storage: a lost connection, a busy server, a stale file handle."""
 
 import errno
 import re
@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 PAUSES = (0.25, 1.0, 4.0, 10.0)
-"""Seconds before each further try."""
+"""The seconds to wait before each retry."""
 
 _NAMES = (
     "EAGAIN",
@@ -29,7 +29,7 @@ _TENSORSTORE = re.compile(f"os_error_code='({'|'.join(map(str, _NUMBERS))})'")
 
 
 def retrying(action: Callable[[], T]) -> T:
-    """`action` must do no harm if it runs twice."""
+    """Run an idempotent `action`, and retry it after a transient fault."""
     for pause in PAUSES:
         try:
             return action()
@@ -41,7 +41,7 @@ def retrying(action: Callable[[], T]) -> T:
 
 
 def http_status(error: BaseException | None) -> int | None:
-    """That of the response behind an error, if there was one."""
+    """Return the HTTP status of the response that caused an error, if there was one."""
     while error is not None:
         response = getattr(error, "response", None)
         facts = response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}

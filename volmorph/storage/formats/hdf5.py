@@ -35,7 +35,7 @@ _KIND = "an HDF5 file"
 
 
 def is_hdf5(head: bytes) -> bool:
-    """The signature may follow a block of the user's, as in MATLAB's files."""
+    """Look for HDF5's signature, which may follow a user block, as in MATLAB's files."""
     return any(head.startswith(b"\x89HDF\r\n\x1a\n", at) for at in (0, 512, 1024, 2048))
 
 
@@ -54,7 +54,7 @@ def open_hdf5(path: Path, choice: Choice) -> Source:
 
 
 class Hdf5Source(Source):
-    """Opens the file for each read, so that it holds no lock and no handle in between."""
+    """An HDF5 dataset. Each read opens the file, so that no lock or handle is held in between."""
 
     # h5py guesses small chunks, which would make far too many files of a result.
     gridded = False
@@ -119,7 +119,7 @@ def _opened(path: Path) -> Iterator[Any]:
 
 
 def _arrays(group: Any) -> list[str]:
-    """Lists of angles and the like are no rivals to an image."""
+    """List the numeric datasets. Lists of angles and the like are left out if there is an image."""
     ranks: dict[str, int] = {}
 
     def note(name: str, _: Any) -> None:
@@ -143,7 +143,7 @@ def _calibration(dataset: Any) -> Calibration:
 
 
 def _names(dataset: Any) -> list[Any]:
-    """HDF5's own labels, or else ilastik's, or else those of Data Exchange."""
+    """Return the axes' names from HDF5's own labels, or else ilastik's, or else Data Exchange's."""
     if any(labels := [axis.label for axis in dataset.dims]):
         return labels
     names = []

@@ -50,7 +50,7 @@ def parse_mrc(path: Path) -> Flat:
 
 
 def _axes(header: Any) -> list[tuple[Any, ...]]:
-    """The name, spacing, unit and origin of sections, rows and columns."""
+    """Return the name, spacing, unit and origin of sections, rows and columns."""
     order = [int(header[key]) for key in ("maps", "mapr", "mapc")]
     names = ["xyz"[k - 1] for k in (order if sorted(order) == [1, 2, 3] else (3, 2, 1))]
     origin = {name: shortened(np.float32(header.origin[name])) for name in "xyz"}
@@ -64,7 +64,7 @@ def _axes(header: Any) -> list[tuple[Any, ...]]:
 
 
 def _step(cell: float, intervals: int) -> float | None:
-    """The cell's length was rounded to float32, perhaps twice, so the quotient may be a digit off."""
+    """Return the spacing, rounded where the cell's float32 length has put it a digit off."""
     if intervals < 1 or not 0 < cell < math.inf:
         return None
     short = float(f"{cell / intervals:.6g}")

@@ -38,7 +38,7 @@ _ATTRIBUTES = "attributes.json"
 
 
 def is_n5_folder(path: Path) -> bool:
-    """A group needs no attributes of its own."""
+    """Tell whether a folder is an N5 dataset or group. A group needs no attributes of its own."""
     in_container = any(folder.suffix.lower() == ".n5" for folder in (path, *path.parents))
     try:
         return path.is_dir() and (in_container or bool(_attributes(path).keys() & {"n5", "dataType"}))
@@ -60,7 +60,7 @@ def open_n5(folder: Path, choice: Choice) -> Source:
 
 
 def n5_members(group: Path) -> list[str]:
-    """Its datasets, with a pyramid as one."""
+    """List the datasets of a group, counting a pyramid as one."""
     found = []
     for folder, inside, _ in os.walk(group):
         if "dimensions" in _attributes(path := Path(folder)) or (path != group and _levels(path)):
@@ -70,7 +70,7 @@ def n5_members(group: Path) -> list[str]:
 
 
 class N5Source(Source):
-    """As a `ZarrSource`, it opens the dataset afresh for each run."""
+    """An N5 dataset, which is opened afresh for each run, as a `ZarrSource` is."""
 
     gridded = True
 
@@ -124,7 +124,7 @@ def _levels(group: Path) -> list[Path]:
 
 
 def _calibration(folder: Path, own: dict[str, Any], ndim: int) -> Calibration:
-    """From COSEM's `transform`, N5 Viewer's `pixelResolution`, or Neuroglancer's `resolution`."""
+    """Read COSEM's `transform`, N5 Viewer's `pixelResolution`, or Neuroglancer's `resolution`."""
 
     def column(value: Any, order: int = -1) -> list[Any]:
         if isinstance(value, list) and len(value) == ndim:

@@ -17,7 +17,7 @@ def is_nifti(head: bytes) -> bool:
 
 
 def header_of(path: Path) -> Path | None:
-    """That of the `.img` file of a pair."""
+    """Return the `.hdr` file that belongs to an `.img` file, if there is one."""
     return _partner(path, ".img", ".hdr")
 
 
@@ -62,7 +62,7 @@ def _partner(path: Path, own: str, other: str) -> Path | None:
 
 
 def _axes(header: Any, ndim: int) -> list[tuple[Any, ...]]:
-    """The name, spacing, unit and origin of each, in NIfTI's order."""
+    """Return the name, spacing, unit and origin of each axis, in NIfTI's order."""
     code = int(header["xyzt_units"])
     length = {1: "meter", 2: "millimeter", 3: "micrometer"}.get(code & 7)
     time = {8: "second", 16: "millisecond", 24: "microsecond"}.get(code & 56)

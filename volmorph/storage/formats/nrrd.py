@@ -56,7 +56,7 @@ def parse_nrrd(path: Path) -> Flat:
 
 
 def _dtype(nrrd: Any, header: dict[str, Any], codec: str | None) -> np.dtype[Any]:
-    """pynrrd tells a dtype only with the voxels, so it is given one."""
+    """Find the header's dtype by having pynrrd read one voxel, since it offers no other way."""
     one = {"type": header["type"], "dimension": 1, "sizes": np.array([1]), "encoding": "raw"}
     if "endian" in header or codec == "text":
         one["endian"] = header.get("endian", "little")
@@ -92,7 +92,7 @@ def _calibration(header: dict[str, Any], ndim: int) -> Calibration:
 
 
 def _tidy(step: float) -> float:
-    """Converters write a float32 with all the digits of a double, and a rotation leaves rounding errors."""
+    """Round a spacing, which may be a float32 printed as a double or carry a rotation's errors."""
     with np.errstate(over="ignore"):
         single = np.float32(step)
     return shortened(single) if float(single) == step else float(f"{step:.14g}")

@@ -21,7 +21,7 @@ _FORMATS = ("PNG", "JPEG", "JPEG2000", "BMP", "WEBP")
 
 
 class ImageSource(Source):
-    """Each read decodes the whole picture. One with a palette gives its indices."""
+    """A picture, which each read decodes whole. One with a palette gives its indices."""
 
     gridded = False
 

@@ -66,12 +66,12 @@ class SliceSource(Source):
             self._slice(int(number))
 
     def fingerprint(self) -> str | None:
-        """A picture that has come since the opening counts too, as it may be a further slice."""
+        """Digest the slices' files, and any picture added since the opening, as it may be a slice."""
         names = sorted(set(_pictures(self._folder, self._pattern)) - self._others)
         return digest([self._names, [(name, state_of(self._folder / name)) for name in names]])
 
     def stamp(self) -> None:
-        """The folder may take outputs too, and a slice that is out of reach is an error by itself."""
+        """There is no stamp: the folder may take outputs too, and a missing slice is an error anyway."""
 
     def describe(self) -> dict[str, str]:
         facts = {key: value for key, value in self._description.items() if key != "pages"}
@@ -105,7 +105,7 @@ def _open_slice(path: Path) -> Source:
 
 
 def _pictures(folder: Path, pattern: str | None) -> list[str]:
-    """Hidden files are left out, such as the `._*` of macOS."""
+    """List the pictures of a folder or a glob, without hidden files such as the `._*` of macOS."""
     if pattern is None:
         with os.scandir(folder) as entries:
             names = [entry.name for entry in entries if not entry.is_dir()]
@@ -118,7 +118,7 @@ def _pictures(folder: Path, pattern: str | None) -> list[str]:
 
 
 def _parts(name: str) -> list[str]:
-    """Text and numbers in turn, with the suffix as part of the last text."""
+    """Split a name into text and numbers in turn, with the suffix as part of the last text."""
     stem, _, suffix = name.rpartition(".")
     parts = _NUMBER.split(stem)
     parts[-1] += f".{suffix}"
@@ -126,7 +126,7 @@ def _parts(name: str) -> list[str]:
 
 
 def _one_series(names: list[str], where: Path) -> list[str]:
-    """The names that differ only in their numbers, if any. A lone picture beside them is a preview."""
+    """Pick the names that differ only in their numbers, if any. A lone picture beside them is a preview."""
     series = defaultdict(list)
     for name in sorted(names):
         stem, dot, suffix = "*".join(_parts(name)[::2]).lower().rpartition(".")
@@ -153,7 +153,7 @@ def _natural(name: str) -> list[Any]:
 
 
 def _by_number(names: list[str], folder: Path) -> list[str]:
-    """By the number that counts them, which must go up in even steps."""
+    """Sort the names by the number that counts them, which must go up in even steps."""
     parts = [_parts(name) for name in names]
     columns = {k: [int(each[k]) for each in parts] for k in range(1, len(parts[0]), 2)}
     counters = [k for k, column in columns.items() if len(set(column)) == len(names)]

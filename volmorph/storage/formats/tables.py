@@ -14,7 +14,7 @@ from volmorph.storage.publish.publisher import FileKind
 
 
 def check_table_path(path: StrPath, overwrite: bool) -> Place:
-    """The absolute path or URL, or the error that `save_table` would end with. It leaves nothing behind."""
+    """Return a table's place, or raise the error that `save_table` would. It leaves nothing behind."""
     if _suffix(path) not in (".csv", ".parquet"):
         raise ValueError(f"cannot save a table to {path}: its name must end in .csv or .parquet")
     if _suffix(path) == ".parquet":

@@ -33,7 +33,7 @@ class Format(enum.Enum):
 
 
 def format_of(path: StrPath) -> Format:
-    """What an output of this name is written as."""
+    """Return the format that an output of this name is written in."""
     name = Path(path).name.lower()
     if name.endswith((".tif", ".tiff")):
         return Format.TIFF
@@ -41,7 +41,7 @@ def format_of(path: StrPath) -> Format:
 
 
 def misleading_name(path: StrPath) -> str | None:
-    """A warning, if a plain zarr array of this name would be taken for something else."""
+    """Return a warning if a plain zarr array of this name would be taken for something else."""
     name = Path(path).name
     if _OTHER_FORMATS.search(name) or not (suffix := _MISLEADING.search(name)):
         return None
@@ -49,7 +49,7 @@ def misleading_name(path: StrPath) -> str | None:
 
 
 def destination(path: StrPath) -> Place:
-    """The absolute path or the URL that an output named `path` goes to."""
+    """Return the absolute path or the URL that an output named `path` goes to."""
     if suffix := _OTHER_FORMATS.search(Path(path).name):
         raise ValueError(
             f"cannot save to {path}: its name promises {suffix[0]}, which volmorph does not write; "
@@ -79,7 +79,7 @@ def writable_place(path: StrPath | Url) -> Place:
 
 
 def require_writable(target: Path) -> None:
-    """It leaves nothing behind."""
+    """Raise unless a file can be made in the nearest existing folder. The test leaves nothing behind."""
     folder = next(parent for parent in target.parents if parent.exists())
     try:
         tempfile.TemporaryFile(dir=folder).close()
@@ -111,7 +111,7 @@ def require_replaceable(target: Place, overwrite: bool, objection: str | None) -
 
 
 def check_file_path(path: StrPath | Url, overwrite: bool) -> Place:
-    """For an output that is one file."""
+    """Return the place of an output that is one file, or raise if it may not be written there."""
     target = writable_place(path)
     if isinstance(target, Url):
         if not overwrite and target.exists():

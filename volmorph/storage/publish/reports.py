@@ -10,7 +10,7 @@ from volmorph.storage.publish.destination import require_outside_arrays, require
 
 
 def check_report_path(path: StrPath) -> Place:
-    """A report replaces an earlier one, but nothing else."""
+    """Return the place of a report, which may replace an earlier report but nothing else."""
     target = writable_place(path)
     if re.search(r"\.zarr(/|$)|\.(tiff?|csv|parquet|provenance\.json)$", str(target), re.IGNORECASE):
         raise ValueError(

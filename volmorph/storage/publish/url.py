@@ -28,11 +28,11 @@ _CHUNK = re.compile(r"(c|\d+)([./]\d+)*")
 
 
 class _Claim(NamedTuple):
-    """What an unfinished image under a URL says in its marker: which objects there are ours to remove."""
+    """The marker of an unfinished image, which says what objects in the target are ours to remove."""
 
     work: str
     prefix: str
-    """Of the new levels."""
+    """The prefix of the new levels' names."""
     old: list[str]
     """The folders of the levels that they replace."""
 

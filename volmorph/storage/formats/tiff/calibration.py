@@ -27,7 +27,7 @@ class _Scale(NamedTuple):
 def series_calibration(
     tiff: TiffFile, page: TiffPage, axes: str, series: int
 ) -> tuple[Calibration | None, tuple[Axis, ...]]:
-    """Also gives what the file states of a depth and a time, even if it has no such axes.
+    """Return a file's calibration, and what it states of a depth and a time even without such axes.
 
     `axes` are tifffile's letters.
     """
@@ -98,7 +98,7 @@ def _imagej(facts: dict[str, Any], page: TiffPage) -> dict[str, _Scale]:
 
 
 def _tags(page: TiffPage) -> dict[str, _Scale]:
-    """Microscopes write pixels a centimetre, as TIFF has no smaller unit."""
+    """Read the spacing from resolution tags in pixels a centimetre, which is TIFF's smallest unit."""
     steps = _pixel(page)
     if page.tags.valueof(_UNIT_TAG) != _CENTIMETRE or any(map(_is_for_printers, steps.values())):
         return {}
@@ -106,7 +106,7 @@ def _tags(page: TiffPage) -> dict[str, _Scale]:
 
 
 def _pixel(page: TiffPage) -> dict[str, float]:
-    """The tags hold fractions of 32 bits, which are good for nine digits at most."""
+    """Return the pixel's size in x and y, to the nine digits that the tags' 32-bit fractions can hold."""
     fractions = {name: page.tags.valueof(tag) for name, tag in _RESOLUTION_TAGS.items()}
     return {
         name: float(f"{pair[1] / pair[0]:.9g}")

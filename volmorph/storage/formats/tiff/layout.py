@@ -37,11 +37,11 @@ class Page:
     """One image of the file, as a grid of segments: strips, tiles or, where it is raw, rows."""
 
     segment: Shape
-    """Along the five axes of `Layout.page_shape`."""
+    """The shape of a segment, along the five axes of `Layout.page_shape`."""
     offsets: NDArray[np.int64]
     lengths: NDArray[np.int64]
     decode: Callable[[bytes | None, int], Any] | None
-    """None for a raw page, whose voxels lie in C order from the first offset on."""
+    """The decoder of a segment, or None if the voxels lie raw, in C order, from the first offset on."""
     fill: float
     """The value of a tile that the file leaves out."""
 
@@ -49,11 +49,11 @@ class Page:
 @dataclass(frozen=True)
 class Layout:
     shape: Shape
-    """The pages in C order; apart from axes of length 1, it ends in `page_shape`."""
+    """The volume's shape, with the pages in C order. Apart from axes of length 1, it ends in `page_shape`."""
     page_shape: Shape
-    """Separate samples, depth, rows, columns and interleaved samples."""
+    """The lengths of a page's separate samples, depth, rows, columns and interleaved samples."""
     dtype: np.dtype[Any]
-    """In the byte order of the file."""
+    """The dtype in the byte order of the file."""
     pages: list[Page]
     description: dict[str, str]
     calibration: Calibration | None
@@ -63,7 +63,7 @@ class Layout:
 def read_layout(
     path: Path, series: int | None = None, level: int = 0, is_slice: bool = False, probe: bool = True
 ) -> Layout:
-    """What a slice says of other files is set aside. To `probe` is to decode a segment of each codec."""
+    """Locate a file's pages. A slice ignores other files that it names; `probe` tries each codec once."""
     import tifffile
 
     # For ScanImage files tifffile would guess where the pages are, and not look.
@@ -169,7 +169,7 @@ def _chosen(
 
 
 def _pyramids(tiff: TiffFile) -> list[list[TiffPageSeries]]:
-    """The levels of each series. tifffile takes SubIFDs for a further series unless z is halved too."""
+    """List each series' levels. tifffile takes SubIFDs for a further series unless z is halved too."""
     pyramids = [list(series.levels) for series in tiff.series if not series.keyframe.is_subifd]
     by_page = {levels[0].keyframe.treeindex[0]: levels for levels in pyramids}
     for series in tiff.series:
@@ -179,7 +179,7 @@ def _pyramids(tiff: TiffFile) -> list[list[TiffPageSeries]]:
 
 
 def _factor(fine: int, coarse: int) -> float:
-    """Writers round an odd length either way."""
+    """Return the downsampling factor between two lengths. Writers round an odd length either way."""
     for whole in (2 ** round(math.log2(fine / coarse)), round(fine / coarse)):
         if whole >= 1 and coarse in (fine // whole, ceil_div(fine, whole)):
             return float(whole)
@@ -199,7 +199,7 @@ def _listed(tiff: TiffFile, series: list[TiffPageSeries]) -> list[Any]:
 
 
 def _images(tiff: TiffFile) -> list[TiffPage]:
-    """Every page but thumbnails, all of one shape and dtype."""
+    """Return every page but thumbnails. They must have one shape and dtype."""
     pages: list[Any] = list(tiff.pages)
     images = [page for page in pages if not page.keyframe.is_reduced] or pages
     _require_alike(tiff, images)
@@ -220,7 +220,7 @@ def _require_alike(tiff: TiffFile, images: list[TiffPage]) -> None:
 
 
 def _description_is_lost(tiff: TiffFile) -> bool:
-    """OME keeps its description at the end of the file, and tifffile drops a tag that it cannot read."""
+    """Tell whether tifffile dropped an unreadable description, which OME keeps at the end of the file."""
     page, file, form = tiff.pages.first, tiff.filehandle, tiff.tiff
     file.seek(page.offset)
     (count,) = struct.unpack(form.tagnoformat, file.read(form.tagnosize))
@@ -229,7 +229,7 @@ def _description_is_lost(tiff: TiffFile) -> bool:
 
 
 def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, str, list[TiffPage]]:
-    """The shape and axes that the metadata gives, or else a plain stack's, and the pages in C order."""
+    """Return the shape and axes from the metadata, or else a plain stack's, and the pages in C order."""
     first = images[0]
     by_offset = {image.offset: image for image in images}
     series = [s for s in tiff.series if s.keyframe.shaped == first.shaped and not s.keyframe.is_subifd]
@@ -255,7 +255,7 @@ def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, str, list[T
 
 
 def _unsqueezed(shape: Shape, axes: str, page: TiffPage) -> tuple[Shape, str]:
-    """With the axes that volmorph has noted, unless another program has changed the stack since."""
+    """Restore the axes of length 1 that volmorph noted, unless another program has changed the stack."""
     if not (noted := re.fullmatch(f"{WITH_AXES}(T?Z?C?YXS?)", str(page.keyframe.software))):
         return shape, axes
     lengths = dict(zip(axes, shape, strict=True))
@@ -278,7 +278,7 @@ def _squeezed(shape: Shape) -> Shape:
 
 
 def _pages_promised(tiff: TiffFile, first: TiffPage) -> int:
-    """The count in metadata that tifffile sets aside when too few pages are there to match it."""
+    """Return the metadata's count of pages, which tifffile ignores when too few are there."""
     if tiff.imagej_metadata and tiff.series[0].kind == "generic":
         return int(tiff.imagej_metadata.get("images", 0))
     sizes = [math.prod(entry["shape"]) for entry in tiff.shaped_metadata or ()]

@@ -32,7 +32,7 @@ def open_tiff(path: Path, choice: Choice) -> Source:
 
 
 class TiffSource(Source):
-    """Holds only the path; each process finds the pages for itself, once for each state of the file."""
+    """A TIFF image, held by its path. Each process finds the pages once for each state of the file."""
 
     gridded = False
 
@@ -100,7 +100,7 @@ def _layout_of_slice(path: Path, state: tuple[int, ...]) -> Layout:
 
 
 def _page_axes(layout: Layout) -> dict[int, int]:
-    """For each axis of a page that is longer than 1, the axis of the volume that it is."""
+    """Map each axis of a page that is longer than 1 to the axis of the volume that it is."""
     return dict(zip(_long_axes(layout.page_shape)[::-1], _long_axes(layout.shape)[::-1], strict=False))
 
 

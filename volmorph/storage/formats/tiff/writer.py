@@ -34,20 +34,20 @@ _IMAGEJ_UNITS = {
     "second": "sec",
 }
 _CLASSIC_BYTES = 2**32 - 2**25
-"""What 32-bit offsets reach, less room for the metadata."""
+"""The bytes that classic TIFF's 32-bit offsets reach, less room for the metadata."""
 _PAGE_BYTES = 512
-"""More than the directory of a page takes."""
+"""An upper bound on the size of a page's directory."""
 _LARGEST_IMAGEJ_PLANE = 2**31 - 1
 _RATIONAL = 2**32 - 1
 
 
 @dataclass(frozen=True)
 class Stack:
-    """All that a TIFF is besides its voxels. Its axes are in ImageJ's order."""
+    """The shape, dtype and calibration of a TIFF to be written. Its axes are in ImageJ's order."""
 
     shape: Shape
     dtype: np.dtype[Any]
-    """Of the voxels that it is given."""
+    """The dtype of the voxels that are handed in, which may be stored as another."""
     calibration: Calibration
     asks_for_ome: bool
 
@@ -57,7 +57,7 @@ class Stack:
 
     @property
     def letters(self) -> str:
-        """Whatever their names, the last spatial axes are Z, Y and X."""
+        """The axes as TIFF's letters. Whatever their names, the last spatial axes are Z, Y and X."""
         space = iter("ZYX"[-len(self.calibration.spatial) :])
         return "".join(a.name.upper() if a.is_batch else next(space) for a in self.calibration.axes)
 
@@ -67,7 +67,7 @@ class Stack:
 
     @property
     def row(self) -> Shape:
-        """The least that is written at a time."""
+        """The shape of one row of pixels, which is the least that is written at a time."""
         return tuple(n if letter in "XS" else 1 for letter, n in zip(self.letters, self.shape, strict=True))
 
     @property
@@ -92,7 +92,7 @@ class TiffWriter:
     """Fills a file in a folder of its own, from many threads. It goes on with what an earlier writer left."""
 
     token: str
-    """As for a `ZarrWriter`."""
+    """A random name for this attempt at the file, as `ZarrWriter.token` is."""
 
     def __init__(self, file: Path, stack: Stack, key: str | None) -> None:
         self.file, self._stack, self._durable = file, stack, key is not None
@@ -112,7 +112,7 @@ class TiffWriter:
         put(file.parent / UNFINISHED, json.dumps(state).encode(), durable=True)
 
     def write(self, window: Window, block: NDArray[Any]) -> None:
-        """The window spans whole rows. Writing it again does no harm."""
+        """Store a block, whose window spans whole rows. Writing it again does no harm."""
         stack, stacked = self._stack, len(self._stack.pages)
         row_bytes = math.prod(stack.row) * stack.stored_dtype.itemsize
         try:
@@ -129,7 +129,7 @@ class TiffWriter:
             raise OSError(error.errno, f"cannot write {self.file}: {error.strerror}") from error
 
     def finish(self) -> None:
-        """Call it once, after every write has returned."""
+        """Flush the file and mark it finished. Call it once, after every write has returned."""
         _sync(self.file)
         remove(self.file.parent, [UNFINISHED])
 
@@ -153,7 +153,7 @@ def _sync(file: Path) -> None:
 
 
 def _lay_out(file: Path, stack: Stack, key: str | None) -> int:
-    """Gives the offset of the voxels, which follow each other in C order."""
+    """Create the empty file, and return the offset of its voxels, which follow each other in C order."""
     import tifffile
 
     is_large = stack.nbytes + math.prod(stack.pages) * _PAGE_BYTES > _CLASSIC_BYTES
@@ -185,7 +185,7 @@ def _lay_out(file: Path, stack: Stack, key: str | None) -> int:
 
 
 def _resolution(stack: Stack, unit: str | None) -> list[tuple[int, int]] | None:
-    """Pixels in a `unit`, or in the axes' own, as TIFF's fractions. None if those cannot say it."""
+    """Return the pixels per `unit`, or per the axes' own, as TIFF's fractions; None if they do not fit."""
     found = []
     for axis in (stack.axes["X"], stack.axes["Y"]):
         if unit and not axis.unit:
@@ -254,7 +254,7 @@ def _check_replaceable(target: Place, overwrite: bool) -> None:
 
 
 def _images_in(opened: Any) -> int:
-    """A damaged TIFF counts as one, and so does an empty file, which has nothing to lose."""
+    """Count a file's images. A damaged TIFF or an empty file counts as one, with nothing to lose."""
     import tifffile
 
     if not is_tiff(start := opened.read(4)):

@@ -23,7 +23,7 @@ from volmorph.storage.formats.zarr.reader import ZarrSource, format_at, is_zarr_
 
 
 def open_zarr(place: Place, choice: Choice) -> Source:
-    """A source for the zarr array in a folder or at a URL, or for the chosen one of a group."""
+    """Open the zarr array in a folder or at a URL, or the chosen one of a group."""
     node = None if is_bare_group(place) else _node(place)
     if node is not None and is_zarr_array(node):
         allow(choice, place, "a zarr array")
@@ -43,7 +43,7 @@ def open_zarr(place: Place, choice: Choice) -> Source:
 
 
 def is_bare_group(place: Place) -> bool:
-    """Some writers give a group no metadata."""
+    """Tell whether a folder is a group without metadata, as some writers leave it."""
     if isinstance(place, Url) or not place.is_dir():
         return False
     for folder in (place, *place.parents):
@@ -55,7 +55,7 @@ def is_bare_group(place: Place) -> bool:
 
 
 def zarr_members(place: Place) -> list[str]:
-    """The arrays of a group at any depth, with an OME-Zarr image as one."""
+    """List the arrays of a group at any depth, counting an OME-Zarr image as one."""
 
     def walk(members: Iterable[tuple[str, Any]], prefix: str) -> Iterator[str]:
         for name, member in members:

@@ -58,7 +58,7 @@ def _rekey_array(folder: Place, provenance: dict[str, Any], drafts: Place) -> No
 
 
 def _rekey_image(folder: Place, provenance: dict[str, Any], drafts: Place) -> None:
-    """The group comes last, so that a kill leaves the old key on top."""
+    """Rekey each level and then the group, so that a kill leaves the old key on top."""
     if not (levels := levels_of(folder)):
         raise FileNotFoundError(f"there is no OME-Zarr image at {folder}")
     for number, level in enumerate(levels):

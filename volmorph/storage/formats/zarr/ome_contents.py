@@ -1,4 +1,4 @@
-"""What a stored OME-Zarr image consists of: enough to replace it safely, or to see that it is current."""
+"""Tells whether a stored OME-Zarr image, and each of its levels, is the result of a key."""
 
 from volmorph.storage.base.fingerprint import digest, holds, levels_of, multiscales_of, provenance_of
 from volmorph.storage.files.paths import UNFINISHED
@@ -14,7 +14,7 @@ def holds_level(folder: Place, key: str | None, number: int) -> bool:
 
 
 def holds_image(folder: Place, key: str | None) -> bool:
-    """As `holds`."""
+    """Tell whether the group and all its levels are the result of this key, and unchanged since."""
     provenance = provenance_of(folder) if key else {}
     if not key or (provenance.get("key"), provenance.get("multiscales")) != (
         key,

@@ -44,13 +44,13 @@ class _Listing(NamedTuple):
 
     @property
     def names(self) -> list[Any]:
-        """As the file spells them; none if it has no axes."""
+        """The names of the image's axes as the file spells them, or none if it has no axes."""
         axes = self.image.get("axes")
         return [a.get("name") if isinstance(a, dict) else a for a in axes] if isinstance(axes, list) else []
 
 
 def check_level(target: Place, shape: Shape, dtype: np.dtype[Any], own: Calibration) -> None:
-    """If `target` is a level, what its image says of it must be true of such an array."""
+    """Raise if `target` is a level of an image whose metadata would contradict such an array."""
     if (level := _listing_of(target)) and (why := _misfit(level, shape, dtype, own)):
         raise ValueError(
             f"cannot save to {target}: it is a level of the image {level.group}, which {why}; {_WAY_OUT}"
@@ -58,7 +58,7 @@ def check_level(target: Place, shape: Shape, dtype: np.dtype[Any], own: Calibrat
 
 
 def prepare_level(staging: Place, target: Place) -> None:
-    """Just before `staging` becomes `target`, in case that is a level."""
+    """If `target` is a level, warn of the stale other levels and give `staging` the image's axis names."""
     level, metadata = _listing_of(target), metadata_of(staging)
     if level is None or metadata is None:
         return

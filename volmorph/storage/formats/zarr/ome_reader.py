@@ -27,13 +27,13 @@ _DEEPEST = 3
 
 
 def metadata_in(attributes: Metadata) -> Metadata:
-    """Version 0.5 keeps under "ome" what 0.4 has at the top."""
+    """Return the OME part of a group's attributes: under "ome" in version 0.5, and at the top in 0.4."""
     nested = attributes.get("ome")
     return nested if isinstance(nested, dict) else attributes
 
 
 def images_in(place: Place, metadata: Metadata) -> tuple[str, list[str]] | None:
-    """What kind of collection a group is, and the paths of its images; None if it is none."""
+    """Return what kind of collection a group is and the paths of its images, or None if it is none."""
     with parsing(place, _KIND):
         if "plate" in metadata:
             wells = [_inside(well["path"]) for well in metadata["plate"]["wells"]]
@@ -60,7 +60,7 @@ def is_label_image(place: Place, metadata: Metadata) -> bool:
 
 
 def level_in(place: Place, metadata: Metadata, choice: Choice) -> tuple[Metadata, str]:
-    """The chosen entry of "multiscales", and the path of its chosen level."""
+    """Return the chosen entry of "multiscales", and the path of its chosen level."""
     with parsing(place, _KIND):
         images = [(each, level_paths(each)) for each in metadata["multiscales"]]
     if choice.series is None and len(images) > 1:
@@ -73,12 +73,12 @@ def level_in(place: Place, metadata: Metadata, choice: Choice) -> tuple[Metadata
 
 
 def level_paths(image: Metadata) -> list[str]:
-    """Of an entry of "multiscales"."""
+    """Return the paths of the levels in an entry of "multiscales"."""
     return [_inside(dataset["path"]) for dataset in image["datasets"]]
 
 
 def level_calibration(image: Metadata, path: str, ndim: int, is_labels: bool) -> Calibration:
-    """Of one level. Its own transformations come first, and then those of the whole image."""
+    """Return a level's calibration: its own transformations, followed by those of the whole image."""
     # Before version 0.3 there were always five axes, and before 0.4 they had only names.
     axes = image.get("axes") or (list("tczyx") if ndim == 5 else None)
     axes = axes if isinstance(axes, list) and len(axes) == ndim else [{}] * ndim
@@ -101,7 +101,7 @@ def level_calibration(image: Metadata, path: str, ndim: int, is_labels: bool) ->
 
 
 def calibration_around(array: zarr.Array[Any], place: Place | None) -> Calibration | None:
-    """That of the image of which an array is a level, if there is one within reach."""
+    """Return an array's calibration from the image that it is a level of, if one is within reach."""
     with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
         for group, path, metadata in groups_around(place) if place else _groups_in_store(array):
             for image in metadata.get("multiscales", ()):
@@ -112,7 +112,7 @@ def calibration_around(array: zarr.Array[Any], place: Place | None) -> Calibrati
 
 
 def groups_around(place: Place) -> Iterator[tuple[Place, str, Metadata]]:
-    """Those that an array there could be a level of, innermost first, each with the array's path in it."""
+    """Yield the groups that an array could be a level of, innermost first, with its path in each."""
     path = place.name
     for _ in range(_DEEPEST):
         if not isinstance(place, Path) and "/" not in place.text.partition("://")[2]:
@@ -125,7 +125,7 @@ def groups_around(place: Place) -> Iterator[tuple[Place, str, Metadata]]:
 
 
 def _groups_in_store(array: zarr.Array[Any]) -> Iterator[tuple[None, str, Metadata]]:
-    """As `groups_around`, in a store that has no place."""
+    """Yield what `groups_around` does, for a store that has no path or URL."""
     import zarr
 
     parts = array.path.split("/") if array.path else []
@@ -136,7 +136,7 @@ def _groups_in_store(array: zarr.Array[Any]) -> Iterator[tuple[None, str, Metada
 
 
 def _metadata(group: Place) -> Metadata | None:
-    """None if it is no group."""
+    """Return a group's OME metadata, or None if the folder is no group."""
     if (text := read(group / "zarr.json")) is not None:
         return metadata_in({**({**json.loads(text)}.get("attributes") or {})})
     text = read(group / ".zattrs")
@@ -146,7 +146,7 @@ def _metadata(group: Place) -> Metadata | None:
 
 
 def _quietly(group: Place) -> Metadata | None:
-    """Of a group that the user did not name, and may not be allowed to read."""
+    """Return a group's metadata or None, ignoring errors: the user did not name it, and may lack access."""
     with contextlib.suppress(OSError, TypeError, ValueError):
         return _metadata(group)
     return None
@@ -164,7 +164,7 @@ def _inside(path: Any) -> str:
 
 
 def _names(axes: list[Metadata]) -> list[Any]:
-    """An axis is a batch by its type, whatever it is called."""
+    """Name the axes, taking time and channels from their type, whatever they are called."""
     names: list[Any] = []
     for axis in axes:
         name, kind = axis.get("name"), axis.get("type")

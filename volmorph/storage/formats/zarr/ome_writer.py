@@ -14,7 +14,7 @@ from volmorph.units import exact
 from volmorph.windows import Shape, ceil_div
 
 ZARR_FORMATS = {"0.5": 3, "0.4": 2}
-"""For each version of OME-Zarr."""
+"""The zarr format of each version of OME-Zarr."""
 _METHODS = {
     "mean": "The mean of each cell in the level before, without NaN; integers round half to even.",
     "mode": "The most frequent value of each cell in the level before; the largest wins a tie.",
@@ -41,7 +41,7 @@ class Pyramid:
 
 
 def space_axes(calibration: Calibration) -> Shape:
-    """OME-Zarr has up to three. An axis before them that is no batch has no known meaning."""
+    """Return the last three spatial axes, which are all that OME-Zarr allows. Any before have no type."""
     return calibration.spatial[-3:]
 
 

@@ -40,12 +40,12 @@ def is_zarr_folder(path: Path) -> bool:
 
 
 def zarr_source(array: zarr.Array[Any]) -> Source:
-    """A source for an open zarr array, in any store."""
+    """Return a source for an open zarr array, in any store."""
     return ZarrSource(array).told()
 
 
 class ZarrSource(Source):
-    """Holds only where the array is, and opens it afresh for each run, as it may have been saved over."""
+    """A zarr array. It is opened afresh for each run, as it may have been saved over."""
 
     gridded = True
 
@@ -134,7 +134,7 @@ class ZarrSource(Source):
         return array, _open_tensorstore(location, array.metadata.zarr_format, cache)
 
     def _read_with_tensorstore(self, store: ts.TensorStore, window: Window, out: NDArray[Any]) -> bool:
-        """Whether `out` was filled; if not, the chunks are sound but only zarr-python reads them."""
+        """Fill `out`, or return False if the chunks are sound but only zarr-python reads them."""
         try:
             read_chunked(store, window, out, self._name)
         except OSError as error:
@@ -156,14 +156,14 @@ class ZarrSource(Source):
 
 
 def format_at(location: Path | str) -> Literal[2, 3] | None:
-    """Naming the format spares a warning on every read of a folder that has the metadata of both."""
+    """Return a local folder's zarr format. Naming it spares a warning where both formats' metadata lie."""
     if isinstance(location, Path):
         return 3 if (location / "zarr.json").exists() else 2
     return None
 
 
 def _calibration(array: zarr.Array[Any], place: Place | None) -> Calibration | None:
-    """Its own, or else that of the image that it is a level of, or else the names of its axes."""
+    """Return the array's own calibration, or else that of its image, or else its axes' names alone."""
     own = Calibration.from_json(array.attrs.get(CALIBRATION), array.ndim)
     if found := own or calibration_around(array, place):
         return found
@@ -176,7 +176,7 @@ def _grid(array: zarr.Array[Any]) -> tuple[Shape, np.dtype[Any], Shape]:
 
 
 def _open_tensorstore(folder: Path, zarr_format: int, cache: ChunkCache | None) -> ts.TensorStore | None:
-    """None if the array has a codec, a filter or a field that tensorstore lacks."""
+    """Open the array, or return None if it has a codec, a filter or a field that tensorstore lacks."""
     try:
         return open_chunked("zarr3" if zarr_format == 3 else "zarr", folder, cache)
     except (ValueError, NotImplementedError):
@@ -184,7 +184,7 @@ def _open_tensorstore(folder: Path, zarr_format: int, cache: ChunkCache | None) 
 
 
 def _unreadable_chunk(array: zarr.Array[Any], window: Window) -> str | None:
-    """The key of the first chunk or shard in `window` that fails when read alone."""
+    """Return the key of the first chunk or shard in `window` that fails when read alone."""
     unit = array.shards or array.chunks
     spans = [range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(window, unit, strict=True)]
     for index in itertools.product(*spans):

@@ -38,7 +38,7 @@ from volmorph.windows import Shape, Window, ceil_div, shape_of, tiles
 # Blosc counts bytes in an int32, and adds a header of 16.
 _BLOSC_LIMIT = 2**31 - 1 - 16
 _UPLOADS = 8
-"""At a time, for each block."""
+"""How many chunks of a block are uploaded at a time."""
 
 
 class Layout:
@@ -47,7 +47,7 @@ class Layout:
     shape: Shape
     dtype: np.dtype[Any]
     unit: Shape
-    """What one file holds, a shard or else a chunk, and so what exactly one task must own."""
+    """The shape of one file, a shard or else a chunk, which exactly one task must own."""
 
     def __init__(self, shape: Shape, dtype: DTypeLike, chunks: Shape, shards: Shape | None = None) -> None:
         self.shape = tuple(map(operator.index, shape))
@@ -75,7 +75,7 @@ class ZarrWriter(Layout):
     """
 
     token: str
-    """Names this attempt at the folder, so that records of another attempt are never taken for its own."""
+    """A random name for this attempt at the folder, so that another's records are never taken for its own."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class ZarrWriter(Layout):
     def write(self, window: Window, block: NDArray[Any]) -> NDArray[np.bool_]:
         """Store `block`, which may be reused on return. Writing a window again does no harm.
 
-        Gives for each of its units whether that has a file. One that is all zeros has none.
+        Returns for each of its units whether that has a file. One that is all zeros has none.
         """
         self._check_alignment(window)
         if block.shape != shape_of(window):
@@ -141,7 +141,7 @@ class ZarrWriter(Layout):
         return _filled(block, self.unit)
 
     def present(self) -> NDArray[np.bool_]:
-        """For each unit of the array, whether it has a file now."""
+        """Tell for each unit of the array whether it has a file now."""
         found = np.zeros(self._grid, bool)
         for index in self._files().values():
             found[index] = True
@@ -198,8 +198,11 @@ class ZarrWriter(Layout):
         store[window].write(block, can_reference_source_data_indefinitely=True).result()
 
     def _upload(self, folder: Url, window: Window, block: NDArray[Any]) -> None:
-        """A late task of a stopped run has the same names for its chunks as the run that followed it. So an
-        object is only ever created, and one that is in the way is removed only while the marker is ours."""
+        """Encode a block and upload its chunks.
+
+        A late task of a stopped run has the same names for its chunks as the run that followed it. So an
+        object is only ever created, and one that is in the way is removed only while the marker is ours.
+        """
         import zarr
 
         encoded: dict[str, Any] = {}
@@ -239,7 +242,7 @@ class ZarrWriter(Layout):
 
 
 def put_metadata(folder: Place, metadata: dict[str, Any], attributes: dict[str, Any], durable: bool) -> str:
-    """Of an array or a group. Gives the name of the file with the attributes, which is written last."""
+    """Write an array's or a group's metadata. Return the name of the attributes' file, which comes last."""
     if metadata["zarr_format"] == 3:
         documents = {"zarr.json": {**metadata, "attributes": attributes}}
     else:
