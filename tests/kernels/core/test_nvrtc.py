@@ -39,7 +39,7 @@ def specialisations():
         yield specialise("box.cu", "long_box", operation, box.RUN)
         yield specialise("chords.cu", "chords", operation, 1 + turn % chords.MOST_DEPTH)
     for operation in ON_VALUES:
-        yield specialise("heights.cu", "general", operation)
+        yield specialise("heights.cu", "by_cells", operation)
         yield specialise("heights.cu", "by_strips", operation, ROWS, SPAN)
     for dtype in UNSIGNED:
         yield specialise("bits.cu", "pack", dtype)

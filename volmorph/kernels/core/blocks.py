@@ -24,13 +24,13 @@ def on_gpu(x: object) -> bool:
     return hasattr(type(x), "__cuda_array_interface__")
 
 
-def backend(block: Block, family: str, *module: str) -> Any:
-    """A family's kernels for `block`, or one module of them. Each is imported only when it is needed."""
-    return backend_named(".".join([family, "cuda" if on_gpu(block) else "cpu", *module]))
-
-
 def array_module(block: Block) -> Any:
-    return backend_named("core.cuda.runtime").runtime().xp if on_gpu(block) else np
+    """Return NumPy or CuPy, whichever makes arrays on the block's device."""
+    if not on_gpu(block):
+        return np
+    from volmorph.kernels.core.cuda.runtime import runtime
+
+    return runtime().xp
 
 
 def empty_like(block: Block, dtype: DType) -> Block:
@@ -54,6 +54,7 @@ def contiguous(block: Block) -> Block:
 
 @functools.cache
 def backend_named(name: str) -> Any:
+    """Import a module of kernels that has no twin on the other back end, when it is first needed."""
     return importlib.import_module(f"volmorph.kernels.{name}")
 
 

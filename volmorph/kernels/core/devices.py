@@ -2,21 +2,26 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, DType, backend_named, contiguous, host_block, on_gpu
+from volmorph.kernels.core.blocks import Block, DType, contiguous, host_block, on_gpu
 from volmorph.windows import Shape
+
+if TYPE_CHECKING:
+    from volmorph.kernels.core.cuda.runtime import Runtime
 
 
 class CudaUnavailableError(RuntimeError):
     """CUDA was asked for where it cannot run."""
 
 
-def gpu() -> Any:
+def gpu() -> "Runtime":
     """The CUDA runtime, or `CudaUnavailableError` with the cause."""
-    return backend_named("core.cuda.runtime").runtime()
+    from volmorph.kernels.core.cuda.runtime import runtime
+
+    return runtime()
 
 
 def uses_gpu(device: str) -> bool:
@@ -43,19 +48,16 @@ def working_on(device: str) -> Iterator[bool]:
 
 
 def host_buffer(shape: Shape, dtype: DType, for_gpu: bool) -> Block:
-    buffer: Block = gpu().pinned(shape, dtype) if for_gpu else host_block(shape, dtype)
-    return buffer
+    return gpu().pinned(shape, dtype) if for_gpu else host_block(shape, dtype)
 
 
 def to_gpu(block: Block) -> Block:
-    moved: Block = block if on_gpu(block) else gpu().upload(contiguous(block))
-    return moved
+    return block if on_gpu(block) else gpu().upload(contiguous(block))
 
 
 def to_host(block: Block) -> Block:
     """What comes from a GPU lies in pinned memory, which is scarce: copy it if it is to be kept."""
-    moved: Block = gpu().download(block) if on_gpu(block) else block
-    return moved
+    return gpu().download(block) if on_gpu(block) else block
 
 
 def to_device(array: Block, use_gpu: bool) -> Block:

@@ -1,11 +1,16 @@
 """Masks as bits, 64 voxels of a row to a word."""
 
-from volmorph.kernels.core.blocks import Block, backend
+from volmorph.kernels.core.backend import kernels_for
+from volmorph.kernels.core.blocks import Block
 
 
 def pack_rows(rows: Block) -> Block:
     """The words of a contiguous block's non-zero voxels."""
     # Every dtype is zero exactly when its bits are, but for the sign bit of a float.
     magnitude = 2 ** (8 * rows.itemsize - (rows.dtype.kind == "f")) - 1
-    words: Block = backend(rows, "core", "bits").pack(rows.view(f"u{rows.itemsize}"), magnitude)
-    return words
+    return kernels_for(rows).pack(rows.view(f"u{rows.itemsize}"), magnitude)
+
+
+def unpack_rows(words: Block, width: int) -> Block:
+    """Return the mask, `width` voxels wide, that rows of words hold."""
+    return kernels_for(words).unpack(words, width)

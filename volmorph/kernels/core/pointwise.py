@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import BOOL, Block, DType, array_module, backend, on_gpu
+from volmorph.kernels.core.blocks import BOOL, Block, DType, array_module, on_gpu
 from volmorph.kernels.core.border import limits
 
 _STAND_INS: dict[DType, DType] = {BOOL: np.dtype(np.uint8), np.dtype(np.float16): np.dtype(np.float32)}
@@ -26,8 +26,9 @@ def cast(block: Block, dtype: DType) -> Block:
     if block.dtype.kind == "f" and dtype.kind in "iu":
         return _truncate(block, dtype)
     if on_gpu(block):
-        converted: Block = backend(block, "core", "pointwise").convert(block, dtype)
-        return converted
+        from volmorph.kernels.core.cuda import pointwise
+
+        return pointwise.convert(block, dtype)
     with np.errstate(over="ignore"):
         return block.astype(dtype)
 
@@ -44,8 +45,9 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any) -> Block:
     """`ufunc` of blocks on one device, which broadcast, and of scalars."""
     for operand in operands:
         if on_gpu(operand):
-            result: Block = backend(operand, "core", "pointwise").apply_ufunc(ufunc, operands)
-            return result
+            from volmorph.kernels.core.cuda import pointwise
+
+            return pointwise.apply_ufunc(ufunc, operands)
     with np.errstate(all="ignore"):
         return np.asarray(ufunc(*operands))
 

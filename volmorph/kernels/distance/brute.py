@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, array_module, backend, contiguous
+from volmorph.kernels.core.blocks import Block, array_module, contiguous
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast
+from volmorph.kernels.distance.backend import kernels_for
 from volmorph.kernels.distance.metric import Kind
 from volmorph.kernels.morphology.binary import Bits
 from volmorph.windows import Reach
@@ -52,5 +53,5 @@ def _nearest(kind: Kind, spacing: tuple[float, ...], x: Block, most_pairs: int) 
     columns, rest = xp.empty((x.ndim, len(sites)), np.float64), sites
     for axis in reversed(range(x.ndim)):
         columns[axis], rest = rest % x.shape[axis], rest // x.shape[axis]
-    backend(x, "distance", "brute").nearest(mask, sites, columns, kind, spacing, distances, found)
+    kernels_for(x).brute_force(mask, sites, columns, kind, spacing, distances, found)
     return distances, found

@@ -15,12 +15,12 @@ from volmorph.kernels.core.blocks import (
     Block,
     array_module,
     as_lines,
-    backend,
     contiguous,
     empty_like,
     index_dtype,
 )
 from volmorph.kernels.core.pointwise import cast
+from volmorph.kernels.distance.backend import kernels_for
 from volmorph.kernels.distance.metric import Ending, Kind, Metric
 from volmorph.windows import Shape, Window, ceil_div, whole
 
@@ -29,16 +29,16 @@ def field_of(metric: Metric, axes: Sequence[int], x: Block, ending: Ending | Non
     """The field along `axes` alone, whose sites are the zeros of `x`; or its `ending`."""
     if x.size == 0:
         return empty_like(x, ending.dtype if ending else metric.dtype)
-    kernels = backend(x, "distance", "field")
+    kernels = kernels_for(x)
     first, *others = sorted(axes, reverse=metric.is_exact and kernels.ROWS_FIRST)
-    field = kernels.scan(as_lines(contiguous(cast(x, BOOL)), first), metric, first).reshape(x.shape)
+    field = kernels.first_pass(as_lines(contiguous(cast(x, BOOL)), first), metric, first).reshape(x.shape)
     others = [axis for axis in others if x.shape[axis] > 1]
     if ending is None:
         return _spread(metric, others, field)
     if not others:
         return ended(metric, ending, field)
     field = _spread(metric, others[:-1], field)
-    return kernels.spread(as_lines(field, others[-1]), metric, others[-1], ending).reshape(x.shape)  # type: ignore[no-any-return]
+    return kernels.next_pass(as_lines(field, others[-1]), metric, others[-1], ending).reshape(x.shape)
 
 
 def continued(metric: Metric, axes: Sequence[int], field: Block) -> Block:
@@ -63,8 +63,7 @@ def carried(metric: Metric, axes: Sequence[int], missing: int, field: Block, loa
     for axis in sorted(axes) if field.size else ():
         lines = as_lines(field, axis), as_lines(moved, axis)
         field, moved = (
-            x.reshape(load.shape)
-            for x in backend(field, "distance", "field").carry(*lines, metric, axis, nothing)
+            x.reshape(load.shape) for x in kernels_for(field).feature_pass(*lines, metric, axis, nothing)
         )
     return moved.view(load.dtype)
 
@@ -72,7 +71,7 @@ def carried(metric: Metric, axes: Sequence[int], missing: int, field: Block, loa
 def ended(metric: Metric, ending: Ending, field: Block) -> Block:
     if field.size == 0:
         return cast(field, ending.dtype)
-    return backend(field, "distance", "field").end(contiguous(field), metric, ending)  # type: ignore[no-any-return]
+    return kernels_for(field).finish(contiguous(field), metric, ending)
 
 
 def upper_bound(metric: Metric, x: Block) -> float:
@@ -139,9 +138,5 @@ def _spread(metric: Metric, axes: Sequence[int], field: Block) -> Block:
     """It may overwrite `field`, which is contiguous."""
     for axis in axes:
         if field.shape[axis] > 1:
-            field = (
-                backend(field, "distance", "field")
-                .spread(as_lines(field, axis), metric, axis)
-                .reshape(field.shape)
-            )
+            field = kernels_for(field).next_pass(as_lines(field, axis), metric, axis).reshape(field.shape)
     return field

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.core.blocks import Block, array_module, backend
+from volmorph.kernels.core.blocks import Block, array_module
+from volmorph.kernels.distance.backend import kernels_for
 from volmorph.kernels.distance.field import halved
 from volmorph.kernels.distance.metric import Metric
 from volmorph.windows import Shape, Window, hull, shape_of
@@ -39,7 +40,7 @@ def covered(metric: Metric, best: Block, window: Window, balls: Block, source: W
     offset = np.array([w.start - s.start for w, s in zip(window, source, strict=True)], np.int64)
     raised: Block = xp.empty(best.shape, dtype)
     raised[...] = best
-    backend(best, "distance", "thickness").cover(raised, offset, _tree(balls, weights), weights)
+    kernels_for(best).cover(raised, offset, _tree(balls, weights), weights)
     return raised if dtype == best.dtype else raised.astype(best.dtype)
 
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.core.blocks import Block, DType, Indices, backend
+from volmorph.kernels.core.blocks import Block, DType, Indices
+from volmorph.kernels.erase.backend import kernels_for
 from volmorph.windows import Window
 
 
@@ -96,7 +97,7 @@ class Boxes:
             values=self.values.view(unsigned),
             channel_axis=None if self.channel_axis is None else order.index(self.channel_axis),
         )
-        backend(blocks[0], "erase", "erase").erase([x.view(unsigned) for x in dense], arranged)
+        kernels_for(blocks[0]).erase([x.view(unsigned) for x in dense], arranged)
         for view, painted in zip(views, dense, strict=True):
             if painted is not view:
                 view[...] = painted

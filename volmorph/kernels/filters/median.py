@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, array_module, backend, contiguous, crop, on_gpu, strides_of
+from volmorph.kernels.core.blocks import Block, array_module, contiguous, crop, on_gpu, strides_of
 from volmorph.kernels.core.border import Border, Mode, source_indices
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.core.sort_keys import signed, swap_keys
+from volmorph.kernels.filters.backend import kernels_for
 from volmorph.kernels.morphology.grey import extremum
 from volmorph.windows import Reach, Shape, whole
 
@@ -31,9 +32,7 @@ def median(block: Block, footprint: Footprint, border: Border) -> Block:
     count = int(np.dot(np.subtract(block.shape, 1), strides)) + 1
     if len(offsets) <= MOST_IN_NETWORK:
         out = array_module(block).empty(padded.shape, block.dtype)
-        backend(block, "filters", "median").median_by_network(
-            padded.reshape(-1), offsets, out.reshape(-1)[:count]
-        )
+        kernels_for(block).median_by_network(padded.reshape(-1), offsets, out.reshape(-1)[:count])
         return _corner(out, block.shape)
     result = _corner(_median_of_keys(padded, offsets, count), block.shape)
     if block.dtype.kind == "f":
@@ -50,7 +49,7 @@ def _median_of_keys(padded: Block, offsets: Block, count: int) -> Block:
     )
     keys = cast(keys, np.promote_types(unsigned, np.min_scalar_type(len(offsets))))
     out = array_module(padded).empty(padded.shape, keys.dtype)
-    backend(padded, "filters", "median").median_by_bits(keys.reshape(-1), offsets, out.reshape(-1)[:count])
+    kernels_for(padded).median_by_bits(keys.reshape(-1), offsets, out.reshape(-1)[:count])
     out = cast(out, unsigned)
     return out if dtype == unsigned else swap_keys(swap_keys(signed(out), unsigned), dtype).view(dtype)
 
@@ -79,9 +78,8 @@ def _corner(padded: Block, shape: Shape) -> Block:
 
 
 def _reframed(block: Block, corner: Shape, shape: Shape, border: Border) -> Block:
+    from volmorph.kernels.core.cuda.reframe import reframe
+
     ones = (1,) * (4 - block.ndim)
     source, start = contiguous(block).reshape(ones + block.shape), (0,) * (3 - block.ndim) + corner
-    framed: Block = backend(block, "core", "reframe").reframe(
-        source, start, ones + shape, border.mode, border.value
-    )
-    return framed.reshape(shape)
+    return reframe(source, start, ones + shape, border.mode, border.value).reshape(shape)

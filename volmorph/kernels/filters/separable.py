@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, DType, as_lines, backend, contiguous, empty_like, on_gpu
+from volmorph.kernels.core.blocks import Block, DType, as_lines, contiguous, empty_like, on_gpu
 from volmorph.kernels.core.border import Border, limits
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.core.threads import allow_threads, over_range
+from volmorph.kernels.filters.backend import kernels_for
 
 _SLAB = 2**20
 """Voxels."""
@@ -65,8 +66,6 @@ def _two_in_slabs(source: Block, out: Block, one: Taps, other: Taps) -> None:
 def _apply(taps: Taps, source: Block, out: Block) -> Block:
     low, high = limits(out.dtype)
     bounds = float(low), float(high) if float(high) == high else math.nextafter(float(high), 0)
-    lines = (as_lines(x, taps.axis) for x in (source, out))
-    backend(source, "filters", "correlate").correlate(
-        *lines, np.array(taps.weights), taps.odd, taps.border, bounds
-    )
+    lines = as_lines(source, taps.axis), as_lines(out, taps.axis)
+    kernels_for(source).correlate(*lines, np.array(taps.weights), taps.odd, taps.border, bounds)
     return out

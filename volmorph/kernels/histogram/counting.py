@@ -10,11 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.core.blocks import Block, DType, array_module, backend, contiguous, crop, on_gpu
+from volmorph.kernels.core.blocks import Block, DType, array_module, contiguous, crop, on_gpu
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.core.sort_keys import Keying, signed, swap_keys
 from volmorph.kernels.core.threads import over_range
+from volmorph.kernels.histogram.backend import kernels_for
 from volmorph.kernels.histogram.bins import Bins, class_starts
 from volmorph.windows import broadcast_window, shape_of, stretch, tiles
 
@@ -33,7 +34,7 @@ def value_counts(block: Block, mask: Block | None = None) -> NDArray[np.int64]:
     def count(part: Tiles) -> NDArray[np.int64]:
         counts = np.zeros(256**block.itemsize, np.int64)
         for values, valid in part:
-            backend(block, "histogram").add_value_counts(values.view(f"u{block.itemsize}"), valid, counts)
+            kernels_for(block).add_value_counts(values.view(f"u{block.itemsize}"), valid, counts)
         return counts
 
     return total(_over_tiles(count, block, mask))
@@ -45,8 +46,7 @@ def extremes(block: Block, mask: Block | None = None) -> NDArray[Any]:
 
     def scan(part: Tiles) -> list[int]:
         ranges = [
-            backend(block, "histogram").key_range(signed(values), valid, Keying.of(dtype))
-            for values, valid in part
+            kernels_for(block).key_range(signed(values), valid, Keying.of(dtype)) for values, valid in part
         ]
         return [key for low, high in ranges if low <= high for key in (low, high)]
 
@@ -62,7 +62,7 @@ def bin_counts(bins: Bins, block: Block, mask: Block | None = None) -> NDArray[n
     def count(part: Tiles) -> NDArray[np.int64]:
         counts = np.zeros(len(bins.starts), np.int64)
         for values, valid in part:
-            backend(block, "histogram").add_bin_counts(values, valid, bins, counts)
+            kernels_for(block).add_bin_counts(values, valid, bins, counts)
         return counts
 
     return total(_over_tiles(count, block, mask))
@@ -78,7 +78,7 @@ def class_sums(thresholds: Sequence[int | float], block: Block, mask: Block | No
     def count(part: Tiles) -> NDArray[Any]:
         counts, sums = np.zeros(len(thresholds) + 1, np.int64), np.zeros(len(thresholds) + 1)
         for values, valid in part:
-            backend(block, "histogram").add_class_sums(values, valid, starts, counts, sums)
+            kernels_for(block).add_class_sums(values, valid, starts, counts, sums)
         return np.rec.fromarrays([counts, sums], dtype=CLASS_SUMS)
 
     return add_records(_over_tiles(count, block, mask))
@@ -95,7 +95,7 @@ def classify(block: Block, thresholds: Sequence[int | float]) -> Block:
     block = cast(block, kernel_dtype(block.dtype))
     out: Block = array_module(block).empty(block.shape, np.uint8)
     if out.size:
-        backend(block, "histogram").classify(
+        kernels_for(block).classify(
             contiguous(block).reshape(-1), class_starts(thresholds, block.dtype), out.reshape(-1)
         )
     return out
@@ -107,7 +107,7 @@ def total(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 def _over_tiles(function: Callable[[Tiles], T], block: Block, mask: Block | None) -> list[T]:
     """Call `function` once for each thread, on its tiles: flat voxels, and flat bytes of the mask."""
-    windows = list(tiles(block.shape, stretch(block.shape, backend(block, "histogram").TILE)))
+    windows = list(tiles(block.shape, stretch(block.shape, kernels_for(block).TILE)))
 
     def part(first: int, last: int) -> Tiles:
         for window in windows[first:last]:

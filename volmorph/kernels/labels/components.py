@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.core.blocks import Block, DType, array_module, backend, contiguous, on_gpu
+from volmorph.kernels.core.blocks import Block, DType, array_module, contiguous, on_gpu
 from volmorph.kernels.core.connectivity import Connectivity, links_for, row_length
 from volmorph.kernels.core.devices import to_device, to_host
-from volmorph.kernels.core.packing import pack_rows
+from volmorph.kernels.core.packing import pack_rows, unpack_rows
+from volmorph.kernels.labels.backend import LabelKernels, kernels_for
 from volmorph.windows import Shape, ceil_div
 
 MOST_NARROW = 2**31 - 1
@@ -69,7 +70,7 @@ class Components:
         """From `packed` words, which it takes over."""
         links = links_for(connectivity, shape, False)
         runs = _runs(words, None if links.along else words, shape)
-        return cls(shape, runs, *backend(words, "labels", "runs").connect(runs, links, None))
+        return cls(shape, runs, *kernels_for(words).connect(runs, links, None))
 
     @classmethod
     def of_equal(cls, labels: Block, connectivity: Connectivity) -> "Components":
@@ -77,7 +78,7 @@ class Components:
         links = links_for(connectivity, labels.shape, True)
         runs, values, _ = _runs_of_equal(labels, links.along)
         keys = values.astype(np.int64)
-        numbers, highest = backend(labels, "labels", "runs").connect(runs, links, keys)
+        numbers, highest = kernels_for(labels).connect(runs, links, keys)
         return cls(labels.shape, runs, numbers, highest, keys)
 
     @classmethod
@@ -104,23 +105,19 @@ class Components:
     def labels(self, dtype: DType, table: NDArray[Any] | None = None) -> Block:
         """Each voxel's component as int32 or int64, or that component's entry in `table`."""
         values = self.numbers if table is None else self.beside(table.astype(dtype))[self.numbers]
-        painted: Block = self._kernels.paint(self.runs, values.astype(dtype, copy=False))
-        return painted.reshape(self.shape)
+        return self._kernels.paint(self.runs, values.astype(dtype, copy=False)).reshape(self.shape)
 
     def select(self, kept: Block, invert: bool = False) -> Block:
         """The mask of the components for which `kept` is True, or its complement."""
         words = self._kernels.select(self.runs, self.numbers, kept.view(np.uint8), invert)
-        mask: Block = backend(words, "core", "bits").unpack(words, self.runs.width)
-        return mask.reshape(self.shape)
+        return unpack_rows(words, self.runs.width).reshape(self.shape)
 
     def sizes(self) -> Block:
-        sizes: Block = self._kernels.tally(self.runs, self.numbers, self.count, self.runs.words, True)
-        return sizes
+        return self._kernels.tally(self.runs, self.numbers, self.count, self.runs.words, True)
 
     def marked(self, marks: Block) -> Block:
         """1 for each component that shares a voxel with these packed words, and else 0."""
-        flags: Block = self._kernels.tally(self.runs, self.numbers, self.count, marks, False)
-        return flags
+        return self._kernels.tally(self.runs, self.numbers, self.count, marks, False)
 
     def firsts(self) -> NDArray[np.int64]:
         """The flat index of the first voxel of each connected component, on the host; -1 for background."""
@@ -180,13 +177,13 @@ class Components:
         return to_device(array, on_gpu(self.numbers))
 
     @property
-    def _kernels(self) -> Any:
-        return backend(self.numbers, "labels", "runs")
+    def _kernels(self) -> LabelKernels:
+        return kernels_for(self.numbers)
 
 
 def _runs(words: Block, breaks: Block | None, shape: Shape) -> Runs:
     index = np.dtype(np.int32 if max(math.prod(shape), words.size) <= MOST_NARROW else np.int64)
-    starts, totals = backend(words, "labels", "runs").find_runs(words, breaks, row_length(shape), index)
+    starts, totals = kernels_for(words).find_runs(words, breaks, row_length(shape), index)
     return Runs(words, starts, totals, row_length(shape), int(totals[-1, -1]))
 
 

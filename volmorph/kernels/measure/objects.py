@@ -1,12 +1,4 @@
-"""The table of the objects in a block.
-
-A back end turns a tile into records, one for each id, in no order. A record is a row of 64-bit words:
-
-    the id's bits, voxels, a start for each axis, a stop for each, a sum of coordinates for each,
-    and with intensity: the keys of `low` and `high`, and `excess` and `squares` as floats
-
-Its coordinates are the tile's own.
-"""
+"""The table of the objects in a block, merged from the records that a back end makes of each tile."""
 
 import math
 
@@ -14,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.kernels.core.batch import Batch
-from volmorph.kernels.core.blocks import Block, DType, backend, contiguous, crop, on_gpu
+from volmorph.kernels.core.blocks import Block, DType, contiguous, crop, on_gpu
 from volmorph.kernels.core.devices import to_device, to_host
 from volmorph.kernels.core.layout import SHORT_ROW
 from volmorph.kernels.core.sort_keys import swap_keys
 from volmorph.kernels.core.threads import run_all, threads_for
 from volmorph.kernels.labels.components import Components
+from volmorph.kernels.measure.backend import kernels_for
 from volmorph.kernels.measure.tables import (
     LIMB,
     Intensities,
@@ -46,7 +39,7 @@ def object_table(
     axes = _long_rows(labels.shape)
     corner = [0 if origin is None else origin[axis] for axis in axes]
     blocks = [x.transpose(axes) for x in (labels, intensity) if x is not None]
-    kernels, apart = backend(labels, "measure", "objects"), batch.axes if batch else ()
+    kernels, apart = kernels_for(labels), batch.axes if batch else ()
 
     def of_tile(window: Window) -> Table:
         tile = [crop(x, window) for x in blocks]
@@ -73,9 +66,7 @@ def _records_apart(entries: NDArray[np.int64], labels: Block, *intensity: Block)
     """A record for each id in each entry. The kernels see a number of its own for each."""
     bits = to_device(labels, on_gpu(labels)).view(f"u{labels.itemsize}")
     components, objects = Components.of_ids(bits, entries)
-    records: Block = backend(labels, "measure", "objects").records(
-        components.labels(np.dtype(np.int32)), *intensity
-    )
+    records = kernels_for(labels).records(components.labels(np.dtype(np.int32)), *intensity)
     if len(records):
         records[:, 0] = components.beside(objects.ids.astype(np.int64))[records[:, 0] - 1]
     return records

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.kernels.core.blocks import Block, array_module, backend, contiguous, index_dtype
+from volmorph.kernels.core.blocks import Block, array_module, contiguous, index_dtype
 from volmorph.kernels.core.border import Border
+from volmorph.kernels.morphology.backend import kernels_for
 
 
 class Winners(NamedTuple):
@@ -38,7 +39,7 @@ def winners(
         xp.empty(images.shape, np.int32) if cells else None,
     )
     if images.size:
-        backend(images, "morphology", "arg_extremum").winners(
+        kernels_for(images).arg_extremum(
             contiguous(images).reshape(len(images), *(1,) * missing, *images.shape[1:]),
             np.hstack([np.zeros((len(offsets), missing), np.int64), offsets]),
             np.ascontiguousarray(heights, images.dtype),

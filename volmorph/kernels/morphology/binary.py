@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, backend, on_gpu
+from volmorph.kernels.core.blocks import Block, on_gpu
 from volmorph.kernels.core.border import Border, Mode
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.layout import Layout, layout_for
-from volmorph.kernels.core.packing import pack_rows
+from volmorph.kernels.core.packing import pack_rows, unpack_rows
 from volmorph.kernels.distance.metric import Metric
 from volmorph.kernels.morphology import balls
+from volmorph.kernels.morphology.backend import kernels_for
 
 _ONES = 2**64 - 1
 _CHECK_EVERY = 8
@@ -35,9 +36,7 @@ class Bits:
         return cls(pack_rows(layout.enter(block)), layout)
 
     def unpack(self) -> Block:
-        return self.layout.leave(
-            backend(self.words, "core", "bits").unpack(self.words, self.layout.shape[-1])
-        )
+        return self.layout.leave(unpack_rows(self.words, self.layout.shape[-1]))
 
     def __and__(self, other: "Bits") -> "Bits":
         return Bits(self.words & other.words, self.layout)
@@ -69,15 +68,13 @@ class Bits:
             )
         border = Border(Mode.CONSTANT, _ONES if outside else 0)
         footprint = self.layout.footprint(footprint)
-        words = backend(self.words, "morphology", "flat").flat(
+        words = kernels_for(self.words).flat_extremum(
             self._with_tail(outside), footprint, border, dilate, packed=True
         )
         return Bits(words, self.layout)
 
     def _by_distance(self, metric: Metric, outside: bool) -> "Bits":
-        kept = balls.eroded(
-            metric, backend(self.words, "core", "bits").unpack(self.words, self.layout.shape[-1]), outside
-        )
+        kept = balls.eroded(metric, unpack_rows(self.words, self.layout.shape[-1]), outside)
         return Bits(pack_rows(kept), self.layout)
 
     def _with_tail(self, value: bool) -> Block:

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, backend
+from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.border import Border, Mode, cheapest_mode
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.layout import Layout, layout_for
 from volmorph.kernels.core.pointwise import apply_ufunc, cast, saturate
+from volmorph.kernels.morphology.backend import kernels_for
 from volmorph.windows import Shape
 
 _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
@@ -36,10 +37,8 @@ def extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) 
 
 def _run(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
     layout, footprint, mode = _prepare(block.shape, footprint, border.mode)
-    if footprint.heights is None:
-        kernel = backend(block, "morphology", "flat").flat
-    else:
-        kernel = backend(block, "morphology", "heights").general
+    kernels = kernels_for(block)
+    kernel = kernels.flat_extremum if footprint.heights is None else kernels.nonflat_extremum
     return layout.leave(kernel(layout.enter(block), footprint, Border(mode, border.value), maximum))
 
 

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from volmorph.kernels.core.blocks import (
     Block,
     DType,
-    backend,
     contiguous,
     crop,
     index_dtype,
@@ -25,6 +24,7 @@ from volmorph.kernels.core.blocks import (
 from volmorph.kernels.core.devices import to_device, to_host
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.sort_keys import Keying, signed, swap_keys
+from volmorph.kernels.reconstruction.backend import kernels_for
 from volmorph.windows import Shape, ceil_div, whole
 
 _LANES = 64
@@ -43,7 +43,7 @@ class Edges(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-class Survey(NamedTuple):
+class Summary(NamedTuple):
     """Of a seed and its mask. Both back ends give the same."""
 
     ends: NDArray[Any]
@@ -107,18 +107,16 @@ class Relief:
     def of(cls, seed: Block, mask: Block, footprint: Footprint, erode: bool) -> "Relief":
         """For blocks of one shape and dtype that are not empty, and a centrosymmetric footprint."""
         dtype, frame = mask.dtype, frame_for(mask.shape, footprint)
-        bits = (signed(contiguous(x)) for x in (seed, mask))
-        level, ceiling, survey = backend(mask, "reconstruction", "convert").enter(
-            *bits, frame, *_keying(dtype, erode)
-        )
-        ends = _values(survey.ends, dtype, erode)
+        bits = signed(contiguous(seed)), signed(contiguous(mask))
+        level, ceiling, summary = kernels_for(mask).to_keys(*bits, frame, *_keying(dtype, erode))
+        ends = _values(summary.ends, dtype, erode)
         # NaN has the keys beyond those of the infinities.
         if np.isnan(ends).any():
             raise ValueError(
                 "the input holds NaN, which has no place in the order that reconstruction needs; "
                 "replace it by a number or an infinity"
             )
-        return cls(frame, level, ceiling, dtype, erode, np.sort(ends[:2]), survey.checksum)
+        return cls(frame, level, ceiling, dtype, erode, np.sort(ends[:2]), summary.checksum)
 
     def extremes_by_entry(self, batch: Shape) -> NDArray[Any]:
         """`extremes` for each index along these axes. Both broadcast to the mask."""
@@ -131,7 +129,7 @@ class Relief:
 
     def spread(self) -> None:
         """Raise the level until it is the reconstruction."""
-        backend(self.level, "reconstruction", "reconstruct").spread(self.level, self.ceiling, self.frame)
+        kernels_for(self.level).spread(self.level, self.ceiling, self.frame)
 
     def spread_and_link(self, places: NDArray[np.int64]) -> tuple[int, Edges]:
         """Find the level at these places, and a graph that carries any further rise as the block would.
@@ -140,7 +138,7 @@ class Relief:
         """
         if not len(places):
             return 0, Edges(*(np.empty(0, dtype) for dtype in (np.int32, np.int32, self.level.dtype)))
-        kernels = backend(self.level, "reconstruction", "reconstruct")
+        kernels = kernels_for(self.level)
         count, nodes, edges = kernels.spread_and_link(self.level, self.ceiling, self.frame, places)
         count += len(places)
         index, linked = index_dtype(count), np.flatnonzero(nodes >= 0)
@@ -149,9 +147,7 @@ class Relief:
         return count, Edges.joined(Edges(first, second, edges.weights), entries)
 
     def result(self) -> Block:
-        bits: Block = backend(self.level, "reconstruction", "convert").leave(
-            self.level, self.frame, *_keying(self.dtype, self.erode)
-        )
+        bits = kernels_for(self.level).from_keys(self.level, self.frame, *_keying(self.dtype, self.erode))
         return bits.view(self.dtype)
 
 

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, DType, array_module, backend
+from volmorph.kernels.core.blocks import Block, DType, array_module
+from volmorph.kernels.transport.backend import kernels_for
 from volmorph.windows import ceil_div
 
 STRIP = 2**21
@@ -52,7 +53,7 @@ class Matrix(NamedTuple):
     form: Form
 
 
-class Side(NamedTuple):
+class Marginal(NamedTuple):
     """One marginal of each pair. All are (pairs, bins), and logarithms in the log domain."""
 
     weights: Block
@@ -95,7 +96,7 @@ class Gibbs(NamedTuple):
 
     def matrix(self, term: Block, form: Form, priced: bool = False) -> Matrix:
         """If `priced`, each entry is multiplied by its cost, in epsilons above the least."""
-        kernels, (depth, width) = backend(term, "transport", "sinkhorn"), term.shape
+        kernels, (depth, width) = kernels_for(term), term.shape
         rows, columns = kernels.panel_shape(depth, form.dtype)
         panels = kernels.empty((ceil_div(width, columns), rows, columns), form.dtype)
         panels[-1], panels[:, depth:] = form.zero, form.zero

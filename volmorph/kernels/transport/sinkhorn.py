@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, array_module, backend
+from volmorph.kernels.core.blocks import Block, array_module
 from volmorph.kernels.core.devices import to_host
-from volmorph.kernels.transport.gibbs import Form, Gibbs, Matrix, Progress, Side
+from volmorph.kernels.transport.backend import kernels_for
+from volmorph.kernels.transport.gibbs import Form, Gibbs, Marginal, Matrix, Progress
 
 ROUND = 10
 """Iterations from one test of convergence to the next."""
@@ -59,8 +60,7 @@ def solve(a: Block, b: Block, gibbs: Gibbs, forms: Sequence[Form], limit: int, t
 
 def totals(x: Block) -> Block:
     """The sum of each row of a float64 block, in an order that the number of rows does not change."""
-    found: Block = backend(x, "transport", "sinkhorn").totals(x)
-    return found
+    return kernels_for(x).totals(x)
 
 
 class _Run:
@@ -68,7 +68,7 @@ class _Run:
 
     def __init__(self, a: Block, b: Block, gibbs: Gibbs, form: Form) -> None:
         self.gibbs, self.form = gibbs, form
-        self.xp, self.kernels = array_module(a), backend(a, "transport", "sinkhorn")
+        self.xp, self.kernels = array_module(a), kernels_for(a)
         xp, pairs, bins = self.xp, len(a), max(a.shape[1], b.shape[1])
         self.forth, self.back = gibbs.both_ways(form)
         self.source, self.target = (self._side(x, form.floor(bins)) for x in (a, b))
@@ -106,12 +106,12 @@ class _Run:
             progress.stuck,
         )
 
-    def _side(self, weights: Block, floor: float) -> Side:
+    def _side(self, weights: Block, floor: float) -> Marginal:
         xp, form = self.xp, self.form
         start = (weights > 0).astype(form.dtype)
         if form.log_space:
             weights, start = xp.log(weights), xp.log(start)
-        return Side(weights, xp.empty(weights.shape, form.dtype), start, floor)
+        return Marginal(weights, xp.empty(weights.shape, form.dtype), start, floor)
 
     def _spares(self, like: Block) -> list[Block]:
         return [self.xp.empty(like.shape, like.dtype) for _ in self.gibbs.terms[1:3]]
@@ -121,9 +121,9 @@ class _Run:
         for left in reversed(range(count)):
             self._half(self.forth, self.source, self.target, None)
             self._half(self.back, self.target, self.source, None if left else self.gaps)
-        self.kernels.judge(self.gaps, self.progress, count, threshold or -1.0)
+        self.kernels.check_convergence(self.gaps, self.progress, count, threshold or -1.0)
 
-    def _half(self, matrices: list[Matrix], given: Side, side: Side, gaps: Block | None) -> None:
+    def _half(self, matrices: list[Matrix], given: Marginal, side: Marginal, gaps: Block | None) -> None:
         x = self._all_but_last(matrices, given.scalings, self.spares, self.progress.running)
         self.kernels.update(matrices[-1], x, side, gaps, self.progress)
 
@@ -140,7 +140,7 @@ class _Run:
         )
         return out
 
-    def _log_sums(self, side: Side, other: Side, terms: Sequence[Block]) -> Block:
+    def _log_sums(self, side: Marginal, other: Marginal, terms: Sequence[Block]) -> Block:
         xp = self.xp
         if self.form.log_space:
             return side.sums

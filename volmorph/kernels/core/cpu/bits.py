@@ -10,7 +10,6 @@ from volmorph.windows import ceil_div
 
 
 def pack(block: Block, magnitude: int) -> Block:
-    """Set the bit of each unsigned voxel that shares a bit with `magnitude`."""
     width = block.shape[-1]
     words = np.empty((*block.shape[:-1], ceil_div(width, 64)), np.uint64)
     voxels = read_only(block)

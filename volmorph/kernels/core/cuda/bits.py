@@ -12,7 +12,6 @@ _GROUPS_IN_WORD = 4
 
 
 def pack(block: Block, magnitude: int) -> Block:
-    """Set the bit of each unsigned voxel that shares a bit with `magnitude`."""
     gpu, width = runtime(), block.shape[-1]
     words: Block = gpu.xp.empty((*block.shape[:-1], 2 * ceil_div(width, 128)), np.uint64)
     size, groups = _GROUPS_IN_WORD * words.size, _GROUPS_IN_WORD * words.shape[-1]

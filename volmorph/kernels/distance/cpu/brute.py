@@ -13,7 +13,7 @@ _EUCLIDEAN, _TAXICAB = int(Kind.EUCLIDEAN), int(Kind.TAXICAB)
 _BATCH = 512
 
 
-def nearest(
+def brute_force(
     mask: Block,
     sites: Block,
     columns: Block,

@@ -40,7 +40,7 @@ _STEPS_A_LANE = 8
 _NEVER = 2**40
 
 
-def scan(x: Block, metric: Metric, axis: int) -> Block:
+def first_pass(x: Block, metric: Metric, axis: int) -> Block:
     field = host_block(x.shape, metric.dtype)
     arguments = read_only(x.view(np.uint8)), field.reshape(-1), *x.shape[1:], *_numbers(metric, axis)
 
@@ -51,19 +51,17 @@ def scan(x: Block, metric: Metric, axis: int) -> Block:
     return field
 
 
-def spread(field: Block, metric: Metric, axis: int, ending: Ending | None = None) -> Block:
-    """In place."""
+def next_pass(field: Block, metric: Metric, axis: int, ending: Ending | None = None) -> Block:
     _each_strip(field, None, metric, axis, 0)
-    return field if ending is None else end(field, metric, ending, field.itemsize == ending.dtype.itemsize)
+    return field if ending is None else finish(field, metric, ending, field.itemsize == ending.dtype.itemsize)
 
 
-def carry(field: Block, load: Block, metric: Metric, axis: int, missing: Any) -> tuple[Block, Block]:
-    """In place."""
+def feature_pass(field: Block, load: Block, metric: Metric, axis: int, missing: Any) -> tuple[Block, Block]:
     _each_strip(field, load, metric, axis, missing)
     return field, load
 
 
-def end(field: Block, metric: Metric, ending: Ending, in_place: bool = False) -> Block:
+def finish(field: Block, metric: Metric, ending: Ending, in_place: bool = False) -> Block:
     out = field.view(ending.dtype) if in_place else host_block(field.shape, ending.dtype)
     values, results = read_only(field), out.reshape(-1)
     numbers = float(metric.far), ending.scale, ending.root, float(ending.saturated)

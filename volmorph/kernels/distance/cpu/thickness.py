@@ -26,7 +26,6 @@ _PACKET = WIDE // 2
 
 
 def cover(best: Block, offset: Block, tree: Tree, weights: Block) -> None:
-    """In place."""
     lanes = _PACKET // best.itemsize
     sides = packet_sides(best.shape, weights, lanes)
     steps = np.indices(sides).reshape(best.ndim, -1)

@@ -10,7 +10,7 @@ from volmorph.kernels.distance.metric import Kind
 from volmorph.windows import ceil_div
 
 
-def nearest(
+def brute_force(
     mask: Block,
     sites: Block,
     columns: Block,

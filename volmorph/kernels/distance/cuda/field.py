@@ -30,7 +30,7 @@ _LINES = np.dtype([("count", "i8"), ("inner", "i8"), ("length", "i4"), ("segment
 _ENDING = np.dtype([("scale", "f8"), ("saturated", "f8"), ("root", "i4"), ("plain", "i4")])
 
 
-def scan(x: Block, metric: Metric, axis: int) -> Block:
+def first_pass(x: Block, metric: Metric, axis: int) -> Block:
     gpu, (rows, length, inner) = runtime(), x.shape
     field: Block = gpu.xp.empty(x.shape, metric.dtype)
     if inner == 1 and length <= _WIDEST_SCAN:
@@ -47,7 +47,7 @@ def scan(x: Block, metric: Metric, axis: int) -> Block:
     return field
 
 
-def spread(field: Block, metric: Metric, axis: int, ending: Ending | None = None) -> Block:
+def next_pass(field: Block, metric: Metric, axis: int, ending: Ending | None = None) -> Block:
     gpu, (outer, length, inner) = runtime(), field.shape
     out: Block = gpu.xp.empty(field.shape, ending.dtype if ending else field.dtype)
     flags, radius = None, _radius(metric, axis)
@@ -62,13 +62,13 @@ def spread(field: Block, metric: Metric, axis: int, ending: Ending | None = None
     return out
 
 
-def carry(field: Block, load: Block, metric: Metric, axis: int, missing: Any) -> tuple[Block, Block]:
+def feature_pass(field: Block, load: Block, metric: Metric, axis: int, missing: Any) -> tuple[Block, Block]:
     out, moved = (runtime().xp.empty(x.shape, x.dtype) for x in (field, load))
     _envelope(field, out, None, (load, moved), missing, metric, axis, None)
     return out, moved
 
 
-def end(field: Block, metric: Metric, ending: Ending) -> Block:
+def finish(field: Block, metric: Metric, ending: Ending) -> Block:
     gpu = runtime()
     out: Block = gpu.xp.empty(field.shape, ending.dtype)
     arguments = field, out, np.int64(out.size), field.dtype.type(metric.far), _ending(metric, ending)

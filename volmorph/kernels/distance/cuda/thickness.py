@@ -13,7 +13,6 @@ from volmorph.windows import ceil_div
 
 
 def cover(best: Block, offset: Block, tree: Tree, weights: Block) -> None:
-    """In place."""
     gpu, sides = runtime(), packet_sides(best.shape, weights, WARP)
     layout = np.dtype(
         [(name, code, (best.ndim,)) for name, code in zip("sopw", ("i8", "i8", "i8", "f8"), strict=True)]

@@ -39,8 +39,6 @@ _sources = functools.lru_cache(maxsize=4)(source_indices)
 
 
 def correlate(block: Block, out: Block, weights: Block, odd: bool, border: Border, bounds: Bounds) -> None:
-    """Along the middle one of three axes. `weights` go from the centre backward; the other half is the same,
-    or if `odd` negated. Results for integers are kept within `bounds`."""
     outer, length, inner = block.shape
     if length * inner < _LANES <= outer:
         # Such lines would fill no vector. Side by side, they do.

@@ -16,12 +16,10 @@ from volmorph.windows import ceil_div
 
 
 def median_by_network(padded: Block, offsets: Indices, out: Block) -> None:
-    """`out[i]` is the median of `padded[i + offsets]`."""
     _run(_by_network, VECTOR, padded, offsets, tuple(offsets.tolist()), out)
 
 
 def median_by_bits(padded: Block, offsets: Indices, out: Block) -> None:
-    """Likewise, for an unsigned dtype that can count the offsets."""
     _run(_by_bits, WIDE, padded, offsets, offsets, out)
 
 

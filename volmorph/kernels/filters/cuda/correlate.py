@@ -19,7 +19,6 @@ MOST_UNROLLED = 16
 def correlate(
     block: Block, out: Block, weights: Block, odd: bool, border: Border, bounds: tuple[float, float]
 ) -> None:
-    """As on the CPU."""
     gpu, (outer, length, inner) = runtime(), block.shape
     across = min(power_of_two(inner), WARP)
     along = THREADS // across

@@ -10,7 +10,6 @@ from volmorph.windows import ceil_div
 
 
 def median_by_network(padded: Block, offsets: Block, out: Block) -> None:
-    """`out[i]` is the median of `padded[i + offsets]`."""
     lane = lane_for(out.dtype)
     kernel = specialise("median.cu", "by_network", out.dtype, lane, len(offsets))
     arguments = padded, struct(np.dtype([("item", "i8", offsets.shape)]), offsets), out, np.int64(out.size)
@@ -20,7 +19,6 @@ def median_by_network(padded: Block, offsets: Block, out: Block) -> None:
 
 
 def median_by_bits(padded: Block, offsets: Block, out: Block) -> None:
-    """Likewise, for an unsigned dtype."""
     gpu = runtime()
     arguments = padded, gpu.upload_table(offsets), np.int32(len(offsets)), out, np.int64(out.size)
     gpu.launch(specialise("median.cu", "by_bits", out.dtype), blocks_for(out.size), (THREADS,), arguments)

@@ -1,9 +1,1 @@
 """The numba kernels."""
-
-from volmorph.kernels.histogram.cpu.classes import add_class_sums, classify
-from volmorph.kernels.histogram.cpu.histogram import add_bin_counts, add_value_counts, key_range
-
-TILE = 2**20
-"""Voxels that a reduction takes at a time; a converted copy of them stays in the cache."""
-
-__all__ = ["TILE", "add_bin_counts", "add_class_sums", "add_value_counts", "classify", "key_range"]

@@ -15,7 +15,6 @@ def add_value_counts(values: Block, valid: Block | None, counts: Block) -> None:
 
 
 def key_range(bits: Block, valid: Block | None, keying: Keying) -> tuple[int, int]:
-    """The least and greatest key; out of order if no voxel is valid."""
     info = np.iinfo(bits.dtype)
     found = np.array([info.max, info.min], bits.dtype)
     _key_range(read_only(bits), optional(valid), *map(bits.dtype.type, keying), found)

@@ -1,9 +1,1 @@
 """The CUDA kernels. Each `.cu` file has a launcher of the same name."""
-
-from volmorph.kernels.histogram.cuda.classes import add_class_sums, classify
-from volmorph.kernels.histogram.cuda.histogram import add_bin_counts, add_value_counts, key_range
-
-TILE = 2**27
-"""Voxels that a reduction takes at a time; few enough for 32-bit counters."""
-
-__all__ = ["TILE", "add_bin_counts", "add_class_sums", "add_value_counts", "classify", "key_range"]

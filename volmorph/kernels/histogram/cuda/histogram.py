@@ -29,7 +29,6 @@ def add_bin_counts(values: Block, valid: Block | None, bins: Bins, counts: Block
 
 
 def key_range(bits: Block, valid: Block | None, keying: Keying) -> tuple[int, int]:
-    """The least and greatest key; out of order if no voxel is valid."""
     gpu, blocks = runtime(), tile_blocks(bits)
     found = gpu.xp.empty((blocks, 2), bits.dtype)
     arguments = *tile_arguments(bits, valid), *map(bits.dtype.type, keying), found

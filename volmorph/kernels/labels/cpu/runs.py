@@ -24,10 +24,6 @@ _NONE, _ONE, _TOP, _ALL = map(np.uint64, (0, 1, 63, 2**64 - 1))
 
 
 def find_runs(words: Block, breaks: Block | None, width: int, index: DType) -> tuple[Block, Block]:
-    """Clear the bits after each row, and give `Runs.starts` and `Runs.totals`.
-
-    Runs start at `breaks` if those are given, and else after each gap.
-    """
     starts, totals = np.empty_like(words), np.empty(words.shape, index)
     tail = np.uint64(2 ** ((width - 1) % 64 + 1) - 1)
     _find_runs(words, words if breaks is None else breaks, breaks is not None, tail, starts, totals)
@@ -35,7 +31,6 @@ def find_runs(words: Block, breaks: Block | None, width: int, index: DType) -> t
 
 
 def connect(runs: Runs, links: Links, values: Block | None) -> tuple[Block, int]:
-    """The component of each run, and their count. If runs have int64 `values`, only equal ones are joined."""
     parents = np.arange(runs.size, dtype=runs.totals.dtype)
     keys = np.empty(0, np.int64) if values is None else values
     rows, pitch = runs.words.shape
@@ -53,7 +48,6 @@ def connect(runs: Runs, links: Links, values: Block | None) -> tuple[Block, int]
 
 
 def paint(runs: Runs, values: Block) -> Block:
-    """Rows of voxels that hold the value of their run, or 0."""
     out = host_block((len(runs.words), runs.width), values.dtype)
     arguments = *runs[:3], values, out.reshape(-1), runs.width
     over_range(lambda first, last: _paint(*arguments, first, last), len(out), out.nbytes)
@@ -61,7 +55,6 @@ def paint(runs: Runs, values: Block) -> Block:
 
 
 def select(runs: Runs, numbers: Block, kept: Block, invert: bool) -> Block:
-    """The words of the components that are kept, or their complement."""
     out = np.empty_like(runs.words)
     arguments = *_flat(runs), numbers, kept, _ALL if invert else _NONE, out.reshape(-1)
     over_range(lambda first, last: _select(*arguments, first, last), out.size, 8 * out.nbytes)
@@ -69,21 +62,18 @@ def select(runs: Runs, numbers: Block, kept: Block, invert: bool) -> Block:
 
 
 def tally(runs: Runs, numbers: Block, count: int, marks: Block, counting: bool) -> Block:
-    """How many voxels of each component are marked, or unless `counting` only whether any is."""
     sums = np.zeros(count + 1, np.int64)
     _tally(*_flat(runs), numbers, marks.reshape(-1), sums)
     return sums if counting else np.minimum(sums, 1, out=sums)
 
 
 def firsts(runs: Runs, numbers: Block, count: int) -> Block:
-    """The flat index of each component's first voxel."""
     out = np.empty(count + 1, np.int64)
     _firsts(runs.starts, numbers, runs.width, out)
     return out
 
 
 def sample(runs: Runs, numbers: Block, shape: Shape, stride: int, top: int, left: int) -> Block:
-    """Entry (i, j, k) is the component in row `top + i * stride + j` and column `left + k`."""
     out = np.empty(shape, numbers.dtype)
     _sample(*_flat(runs), runs.words.shape[1], numbers, stride, top, left, out)
     return out

@@ -1,4 +1,4 @@
-"""Launches `runs.cu` and `tally.cu`. Each function is described at its twin in `cpu/runs.py`."""
+"""Launches `runs.cu` and `tally.cu`."""
 
 from typing import Any
 

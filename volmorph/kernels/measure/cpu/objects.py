@@ -30,7 +30,6 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def records(labels: Block, intensity: Block | None = None) -> Block:
-    """As `kernels/objects.py` describes them."""
     room, rank = min(labels.size, BATCH), labels.ndim
     edges, ids = np.empty(room + 1, np.int32), np.empty(room, np.int64)
     values = np.empty(0) if intensity is None else np.empty(room, widened(intensity.dtype))

@@ -20,7 +20,6 @@ _TILE = np.dtype([("sizes", "i4", 7), ("shape", "i4", MOST_AXES)])
 
 
 def records(labels: Block, intensity: Block | None = None) -> Block:
-    """As `kernels/objects.py` describes them."""
     gpu, rank = runtime(), labels.ndim
     labels = contiguous(labels).view(f"u{labels.itemsize}")
     values = labels if intensity is None else _readable(intensity)

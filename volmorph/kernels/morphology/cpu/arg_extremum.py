@@ -13,7 +13,7 @@ from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.morphology.arg_extremum import Winners
 
 
-def winners(
+def arg_extremum(
     images: Block, offsets: Indices, heights: Block, border: Border, maximum: bool, out: Winners
 ) -> None:
     before, after = -offsets.min(axis=0, initial=0), offsets.max(axis=0, initial=0)

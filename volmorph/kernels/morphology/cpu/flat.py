@@ -51,7 +51,9 @@ _LONG_ROW = 1024
 """Bytes from which one row is enough work for a step of the sweep."""
 
 
-def flat(block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool = False) -> Block:
+def flat_extremum(
+    block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool = False
+) -> Block:
     for special in () if packed else (box, long_box):
         if special.suits(block, footprint, border):
             result: Block = special.extremum(block, footprint, border, maximum)

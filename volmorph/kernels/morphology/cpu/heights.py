@@ -15,7 +15,7 @@ from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.morphology.heights import height_table
 
 
-def general(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
+def nonflat_extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
     out = np.full_like(block, limits(block.dtype)[not maximum])
     reach = footprint.reach
     axes = zip(block.shape, reach.before, reach.after, strict=True)

@@ -14,7 +14,7 @@ ROWS = 4
 _IMAGES = np.dtype([("size", "i8"), ("length", "i8", 3), ("before", "i8", 2), ("after", "i8", 2)])
 
 
-def winners(
+def arg_extremum(
     images: Block, offsets: NDArray[np.int64], heights: Block, border: Border, maximum: bool, out: Winners
 ) -> None:
     gpu, dtype, (height, width) = runtime(), images.dtype, images.shape[2:]

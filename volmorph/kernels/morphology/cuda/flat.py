@@ -17,27 +17,31 @@ from volmorph.kernels.core.cuda.source import extremum_type
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.morphology.cuda.box import plan_box
 from volmorph.kernels.morphology.cuda.chords import plan_chords
-from volmorph.kernels.morphology.cuda.heights import general
+from volmorph.kernels.morphology.cuda.heights import nonflat_extremum
 from volmorph.windows import Reach, Shape, ceil_div
 
 
-def flat(block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool = False) -> Block:
+def flat_extremum(
+    block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool = False
+) -> Block:
     shape, ndim = block.shape, block.ndim
     if ndim <= 4:
         block = block.reshape(shape[0], *(1,) * (4 - ndim), *shape[1:])
         return _three_axes(block, _with_four_axes(footprint), border, maximum, packed).reshape(shape)
     if footprint.is_box:
-        block = flat(
+        block = flat_extremum(
             block.reshape(-1, *shape[-3:]), footprint.rearranged((None, -3, -2, -1)), border, maximum, packed
         )
         for axis in range(1, ndim - 3):
             lines = block.reshape(math.prod(shape[:axis]), shape[axis], -1)
-            block = flat(lines, footprint.rearranged((None, axis, None)), border, maximum, packed)
+            block = flat_extremum(lines, footprint.rearranged((None, axis, None)), border, maximum, packed)
         return block.reshape(shape)
     if packed:
         voxels = unpack(block, 64 * shape[-1]).view("u1")
-        return pack(general(voxels, footprint, Border(border.mode, int(border.value) & 1), maximum), 1)
-    return general(block, footprint, border, maximum)
+        return pack(
+            nonflat_extremum(voxels, footprint, Border(border.mode, int(border.value) & 1), maximum), 1
+        )
+    return nonflat_extremum(block, footprint, border, maximum)
 
 
 @functools.lru_cache(maxsize=256)

@@ -4,8 +4,8 @@
 // footprint is cut into strips of up to SPAN cells below each other. A strip is placed once for all of those
 // results, and its ROWS + SPAN - 1 reads serve ROWS x SPAN cells.
 //
-// `general` takes any rank: one thread a voxel, one read a cell. Voxels whose whole footprint lies inside the
-// block use flat offsets and check no bounds.
+// `by_cells` takes any rank: one thread a voxel, one read a cell. Voxels whose whole footprint lies inside
+// the block use flat offsets and check no bounds.
 #include "border.cuh"
 #include "extremum.cuh"
 
@@ -112,12 +112,12 @@ __global__ void __launch_bounds__(256) by_strips(const T* __restrict__ in, T* __
 }
 
 template <class Op, class T = typename Op::Value>
-__global__ void __launch_bounds__(256) general(const T* __restrict__ in, T* __restrict__ out,
-                                               const __grid_constant__ Geometry geometry,
-                                               const int64* __restrict__ flat_offsets,
-                                               const int* __restrict__ offsets,
-                                               const Height<T>* __restrict__ heights, const int has_heights,
-                                               const Mode mode, const T neutral, const T outside) {
+__global__ void __launch_bounds__(256) by_cells(const T* __restrict__ in, T* __restrict__ out,
+                                                const __grid_constant__ Geometry geometry,
+                                                const int64* __restrict__ flat_offsets,
+                                                const int* __restrict__ offsets,
+                                                const Height<T>* __restrict__ heights, const int has_heights,
+                                                const Mode mode, const T neutral, const T outside) {
     // Warps take turns at each place in a stretch. Otherwise one would meet all the slow ends of rows.
     uint32 place = threadIdx.x;
     for (int64 stretch = int64(blockIdx.x) * 256; stretch < geometry.size; stretch += threads_in_grid(), place += 32) {

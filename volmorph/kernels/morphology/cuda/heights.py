@@ -27,7 +27,7 @@ _GEOMETRY = np.dtype(
 )
 
 
-def general(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
+def nonflat_extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
     gpu, dtype, operation = runtime(), block.dtype, extremum_type(block.dtype, maximum)
     out: Block = gpu.xp.empty(block.shape, dtype)
     if _suits_strips(block, footprint):
@@ -38,7 +38,7 @@ def general(block: Block, footprint: Footprint, border: Border, maximum: bool) -
         arguments: tuple[Any, ...] = (*lengths, gpu.upload_table(strips), np.int32(len(strips)))
     else:
         kernel, blocks, threads = (
-            specialise("heights.cu", "general", operation),
+            specialise("heights.cu", "by_cells", operation),
             blocks_for(block.size),
             (THREADS,),
         )

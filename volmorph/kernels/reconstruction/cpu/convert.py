@@ -5,30 +5,31 @@ import numpy as np
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.core.threads import over_range
-from volmorph.kernels.reconstruction.seed_and_mask import Frame, Survey
+from volmorph.kernels.reconstruction.seed_and_mask import Frame, Summary
 
 
-def enter(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tuple[Block, Block, Survey]:
-    """From contiguous signed bits: the level, the ceiling, and what was seen on the way."""
+def to_keys(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tuple[Block, Block, Summary]:
     key, info, geometry = mask.dtype.type, np.iinfo(mask.dtype), _geometry(frame)
     level, ceiling = (np.full(frame.size, info.min, key) for _ in range(2))
     arrays = read_only(seed), read_only(mask), level, ceiling
 
-    def rows(first: int, last: int) -> Survey:
+    def rows(first: int, last: int) -> Summary:
         ends = np.array([info.max, info.min] * 2, key)
-        total = _enter(*arrays, geometry, frame.margin, key(flip), key(bias), ends, first, last)
-        return Survey(ends, total)
+        total = _to_keys(*arrays, geometry, frame.margin, key(flip), key(bias), ends, first, last)
+        return Summary(ends, total)
 
     parts = over_range(rows, mask.size // geometry[0, -1], mask.nbytes)
     ends = np.array([part.ends for part in parts])
     ends = np.where([True, False] * 2, ends.min(axis=0), ends.max(axis=0))
-    return level, ceiling, Survey(ends, sum(part.checksum for part in parts) % 2**32)
+    return level, ceiling, Summary(ends, sum(part.checksum for part in parts) % 2**32)
 
 
-def leave(level: Block, frame: Frame, flip: int, bias: int) -> Block:
+def from_keys(level: Block, frame: Frame, flip: int, bias: int) -> Block:
     bits, key, geometry = np.empty(frame.shape, level.dtype), level.dtype.type, _geometry(frame)
     arguments = level, bits.reshape(-1), geometry, frame.margin, key(flip), key(bias)
-    over_range(lambda first, last: _leave(*arguments, first, last), bits.size // geometry[0, -1], bits.nbytes)
+    over_range(
+        lambda first, last: _from_keys(*arguments, first, last), bits.size // geometry[0, -1], bits.nbytes
+    )
     return bits
 
 
@@ -47,7 +48,7 @@ def _row_start(geometry: Block, row: int) -> int:
 
 
 @kernel
-def _enter(
+def _to_keys(
     seed: Block,
     mask: Block,
     level: Block,
@@ -82,7 +83,7 @@ def _folded(key: int) -> int:
 
 
 @kernel
-def _leave(
+def _from_keys(
     level: Block, bits: Block, geometry: Block, margin: int, flip: int, bias: int, first: int, last: int
 ) -> None:
     narrow, width = bits.dtype.type, geometry[0, -1]

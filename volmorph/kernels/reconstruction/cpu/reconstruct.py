@@ -52,7 +52,6 @@ def spread(level: Block, ceiling: Block, frame: Frame) -> None:
 def spread_and_link(
     level: Block, ceiling: Block, frame: Frame, places: NDArray[np.int64]
 ) -> tuple[int, NDArray[Any], Edges]:
-    """A graph of what could rise further: its size, the node at each place or -1, and its edges."""
     spread(level, ceiling, frame)
     return basin_graph(level, ceiling, frame.offsets, places)
 

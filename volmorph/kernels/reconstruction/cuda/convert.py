@@ -9,7 +9,7 @@ from volmorph.kernels.core.blocks import Block, DType, index_dtype
 from volmorph.kernels.core.cuda.launch import MOST_AXES, THREADS, blocks_for, resident_blocks, struct
 from volmorph.kernels.core.cuda.runtime import runtime
 from volmorph.kernels.core.cuda.source import specialise
-from volmorph.kernels.reconstruction.seed_and_mask import Frame, Survey
+from volmorph.kernels.reconstruction.seed_and_mask import Frame, Summary
 
 _FRAME = np.dtype([("sizes", "i8", 3), ("lengths", "i8", (2, MOST_AXES))])
 
@@ -19,8 +19,7 @@ def wide_dtype(key: DType) -> DType:
     return np.promote_types(key, np.int32)
 
 
-def enter(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tuple[Block, Block, Survey]:
-    """From contiguous signed bits: the level, the ceiling, and what was seen on the way."""
+def to_keys(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tuple[Block, Block, Summary]:
     gpu, key, wide = runtime(), mask.dtype, wide_dtype(mask.dtype)
     level, ceiling = (gpu.xp.empty(frame.size, key) for _ in range(2))
     lowest = np.iinfo(key).min
@@ -31,10 +30,10 @@ def enter(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tuple
         specialise("convert.cu", "enter", key, wide, index_dtype(frame.size)), blocks, (THREADS,), arguments
     )
     low, high, least, most, total = gpu.download(seen).tolist()
-    return level, ceiling, Survey(np.array([~low, high, ~least, most], key), (total - lowest) % 2**32)
+    return level, ceiling, Summary(np.array([~low, high, ~least, most], key), (total - lowest) % 2**32)
 
 
-def leave(level: Block, frame: Frame, flip: int, bias: int) -> Block:
+def from_keys(level: Block, frame: Frame, flip: int, bias: int) -> Block:
     gpu, key = runtime(), level.dtype
     bits: Block = gpu.xp.empty(frame.shape, key)
     kernel = specialise("convert.cu", "leave", key, index_dtype(frame.size))

@@ -35,7 +35,6 @@ def spread(level: Block, ceiling: Block, frame: Frame) -> None:
 def spread_and_link(
     level: Block, ceiling: Block, frame: Frame, places: NDArray[np.int64]
 ) -> tuple[int, NDArray[Any], Edges]:
-    """A graph of what could rise further: its size, the node at each place or -1, and its edges."""
     hierarchy = _spread(level, ceiling, frame)
     nodes = read(hierarchy.nodes, places)
     linked = nodes >= 0

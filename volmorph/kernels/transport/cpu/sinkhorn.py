@@ -29,7 +29,7 @@ from volmorph.kernels.core.cpu.simd import (
     where_less,
 )
 from volmorph.kernels.core.threads import over_range
-from volmorph.kernels.transport.gibbs import Matrix, Progress, Side
+from volmorph.kernels.transport.gibbs import Marginal, Matrix, Progress
 from volmorph.windows import ceil_div
 
 PANEL = 2 * VECTOR if has_avx512() else VECTOR
@@ -51,7 +51,6 @@ def panel_shape(depth: int, dtype: DType) -> tuple[int, int]:
 
 
 def contract(matrix: Matrix, x: Block, out: Block, running: Block) -> None:
-    """Apply a (depth, width) matrix to `x` as (pairs, depth, lines), which gives (pairs, lines, width)."""
     pairs, lines = np.flatnonzero(running), x.shape[1] // matrix.depth
     log_space, dtype, rows = matrix.form.log_space, x.dtype, len(pairs) * lines
     function, tiny = _log_sums if log_space else _sums, np.finfo(dtype).tiny
@@ -65,8 +64,7 @@ def contract(matrix: Matrix, x: Block, out: Block, running: Block) -> None:
     over_range(some, ceil_div(rows, _GROUP) * len(matrix.panels), work)
 
 
-def update(matrix: Matrix, x: Block, side: Side, gaps: Block | None, progress: Progress) -> None:
-    """`contract` into the side's sums, and rescale it. `gaps` is how far its marginal was off till then."""
+def update(matrix: Matrix, x: Block, side: Marginal, gaps: Block | None, progress: Progress) -> None:
     contract(matrix, x, side.sums, progress.running)
     rescale = _rescale_logs if matrix.form.log_space else _rescale
     limits = np.array([side.floor, np.finfo(x.dtype).tiny], x.dtype)
@@ -74,8 +72,7 @@ def update(matrix: Matrix, x: Block, side: Side, gaps: Block | None, progress: P
     rescale(side.weights, side.sums, side.scalings, measured, progress.running, progress.stuck, limits)
 
 
-def judge(gaps: Block, progress: Progress, count: int, threshold: float) -> None:
-    """Note `count` more iterations, and stop the pairs that have converged or are stuck."""
+def check_convergence(gaps: Block, progress: Progress, count: int, threshold: float) -> None:
     pairs = np.flatnonzero(progress.running)
     progress.error[pairs] = totals(gaps[pairs].astype(np.float64, copy=False))
     progress.iterations[pairs] += count

@@ -1,4 +1,4 @@
-"""Launches `sinkhorn.cu`. The functions are as on the CPU."""
+"""Launches `sinkhorn.cu`."""
 
 from collections.abc import Callable
 
@@ -8,7 +8,7 @@ from volmorph.kernels.core.blocks import Block, DType, contiguous
 from volmorph.kernels.core.cuda.launch import THREADS, WARP, struct
 from volmorph.kernels.core.cuda.runtime import runtime
 from volmorph.kernels.core.cuda.source import Kernel, specialise
-from volmorph.kernels.transport.gibbs import Form, Matrix, Progress, Side
+from volmorph.kernels.transport.gibbs import Form, Marginal, Matrix, Progress
 from volmorph.windows import Shape, ceil_div
 
 _CONTRACTION = np.dtype(
@@ -37,13 +37,13 @@ def contract(matrix: Matrix, x: Block, out: Block, running: Block) -> None:
     _launch(matrix, x, (out, running, out, out, out, running), 0.0, (False, False))
 
 
-def update(matrix: Matrix, x: Block, side: Side, gaps: Block | None, progress: Progress) -> None:
+def update(matrix: Matrix, x: Block, side: Marginal, gaps: Block | None, progress: Progress) -> None:
     measured = side.sums if gaps is None else gaps
     arrays = side.sums, progress.running, side.weights, side.scalings, measured, progress.stuck
     _launch(matrix, x, arrays, side.floor, (True, gaps is not None))
 
 
-def judge(gaps: Block, progress: Progress, count: int, threshold: float) -> None:
+def check_convergence(gaps: Block, progress: Progress, count: int, threshold: float) -> None:
     arguments = gaps, *progress, np.int64(gaps.shape[1]), np.int32(count), np.float64(threshold)
     runtime().launch(specialise("sinkhorn.cu", "judge", gaps.dtype), len(gaps), (THREADS,), arguments)
 
