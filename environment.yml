@@ -15,7 +15,7 @@ dependencies:
   - matplotlib-base >=3.9
   - mrcfile >=1.5
   - nibabel >=5.3
-  - numba>=0.62
+  - numba>=0.62,<0.69
   - numpy >=2.2.5
   - pandas >=2.2.2
   - psutil >=6

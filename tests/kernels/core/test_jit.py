@@ -1,4 +1,5 @@
 import importlib.util
+import os
 import pickle
 import subprocess
 import sys
@@ -8,6 +9,9 @@ import numpy as np
 import pytest
 
 from volmorph.cli.doctor import _CHECKS
+from volmorph.kernels.core.cpu import jit, overrides
+
+SLOW = pytest.mark.slow
 
 FROM_THE_CACHE = """
 import pickle, sys, volmorph
@@ -16,6 +20,33 @@ volmorph.config.set(device="cpu")
 sample = pickle.load(sys.stdin.buffer)
 results = {name: check(sample) for name, check in _CHECKS.items()}
 pickle.dump((results, "numba.np.arraymath" in sys.modules), sys.stdout.buffer)
+"""
+
+# Between them, these kernels inline from another file, take a `Constant`, and return a number.
+WITH_ANOTHER_NUMBA = """
+import sys, warnings
+from importlib.machinery import SourceFileLoader
+
+old, new = sys.argv[1:]
+get_code = SourceFileLoader.get_code
+
+def changed(loader, name):
+    if name.partition(".")[0] == "numba" and old in (source := loader.get_source(name)):
+        return compile(source.replace(old, new), loader.path, "exec")
+    return get_code(loader, name)
+
+SourceFileLoader.get_code = changed
+
+import numpy as np, volmorph
+from scipy import ndimage
+
+volmorph.config.set(device="cpu")
+x, heights = np.random.default_rng(0).integers(9, 99, (9, 150), np.uint8), np.arange(6).reshape(2, 3)
+with warnings.catch_warnings(record=True) as seen:
+    for _ in range(2):
+        assert np.array_equal(volmorph.label(x > 50)[0], ndimage.label(x > 50)[0])
+        assert np.array_equal(*(m.grey_erosion(x, structure=heights) for m in (volmorph, ndimage)))
+print(*(warning.message for warning in seen))
 """
 
 
@@ -40,7 +71,7 @@ def test_a_second_process_does_not_compile(load):
     assert load()(2) == 4
     again = load()
     assert again(3) == 6
-    assert sum(again.stats.cache_hits.values()) == 1
+    assert sum(again.dispatcher.stats.cache_hits.values()) == 1
 
 
 def test_every_family_runs_from_the_cache_without_the_compiler():
@@ -66,3 +97,69 @@ def test_without_a_writable_folder(load, monkeypatch, tmp_path):
     monkeypatch.setattr("numba.core.caching._CacheLocator.ensure_cache_path", refuse)
     assert load()(3) == 6
     assert not list(tmp_path.rglob("*.nbi"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        pytest.param("JITCodeLibrary", "JitLibrary", "ImportError", id="imported"),
+        pytest.param("_index_key", "_key_of", "_index_key", id="overridden"),
+        pytest.param("_module_pass_manager", "_passes", "_module_pass_manager", id="called in compiling"),
+        pytest.param("get_call_template", "template_for", "get_call_template", id="wrapped", marks=SLOW),
+        pytest.param("_finalized", "_done", "_finalized", id="read in inlining", marks=SLOW),
+        pytest.param("no_cfunc_wrapper", "without_cfunc", "no_cfunc_wrapper", id="option", marks=SLOW),
+    ],
+)
+def test_kernels_outlive_a_rename_in_numba(old, new, cause, tmp_path):
+    command = [sys.executable, "-c", WITH_ANOTHER_NUMBA, old, new]
+    warnings = subprocess.check_output(command, text=True, env={**os.environ, "NUMBA_CACHE_DIR": tmp_path})
+    assert "do not fit numba" in warnings
+    assert cause in warnings
+
+
+@pytest.mark.slow
+def test_every_family_runs_on_plain_njit():
+    sample = np.random.default_rng(0).integers(0, 2**16, (30, 70, 100), dtype=np.uint16)
+    script = f"import sys; sys.modules[{overrides.__name__!r}] = None{FROM_THE_CACHE}"
+    found, _ = pickle.loads(
+        subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(sample))
+    )
+    np.testing.assert_equal(found, {name: check(sample) for name, check in _CHECKS.items()})
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fault_in_the_call_is_raised_and_keeps_the_overrides(load):
+    twice = load()
+    tuned = twice.dispatcher
+    with pytest.raises(numba.TypingError):
+        twice(None)
+    assert twice.dispatcher is tuned
+
+
+def test_a_kernel_that_raises_is_not_run_again():
+    @jit.kernel
+    def count_and_fail(calls):
+        calls[0] += 1
+        raise ValueError
+
+    calls = np.zeros(1, int)
+    with pytest.raises(ValueError, match=r"^$"):
+        count_and_fail(calls)
+    assert calls[0] == 1
+
+
+def test_the_cache_sees_changes_in_other_files(tmp_path):
+    head = "from volmorph.kernels.core.cpu.jit import inlined, kernel\n"
+    files = {
+        "limits": "BASE = 100",
+        "inner": f"{head}@inlined\ndef inner(x): return x + 1",
+        "outer": f"{head}from inner import inner\n@inlined\ndef outer(x): return inner(x)",
+        "user": f"{head}from limits import *\nfrom outer import *\n@kernel\ndef f(): return outer(BASE)",
+    }
+    command = [sys.executable, "-B", "-c", f"import sys; sys.path += [{str(tmp_path)!r}]; import user"]
+    command[-1] += "; print(user.f())"
+    edits = {"inner": files["inner"].replace("+ 1", "+ 2")}, {"limits": "BASE = 300"}
+    for written, expected in zip((files, *edits), (101, 102, 302), strict=True):
+        for name, text in written.items():
+            (tmp_path / f"{name}.py").write_text(text)
+        assert int(subprocess.check_output(command)) == expected

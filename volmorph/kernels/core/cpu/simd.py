@@ -233,6 +233,11 @@ def spread_64(_: Any, word: Any) -> Any:
 
 
 @intrinsic
+def trailing_zeros(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
+
+
+@intrinsic
 def scaled(_: Any, a: Any, weight: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.fmul(args[0], _splat(builder, args[1], a.lanes))

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 from volmorph.kernels.core.blocks import Block, contiguous, crop
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
+from volmorph.kernels.core.cpu.simd import trailing_zeros
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.sort_keys import Keying
 from volmorph.kernels.measure.tables import LEAST, MOST, widened

@@ -11,13 +11,12 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.cpu.jit import inlined, kernel
-from volmorph.kernels.core.cpu.simd import VECTOR, load, pick, store
+from volmorph.kernels.core.cpu.simd import VECTOR, load, pick, store, trailing_zeros
 from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.reconstruction.cpu.basins import basin_graph
 from volmorph.kernels.reconstruction.seed_and_mask import Edges, Frame
