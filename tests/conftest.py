@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, settings
 
 import volmorph
 from tests.harness import HostRuntime
-from volmorph.kernels.core.cuda import runtime as seam
+from volmorph.kernels.core.cuda import runtime
 from volmorph.kernels.core.devices import gpu, to_device, uses_gpu
 
 # The same examples in every run. `make test-slow` asks for more.
@@ -67,7 +67,7 @@ def _on_cpu_unless_asked():
 @pytest.fixture
 def harness(monkeypatch, _on_cpu_unless_asked):
     """The CUDA sources on the host, in place of any real GPU."""
-    monkeypatch.setattr(seam, "_runtime", HostRuntime())
+    monkeypatch.setattr(runtime, "_runtime", HostRuntime())
     with volmorph.config.set(device="cuda"):
         yield gpu()
 

@@ -8,12 +8,12 @@ import pytest
 
 import volmorph
 from tests import cases
-from volmorph.kernels.core.cuda import runtime as seam
+from volmorph.kernels.core.cuda import runtime
 
 
 @pytest.fixture
 def no_cupy(monkeypatch):
-    monkeypatch.setattr(seam, "_runtime", None)
+    monkeypatch.setattr(runtime, "_runtime", None)
     monkeypatch.setitem(sys.modules, "cupy", None)
 
 

@@ -12,17 +12,15 @@ import pytest
 from volmorph.kernels.core.cuda import pointwise
 from volmorph.kernels.core.cuda.runtime import NVRTC_OPTIONS
 from volmorph.kernels.core.cuda.source import extremum_type, source_text, sources, specialise
-from volmorph.kernels.distance.cuda import field as distance
+from volmorph.kernels.distance.cuda import field
 from volmorph.kernels.distance.metric import Kind
 from volmorph.kernels.erase.cuda import erase
 from volmorph.kernels.filters.cuda import median
 from volmorph.kernels.filters.cuda.correlate import RUN
 from volmorph.kernels.histogram.cuda import classes
-from volmorph.kernels.morphology.cuda import arg_extremum as winners
-from volmorph.kernels.morphology.cuda import box, chords
+from volmorph.kernels.morphology.cuda import arg_extremum, box, chords
 from volmorph.kernels.morphology.cuda.heights import ROWS, SPAN
-from volmorph.kernels.reconstruction.cuda import convert as relief
-from volmorph.kernels.reconstruction.cuda import reconstruct
+from volmorph.kernels.reconstruction.cuda import convert, reconstruct
 
 DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 UNSIGNED = [dtype for dtype in DTYPES if dtype.kind == "u"]
@@ -84,7 +82,7 @@ def for_tensors():
     for turn, dtype in enumerate(UNSIGNED):
         yield specialise("erase.cu", "erase", dtype, (1, 3, 4, 6)[turn], erase.VOXELS)
     for dtype, index, maximum in itertools.product(("float32", "float64"), ("int32", "int64"), (False, True)):
-        yield specialise("arg_extremum.cu", "winners", dtype, index, maximum, winners.ROWS)
+        yield specialise("arg_extremum.cu", "winners", dtype, index, maximum, arg_extremum.ROWS)
 
 
 def connected():
@@ -95,7 +93,7 @@ def connected():
             yield specialise("tally.cu", "tally", index, flag)
             yield from (specialise("runs.cu", "paint", index, label, flag) for label in ("int32", "int64"))
     for turn, key in enumerate(np.dtype(f"i{size}") for size in (1, 2, 4, 8)):
-        wide, index = relief.wide_dtype(key), ("int32", "int64")[turn % 2]
+        wide, index = convert.wide_dtype(key), ("int32", "int64")[turn % 2]
         yield specialise("convert.cu", "enter", key, wide, index)
         yield specialise("convert.cu", "leave", key, index)
         yield specialise("reconstruct.cu", "relax", key)
@@ -108,14 +106,14 @@ def connected():
 
 
 def distances():
-    for field, kind in itertools.product(("int32", "float64"), KINDS):
-        yield specialise("field.cu", "scan_rows", kind, field)
-        yield specialise("field.cu", "scan_columns", kind, field)
+    for field_dtype, kind in itertools.product(("int32", "float64"), KINDS):
+        yield specialise("field.cu", "scan_rows", kind, field_dtype)
+        yield specialise("field.cu", "scan_columns", kind, field_dtype)
         for out in ("Unended", "float32", "float64")[: 3 if kind == KINDS[0] else 1]:
-            yield specialise("field.cu", "search", kind, field, out, distance.ROWS)
-            yield specialise("field.cu", "envelope", kind, field, out, "Unended")
+            yield specialise("field.cu", "search", kind, field_dtype, out, field.ROWS)
+            yield specialise("field.cu", "envelope", kind, field_dtype, out, "Unended")
         for load in UNSIGNED[0 if kind == KINDS[0] else 2 :]:
-            yield specialise("field.cu", "envelope", kind, field, "Unended", load)
+            yield specialise("field.cu", "envelope", kind, field_dtype, "Unended", load)
     for pair in itertools.product(("int32", "float64"), ("float32", "float64")):
         yield specialise("field.cu", "end_all", *pair)
     for rank in (1, 2, 3, 8):

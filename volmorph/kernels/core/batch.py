@@ -1,4 +1,4 @@
-"""The axes that an operator does not work along. An *entry* is the voxels with one index along each."""
+"""Batch axes are those that an operator does not work along. An *entry* is one index along each of them."""
 
 import math
 from collections.abc import Sequence
@@ -13,16 +13,16 @@ from volmorph.windows import Shape, Window
 
 @dataclass(frozen=True)
 class Batch:
-    """Entries are numbered in C order. Without batch axes there is one, number 0."""
+    """The batch axes of a volume. Entries are numbered in C order; without batch axes there is only 0."""
 
     shape: Shape
-    """Of the volume."""
+    """The shape of the volume."""
     axes: Shape
-    """In increasing order."""
+    """The batch axes, in increasing order."""
 
     @classmethod
     def beside(cls, shape: Shape, along: Shape) -> "Batch":
-        """For an operator that works `along` these axes."""
+        """Return the batch of an operator that works `along` these axes."""
         return cls(shape, tuple(axis for axis in range(len(shape)) if axis not in along))
 
     def at(self, indices: Sequence[Any] | NDArray[Any]) -> Any:
@@ -47,14 +47,14 @@ class Batch:
 
 
 def _distinct(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Each value once, in order."""
+    """Return the distinct values of all parts, sorted."""
     values = np.concatenate(parts)
     values.sort(kind="stable")  # merges what is sorted already
     return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
 
 
 def places_of(entries: Sequence[Any], ids: Sequence[NDArray[Any]]) -> tuple[int, list[NDArray[np.intp]]]:
-    """Numbers the objects of several parts by entry and then by id. Gives their count, and each part's."""
+    """Number the objects of several parts by entry, then by id. Returns the count and each part's numbers."""
     known = _distinct(ids)
     keys = [known.searchsorted(part) for part in ids]
     if any(map(np.any, entries)):

@@ -34,12 +34,12 @@ def array_module(block: Block) -> Any:
 
 
 def empty_like(block: Block, dtype: DType) -> Block:
-    """On the block's device, in C order."""
+    """Allocate a block of the same shape on the same device, in C order."""
     return array_module(block).empty(block.shape, dtype) if on_gpu(block) else host_block(block.shape, dtype)
 
 
 def host_block(shape: Shape, dtype: DType) -> Block:
-    """`numpy.empty` that starts on a cache line, or if large on a huge page: small ones are slow to clear."""
+    """Allocate on a cache line, or if the block is large on a huge page: small pages are slow to clear."""
     size = math.prod(shape) * dtype.itemsize
     boundary = _HUGE_PAGE if size >= 8 * _HUGE_PAGE else _CACHE_LINE
     memory = np.empty(size + boundary, np.uint8)
@@ -59,7 +59,7 @@ def backend_named(name: str) -> Any:
 
 
 def crop(block: Block, window: Window) -> Block:
-    """A view, which stays an array even without axes."""
+    """Return a view of a window, which stays an array even without axes."""
     index: Any = (*window, ...)
     view: Block = block[index]
     return view
@@ -71,7 +71,7 @@ def as_lines(block: Block, axis: int) -> Block:
 
 
 def strides_of(shape: Shape) -> Indices:
-    """In elements, for C order."""
+    """Return the strides of a shape in C order, counted in elements."""
     return np.array([math.prod(shape[axis + 1 :]) for axis in range(len(shape))], np.int64)
 
 

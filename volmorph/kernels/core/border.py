@@ -12,7 +12,7 @@ from volmorph.kernels.core.footprint import Footprint
 
 
 class Mode(enum.IntEnum):
-    """The numbers are shared with `cuda/border.cuh`."""
+    """A border mode. The numbers are shared with `border.cuh`."""
 
     IGNORE = 0
     CONSTANT = 1
@@ -33,7 +33,7 @@ class Border:
     """For `Mode.CONSTANT`; a value that the block's dtype can hold."""
 
     def fill(self, dtype: DType, maximum: bool) -> int | float:
-        """The constant, or else the value that never wins."""
+        """Return the value beyond the edge: the constant, or else one that never wins the extremum."""
         return self.value if self.mode == Mode.CONSTANT else limits(dtype)[not maximum]
 
 

@@ -16,11 +16,11 @@ from volmorph.windows import Shape
 class Connectivity:
     ndim: int
     offsets: frozenset[Shape]
-    """Of -1, 0 and 1. Each comes with its opposite, and the centre is left out."""
+    """The steps to a neighbour, of -1, 0 and 1. Each comes with its opposite, and the centre is left out."""
 
     @classmethod
     def of(cls, footprint: Footprint) -> "Connectivity | None":
-        """None unless the footprint is centrosymmetric and reaches no further than the next voxel."""
+        """Return a footprint's connectivity, or None unless it is centrosymmetric and reaches at most 1."""
         return _of(footprint)
 
     @functools.cached_property
@@ -33,7 +33,7 @@ class Links(NamedTuple):
     """How the rows of a block are joined. Axes of length 1 do not count."""
 
     lengths: NDArray[np.int64]
-    """Of the axes that number the rows, the fastest first."""
+    """The lengths of the axes that number the rows, the fastest first."""
     along: bool
     """Whether neighbours in a row are joined."""
     table: NDArray[np.int64]
@@ -53,7 +53,7 @@ def row_length(shape: Shape) -> int:
 
 @functools.lru_cache(maxsize=256)
 def links_for(connectivity: Connectivity, shape: Shape, by_value: bool) -> Links:
-    """`by_value`, only equal voxels are joined, so no contact follows from another."""
+    """Return how rows are joined. With `by_value` only equal voxels are, so no contact implies another."""
     axes = [axis for axis in reversed(range(len(shape))) if shape[axis] != 1]
     inside = {
         tuple(offset[axis] for axis in axes)

@@ -25,7 +25,7 @@ def gpu() -> "Runtime":
 
 
 def uses_gpu(device: str) -> bool:
-    """What a `device` setting comes to in this process."""
+    """Return whether a `device` setting means a GPU in this process. Raises if "cuda" cannot run."""
     if device == "cpu":
         return False
     try:
@@ -56,7 +56,7 @@ def to_gpu(block: Block) -> Block:
 
 
 def to_host(block: Block) -> Block:
-    """What comes from a GPU lies in pinned memory, which is scarce: copy it if it is to be kept."""
+    """Return a block on the host. A download lies in pinned memory, which is scarce: copy it to keep it."""
     return gpu().download(block) if on_gpu(block) else block
 
 

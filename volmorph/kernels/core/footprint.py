@@ -14,7 +14,7 @@ from volmorph.windows import Reach, Shape, Window
 
 @dataclass(frozen=True)
 class Footprint:
-    """Voxel `i` reads `i + corner + k` for each index `k` of a set cell.
+    """The cells of a structuring element. Voxel `i` reads `i + corner + k` for each set cell `k`.
 
     It has the rank of the block, and is hashable so that plans made for it can be cached.
     """
@@ -56,7 +56,7 @@ class Footprint:
 
     @property
     def offsets(self) -> NDArray[np.int64]:
-        """One row for each set cell, in C order."""
+        """The offset that each set cell reads, one row each, in C order."""
         return np.argwhere(self.mask) + np.array(self.corner, np.int64)
 
     @cached_property
@@ -73,7 +73,7 @@ class Footprint:
 
     @cached_property
     def mirrored(self) -> "Footprint":
-        """Every offset negated."""
+        """The footprint with every offset negated."""
         return Footprint(
             self.shape,
             tuple(1 - c - n for c, n in zip(self.corner, self.shape, strict=True)),
@@ -82,7 +82,7 @@ class Footprint:
         )
 
     def negated(self) -> "Footprint":
-        """Every height negated."""
+        """Return the footprint with every height negated."""
         return replace(self, heights=tuple(-h for h in self.heights)) if self.heights else self
 
     def along(self, axes: Sequence[int]) -> "Footprint":
@@ -93,7 +93,7 @@ class Footprint:
         )
 
     def rearranged(self, axes: Sequence[int | None]) -> "Footprint":
-        """With `axes` in that order. `None` adds an inactive axis; only inactive ones may be left out."""
+        """Reorder the axes. `None` adds an inactive axis, and only inactive ones may be left out."""
         shape = tuple(1 if axis is None else self.shape[axis] for axis in axes)
         corner = tuple(0 if axis is None else self.corner[axis] for axis in axes)
         if self.cells is None:
@@ -108,7 +108,7 @@ class Footprint:
         return Footprint(shape, corner, mask.tobytes(), heights)
 
     def clamped(self, shape: Shape) -> "Footprint":
-        """An equivalent on a block of `shape`: no border mode has a period over twice the axis."""
+        """Shorten a box to twice a block's `shape`, which is the longest period of any border mode."""
         if not self.is_box:
             return self
         most = [2 * n for n in shape]
@@ -119,7 +119,7 @@ class Footprint:
 
 @lru_cache(maxsize=32)
 def _flat(shape: Shape, cells: bytes, corner: Shape) -> Footprint:
-    """On a GPU, trimming a mask anew for each call would take longer than the kernel."""
+    """Trim a flat mask. It is cached because trimming takes longer than a GPU's kernel does."""
     return _trimmed(np.frombuffer(cells, bool).reshape(shape), corner, None)
 
 

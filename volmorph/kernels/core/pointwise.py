@@ -11,7 +11,7 @@ _STAND_INS: dict[DType, DType] = {BOOL: np.dtype(np.uint8), np.dtype(np.float16)
 
 
 def kernel_dtype(dtype: DType) -> DType:
-    """What kernels compute in. They lack bool and float16."""
+    """Return the dtype in which kernels compute on `dtype`, since they lack bool and float16."""
     return _STAND_INS.get(dtype, dtype)
 
 
@@ -53,12 +53,12 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any) -> Block:
 
 
 def add(a: Block, b: Block) -> Block:
-    """Wraps around in the operands' dtype; for bool that is arithmetic modulo 2."""
+    """Add two blocks, wrapping around in their dtype. For bool that is arithmetic modulo 2."""
     return apply_ufunc(np.logical_xor if a.dtype == bool else np.add, a, b)
 
 
 def subtract(a: Block, b: Block) -> Block:
-    """Wraps around like `add`."""
+    """Subtract two blocks, wrapping around like `add`."""
     return apply_ufunc(np.logical_xor if a.dtype == bool else np.subtract, a, b)
 
 

@@ -8,7 +8,7 @@ from volmorph.kernels.core.blocks import Block, DType
 
 
 class Keying(NamedTuple):
-    """With a value's bits read as a signed integer, its key is `bits ^ bias ^ (flip if bits < 0 else 0)`."""
+    """How a dtype maps to sort keys: `bits ^ bias ^ (flip if bits < 0 else 0)`, with signed `bits`."""
 
     flip: int
     bias: int
@@ -28,7 +28,7 @@ def signed(block: Block) -> Block:
 
 
 def swap_keys(bits: Block, dtype: DType) -> Block:
-    """The signed keys of signed `bits` of `dtype`, and equally the bits of keys."""
+    """Convert the signed `bits` of `dtype` to sort keys, or keys back to bits: it is its own inverse."""
     flip, bias, _ = map(bits.dtype.type, Keying.of(dtype))
     result: Block = bits ^ ((bits >> (8 * bits.itemsize - 1)) & flip) if flip else bits ^ bias
     return result

@@ -1,4 +1,4 @@
-"""Distances by trying every site from every voxel, on either back end."""
+"""Distances by trying every site from every voxel, on either back end. The cost is voxels times sites."""
 
 import math
 

@@ -26,7 +26,7 @@ from volmorph.windows import Shape, Window, ceil_div, whole
 
 
 def field_of(metric: Metric, axes: Sequence[int], x: Block, ending: Ending | None = None) -> Block:
-    """The field along `axes` alone, whose sites are the zeros of `x`; or its `ending`."""
+    """Return the field along `axes` whose sites are the zeros of `x`, or with an `ending` its distances."""
     if x.size == 0:
         return empty_like(x, ending.dtype if ending else metric.dtype)
     kernels = kernels_for(x)
@@ -42,18 +42,18 @@ def field_of(metric: Metric, axes: Sequence[int], x: Block, ending: Ending | Non
 
 
 def continued(metric: Metric, axes: Sequence[int], field: Block) -> Block:
-    """A field of earlier axes, taken along these too."""
+    """Return a copy of a field that is extended along these further axes."""
     return _spread(metric, axes, field.copy(order="C"))
 
 
 def seeds(metric: Metric, x: Block) -> Block:
-    """The field along no axis."""
+    """Return the field before any pass: 0 at the zeros of `x`, and `far` elsewhere."""
     field: Block = array_module(x).where(cast(x, BOOL), metric.dtype.type(metric.far), metric.dtype.type(0))
     return field
 
 
 def carried(metric: Metric, axes: Sequence[int], missing: int, field: Block, load: Block) -> Block:
-    """For each voxel, the `load` of its nearest site; `missing` where the field stays far.
+    """Return the feature transform: the `load`, such as a label, of each voxel's nearest site, or `missing`.
 
     Along each axis a tie goes to the lower index, and so in all to the first site in Fortran order.
     """
@@ -69,13 +69,14 @@ def carried(metric: Metric, axes: Sequence[int], missing: int, field: Block, loa
 
 
 def ended(metric: Metric, ending: Ending, field: Block) -> Block:
+    """Convert a field to distances, as `ending` says."""
     if field.size == 0:
         return cast(field, ending.dtype)
     return kernels_for(field).finish(contiguous(field), metric, ending)
 
 
 def upper_bound(metric: Metric, x: Block) -> float:
-    """More than any value of the field, from this block's own zeros and at a small part of the cost.
+    """Return a bound above every value of the field, cheaply, from this block's own zeros.
 
     Cells of a few voxels are sites if they hold one. No voxel is further from a zero than its cell is from
     such a cell, plus a cell's diagonal.
@@ -135,7 +136,7 @@ def coordinates(shape: Shape, flat: Block) -> Block:
 
 
 def _spread(metric: Metric, axes: Sequence[int], field: Block) -> Block:
-    """It may overwrite `field`, which is contiguous."""
+    """Extend a contiguous field along more axes. It may be overwritten."""
     for axis in axes:
         if field.shape[axis] > 1:
             field = kernels_for(field).next_pass(as_lines(field, axis), metric, axis).reshape(field.shape)

@@ -43,7 +43,7 @@ class Metric:
     @staticmethod
     @functools.lru_cache(maxsize=64)
     def of(kind: Kind, shape: Shape, spacing: tuple[float, ...]) -> "Metric":
-        """For a volume of `shape`. The spacing is 0 along batch axes."""
+        """Return the metric for a volume of `shape`. The spacing is 0 along batch axes."""
         ratios = [Fraction(repr(step)) for step in spacing]
         unit = Fraction(math.gcd(*(r.numerator for r in ratios)), math.lcm(*(r.denominator for r in ratios)))
         least = min(step for step in spacing if step)
@@ -68,7 +68,7 @@ class Metric:
         return np.dtype(np.int32 if self.is_exact and self.far < NARROW else np.float64)
 
     def weight(self, axis: int) -> int | float:
-        """As kernels take it: it fits the field's dtype, and gives the same field."""
+        """Return an axis's weight, capped at `far` so that it fits the field's dtype."""
         return min(self.weights[axis], self.far)
 
     def length(self, offsets: Sequence[int]) -> int | float:
@@ -77,13 +77,13 @@ class Metric:
         return max(terms) if self.kind == Kind.CHESSBOARD else sum(terms)
 
     def below(self, limit: int | float) -> "Metric":
-        """The same, but saturating at `limit` if that is sooner."""
+        """Return the metric that saturates at `limit`, if that is below `far`."""
         if limit >= self.far:
             return self
         return Metric(self.kind, self.weights, self.scale, math.ceil(limit) if self.is_exact else limit)
 
     def up_to(self, distance: float) -> "Metric":
-        """Saturating at the least field value that is more than a Euclidean `distance`.
+        """Return the metric that saturates at the least field value beyond a Euclidean `distance`.
 
         Nine steps of 0.1 lie within 0.9, so fractional spacings get an allowance for their rounding.
         """

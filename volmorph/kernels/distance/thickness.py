@@ -27,7 +27,7 @@ class Tree(NamedTuple):
 
 
 def covered(metric: Metric, best: Block, window: Window, balls: Block, source: Window) -> Block:
-    """`best`, which lies at `window`, raised by the balls of the field at `source`. Zeros stay."""
+    """Return `best`, at `window`, raised by the balls of the field at `source` that cover it. Zeros stay."""
     xp = array_module(best)
     balls = finite(metric, balls)
     # A step to another entry of a batch is made as long as the largest radius, so no ball gets there.
@@ -45,7 +45,7 @@ def covered(metric: Metric, best: Block, window: Window, balls: Block, source: W
 
 
 def finite(metric: Metric, field: Block) -> Block:
-    """With zeros in the entries that have no background, where no ball changes anything."""
+    """Return the field with 0 for `far`, which only entries without background hold. They have no balls."""
     if field.max() < metric.far:
         return field
     kept: Block = array_module(field).where(field < metric.far, field, field.dtype.type(0))

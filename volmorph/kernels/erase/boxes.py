@@ -13,8 +13,9 @@ from volmorph.windows import Window
 
 
 class Noise(NamedTuple):
-    """Voxel number `n` gets the top bits of output `n` of SplitMix64 (Steele, Lea and Flood, OOPSLA 2014).
+    """Counter-based noise, which does not depend on the blocks.
 
+    Voxel number `n` gets the top bits of output `n` of SplitMix64 (Steele, Lea and Flood, OOPSLA 2014).
     For floats those bits are a fraction. It is made as a float64 and then narrowed, which is exact.
     """
 
@@ -36,18 +37,18 @@ class Noise(NamedTuple):
 
 @dataclass(frozen=True)
 class Boxes:
-    """A row for each box, and in it a column for each axis of the arrays. None is empty or sticks out."""
+    """A table of boxes, with a row for each and a column for each axis. None is empty or sticks out."""
 
     starts: Indices
     stops: Indices
     images: Indices
-    """Only boxes of one image can overlap, and then the later one wins. It never decreases."""
+    """Each box's image, in increasing order. Only boxes of one image overlap, and the later one wins."""
     arrays: Indices
     """Which array each is in."""
     chosen: NDArray[np.bool_]
-    """A column for each channel, or only one without a channel axis."""
+    """Whether each channel is erased. Without a channel axis there is one column."""
     values: NDArray[Any]
-    """Likewise, in the arrays' dtype."""
+    """The fill value for each channel, in the arrays' dtype."""
     numbers: Indices
     """For noise: the number of the box's first voxel."""
     steps: Indices
@@ -59,12 +60,12 @@ class Boxes:
         return replace(self, **{name: x[rows] for name, x in vars(self).items() if isinstance(x, np.ndarray)})
 
     def alone(self, array: int) -> "Boxes":
-        """Those of one array, as a batch of one."""
+        """Return the boxes of one array, as a batch of one."""
         own = self.taken(self.arrays == array)
         return replace(own, arrays=np.zeros_like(own.arrays))
 
     def within(self, window: Window) -> "Boxes | None":
-        """Of a batch of one, for the block that holds `window`. None if they miss it."""
+        """Clip the boxes of a batch of one to `window`, in its coordinates. Returns None if all miss it."""
         low, high = (np.array([getattr(s, end) for s in window], np.int64) for end in ("start", "stop"))
         met = self.taken((np.maximum(self.starts, low) < np.minimum(self.stops, high)).all(axis=1))
         if not len(met.starts):
@@ -81,7 +82,7 @@ class Boxes:
         )
 
     def paint(self, *blocks: Block) -> None:
-        """In place. The blocks have one dtype and lie on one device."""
+        """Fill the boxes in place. The blocks have one dtype and lie on one device."""
         if not len(self.starts):
             return
         # In the order of the memory, so that channels-last tensors and Fortran arrays need no copy.

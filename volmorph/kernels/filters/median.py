@@ -15,11 +15,11 @@ from volmorph.kernels.morphology.grey import extremum
 from volmorph.windows import Reach, Shape, whole
 
 MOST_IN_NETWORK = 32
-"""Cells whose values still fit in registers."""
+"""The most cells for a selection network, whose values must fit in registers."""
 
 
 def median(block: Block, footprint: Footprint, border: Border) -> Block:
-    """Of an even number of cells, the upper of the middle two. NaN if any is NaN."""
+    """Return the median filter: of an even number of cells the upper middle one, and NaN if any is NaN."""
     if not block.size or not any(footprint.active):
         return block.copy()
     if (working := kernel_dtype(block.dtype)) != block.dtype:

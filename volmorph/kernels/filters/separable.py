@@ -13,7 +13,7 @@ from volmorph.kernels.core.threads import allow_threads, over_range
 from volmorph.kernels.filters.backend import kernels_for
 
 _SLAB = 2**20
-"""Voxels."""
+"""Voxels that go through two passes while they are in the cache."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Taps:
 
 
 def correlate(block: Block, passes: Sequence[Taps], dtype: DType) -> Block:
-    """As in SciPy, the result of each pass is rounded to `dtype`, or cut toward zero."""
+    """Apply the passes in turn. As in SciPy, each result is rounded to `dtype`, or cut toward zero."""
     if not passes or not block.size:
         return cast(block, dtype).copy()
     block, working = contiguous(cast(block, kernel_dtype(block.dtype))), kernel_dtype(dtype)
@@ -50,7 +50,7 @@ def _one_by_one(block: Block, passes: Sequence[Taps], dtype: DType) -> Block:
 
 
 def _two_in_slabs(source: Block, out: Block, one: Taps, other: Taps) -> None:
-    """A few entries of the first axis at a time, through the cache. `out` may be `source`."""
+    """Apply two passes to one cached slab of the first axis at a time. `out` may be `source`."""
     slab = _SLAB // source[0].size
 
     def run(start: int, stop: int) -> None:

@@ -12,7 +12,7 @@ from volmorph.kernels.core.border import limits
 
 
 class Bins(NamedTuple):
-    """A value from `starts[0]` to `top` is in the last bin whose start it reaches.
+    """Histogram bins: a value from `starts[0]` to `top` is in the last bin whose start it reaches.
 
     `(value - starts[0]) * scale` puts every start within `margin` of its bin's number, and never
     decreases. So a value that it puts farther than that from a whole number is in the bin that it names,
@@ -26,7 +26,7 @@ class Bins(NamedTuple):
 
     @classmethod
     def of(cls, edges: NDArray[Any], dtype: DType) -> "Bins":
-        """As in NumPy, integers are compared as float64 unless the edges are integers too."""
+        """Restate edges for `dtype`. As in NumPy, integers compare as float64 with float edges."""
         if dtype.kind in "iu" and edges.dtype.kind in "iu" and max(-int(edges[0]), int(edges[-1])) >= 2**53:
             wide = np.dtype(f"{dtype.kind}8")
             low, high = limits(wide)

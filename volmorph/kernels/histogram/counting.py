@@ -57,7 +57,7 @@ def extremes(block: Block, mask: Block | None = None) -> NDArray[Any]:
 
 
 def bin_counts(bins: Bins, block: Block, mask: Block | None = None) -> NDArray[np.int64]:
-    """For a 32- or 64-bit block."""
+    """Return how many valid voxels of a 32- or 64-bit block fall in each bin."""
 
     def count(part: Tiles) -> NDArray[np.int64]:
         counts = np.zeros(len(bins.starts), np.int64)

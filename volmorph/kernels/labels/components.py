@@ -28,7 +28,7 @@ Side = tuple[int, bool]
 
 
 class Runs(NamedTuple):
-    """Each array has an entry for each word of each row."""
+    """The runs of a packed mask. Each array has an entry for each word of each row."""
 
     words: Block
     """The voxels. The bits after the end of a row are clear."""
@@ -41,7 +41,7 @@ class Runs(NamedTuple):
 
 
 class Objects(NamedTuple):
-    """On the host, in order of entry and then of id."""
+    """The batch entry and the id of each object, on the host, sorted by entry and then by id."""
 
     entries: NDArray[np.int64]
     ids: NDArray[Any]
@@ -54,27 +54,27 @@ def packed(block: Block) -> Block:
 
 @dataclass(frozen=True)
 class Components:
-    """An array with an entry for each component starts with one for the background, number 0."""
+    """The components of a block. An array with an entry for each starts with the background's, number 0."""
 
     shape: Shape
     runs: Runs
     numbers: Block
     """The component of each run."""
     highest: Any
-    """A scalar, which may still be on its way from the device."""
+    """The number of components, as a scalar that may still be on the device."""
     values: Block | None = None
     """The value of each run, where that matters."""
 
     @classmethod
     def of(cls, words: Block, shape: Shape, connectivity: Connectivity) -> "Components":
-        """From `packed` words, which it takes over."""
+        """Label the mask in `packed` words, which are kept and may be changed."""
         links = links_for(connectivity, shape, False)
         runs = _runs(words, None if links.along else words, shape)
         return cls(shape, runs, *kernels_for(words).connect(runs, links, None))
 
     @classmethod
     def of_equal(cls, labels: Block, connectivity: Connectivity) -> "Components":
-        """Neighbours are joined only if they hold the same integer."""
+        """Label an integer block, joining only neighbours that hold the same value."""
         links = links_for(connectivity, labels.shape, True)
         runs, values, _ = _runs_of_equal(labels, links.along)
         keys = values.astype(np.int64)
@@ -83,7 +83,7 @@ class Components:
 
     @classmethod
     def of_ids(cls, labels: Block, entries: NDArray[np.int64]) -> tuple["Components", Objects]:
-        """One for each integer but 0 in each entry, connected or not. `entries` is as in `Batch.within`."""
+        """Make a component of each non-zero id in each entry, connected or not. See `Batch.within`."""
         row_axis = max((axis for axis, n in enumerate(labels.shape) if n != 1), default=None)
         runs, values, heads = _runs_of_equal(labels, row_axis is None or entries.shape[row_axis] == 1)
         ids, numbers = _ranked(values)
@@ -173,7 +173,7 @@ class Components:
         return self.count, *map(_checksum, arrays)
 
     def beside(self, array: NDArray[Any]) -> Block:
-        """A host array on this block's device."""
+        """Move a host array to this block's device."""
         return to_device(array, on_gpu(self.numbers))
 
     @property
@@ -188,7 +188,7 @@ def _runs(words: Block, breaks: Block | None, shape: Shape) -> Runs:
 
 
 def _runs_of_equal(labels: Block, along: bool) -> tuple[Runs, Block, Block]:
-    """With their values, and the mask of their first voxels."""
+    """Return the runs of equal non-zero labels, their values, and the mask of their first voxels."""
     rows = contiguous(labels).reshape(-1, row_length(labels.shape))
     first = rows != 0
     if along:

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.kernels.core.arrangement import SHORT_ROW
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import Block, DType, contiguous, crop, on_gpu
 from volmorph.kernels.core.devices import to_device, to_host
-from volmorph.kernels.core.layout import SHORT_ROW
 from volmorph.kernels.core.sort_keys import swap_keys
 from volmorph.kernels.core.threads import run_all, threads_for
 from volmorph.kernels.labels.components import Components
@@ -26,13 +26,13 @@ from volmorph.kernels.measure.tables import (
 from volmorph.windows import Shape, Window, ceil_div, stretch, tiles
 
 MOST_VOXELS = 2**27
-"""In a tile, so that a count times a coordinate or a limb is far within 64 bits."""
+"""The most voxels in a tile, so that a count times a coordinate or a limb is far within 64 bits."""
 
 
 def object_table(
     labels: Block, intensity: Block | None = None, *, origin: Shape | None = None, batch: Batch | None = None
 ) -> Table:
-    """`origin` is where the block starts in its volume. `intensity` may lie on another device."""
+    """Measure a block that starts at `origin` in its volume. `intensity` may lie on another device."""
     values = None if intensity is None else intensity.dtype
     if labels.size == 0:
         return no_objects(labels.ndim, labels.dtype, values)
@@ -57,13 +57,13 @@ def object_table(
 
 
 def _long_rows(shape: Shape) -> list[int]:
-    """An order of the axes. It is theirs, unless that leaves runs or planes hardly anything to span."""
+    """Return an order of the axes: their own, unless rows or planes would then be too short to pay."""
     axes = list(range(len(shape)))
     return sorted(axes, key=shape.__getitem__) if shape[-1] < SHORT_ROW or 1 in shape[-2:] else axes
 
 
 def _records_apart(entries: NDArray[np.int64], labels: Block, *intensity: Block) -> Block:
-    """A record for each id in each entry. The kernels see a number of its own for each."""
+    """Return a record for each id in each entry of a batch, by numbering those pairs for the kernel."""
     bits = to_device(labels, on_gpu(labels)).view(f"u{labels.itemsize}")
     components, objects = Components.of_ids(bits, entries)
     records = kernels_for(labels).records(components.labels(np.dtype(np.int32)), *intensity)

@@ -25,7 +25,7 @@ LEAST, MOST = -(2**63), 2**63 - 1
 
 class Intensities(NamedTuple):
     low: NDArray[Any]
-    """Of a `widened` dtype, like `high`. One of the two is NaN if any voxel is."""
+    """The minimum, in a `widened` dtype like the maximum. One of the two is NaN if any voxel is."""
     high: NDArray[Any]
     excess: Reals
     """The mean less `low`."""
@@ -34,7 +34,7 @@ class Intensities(NamedTuple):
 
 
 class Table(NamedTuple):
-    """Objects lie along the last axis, by entry and then by id. Coordinates have a row an axis."""
+    """The sums of each object, along the last axis, by entry and then id. Coordinates have a row an axis."""
 
     ids: NDArray[Any]
     voxels: Integers
@@ -66,7 +66,7 @@ def combine(parts: Sequence[Table], batch: Batch | None = None) -> Table:
 
 
 def merge(parts: Sequence[Table], batch: Batch | None = None) -> Table:
-    """Each id once in each entry of the batch, wherever and however often it occurs there."""
+    """Merge tables, so that each id occurs once in each entry of the batch."""
     entries = [batch.at(part.starts) if batch else 0 for part in parts]
     places = _Places(*places_of(entries, [part.ids for part in parts]))
     ids = np.empty(places.length, parts[0].ids.dtype)
@@ -84,7 +84,7 @@ def merge(parts: Sequence[Table], batch: Batch | None = None) -> Table:
 
 
 def carry(carries: Integers, sums: Integers) -> None:
-    """In place. Each sum then has one form, whatever it was added up from."""
+    """Move the overflow of `sums` into `carries` in place, so that equal totals have equal limbs."""
     for upper, lower in zip(carries, sums, strict=True):
         upper += lower >> LIMB
         lower &= 2**LIMB - 1

@@ -11,7 +11,7 @@ from volmorph.kernels.morphology.backend import kernels_for
 
 
 class Winners(NamedTuple):
-    """Each has the shape of the images."""
+    """Each window's extremum and where it came from. Every array has the shape of the images."""
 
     values: Block
     voxels: Block
@@ -28,7 +28,7 @@ def winners(
     maximum: bool,
     cells: bool,
 ) -> Winners:
-    """Of `images[image, i + offset] + height`, for a batch of float32 or float64 with up to three more axes.
+    """Find the extremum of `images[image, i + offset] + height`, for float images of up to three axes.
 
     NaN wins, and among equals the first offset does.
     """

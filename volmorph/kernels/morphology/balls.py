@@ -14,9 +14,9 @@ from volmorph.kernels.distance.field import field_of
 from volmorph.kernels.distance.metric import NARROW, Kind, Metric
 
 LEAST_CHORDS = {False: 2000, True: 1500}
-"""From here on the field is quicker, on the CPU and on a GPU."""
+"""The number of chords from which the field is quicker, on the CPU and on a GPU."""
 SCRATCH = 9
-"""Bytes a voxel."""
+"""Bytes of working memory for each voxel."""
 
 
 @functools.lru_cache(maxsize=32)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from volmorph.kernels.core.arrangement import Arrangement, arrangement_for
 from volmorph.kernels.core.blocks import Block, on_gpu
 from volmorph.kernels.core.border import Border, Mode
 from volmorph.kernels.core.footprint import Footprint
-from volmorph.kernels.core.layout import Layout, layout_for
 from volmorph.kernels.core.packing import pack_rows, unpack_rows
 from volmorph.kernels.distance.metric import Metric
 from volmorph.kernels.morphology import balls
@@ -27,25 +27,25 @@ class Bits:
     """
 
     words: Block
-    layout: Layout
+    arrangement: Arrangement
 
     @classmethod
     def pack(cls, block: Block, active: tuple[bool, ...]) -> "Bits":
-        """The non-zero voxels of a block that is not empty, for footprints along `active` axes."""
-        layout = layout_for(block.shape, active)
-        return cls(pack_rows(layout.enter(block)), layout)
+        """Pack the non-zero voxels of a block that is not empty, for footprints along `active` axes."""
+        arrangement = arrangement_for(block.shape, active)
+        return cls(pack_rows(arrangement.apply(block)), arrangement)
 
     def unpack(self) -> Block:
-        return self.layout.leave(unpack_rows(self.words, self.layout.shape[-1]))
+        return self.arrangement.undo(unpack_rows(self.words, self.arrangement.shape[-1]))
 
     def __and__(self, other: "Bits") -> "Bits":
-        return Bits(self.words & other.words, self.layout)
+        return Bits(self.words & other.words, self.arrangement)
 
     def __invert__(self) -> "Bits":
-        return Bits(~self.words, self.layout)
+        return Bits(~self.words, self.arrangement)
 
     def where(self, chosen: "Bits", otherwise: "Bits") -> "Bits":
-        return Bits(((chosen.words ^ otherwise.words) & self.words) ^ otherwise.words, self.layout)
+        return Bits(((chosen.words ^ otherwise.words) & self.words) ^ otherwise.words, self.arrangement)
 
     def same_as(self, other: "Bits") -> bool:
         return bool((self._with_tail(False) == other._with_tail(False)).all())
@@ -58,27 +58,27 @@ class Bits:
         if footprint.is_empty:
             words = self.words.copy()
             words.fill(0 if dilate else _ONES)
-            return Bits(words, self.layout)
+            return Bits(words, self.arrangement)
         outside = not dilate if outside is None else outside
         if metric := balls.ball_metric(
-            self.layout.footprint(footprint), balls.LEAST_CHORDS[on_gpu(self.words)]
+            self.arrangement.footprint(footprint), balls.LEAST_CHORDS[on_gpu(self.words)]
         ):
             return (
                 ~(~self)._by_distance(metric, not outside) if dilate else self._by_distance(metric, outside)
             )
         border = Border(Mode.CONSTANT, _ONES if outside else 0)
-        footprint = self.layout.footprint(footprint)
+        footprint = self.arrangement.footprint(footprint)
         words = kernels_for(self.words).flat_extremum(
             self._with_tail(outside), footprint, border, dilate, packed=True
         )
-        return Bits(words, self.layout)
+        return Bits(words, self.arrangement)
 
     def _by_distance(self, metric: Metric, outside: bool) -> "Bits":
-        kept = balls.eroded(metric, unpack_rows(self.words, self.layout.shape[-1]), outside)
-        return Bits(pack_rows(kept), self.layout)
+        kept = balls.eroded(metric, unpack_rows(self.words, self.arrangement.shape[-1]), outside)
+        return Bits(pack_rows(kept), self.arrangement)
 
     def _with_tail(self, value: bool) -> Block:
-        full, used = divmod(self.layout.shape[-1], 64)
+        full, used = divmod(self.arrangement.shape[-1], 64)
         if used:
             tail = np.uint64(_ONES >> used << used)
             if value:

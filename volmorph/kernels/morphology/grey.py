@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from volmorph.kernels.core.arrangement import Arrangement, arrangement_for
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.border import Border, Mode, cheapest_mode
 from volmorph.kernels.core.footprint import Footprint
-from volmorph.kernels.core.layout import Layout, layout_for
 from volmorph.kernels.core.pointwise import apply_ufunc, cast, saturate
 from volmorph.kernels.morphology.backend import kernels_for
 from volmorph.windows import Shape
@@ -18,7 +18,7 @@ _FLOAT32, _FLOAT64 = np.dtype(np.float32), np.dtype(np.float64)
 
 
 def extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
-    """A new block of the same shape and dtype. NaN wins every comparison."""
+    """Return the minimum or maximum over a footprint, in the block's dtype. NaN wins every comparison."""
     if block.size == 0:
         return block.copy()
     if block.dtype == np.float16:
@@ -36,17 +36,17 @@ def extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) 
 
 
 def _run(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
-    layout, footprint, mode = _prepare(block.shape, footprint, border.mode)
+    arrangement, footprint, mode = _prepare(block.shape, footprint, border.mode)
     kernels = kernels_for(block)
     kernel = kernels.flat_extremum if footprint.heights is None else kernels.nonflat_extremum
-    return layout.leave(kernel(layout.enter(block), footprint, Border(mode, border.value), maximum))
+    return arrangement.undo(kernel(arrangement.apply(block), footprint, Border(mode, border.value), maximum))
 
 
 @functools.lru_cache(maxsize=256)
-def _prepare(shape: Shape, footprint: Footprint, mode: Mode) -> tuple[Layout, Footprint, Mode]:
-    layout = layout_for(shape, footprint.active)
-    footprint = layout.footprint(footprint)
-    return layout, footprint, cheapest_mode(footprint, mode)
+def _prepare(shape: Shape, footprint: Footprint, mode: Mode) -> tuple[Arrangement, Footprint, Mode]:
+    arrangement = arrangement_for(shape, footprint.active)
+    footprint = arrangement.footprint(footprint)
+    return arrangement, footprint, cheapest_mode(footprint, mode)
 
 
 def _with_heights(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:

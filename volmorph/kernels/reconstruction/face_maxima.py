@@ -19,7 +19,7 @@ from volmorph.windows import Shape, Window, shape_of, whole
 
 
 def find_gates(ceiling: Block, window: Window, block: Shape, footprint: Footprint) -> NDArray[np.int64]:
-    """Their indices in `ceiling`, the keys on a block's `window` and halo: one row each, in C order."""
+    """Return the gates' indices, one row each in C order. `ceiling` covers a block's `window` and halo."""
     reach, strides = footprint.reach.after, strides_of(ceiling.shape)
     found = [np.empty(0, np.int64)]
     for strip in _shared(window, ceiling.shape, reach):

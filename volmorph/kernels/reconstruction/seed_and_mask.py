@@ -32,7 +32,7 @@ _LANES = 64
 
 
 class Edges(NamedTuple):
-    """Of a graph, on the host. A level passes along an edge, but no higher than its weight."""
+    """The edges of a graph, on the host. A level passes along an edge, but no higher than its weight."""
 
     first: NDArray[Any]
     second: NDArray[Any]
@@ -44,7 +44,7 @@ class Edges(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Of a seed and its mask. Both back ends give the same."""
+    """The range and the checksum of a seed and its mask. Both back ends give the same."""
 
     ends: NDArray[Any]
     """The least and the greatest key of the mask, and then of the seed."""
@@ -60,18 +60,18 @@ class Frame:
     margin: int
     """Elements before the first voxel, and at least as many after the last."""
     offsets: NDArray[np.int64]
-    """To the neighbours, in increasing order. The second half mirrors the first."""
+    """The offsets to the neighbours, in increasing order. The second half mirrors the first."""
 
     @property
     def size(self) -> int:
-        """In whole vectors."""
+        """The length of the flat array, which is a whole number of vectors."""
         return ceil_div(math.prod(self.padded), _LANES) * _LANES + 2 * self.margin
 
     def voxels(self, flat: Block) -> Block:
         return crop(flat[self.margin :][: math.prod(self.padded)].reshape(self.padded), whole(self.shape))
 
     def places(self, indices: NDArray[np.int64]) -> NDArray[np.int64]:
-        """Of the voxels with these indices, one row each."""
+        """Return where the voxels with these indices, one row each, lie in the flat array."""
         return indices @ strides_of(self.padded) + self.margin
 
 
@@ -92,11 +92,13 @@ def frame_for(shape: Shape, footprint: Footprint) -> Frame:
 
 @dataclass(frozen=True)
 class Relief:
+    """A seed and its mask as padded sort keys, ready to be reconstructed."""
+
     frame: Frame
     level: Block
-    """It starts as the seed, and rises."""
+    """The keys of the result, which start as the seed's and rise."""
     ceiling: Block
-    """The mask. Gaps have the lowest key."""
+    """The keys of the mask. Gaps have the lowest key."""
     dtype: DType
     erode: bool
     extremes: NDArray[Any]
@@ -105,7 +107,7 @@ class Relief:
 
     @classmethod
     def of(cls, seed: Block, mask: Block, footprint: Footprint, erode: bool) -> "Relief":
-        """For blocks of one shape and dtype that are not empty, and a centrosymmetric footprint."""
+        """Convert non-empty blocks of one shape and dtype. The footprint must be centrosymmetric."""
         dtype, frame = mask.dtype, frame_for(mask.shape, footprint)
         bits = signed(contiguous(seed)), signed(contiguous(mask))
         level, ceiling, summary = kernels_for(mask).to_keys(*bits, frame, *_keying(dtype, erode))
@@ -162,5 +164,5 @@ def _keying(dtype: DType, erode: bool) -> tuple[int, int]:
 
 
 def read(flat: Block, places: NDArray[np.int64]) -> NDArray[Any]:
-    """To the host."""
+    """Return the elements at these places, on the host."""
     return np.array(to_host(flat[to_device(places, on_gpu(flat))]))

@@ -15,7 +15,7 @@ from volmorph.windows import Shape
 
 
 def mean_of_cells(block: Block, axes: Shape) -> Block:
-    """Integers are rounded half to even. NaN is left out, unless a cell holds nothing else."""
+    """Return each cell's mean. Integers round half to even; NaN is left out unless the cell is all NaN."""
     corners = _corners(block, axes)
     if block.dtype.kind == "f":
         return _float_mean(corners).astype(block.dtype)
@@ -28,7 +28,7 @@ def mean_of_cells(block: Block, axes: Shape) -> Block:
 
 
 def mode_of_cells(block: Block, axes: Shape) -> Block:
-    """The most frequent value. The largest wins a tie, so an object wins over the background."""
+    """Return each cell's most frequent value. The largest wins a tie, so objects win over background."""
     *others, best = _corners(block, axes)
     later, most = [best], np.zeros(best.shape, np.uint8)
     for corner in reversed(others):
@@ -41,7 +41,7 @@ def mode_of_cells(block: Block, axes: Shape) -> Block:
 
 
 def count_changes(voxels: Block, *neighbours: Block) -> Block:
-    """How many voxels are not zero, and for each neighbour, at how many of those it is another such value."""
+    """Count the non-zero voxels, and for each neighbour those where it holds another non-zero value."""
     filled = voxels != 0
     changes = (np.count_nonzero(filled & (other != 0) & (other != voxels)) for other in neighbours)
     return np.array([np.count_nonzero(filled), *changes], np.int64)
@@ -56,7 +56,7 @@ def _corners(block: Block, axes: Shape) -> list[Block]:
 
 
 def _sum(parts: Iterable[Block]) -> Block:
-    """It adds to the first."""
+    """Sum the parts into the first of them."""
     total = next(parts := iter(parts))
     for part in parts:
         total += part
@@ -77,7 +77,7 @@ def _float_mean(corners: list[Block]) -> Block:
 
 
 def _pairwise(corners: list[Block], factor: float) -> Block:
-    """In pairs, equal values add up without rounding."""
+    """Sum the scaled corners pairwise in float64, so that equal values add up without rounding."""
     if len(corners) == 1:
         scaled: Block = np.multiply(corners[0], factor, dtype=np.float64)
         return scaled

@@ -20,7 +20,7 @@ STRIP = 2**21
 
 
 class Form(NamedTuple):
-    """How numbers are held."""
+    """The arithmetic of an iteration: the scaling or the log domain, in single or double precision."""
 
     log_space: bool
     single: bool
@@ -35,7 +35,7 @@ class Form(NamedTuple):
         return -math.inf if self.log_space else 0.0
 
     def floor(self, bins: int) -> float:
-        """Sums above this are right, whatever has underflowed.
+        """Return the bound above which a sum is right, whatever has underflowed.
 
         Weights and the kernel are at most 1. While all sums exceed the floor, no scaling exceeds 1 / floor,
         so a sum has lost at most bins * tiny / floor, which is one rounding of the floor.
@@ -77,7 +77,7 @@ class Progress(NamedTuple):
 
 class Gibbs(NamedTuple):
     terms: Sequence[Block]
-    """Each has the source's bins as rows."""
+    """The cost along each axis, with the source's bins as rows."""
     least: float
     """The least entry of each term. It is taken off, so that the kernel is at most 1."""
     epsilon: float
@@ -90,12 +90,12 @@ class Gibbs(NamedTuple):
         return exponents
 
     def both_ways(self, form: Form) -> tuple[list[Matrix], list[Matrix]]:
-        """What takes the source's scalings to the target's sums, and the reverse."""
+        """Return the matrices that take the source's scalings to the target's sums, and those back."""
         forth = [self.matrix(term, form) for term in self.terms]
         return forth, forth if self.symmetric else [self.matrix(term.T, form) for term in self.terms]
 
     def matrix(self, term: Block, form: Form, priced: bool = False) -> Matrix:
-        """If `priced`, each entry is multiplied by its cost, in epsilons above the least."""
+        """Return a term's kernel. If `priced`, each entry is times its cost, in epsilons above the least."""
         kernels, (depth, width) = kernels_for(term), term.shape
         rows, columns = kernels.panel_shape(depth, form.dtype)
         panels = kernels.empty((ceil_div(width, columns), rows, columns), form.dtype)

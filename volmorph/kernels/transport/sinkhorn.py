@@ -24,7 +24,7 @@ _POLL = 4
 
 
 class Solution(NamedTuple):
-    """For marginals of unit mass. The plan is exp(log a - source + log b - target + exponents)."""
+    """The result for unit masses. The plan is exp(log a - source + log b - target + exponents)."""
 
     source: Block
     """The logarithms of the sums."""
@@ -39,7 +39,7 @@ class Solution(NamedTuple):
 
 
 def solve(a: Block, b: Block, gibbs: Gibbs, forms: Sequence[Form], limit: int, threshold: float) -> Solution:
-    """Each row of `a` and `b` is float64 and sums to 1. A `threshold` of 0 runs all `limit` iterations."""
+    """Solve for each pair of rows, which are float64 and sum to 1. A `threshold` of 0 runs to `limit`."""
     xp, form = array_module(a), forms[0]
     run = _Run(a, b, gibbs, form)
     run.iterate(limit, threshold)
@@ -64,7 +64,7 @@ def totals(x: Block) -> Block:
 
 
 class _Run:
-    """The batch in one form."""
+    """The state of a batch's iteration in one `Form`."""
 
     def __init__(self, a: Block, b: Block, gibbs: Gibbs, form: Form) -> None:
         self.gibbs, self.form = gibbs, form
@@ -117,7 +117,7 @@ class _Run:
         return [self.xp.empty(like.shape, like.dtype) for _ in self.gibbs.terms[1:3]]
 
     def _round(self, count: int, threshold: float) -> None:
-        """Nothing but launches, so that it can be recorded."""
+        """Do `count` iterations and test for convergence, by launches alone so that it can be recorded."""
         for left in reversed(range(count)):
             self._half(self.forth, self.source, self.target, None)
             self._half(self.back, self.target, self.source, None if left else self.gaps)

@@ -72,7 +72,7 @@ def _splat(builder: Any, value: Any, lanes: int) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, index: Any, size: Any) -> Any:
-    """`size` bytes, a constant, from `array[index]` on."""
+    """Load a vector of `size` bytes, a constant, from `array[index]` on."""
     if not isinstance(size, types.IntegerLiteral):
         return None
     vector = Vector(array.dtype, max(8 * size.literal_value // array.dtype.bitwidth, 1))
@@ -131,7 +131,7 @@ def load_doubles(_: Any, array: Any, index: Any, size: Any) -> Any:
 
 @intrinsic
 def store_doubles(_: Any, array: Any, index: Any, vector: Any, low: Any, high: Any) -> Any:
-    """Rounded to a float; or for an integer kept within `low..high` and cut toward zero, with 0 for NaN."""
+    """Store float64 lanes. For an integer dtype they are clipped to `low..high` and truncated; NaN is 0."""
     dtype = array.dtype
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
@@ -247,7 +247,7 @@ def scaled(_: Any, a: Any, weight: Any) -> Any:
 
 @intrinsic
 def plus(_: Any, a: Any, b: Any, subtract: Any) -> Any:
-    """For floats. It is never fused with a product, which would round differently from SciPy."""
+    """Add or subtract float vectors. It is never fused with a product, which would round unlike SciPy."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.select(args[2], builder.fsub(args[0], args[1]), builder.fadd(args[0], args[1]))
@@ -312,7 +312,7 @@ def squared_gap(_: Any, a: Any, low: Any, high: Any) -> Any:
 
 @intrinsic
 def increased(_: Any, a: Any, step: Any) -> Any:
-    """For integer lanes."""
+    """Add `step` to each lane of an integer vector."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.add(args[0], _splat(builder, context.cast(builder, args[1], step, a.dtype), a.lanes))

@@ -1,4 +1,4 @@
-// What lies beyond the edge of a block. The twin of `kernels/border.py`.
+// What lies beyond the edge of a block. The twin of `core/border.py`.
 #include "common.cuh"
 
 enum Mode : int { IGNORE, CONSTANT, NEAREST, REFLECT, MIRROR, WRAP };

@@ -34,12 +34,12 @@ class Pass(NamedTuple):
 
 
 def struct(dtype: DType, *fields: Any) -> NDArray[Any]:
-    """An argument that is passed by value."""
+    """Build a struct argument, which is passed by value."""
     return np.array([fields], dtype)
 
 
 def filled_vector(value: int | float, dtype: DType) -> NDArray[Any]:
-    """A `Vector` argument."""
+    """Build a `Vector` argument with `value` in every lane."""
     return np.array([value] * (VECTOR // dtype.itemsize), dtype).view(_VECTOR_STRUCT)
 
 
@@ -49,12 +49,12 @@ def blocks_for(items: int) -> int:
 
 
 def resident_blocks(items: int, threads: int = THREADS) -> int:
-    """No more than fill the GPU once, so that each thread hands in its summary only once."""
+    """Return at most the thread blocks that fill the GPU once, so a reduction has few partial results."""
     return min(ceil_div(items, threads), _RESIDENT // threads * runtime().multiprocessors)
 
 
 def column_grid(shape: Shape, rows: int) -> tuple[int, Shape]:
-    """Blocks and their threads, if each thread takes so many rows of a column. Blocks go in C order."""
+    """Return the thread blocks, in C order, and their threads, if each thread takes `rows` of a column."""
     *outer, height, width = shape
     across = min(power_of_two(width), WARP)
     down = min(THREADS // across, power_of_two(ceil_div(height, rows)))
@@ -62,7 +62,7 @@ def column_grid(shape: Shape, rows: int) -> tuple[int, Shape]:
 
 
 def power_of_two(n: int) -> int:
-    """The least that is at least `n`."""
+    """Return the least power of two that is at least `n`."""
     return 1 << (n - 1).bit_length()
 
 

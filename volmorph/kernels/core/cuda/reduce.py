@@ -24,5 +24,5 @@ def on_vector(block: Block) -> Block:
 
 
 def tile_blocks(values: Block, threads: int = THREADS) -> int:
-    """A thread takes at least four vectors."""
+    """Return the thread blocks for a reduction, in which a thread takes at least four vectors."""
     return resident_blocks(ceil_div(values.nbytes, 4 * VECTOR), threads)

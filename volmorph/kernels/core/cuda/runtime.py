@@ -46,7 +46,7 @@ class Runtime:
     def launch(
         self, kernel: Kernel, blocks: int, threads: Shape, arguments: Sequence[Any], shared: int = 0
     ) -> None:
-        """Arguments are device arrays, NumPy scalars, and NumPy arrays of one record for structs."""
+        """Launch a kernel on device arrays, NumPy scalars, and structs as NumPy arrays of one record."""
         key = kernel, self.xp.cuda.runtime.getDevice()
         function = self._functions.get(key) or self._compile(key)
         if shared > _DEFAULT_SHARED:
@@ -110,7 +110,7 @@ class Runtime:
         return np.frombuffer(memory, dtype, size).reshape(shape)
 
     def upload(self, host: Block) -> Block:
-        """`host` must be C-contiguous, and may be reused on return."""
+        """Copy a C-contiguous host array to the device and wait, so that the array may be reused."""
         block = self.xp.empty(host.shape, host.dtype)
         block.set(host)
         self.synchronize()
@@ -121,7 +121,7 @@ class Runtime:
         return self.xp.asarray(host, order="C")  # type: ignore[no-any-return]
 
     def download(self, block: Block) -> Block:
-        """A copy in pinned memory."""
+        """Copy a block to pinned memory on the host."""
         host = self.pinned(block.shape, block.dtype)
         if host.size:
             contiguous(block).get(out=host)  # type: ignore[attr-defined]

@@ -21,7 +21,7 @@ def specialise(file: str, template: str, *arguments: DType | int | str) -> Kerne
 
 @functools.cache
 def extremum_type(dtype: DType, maximum: bool, packed: bool = False) -> str:
-    """The operation of `extremum.cuh`."""
+    """Return the C++ name of a minimum or maximum in `extremum.cuh`."""
     return f"{'Maximum' if maximum else 'Minimum'}<{'Bit' if packed else _spelling(dtype)}>"
 
 

@@ -1,4 +1,4 @@
-"""Tries every site from every voxel, a batch of sites and an axis at a time so that the loops vectorise."""
+"""Tries every site from every voxel, in O(voxels x sites), by batches of sites so that loops vectorise."""
 
 import math
 

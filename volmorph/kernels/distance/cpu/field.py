@@ -34,7 +34,7 @@ _EUCLIDEAN, _TAXICAB, _CHESSBOARD = map(int, Kind)
 _COLUMNS = 1024
 """The first pass takes this many lines at a time, which are still in the cache on its way back."""
 _STEPS = 4
-"""Between two looks at whether a search has ended."""
+"""Steps between two checks of whether a search has ended."""
 _STEPS_A_LANE = 8
 """A search that takes more steps than this for each lane of a vector is slower than the envelope."""
 _NEVER = 2**40
@@ -109,7 +109,7 @@ def _each_strip(field: Block, load: Block | None, metric: Metric, axis: int, mis
 
 @inlined
 def _is_whole(value: Any) -> bool:
-    """A constant for each dtype."""
+    """Return whether the value has an integer type, which the compiler folds to a constant."""
     return bool(type(value)(0.5) == 0)
 
 
@@ -213,7 +213,7 @@ def _copy(
 def _search(
     values: Block, results: Block, margin: int, length: int, pitch: int, radius: int, kind: int, weight: Any
 ) -> bool:
-    """False if it gave up."""
+    """Find each voxel's minimum by searching outward. Returns False if that would go beyond `radius`."""
     zero = type(weight)(0)
     for at in range(0, length * pitch, VECTOR // values.itemsize):
         centre = margin + at
@@ -243,7 +243,7 @@ def _search(
 
 @inlined
 def _build(values: Block, pitch: int, length: int, stack: Block, kind: int, weight: Any, far: Any) -> int:
-    """Stack the sites that are nearest somewhere on the line, and where each starts to be. Gives the top."""
+    """Build a line's lower envelope: a stack of sites, and where each becomes nearest. Returns its top."""
     sites, starts, top = stack[0], stack[1], -1
     for site in range(length):
         value = values[np.uint64(site * pitch)]

@@ -1,4 +1,4 @@
-"""Walks the tree of `kernels/thickness.py` with a small box of voxels at a time, one in each lane."""
+"""Walks the tree of `distance/thickness.py` with a small box of voxels at a time, one in each lane."""
 
 import math
 from typing import Any
@@ -22,7 +22,7 @@ from volmorph.kernels.distance.thickness import Tree, packet_sides
 from volmorph.windows import ceil_div
 
 _PACKET = WIDE // 2
-"""Bytes."""
+"""Bytes in the vector of voxels that walk the tree together."""
 
 
 def cover(best: Block, offset: Block, tree: Tree, weights: Block) -> None:

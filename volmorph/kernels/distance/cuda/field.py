@@ -100,7 +100,7 @@ def _envelope(
 
 
 def _radius(metric: Metric, axis: int) -> int:
-    """How far a search may go. It does not guard its integers against overflow."""
+    """Return how far a search may go without overflowing its integers."""
     if metric.dtype.kind == "f" or metric.kind != Kind.EUCLIDEAN:
         return _RADIUS
     return min(_RADIUS, math.isqrt(NARROW // int(metric.weight(axis))) - _OVERSHOOT)

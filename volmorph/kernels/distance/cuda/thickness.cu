@@ -1,4 +1,4 @@
-// Each thread walks the tree of kernels/thickness.py for one voxel, without a stack. A warp takes a small box
+// Each thread walks the tree of distance/thickness.py for one voxel, without a stack. A warp takes a small box
 // of voxels, so that its threads take nearly the same way and read the same cells.
 #include "metric.cuh"
 

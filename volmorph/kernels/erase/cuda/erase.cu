@@ -14,7 +14,7 @@ struct Box {
     int64 start[RANK], length[RANK], stride[RANK], step[RANK];
 };
 
-// As in `kernels/erase.py`. Without digits there is none.
+// As in `erase/boxes.py`. Without digits there is none.
 struct Noise {
     uint64 state, digits, rebias;
 

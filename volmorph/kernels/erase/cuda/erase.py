@@ -11,7 +11,7 @@ from volmorph.kernels.core.cuda.source import specialise
 from volmorph.kernels.erase.boxes import Boxes
 
 VOXELS = 16
-"""For each thread."""
+"""Voxels that each thread fills."""
 _NOISE = np.dtype([("state", "u8"), ("digits", "u8"), ("rebias", "u8")])
 
 

@@ -35,7 +35,7 @@ _SEGMENT = 2048
 """Voxels of a line that are done together."""
 _FLOAT64 = np.dtype(np.float64)
 _sources = functools.lru_cache(maxsize=4)(source_indices)
-"""Slabs ask for the same again and again."""
+"""Cached, because every slab of a block needs the same indices."""
 
 
 def correlate(block: Block, out: Block, weights: Block, odd: bool, border: Border, bounds: Bounds) -> None:

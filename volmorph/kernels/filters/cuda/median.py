@@ -25,5 +25,5 @@ def median_by_bits(padded: Block, offsets: Block, out: Block) -> None:
 
 
 def lane_for(dtype: DType) -> DType:
-    """GPUs compare two 16-bit lanes in one instruction, but not four bytes."""
+    """Return the dtype that voxels are compared in: GPUs compare two 16-bit lanes at once, but not bytes."""
     return np.dtype(f"{dtype.kind}{max(dtype.itemsize, 2)}")

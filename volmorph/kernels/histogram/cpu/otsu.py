@@ -39,7 +39,7 @@ def partition(counts: Block, positions: Block, classes: int) -> list[int]:
 
 
 def _exact_cuts(rounded: Block, wrapped: Block, spans: list[range]) -> list[int]:
-    """Each class ends in its span. The least scatter is the greatest sum of `moment ** 2 / count`."""
+    """Choose each cut in its span exactly. The least scatter is the greatest sum of `moment ** 2 / count`."""
 
     def sums(at: int) -> tuple[int, int]:
         count, moment, _ = wrapped[at].tolist()

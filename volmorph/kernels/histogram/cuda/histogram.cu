@@ -13,7 +13,7 @@ struct ByValue {
     __device__ __forceinline__ int operator()(T value, const void*) const { return value; }
 };
 
-// See `Bins` in kernels/bins.py. Mirrors `histogram.py`.
+// See `Bins` in histogram/bins.py. Mirrors `histogram.py`.
 template <class Real>
 struct ByEdges {
     Real bottom, top, scale, margin;
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(1024) count(const T* __restrict__ values, cons
         if (shared[k]) atomicAdd(counts + first + k, shared[k]);
 }
 
-// Each block writes its least and greatest key; see `Keying` in kernels/keys.py.
+// Each block writes its least and greatest key; see `Keying` in core/sort_keys.py.
 template <class T>
 __global__ void __launch_bounds__(256) key_range(const T* __restrict__ bits, const uint8* __restrict__ valid,
                                                  const int masked, const int size, const T flip, const T bias,

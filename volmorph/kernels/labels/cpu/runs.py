@@ -40,7 +40,7 @@ def connect(runs: Runs, links: Links, values: Block | None) -> tuple[Block, int]
         return first, last
 
     if len(links.table):
-        # Each thread keeps to its own rows, and so to its own trees. The seams come afterwards.
+        # Each thread keeps to its own rows, and so to its own trees. The pieces are joined afterwards.
         pieces = over_range(lambda a, b: link(a, b, a, b), rows, rows * runs.width)
         for first, last in pieces[1:]:
             link(first, min(first + int(links.table[:, 0].max()), last), 0, first)
@@ -90,7 +90,7 @@ def _count_bits(_: Any, word: Any) -> Any:
 
 @inlined
 def _lowest_bit(word: Any) -> Any:
-    """64 if there is none."""
+    """Return the position of the lowest set bit, or 64 if there is none."""
     return _count_bits(~word & (word - _ONE))
 
 

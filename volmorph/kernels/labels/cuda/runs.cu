@@ -8,7 +8,7 @@
 
 constexpr int LINKED_AXES = 16, MOST_LINKS = 16;
 
-// As `Links` in connectivity.py.
+// As `Links` in core/connectivity.py.
 struct Link { int64 back, edges, step, implied; };
 struct Links {
     int64 axes, count, lengths[LINKED_AXES];

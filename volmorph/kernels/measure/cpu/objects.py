@@ -3,7 +3,7 @@
 Comparing 64 voxels at a time with their predecessors finds the runs of equal labels. A hash table with
 linear probing leads from a run's id to its record, and the run's share of the box and of the coordinate
 sums follows from its ends. Its intensities are summed as differences from the first of them, and pooled
-with the record's as in `kernels/tables.py`. The cost is one comparison a voxel and one look-up a run, and
+with the record's as in `measure/tables.py`. The cost is one comparison a voxel and one look-up a run, and
 with intensity a few operations for each voxel of an object.
 """
 
@@ -116,7 +116,7 @@ def _add_runs(
     found: Block,
     used: int,
 ) -> int:
-    """`place` holds the batch's start and stop along each axis, and the position of the current row."""
+    """Add runs to their records. `place` has each axis's start, stop and current row. Returns the count."""
     rank = len(place)
     left, width = place[rank - 1, 0], place[rank - 1, 1] - place[rank - 1, 0]
     row = 0
@@ -172,7 +172,7 @@ def _add_span(record: Block, axis: int, rank: int, start: int, length: int, tota
 
 @inlined
 def _add_intensities(record: Block, bits: Block, start: int, length: int, flip: int, bias: int) -> None:
-    """Before the run's voxels are counted."""
+    """Pool a run's intensities into a record, whose count must not include the run yet."""
     low, high, total, squares = MOST, LEAST, 0.0, 0.0
     first = _swap(bits[np.uint64(start)], flip, bias)
     for at in range(start, start + length):
@@ -197,7 +197,7 @@ def _add_intensities(record: Block, bits: Block, start: int, length: int, flip: 
 
 @inlined
 def _swap(bits: int, flip: int, bias: int) -> int:
-    """As `swap_keys`."""
+    """Convert bits to a sort key or back, as `swap_keys` does."""
     return bits ^ bias ^ ((bits >> 63) & flip)
 
 

@@ -13,7 +13,7 @@ constexpr uint32 ALL_LANES = ~0u;
 constexpr int SIDE = 32, ROWS_IN_FLIGHT = 8;
 constexpr int64 MOST_KEY = int64(~uint64(0) >> 1);
 
-// The words of a record; see kernels/objects.py. Those of intensity count from the end of the coordinates.
+// The words of a record; see measure/backend.py. Those of intensity count from the end of the coordinates.
 enum Word { ID, VOXELS, STARTS };
 enum IntensityWord { LOW, HIGH, DEVIATIONS, SQUARES, TOTAL, CENTRE };
 
@@ -89,7 +89,7 @@ struct Geometry {
     }
 };
 
-// Intensities as the keys of their 64-bit dtype; see kernels/keys.py.
+// Intensities as the keys of their 64-bit dtype; see core/sort_keys.py.
 template <class T>
 struct Keys {
     static __device__ __forceinline__ int64 flipped(const int64 bits) { return bits ^ (bits >> 63 & MOST_KEY); }

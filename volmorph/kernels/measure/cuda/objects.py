@@ -56,7 +56,7 @@ def _readable(intensity: Block) -> Block:
 
 
 def _corrected(found: Block) -> Block:
-    """From deviations about the centre to those about the mean."""
+    """Convert the records' deviations about a provisional centre to those about the mean."""
     reals = found.view(np.float64)
     deviations, squares, centre = reals[:, -4], reals[:, -3], reals[:, -1]
     error = deviations / found[:, 1]

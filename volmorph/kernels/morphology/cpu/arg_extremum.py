@@ -89,7 +89,7 @@ def _rows(
 
 @inlined
 def _meet_line(best: Block, chosen: Block, line: Block, lift: float, sign: float, cell: int) -> None:
-    """Without a branch or an index that could be negative, so that LLVM vectorises it."""
+    """Fold a line into the best so far, with no branch or negative index, so that LLVM vectorises it."""
     for x in range(len(line)):
         value, old, old_cell = sign * (line[x] + lift), best[x], chosen[x]
         wins = (value >= old) | (value != value)

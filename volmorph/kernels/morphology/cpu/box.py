@@ -20,7 +20,7 @@ LEAST_BYTES = 2**23
 """Each shape of box is compiled by itself, which only a large block repays."""
 _LONGEST = 9
 _STRIP = 8192
-"""Bytes. The ring of a narrower strip fits the level-1 cache, but gains less than long reads of memory do."""
+"""Bytes across a strip. A narrower ring would fit the level-1 cache, but long reads of memory gain more."""
 
 
 def suits(block: Block, footprint: Footprint, border: Border) -> bool:
@@ -37,7 +37,7 @@ def suits(block: Block, footprint: Footprint, border: Border) -> bool:
 
 
 def extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
-    """Of a block with a batch axis first, which `suits`."""
+    """Return the extremum of a block that `suits` this kernel, and has a batch axis first."""
     out, ones = host_block(block.shape, block.dtype), (1,) * (4 - block.ndim)
     planes, rows, columns = ones + block.shape[1:]
     sides, corner = ones + footprint.shape[1:], (0,) * len(ones) + footprint.corner[1:]
@@ -78,7 +78,7 @@ def _box(
     tall: Shape,
     wide: Shape,
 ) -> None:
-    """The sides are the lengths of the last three arguments, which are part of their types."""
+    """Sweep some tiles. The box's sides are the lengths of the last three tuples, and so are compiled in."""
     planes, rows, columns, back, up, left, margin, pitch = layout
     at_once = min(len(deep), 2)
     steps, half = (planes + at_once - 1) // at_once, (len(tall) + 1) * pitch

@@ -1,7 +1,7 @@
 """The extremum over a flat footprint, of values or of packed bits.
 
-One sweep reads the block once and writes it once; in between, the tables of `program.factorise` live in
-the cache, as `sweep.plan_sweep` lays them out. Each table is a loop over whole vectors that keeps its
+One sweep reads the block once and writes it once; in between, the tables of `factorise.py` live in
+the cache, as `sweep.py` lays them out. Each table is a loop over whole vectors that keeps its
 running extremum in registers. The cost is one cached read for each term of the program.
 """
 

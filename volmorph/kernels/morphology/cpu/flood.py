@@ -1,4 +1,4 @@
-"""Spreads a mask from a front of voxels by any element. Each voxel is taken once, however the way winds."""
+"""Flood fill from a front by any element, with a stack. Each voxel is visited once: O(voxels x cells)."""
 
 import numpy as np
 

@@ -19,7 +19,7 @@ from volmorph.kernels.core.threads import over_range, split
 from volmorph.windows import Shape, ceil_div
 
 LEAST_BYTES = 2**20
-"""A smaller block is in the cache anyway."""
+"""Smaller blocks are in the cache anyway, and take the general sweep."""
 _LEAST_SIDE = 10
 _RING_BYTES, _LEAST_STRIP = 2**16, 512
 _AHEAD = 2**12
@@ -37,7 +37,7 @@ def suits(block: Block, footprint: Footprint, border: Border) -> bool:
 
 
 def extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) -> Block:
-    """Of a block with a batch axis first, which `suits`."""
+    """Return the extremum of a block that `suits` this kernel, and has a batch axis first."""
     out, fill = host_block(block.shape, block.dtype), block.dtype.type(border.fill(block.dtype, maximum))
     *across, along = zip(footprint.reach.before, footprint.reach.after, strict=True)
     for axis in reversed(range(block.ndim - 1)):
@@ -48,7 +48,7 @@ def extremum(block: Block, footprint: Footprint, border: Border, maximum: bool) 
 
 
 def _pass(source: Block, out: Block, across: Shape, along: Shape, fill: float, maximum: bool) -> None:
-    """With a reach before and after for each of the last two axes. Without one `along`, it works in place."""
+    """Take the extremum over a reach `across` rows and one `along` them; without the latter, in place."""
     (images, rows, columns), lanes = source.shape, VECTOR // source.itemsize
     tall, wide = sum(across) + 1, sum(along) + 1
     least = max(max(_RING_BYTES // tall, _LEAST_STRIP) // source.itemsize, 4 * wide)

@@ -59,7 +59,7 @@ class Sweep:
 
 @functools.lru_cache(maxsize=32)
 def plan_sweep(shape: Shape, itemsize: int, footprint: Footprint, mode: Mode, packed: bool) -> Sweep:
-    """For a block of `shape` without its batch axis."""
+    """Plan the sweep of a block whose shape, without its batch axis, is `shape`."""
     program = factorise(footprint)
     depth, lead, trail = _schedule(program)
     per_element, lanes = 64 if packed else 1, VECTOR // itemsize

@@ -5,7 +5,7 @@
 #include "arithmetic.cuh"
 #include "border.cuh"
 
-// Both mirror `winners.py`.
+// Both mirror `arg_extremum.py`.
 struct Images {
     int64 size, length[3];
     int64 before[2], after[2];

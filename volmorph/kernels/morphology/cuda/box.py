@@ -20,7 +20,7 @@ RUN = 8
 def plan_box(
     shape: Shape, footprint: Footprint, operation: str, lanes: int, multiprocessors: int
 ) -> list[Pass]:
-    """For `(images, planes, rows, vectors)` with `lanes` voxels in a vector."""
+    """Plan the passes over `(images, planes, rows, vectors)`, with `lanes` voxels in a vector."""
     passes = [
         _long_pass(shape, axis, footprint, operation) for axis in (1, 2) if footprint.shape[axis] > MOST_FUSED
     ]

@@ -37,7 +37,7 @@ _CHORDS = np.dtype(
 def plan_chords(
     shape: Shape, footprint: Footprint, operation: str, neutral: Any, multiprocessors: int, shared_limit: int
 ) -> list[Pass]:
-    """For `(images, planes, rows, vectors)`. All passes read the input and share one output."""
+    """Plan the passes over `(images, planes, rows, vectors)`. All read the input and share one output."""
     space, footprint = arrange(shape, footprint)
     _, first_plane, first_row, first_column = footprint.corner
     mask = footprint.mask[0]

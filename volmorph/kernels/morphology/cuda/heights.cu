@@ -9,7 +9,7 @@
 #include "border.cuh"
 #include "extremum.cuh"
 
-// Mirrors `general.py`.
+// Mirrors `heights.py`.
 struct Geometry {
     static constexpr int MOST_AXES = 65;
     int64 size;
@@ -18,7 +18,7 @@ struct Geometry {
     int before[MOST_AXES], after[MOST_AXES];
 };
 
-// A row of `kernels/heights.py`.
+// A row of `height_table` in morphology/heights.py.
 template <class T>
 struct Height {
     T low, high, step;
@@ -29,7 +29,7 @@ struct Height {
     }
 };
 
-// Mirrors `general.py`.
+// Mirrors `heights.py`.
 template <class T, int SPAN>
 struct alignas(16) Strip {
     int plane, row, column, cells;  // the offset of its first cell, and how many it has

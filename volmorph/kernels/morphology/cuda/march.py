@@ -53,7 +53,7 @@ def tile_for(space: Space, height: int) -> Shape:
 
 
 def plan_march(space: Space, corner: Shape, extent: Shape, multiprocessors: int) -> March:
-    """For a footprint with this least offset and this extent along planes and rows."""
+    """Plan the grid for a footprint with this least offset and this extent along planes and rows."""
     images, planes, rows, columns = space.shape
     depth, height = extent
     threads = tile_for(space, height)

@@ -18,7 +18,7 @@ from volmorph.kernels.reconstruction.seed_and_mask import Edges
 from volmorph.windows import ceil_div
 
 _BANDS = 8
-"""For a block in which every voxel could rise."""
+"""The number of bands for a block in which every voxel could rise."""
 _SAMPLE = 1021
 _RECENT = 2**18
 """Entries in the table that finds a pass again. One that it forgets is merely listed twice."""
@@ -50,7 +50,7 @@ def basin_graph(
 
 
 def _bands(heights: Block, lowest: Any) -> list[tuple[int, int]]:
-    """From the top down, the height below each and the highest in it. They hold about as many voxels."""
+    """Split the heights into bands of about equal size, highest first, each as (exclusive low, high)."""
     sample = np.sort(heights[np.random.default_rng(0).integers(len(heights), size=_SAMPLE)])[::-1]
     step = ceil_div(_SAMPLE, _BANDS)
     cuts = sorted({np.iinfo(heights.dtype).max, int(lowest), *sample[step::step].tolist()}, reverse=True)
@@ -65,7 +65,7 @@ def _rename(basins: Block, names: Block) -> None:
 
 @kernel
 def _climb(heights: Block, lowest: int, offsets: Block, uphill: Block) -> None:
-    """Ties go to the last neighbour, so that no climb runs in a circle. The offsets include 0."""
+    """Point each voxel at its highest neighbour or itself. Ties go to the last, so there are no cycles."""
     for at in range(len(heights)):
         best, step = lowest, -1 - at
         if heights[at] != lowest:
@@ -110,7 +110,7 @@ def _passes(
     second: Block,
     weights: Block,
 ) -> tuple[int, int]:
-    """Returns where it stopped for lack of room, and how many passes it has listed."""
+    """List the passes between basins in a band. Returns where it stopped for lack of room, and the count."""
     found = 0
     for at in range(start, len(basins)):
         own, weight = basins[at], heights[at]

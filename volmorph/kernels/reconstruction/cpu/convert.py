@@ -1,4 +1,4 @@
-"""Between a block's values and the padded keys of `kernels/relief.py`, in one pass each way."""
+"""Converts a block's values to the padded sort keys of `seed_and_mask.py` and back, in one pass each way."""
 
 import numpy as np
 

@@ -57,7 +57,7 @@ def spread_and_link(
 
 @intrinsic
 def _differing(_: Any, a: Any, b: Any) -> Any:
-    """A word with a bit for each lane."""
+    """Return a word with a bit set for each lane in which two vectors differ."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         bits = builder.bitcast(builder.icmp_signed("!=", *args), ir.IntType(a.lanes))
@@ -143,7 +143,7 @@ def _enqueue(level: Block, raised: Block, margin: int, keys: Block, places: Bloc
 
 @kernel
 def _drain(level: Block, ceiling: Block, offsets: Block, keys: Block, places: Block, size: int) -> int:
-    """Returns the size of the heap, which is not 0 if it needs more room."""
+    """Spread levels from a max-heap. Returns its size, which is 0 unless the heap needs more room."""
     while size and size + len(offsets) <= len(keys):
         key, place = keys[0], places[0]
         size -= 1

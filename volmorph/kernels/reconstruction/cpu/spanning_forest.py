@@ -1,4 +1,4 @@
-"""Levels on a graph, where a path carries no more than its lowest edge.
+"""Maximum spanning forests, for levels on a graph in which a path carries no more than its lowest edge.
 
 Kruskal's algorithm takes the edges from the highest down, and hangs one root on the other. Between any two
 nodes the forest then carries what the graph did. Nodes that are to be kept are hung only on each other, so
@@ -16,7 +16,7 @@ from volmorph.kernels.reconstruction.seed_and_mask import Edges
 
 
 class Forest(NamedTuple):
-    """Edges, of which that from a node to its parent comes after those from its children."""
+    """A forest as its edges. The edge from a node to its parent comes after those from its children."""
 
     children: NDArray[Any]
     parents: NDArray[Any]
@@ -24,7 +24,7 @@ class Forest(NamedTuple):
 
     @classmethod
     def spanning(cls, kept: NDArray[np.bool_], edges: Edges) -> "Forest":
-        """`kept` has an entry for each node."""
+        """Return the maximum spanning forest. `kept` marks the nodes that may hang only on each other."""
         index = index_dtype(len(kept))
         # For narrow keys, NumPy's stable sort is a radix sort.
         order = np.argsort(edges.weights, kind="stable" if edges.weights.itemsize <= 2 else None)[::-1]
@@ -40,7 +40,7 @@ class Forest(NamedTuple):
         return Forest(*(x[chosen] for x in self))
 
     def roots(self, count: int) -> NDArray[Any]:
-        """Of each of `count` nodes."""
+        """Return the root of each of `count` nodes."""
         roots = np.arange(count, dtype=self.children.dtype)
         _inherit(self.children, self.parents, roots)
         return roots
@@ -62,7 +62,7 @@ def _root(above: Block, node: int) -> int:
 
 @kernel
 def _hang(first: Block, second: Block, kept: Block, above: Block, used: Block) -> None:
-    """Each edge that is used becomes one from a child to its parent."""
+    """Run Kruskal's algorithm on sorted edges, rewriting each used edge as one from a child to its parent."""
     for edge in range(len(first)):
         a, b = _root(above, first[edge]), _root(above, second[edge])
         if a != b:

@@ -1,8 +1,8 @@
-// Between a block's values and the padded keys of `kernels/relief.py`, in one pass each way. A thread takes
+// Between a block's values and the padded keys of `seed_and_mask.py`, in one pass each way. A thread takes
 // a place in the padded array, so that gaps are filled in the same pass.
 #include "convert.cuh"
 
-// Mirrors `relief.py`.
+// Mirrors `convert.py`.
 struct Frame {
     static constexpr int MOST_AXES = 64;
     int64 size, margin, axes;

@@ -1,4 +1,4 @@
-// What the kernels on the signed keys of `kernels/relief.py` share.
+// What the kernels on the signed keys of `seed_and_mask.py` share.
 #include "common.cuh"
 
 #define EACH(index, count) for (int64 index = thread_in_grid(); index < (count); index += threads_in_grid())

@@ -15,7 +15,7 @@ _FRAME = np.dtype([("sizes", "i8", 3), ("lengths", "i8", (2, MOST_AXES))])
 
 
 def wide_dtype(key: DType) -> DType:
-    """The least that holds a key and has atomics."""
+    """Return the narrowest dtype that holds a key and has atomic operations."""
     return np.promote_types(key, np.int32)
 
 

@@ -7,7 +7,7 @@
 // Groups at least halve in a round, so no node is more than log2 n steps from its last root.
 //
 // `T` is a signed key, `Wide` the same in a size that has atomics, and `Index` holds any place in the block.
-// Arrays are laid out as in `kernels/relief.py`: a voxel that is below its ceiling has all its neighbours.
+// Arrays are laid out as in `seed_and_mask.py`: a voxel that is below its ceiling has all its neighbours.
 #include "convert.cuh"
 
 template <class T>

@@ -22,7 +22,7 @@ _MOST_ROUNDS = 64
 
 class _Hierarchy(NamedTuple):
     nodes: Block
-    """Of each voxel, or -1."""
+    """The node of each voxel, or -1."""
     parents: Block
     passes: Block
     depth: int

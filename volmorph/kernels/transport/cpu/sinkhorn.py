@@ -42,8 +42,7 @@ _NEGLIGIBLE = -46.0
 _LOWEST = float(np.finfo(np.float64).min)
 
 
-empty = host_block
-"""For panels, whose rows should not straddle cache lines."""
+empty = host_block  # a panel's rows should not straddle cache lines
 
 
 def panel_shape(depth: int, dtype: DType) -> tuple[int, int]:
@@ -90,7 +89,7 @@ def recorded(calls: Callable[[], None]) -> Callable[[], None]:
 
 @inlined
 def _locate(places: Any, group: int, pairs: Any, lines: int, depth: int, width: int) -> int:
-    """Where a group's rows start in the input and the output, and their count. The last fills its four."""
+    """Find where a group's rows start in the input and output, padded to four rows. Returns their count."""
     count = min(_GROUP, len(pairs) * lines - group * _GROUP)
     turn, line = divmod(group * _GROUP, lines)
     for row in range((count + 3) // 4 * 4):
@@ -160,7 +159,7 @@ def _sums(
 
 @intrinsic
 def _power_of_two(_: Any, biased: Any) -> Any:
-    """For float64 lanes whose lowest bits are the exponent, with its bias."""
+    """Return 2 ** k for float64 lanes whose lowest bits hold k plus the exponent's bias."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         words = ir.VectorType(ir.IntType(64), biased.lanes)
@@ -171,7 +170,7 @@ def _power_of_two(_: Any, biased: Any) -> Any:
 
 @intrinsic
 def _series(_: Any, x: Any) -> Any:
-    """Taylor's for exp(x), to float64's accuracy within log(2) / 2 of 0. Estrin's scheme has short chains."""
+    """Return exp(x) within log(2) / 2 of 0, to float64's accuracy, by Taylor's series in Estrin's scheme."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         power, fused = args[0], ["contract"]

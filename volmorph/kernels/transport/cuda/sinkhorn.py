@@ -57,14 +57,14 @@ def totals(x: Block) -> Block:
 
 
 def recorded(calls: Callable[[], None]) -> Callable[[], None]:
-    """The kernels take a few microseconds each, less than it takes to launch one."""
+    # A CUDA graph, because each kernel runs for less time than it takes to launch one.
     return runtime().capture(calls)
 
 
 def _launch(
     matrix: Matrix, x: Block, arrays: tuple[Block, ...], floor: float, flags: tuple[bool, bool]
 ) -> None:
-    """Where a flag is off, any array stands in for those that the kernel then leaves alone."""
+    """Launch `contract`. Where a flag is off, any array stands in for those that the kernel leaves alone."""
     lines, split = x.shape[1] // matrix.depth, matrix.depth >= SPLIT_FROM
     rows = len(x) * lines
     job = struct(_CONTRACTION, rows, lines, (matrix.depth, matrix.width), floor, flags)

@@ -14,7 +14,7 @@ SHORT_ROW = 16
 
 
 @dataclass(frozen=True)
-class Layout:
+class Arrangement:
     """A C-contiguous view or copy of a block, with a batch axis first and at least one axis after it.
 
     Neighbouring inactive axes are merged. The block is transposed only if its rows are short (as with
@@ -27,10 +27,10 @@ class Layout:
     axes: tuple[int | None, ...]
     """The original axis behind each axis of `shape`; `None` for merged inactive ones."""
 
-    def enter(self, block: Block) -> Block:
+    def apply(self, block: Block) -> Block:
         return contiguous(block.transpose(self.order)).reshape(self.shape)
 
-    def leave(self, block: Block) -> Block:
+    def undo(self, block: Block) -> Block:
         transposed = block.reshape([self.original[axis] for axis in self.order])
         return contiguous(transposed.transpose([self.order.index(axis) for axis in range(len(self.order))]))
 
@@ -44,22 +44,22 @@ def _arranged(footprint: Footprint, shape: Shape, axes: tuple[int | None, ...]) 
 
 
 @functools.lru_cache(maxsize=256)
-def layout_for(shape: Shape, active: tuple[bool, ...]) -> Layout:
+def arrangement_for(shape: Shape, active: tuple[bool, ...]) -> Arrangement:
     order = list(range(len(shape)))
-    layout = _merged(shape, active, order)
-    if len(layout.shape) > 4:
+    arrangement = _merged(shape, active, order)
+    if len(arrangement.shape) > 4:
         order.sort(key=active.__getitem__)
-        layout = _merged(shape, active, order)
-    if layout.shape[-1] < SHORT_ROW <= max(shape, default=0):
+        arrangement = _merged(shape, active, order)
+    if arrangement.shape[-1] < SHORT_ROW <= max(shape, default=0):
         longest = max(
             reversed(order), key=lambda axis: (active[axis] and shape[axis] >= SHORT_ROW, shape[axis])
         )
         order.sort(key=lambda axis: (axis == longest, active[axis]))
-        layout = _merged(shape, active, order)
-    return layout
+        arrangement = _merged(shape, active, order)
+    return arrangement
 
 
-def _merged(shape: Shape, active: tuple[bool, ...], order: list[int]) -> Layout:
+def _merged(shape: Shape, active: tuple[bool, ...], order: list[int]) -> Arrangement:
     groups: list[tuple[int | None, int]] = []
     for is_active, axes in itertools.groupby(order, key=active.__getitem__):
         if is_active:
@@ -68,4 +68,4 @@ def _merged(shape: Shape, active: tuple[bool, ...], order: list[int]) -> Layout:
             groups.append((None, length))
     while len(groups) < 2 or groups[0][0] is not None:
         groups.insert(0, (None, 1))
-    return Layout(shape, tuple(order), tuple(n for _, n in groups), tuple(axis for axis, _ in groups))
+    return Arrangement(shape, tuple(order), tuple(n for _, n in groups), tuple(axis for axis, _ in groups))
