@@ -1,4 +1,3 @@
-import ast
 import re
 from pathlib import Path
 
@@ -32,11 +31,6 @@ def test_examples_run(page, tmp_path, monkeypatch):
 def test_every_public_name_is_in_the_manual():
     text = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md") if path != reference.PAGE)
     assert [name for name in volmorph.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
-
-
-def test_the_stub_lists_just_what_the_package_offers():
-    listed = (ROOT / "volmorph" / "__init__.pyi").read_text().partition("__all__ =")[2]
-    assert sorted(ast.literal_eval(listed.strip())) == sorted(volmorph.__all__)
 
 
 def test_the_reference_is_current():

@@ -1,4 +1,3 @@
-import inspect
 import subprocess
 import sys
 from unittest import mock
@@ -11,26 +10,13 @@ import volmorph
 from tests.cases import assert_same
 from volmorph import tensors
 from volmorph.compat import kornia
-from volmorph.ops.catalogue import OPERATORS
+from volmorph.ops import catalogue
+from volmorph.ops.core import examples, gives, roles
 from volmorph.transport import GridCost, build_cost_matrix, sinkhorn
 
 torch = pytest.importorskip("torch")
 
 X = np.random.default_rng(0).integers(0, 4, (3, 9, 10)).astype("u2")
-NEEDS = {
-    "size": 3,
-    "sigma": 1,
-    "min_size": 4,
-    "h": 1,
-    "low": 0,
-    "high": 2,
-    "thresholds": [1, 2],
-    "start": (1, 2),
-    "shape": (2, 2),
-    "anchors": [(1, 1, 2)],
-    "sizes": [(1, 2, 2)],
-    "values": 1,
-}
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -40,16 +26,15 @@ def device(request):
     return request.param
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", sorted(OPERATORS))
+@pytest.mark.parametrize("name", catalogue.steps(gives.Voxels))
 def test_every_operator_gives_a_tensor_on_the_same_device(device, name):
-    operator, parameters = OPERATORS[name], inspect.signature(OPERATORS[name]).parameters
-    count = 2 if name in ("and", "or", "xor", "reconstruction") else 1
-    arguments = {key: value for key, value in NEEDS.items() if key in parameters}
-    found = operator(*[torch.from_numpy(X).to(device)] * count, **arguments)
+    operator = catalogue.steps()[name]
+    arguments = examples.arguments_of(operator, operator.examples[0], examples.sample(X.shape))
+    volumes = operator.having(roles.Input).keys() & arguments.keys()
+    found = operator.call(**arguments | {key: torch.from_numpy(arguments[key]).to(device) for key in volumes})
     assert found.device.type == device
     with volmorph.config.set(device="cpu"):
-        assert_same(found.cpu().numpy(), operator(*[X] * count, **arguments))
+        assert_same(found.cpu().numpy(), operator.call(**arguments))
 
 
 def test_summaries_and_pairs(device):

@@ -1,117 +1,66 @@
-from . import compat, config, transport
-from .jobs.batch import plan, run
-from .kernels.core.devices import CudaUnavailableError
-from .ops.core.elements import ball, box, diamond, generate_binary_structure
-from .ops.core.map_windows import map_windows
-from .ops.distance.derived import expand_labels, signed_distance
-from .ops.distance.thickness import local_thickness
-from .ops.distance.transforms import distance_transform_bf, distance_transform_cdt, distance_transform_edt
-from .ops.erase.operators import erase, erase_region
-from .ops.filters.gaussian_median import gaussian_filter, median_filter
-from .ops.labels.label import label
-from .ops.labels.object_filters import (
-    clear_border,
-    hysteresis_threshold,
-    keep_largest,
-    remove_small_holes,
-    remove_small_objects,
-)
-from .ops.masks.cylinder import cylinder_mask
-from .ops.measure.table import measure
-from .ops.morphology.binary import (
-    binary_closing,
-    binary_dilation,
-    binary_erosion,
-    binary_fill_holes,
-    binary_hit_or_miss,
-    binary_opening,
-    binary_propagation,
-    iterate_structure,
-)
-from .ops.morphology.grey import (
-    black_tophat,
-    grey_closing,
-    grey_dilation,
-    grey_erosion,
-    grey_opening,
-    maximum_filter,
-    minimum_filter,
-    morphological_gradient,
-    morphological_laplace,
-    white_tophat,
-)
-from .ops.reconstruction.operators import grey_fill_holes, h_maxima, h_minima, reconstruction
-from .ops.thresholds.classes import binarize, class_statistics, classify
-from .ops.thresholds.histogram import histogram
-from .ops.thresholds.otsu import multi_threshold_otsu, threshold_otsu
-from .pictures.histograms import plot_histogram
-from .pictures.slices import show
-from .saving import save
-from .volume import Volume, open
+# The public names. In a stub, only `NAME as NAME` exports one.
+from . import compat as compat
+from . import config as config
+from . import transport as transport
+from .jobs.batch import plan as plan
+from .jobs.batch import run as run
+from .kernels.core.devices import CudaUnavailableError as CudaUnavailableError
+from .ops.core.elements import ball as ball
+from .ops.core.elements import box as box
+from .ops.core.elements import diamond as diamond
+from .ops.core.elements import generate_binary_structure as generate_binary_structure
+from .ops.core.map_windows import map_windows as map_windows
+from .ops.distance.derived import expand_labels as expand_labels
+from .ops.distance.derived import signed_distance as signed_distance
+from .ops.distance.thickness import local_thickness as local_thickness
+from .ops.distance.transforms import distance_transform_bf as distance_transform_bf
+from .ops.distance.transforms import distance_transform_cdt as distance_transform_cdt
+from .ops.distance.transforms import distance_transform_edt as distance_transform_edt
+from .ops.erase.operators import erase as erase
+from .ops.erase.operators import erase_region as erase_region
+from .ops.filters.gaussian_median import gaussian_filter as gaussian_filter
+from .ops.filters.gaussian_median import median_filter as median_filter
+from .ops.labels.label import label as label
+from .ops.labels.label import lazy_label as lazy_label
+from .ops.labels.object_filters import clear_border as clear_border
+from .ops.labels.object_filters import hysteresis_threshold as hysteresis_threshold
+from .ops.labels.object_filters import keep_largest as keep_largest
+from .ops.labels.object_filters import remove_small_holes as remove_small_holes
+from .ops.labels.object_filters import remove_small_objects as remove_small_objects
+from .ops.masks.cylinder import cylinder_mask as cylinder_mask
+from .ops.measure.table import measure as measure
+from .ops.morphology.binary import binary_closing as binary_closing
+from .ops.morphology.binary import binary_dilation as binary_dilation
+from .ops.morphology.binary import binary_erosion as binary_erosion
+from .ops.morphology.binary import binary_fill_holes as binary_fill_holes
+from .ops.morphology.binary import binary_hit_or_miss as binary_hit_or_miss
+from .ops.morphology.binary import binary_opening as binary_opening
+from .ops.morphology.binary import binary_propagation as binary_propagation
+from .ops.morphology.binary import iterate_structure as iterate_structure
+from .ops.morphology.grey import black_tophat as black_tophat
+from .ops.morphology.grey import grey_closing as grey_closing
+from .ops.morphology.grey import grey_dilation as grey_dilation
+from .ops.morphology.grey import grey_erosion as grey_erosion
+from .ops.morphology.grey import grey_opening as grey_opening
+from .ops.morphology.grey import maximum_filter as maximum_filter
+from .ops.morphology.grey import minimum_filter as minimum_filter
+from .ops.morphology.grey import morphological_gradient as morphological_gradient
+from .ops.morphology.grey import morphological_laplace as morphological_laplace
+from .ops.morphology.grey import white_tophat as white_tophat
+from .ops.reconstruction.operators import grey_fill_holes as grey_fill_holes
+from .ops.reconstruction.operators import h_maxima as h_maxima
+from .ops.reconstruction.operators import h_minima as h_minima
+from .ops.reconstruction.operators import reconstruction as reconstruction
+from .ops.thresholds.classes import binarize as binarize
+from .ops.thresholds.classes import class_statistics as class_statistics
+from .ops.thresholds.classes import classify as classify
+from .ops.thresholds.histogram import histogram as histogram
+from .ops.thresholds.otsu import multi_threshold_otsu as multi_threshold_otsu
+from .ops.thresholds.otsu import threshold_otsu as threshold_otsu
+from .pictures.histograms import plot_histogram as plot_histogram
+from .pictures.slices import show as show
+from .saving import save as save
+from .volume import Volume as Volume
+from .volume import open as open
 
 __version__: str
-
-__all__ = [
-    "CudaUnavailableError",
-    "Volume",
-    "ball",
-    "binarize",
-    "binary_closing",
-    "binary_dilation",
-    "binary_erosion",
-    "binary_fill_holes",
-    "binary_hit_or_miss",
-    "binary_opening",
-    "binary_propagation",
-    "black_tophat",
-    "box",
-    "class_statistics",
-    "classify",
-    "clear_border",
-    "compat",
-    "config",
-    "cylinder_mask",
-    "diamond",
-    "distance_transform_bf",
-    "distance_transform_cdt",
-    "distance_transform_edt",
-    "erase",
-    "erase_region",
-    "expand_labels",
-    "gaussian_filter",
-    "generate_binary_structure",
-    "grey_closing",
-    "grey_dilation",
-    "grey_erosion",
-    "grey_fill_holes",
-    "grey_opening",
-    "h_maxima",
-    "h_minima",
-    "histogram",
-    "hysteresis_threshold",
-    "iterate_structure",
-    "keep_largest",
-    "label",
-    "local_thickness",
-    "map_windows",
-    "maximum_filter",
-    "measure",
-    "median_filter",
-    "minimum_filter",
-    "morphological_gradient",
-    "morphological_laplace",
-    "multi_threshold_otsu",
-    "open",
-    "plan",
-    "plot_histogram",
-    "reconstruction",
-    "remove_small_holes",
-    "remove_small_objects",
-    "run",
-    "save",
-    "show",
-    "signed_distance",
-    "threshold_otsu",
-    "transport",
-    "white_tophat",
-]

@@ -21,7 +21,8 @@ from tests import cases, recipes
 from tests.cases import assert_same
 from volmorph.cli import doctor, main
 from volmorph.kernels.core.cuda import runtime as seam
-from volmorph.ops.catalogue import OPERATORS
+from volmorph.ops import catalogue
+from volmorph.ops.core import gives
 from volmorph.ops.measure.table import measure
 
 X = cases.random_values(np.random.default_rng(0), (9, 10, 11), "u2")
@@ -167,7 +168,9 @@ def test_overwrite(command):
 
 
 def test_ops_and_info(command):
-    assert [line.split()[0] for line in command("ops")[1].splitlines()] == sorted(OPERATORS)
+    assert [line.split()[0] for line in command("ops")[1].splitlines()] == sorted(
+        catalogue.steps(gives.Voxels)
+    )
     assert "mode=reflect" in command("ops white_tophat")[1]
     assert command("info x.zarr")[1].startswith("shape:  (9, 10, 11)\ndtype:  uint16\n")
 
@@ -181,16 +184,17 @@ def test_doctor_checks_every_kernel_and_notices_a_wrong_one(command, harness, mo
     monkeypatch.setattr(
         harness, "launch", lambda kernel, *rest: kernel.file == "heights.cu" or launch(kernel, *rest)
     )
-    monkeypatch.setattr(doctor, "_CHECKS", {name: doctor._CHECKS[name] for name in ("box", "heights")})
+    two = {name: doctor.checks()[name] for name in ("grey_opening", "grey_dilation")}
+    monkeypatch.setattr(doctor, "checks", lambda: two)
     code, out, _ = command("doctor")
-    assert (code, "heights: DIFFERS" in out) == (1, True)
+    assert (code, "grey_dilation: DIFFERS" in out, "grey_opening: equals" in out) == (1, True, True)
 
 
 @pytest.mark.gpu
 @pytest.mark.usefixtures("cupy")
 def test_doctor_on_a_gpu(command):
     code, out, _ = command("doctor")
-    assert (code, "chords: equals the CPU" in out) == (0, True)
+    assert (code, "white_tophat: equals the CPU" in out) == (0, True)
 
 
 def test_demo(command):

@@ -11,8 +11,9 @@ from scipy import ndimage
 import volmorph
 from tests import recipes
 from tests.cases import assert_same
-from volmorph.jobs import steps, text
-from volmorph.ops.catalogue import OPERATORS
+from volmorph.jobs import text
+from volmorph.ops import catalogue
+from volmorph.ops.core import examples, gives, roles
 
 GREY = recipes.scan((30, 40, 44))
 THRESHOLD, EXPECTED = recipes.by_scipy(GREY)
@@ -76,28 +77,22 @@ def test_a_report_tells_of_failure_and_replaces_nothing_else(job):
     assert (report["status"], "absent" in report["error"]) == ("failed", True)
 
 
-NEEDS = {"size": 3, "sigma": 1, "min_size": 5, "h": 900, "low": 2e4, "high": 3e4, "thresholds": [25000]}
-NEEDS |= {"start": [1, -6], "shape": [5, 4], "anchors": [[1, 2, 3], [-1, 4, 5]], "sizes": 4, "values": 7}
-
-
-@pytest.mark.parametrize("op", sorted(OPERATORS))
+@pytest.mark.parametrize("op", catalogue.steps(gives.Voxels))
 def test_every_operator_is_a_step_that_plans_and_resumes(tmp_path, no_compute, op):
-    x = GREY[:6, :9, :10] * (GREY[:6, :9, :10] > 19000)
-    stored = volmorph.save(x, tmp_path / "x.zarr", chunks=4)
-    parameters = steps.parameters_of(OPERATORS[op])[1:]
-    plain = {p.name: NEEDS[p.name] for p in parameters if p.name in NEEDS}
-    volumes = {p.name: "x" for p in parameters if p.name in steps.VOLUMES and p.default is p.empty}
+    operator = catalogue.steps()[op]
+    arguments = examples.arguments_of(operator, operator.examples[0], examples.sample((6, 9, 10)))
+    inputs = {name: tmp_path / f"{name}.zarr" for name in operator.having(roles.Input) if name in arguments}
+    for name, path in inputs.items():
+        volmorph.save(arguments[name], path, chunks=4)
     recipe = {
-        "inputs": {"x": tmp_path / "x.zarr"},
-        "steps": {"y": {"op": op, **plain, **volumes}},
+        "inputs": inputs,
+        "steps": {"y": {"op": op, **arguments, **{name: name for name in inputs}}},
         "outputs": {"y": tmp_path / "y.zarr"},
     }
     with no_compute():
-        assert volmorph.plan(recipe)["bytes_written"] >= stored.size
+        assert volmorph.plan(recipe)["bytes_written"] >= arguments[operator.subject].size
     assert not volmorph.run(recipe)["outputs"]["y"]["was_current"]
-    assert_same(
-        zarr.open_array(tmp_path / "y.zarr")[:], OPERATORS[op](x, **plain, **dict.fromkeys(volumes, x))
-    )
+    assert_same(zarr.open_array(tmp_path / "y.zarr")[:], operator.call(**arguments))
     with no_compute():
         assert volmorph.run(recipe)["outputs"]["y"]["was_current"]
 

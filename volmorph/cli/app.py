@@ -11,7 +11,7 @@ import typer
 
 import volmorph
 from volmorph.cli import demo as demo_job
-from volmorph.cli import doctor as checks
+from volmorph.cli import doctor as doctor_job
 from volmorph.cli.options import (
     Device,
     Engine,
@@ -31,8 +31,9 @@ from volmorph.cli.report import describe, save_preview, written
 from volmorph.graph.outputs.job import Job
 from volmorph.jobs import batch
 from volmorph.jobs.recipe import Recipe
-from volmorph.jobs.steps import FINDERS, TABLES, build, find_operator, parameters_of
-from volmorph.ops.catalogue import OPERATORS
+from volmorph.jobs.steps import build, find_operator
+from volmorph.ops import catalogue
+from volmorph.ops.core import gives
 from volmorph.saving import in_cubes
 from volmorph.storage.formats.tables import check_table_path, save_table
 from volmorph.storage.publish.destination import check_file_path
@@ -120,8 +121,8 @@ def apply(
 ) -> None:
     """Run one operator from SRC to DST."""
     with batch.reporting(report) as facts:
-        operator = find_operator(op)
-        arguments = parse_parameters(op, operator, parameters or [])
+        operator = find_operator(op, gives.Voxels)
+        arguments = parse_parameters(operator, parameters or [])
         volume = build(op, operator, opener(src), arguments)
         assert isinstance(volume, volmorph.Volume)
         with engine():
@@ -235,14 +236,14 @@ def ops(
 ) -> None:
     """List the operators."""
     if op is not None:
-        operator = find_operator(op, OPERATORS | FINDERS | TABLES)
-        names = parameters_of(operator)[1:]
-        print(op, *(p.name if p.default is p.empty else f"{p.name}={p.default}" for p in names))
-        print(f"\n{operator.__doc__}")
+        operator = find_operator(op)
+        print(op, *(p.name if p.default is p.empty else f"{p.name}={p.default}" for p in operator.options))
+        print(f"\n{operator.function.__doc__}")
         return
-    width = max(map(len, OPERATORS))
-    for name, operator in sorted(OPERATORS.items()):
-        print(f"{name:{width}}  {(operator.__doc__ or ' ').splitlines()[0].replace('`', '')}")
+    listed = catalogue.steps(gives.Voxels)
+    width = max(map(len, listed))
+    for name, operator in listed.items():
+        print(f"{name:{width}}  {(operator.function.__doc__ or ' ').splitlines()[0].replace('`', '')}")
 
 
 @app.command()
@@ -259,7 +260,7 @@ def info(
 def doctor(device: Device = None) -> None:
     """Report the back ends, and check the GPU's results against the CPU's."""
     with running(device):
-        if not checks.examine():
+        if not doctor_job.examine():
             raise typer.Exit(1)
 
 

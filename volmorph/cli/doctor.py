@@ -1,7 +1,9 @@
 """`volmorph doctor`: what can run here, and whether it gives the right answers."""
 
+import functools
 import platform
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import metadata
 from typing import Any
 
@@ -12,61 +14,56 @@ from volmorph.compat._element import Element
 from volmorph.graph.executors.workers import local_threads
 from volmorph.kernels.core.border import Mode
 from volmorph.kernels.core.devices import gpu, uses_gpu
-from volmorph.volume import node_of
+from volmorph.ops import catalogue
+from volmorph.ops.core import examples, gives, roles
+from volmorph.ops.core.declaration import Operator
+from volmorph.volume import Volume, node_of
 
 _PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "tensorstore")
 
 
-def _labels(x: Any) -> Any:
-    """In several blocks, so that faces are read."""
-    import dask.array as da
-
-    with volmorph.config.set(block_memory="1MiB"):
-        return volmorph.label(da.from_array(x > 55000, (15, 70, 100)), "box:3")[0].compute()
+def checks() -> dict[str, Callable[[Any], list[Any]]]:
+    """Functions from a sample to a list of arrays, by name. Between them, they launch every kernel."""
+    of_operators = {name: functools.partial(_examples, op) for name, op in catalogue.operators().items()}
+    return {**of_operators, "transport": _transport, "gradients": _winners}
 
 
-def _transport(x: Any) -> Any:
-    """Long enough to replay a graph, and rounded, as the order of the sums differs."""
+def _examples(operator: Operator, sample: Any) -> list[Any]:
+    """The results of an operator's examples, on volumes of several blocks so that their faces are read."""
+    results: list[Any] = []
+    for example in operator.examples:
+        arguments = examples.arguments_of(operator, example, sample)
+        for name in operator.having(roles.Input).keys() & arguments.keys():
+            x = arguments[name]
+            arguments[name] = Volume(replace(node_of(x), chunks=(-(-len(x) // 2), *x.shape[1:])))
+        with volmorph.config.set(block_memory="1MiB"):
+            result = operator.call(**arguments)
+            if isinstance(operator.result, gives.Tables):
+                tables = [columns(result) for columns in operator.result.parts.values()]
+                result = tuple(_rounded(table[column]) for table in tables for column in table)
+            results += map(np.asarray, result if isinstance(result, tuple) else [result])
+    return results
+
+
+def _rounded(column: Any) -> Any:
+    """A column with its floats in single precision, as the order of the sums differs between devices."""
+    values = np.asarray(column)
+    return values.astype(np.float32) if values.dtype.kind == "f" else values
+
+
+def _transport(x: Any) -> list[Any]:
+    """Two solves that are long enough to replay a CUDA graph. The costs are rounded, as sums may differ."""
     from volmorph.transport import GridCost, sinkhorn
 
     a, grid = x[0, :3, :4], GridCost((3, 4))
-    return np.round(
-        [sinkhorn(a / a.sum(), a[::-1] / a.sum(), grid, 1, 40, 0, log).cost for log in (False, True)], 8
-    )
+    solves = (sinkhorn(a / a.sum(), a[::-1] / a.sum(), grid, 1, 40, 0, log) for log in (False, True))
+    return [np.round(solve.cost, 8) for solve in solves]
 
 
-def _winners(x: Any) -> Any:
+def _winners(x: Any) -> list[Any]:
+    """The kernel behind the gradients of `compat.kornia`."""
     element = Element((2, 3), b"\1" * 6, (1, 1), Mode.MIRROR, 0)
-    return element.winners(x[None, :3].astype(np.float32), np.arange(6.0), 0, True, True)[0]
-
-
-# Between them, these launch every kernel.
-_CHECKS: dict[str, Callable[[Any], Any]] = {
-    "box": lambda x: volmorph.grey_erosion(x, size=5),
-    "long box": lambda x: volmorph.grey_dilation(x, size=(13, 11, 3), mode="wrap"),
-    "chords": lambda x: volmorph.white_tophat(x.astype(np.float32), footprint="ball:3"),
-    "heights": lambda x: volmorph.grey_dilation(x, structure=np.arange(27).reshape(3, 3, 3)),
-    "heights on a line": lambda x: volmorph.grey_erosion(x[0, 0], structure=np.arange(5)),
-    "packed bits": lambda x: volmorph.binary_closing(x > 60000, "ball:2"),
-    "Gaussian": lambda x: volmorph.gaussian_filter(x, 1.5),
-    "median": lambda x: volmorph.median_filter(volmorph.median_filter(x, 3), (1, 7, 5)),
-    "histogram": lambda x: [volmorph.histogram(y, mask=x[0] > 999)[0] for y in (x, x.astype(np.float32))],
-    "classes": lambda x: volmorph.classify(volmorph.grey_erosion(x, 2), [1e3, 1e4]),
-    "class sums": lambda x: volmorph.class_statistics(x.astype(np.int32), [1e3, 1e4]),
-    "distances": lambda x: [volmorph.distance_transform_edt(x > 9, step) for step in (1, (np.pi, 1, 1))],
-    "nearest labels": lambda x: volmorph.expand_labels(x * (x < 99), 5),
-    "brute force": lambda x: volmorph.distance_transform_bf(x[0] > 999),
-    "thickness": lambda x: volmorph.local_thickness(x > 999),
-    "labels": _labels,
-    "largest objects": lambda x: volmorph.keep_largest(volmorph.binary_fill_holes(x > 50000), 9),
-    "reconstruction": lambda x: volmorph.grey_fill_holes(x),
-    "transport": _transport,
-    "erase": lambda x: np.asarray(volmorph.erase(volmorph.Volume(node_of(x)), [[1, 2], [9, 9]], 20, [7, 8])),
-    "gradients": _winners,
-    "object tables": lambda x: np.hstack(
-        [volmorph.measure(x[:4] >> 12, y).to_numpy(np.float32) for y in (None, x[:4])]
-    ),
-}
+    return list(element.winners(x[None, :3].astype(np.float32), np.arange(6.0), 0, True, True)[0])
 
 
 def examine() -> bool:
@@ -74,7 +71,7 @@ def examine() -> bool:
     print(f"volmorph {volmorph.__version__}, Python {platform.python_version()}")
     print(", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
     device = volmorph.config.get("device")
-    sample = np.random.default_rng(0).integers(0, 2**16, (30, 70, 100), dtype=np.uint16)
+    sample = examples.sample((30, 70, 100))
     with volmorph.config.set(device="cpu"):
         along_rows = volmorph.minimum_filter(sample, size=(1, 1, 3))[..., 1:-1]
     healthy = np.array_equal(
@@ -86,7 +83,7 @@ def examine() -> bool:
     except volmorph.CudaUnavailableError as error:
         print(f"cuda: not available. {error}")
     else:
-        for name, check in _CHECKS.items():
+        for name, check in checks().items():
             verdict = _compare(check, sample)
             print(f"  {name}: {verdict or 'equals the CPU'}")
             healthy &= verdict is None
@@ -102,4 +99,4 @@ def _compare(check: Callable[[Any], Any], sample: Any) -> str | None:
             found = check(sample)
     except Exception as error:  # whatever stops a kernel is what this command is asked to tell
         return f"FAILED, {type(error).__name__}: {error}"
-    return None if np.array_equal(found, expected) else "DIFFERS FROM THE CPU"
+    return None if all(map(np.array_equal, found, expected)) else "DIFFERS FROM THE CPU"

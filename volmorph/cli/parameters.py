@@ -1,20 +1,21 @@
 """Turns ``name=value`` words into an operator's arguments. A value is data, and is never run."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from volmorph.jobs.steps import VOLUMES, check_names, load_element
-from volmorph.ops.core.physical_units import ELEMENTS
+from volmorph.jobs.steps import check_names, load_element
+from volmorph.ops.core import roles
+from volmorph.ops.core.declaration import Operator
 from volmorph.volume import open as open_volume
 
 _WORDS = {"true": True, "false": False, "none": None}
 
 
-def parse_parameters(op: str, operator: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]:
+def parse_parameters(operator: Operator, words: Sequence[str]) -> dict[str, Any]:
     texts = parse_pairs(words)
-    check_names(op, operator, texts)
-    return {name: parse_value(name, text) for name, text in texts.items()}
+    check_names(operator, texts)
+    return {name: parse_value(name, text, operator.roles[name]) for name, text in texts.items()}
 
 
 def parse_pairs(words: Sequence[str]) -> dict[str, str]:
@@ -36,10 +37,10 @@ def parse_overrides(words: Sequence[str]) -> dict[str, str]:
     return dict(word.partition("=")[::2] for word in words)
 
 
-def parse_value(name: str, text: str) -> Any:
-    if name in VOLUMES and text.lower() != "none":
+def parse_value(name: str, text: str, role: roles.Role | None = None) -> Any:
+    if isinstance(role, roles.Input) and text.lower() != "none":
         return open_volume(text)
-    if name in ELEMENTS and text.lower().endswith(".npy"):
+    if isinstance(role, roles.Element) and text.lower().endswith(".npy"):
         return load_element(name, text)
     if text.startswith("["):
         try:

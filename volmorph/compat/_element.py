@@ -77,7 +77,7 @@ class Stages(Protocol):
 
 class Operator(NamedTuple):
     function: Callable[[Stages, Any], Any]
-    like: define.Definition
+    like: define.Term
     """SciPy's counterpart, which has the same reach."""
 
 
@@ -109,13 +109,13 @@ def _bottom_hat(stages: Stages, x: Any) -> Any:
     return stages.subtract(_closing(stages, x), x)
 
 
-DILATION = Operator(_dilation, define.DILATION)
-EROSION = Operator(_erosion, define.EROSION)
-OPENING = Operator(_opening, define.OPENING)
-CLOSING = Operator(_closing, define.CLOSING)
-GRADIENT = Operator(_gradient, define.GRADIENT)
-TOP_HAT = Operator(_top_hat, define.WHITE_TOPHAT)
-BOTTOM_HAT = Operator(_bottom_hat, define.BLACK_TOPHAT)
+DILATION = Operator(_dilation, define.dilation(define.INPUT))
+EROSION = Operator(_erosion, define.erosion(define.INPUT))
+OPENING = Operator(_opening, define.opening(define.INPUT))
+CLOSING = Operator(_closing, define.closing(define.INPUT))
+GRADIENT = Operator(_gradient, DILATION.like - EROSION.like)
+TOP_HAT = Operator(_top_hat, define.INPUT - OPENING.like)
+BOTTOM_HAT = Operator(_bottom_hat, CLOSING.like - define.INPUT)
 
 
 @dataclass(frozen=True)

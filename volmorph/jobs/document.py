@@ -9,7 +9,6 @@ import numpy as np
 from volmorph.jobs import text
 from volmorph.jobs.steps import suggest
 from volmorph.jobs.text import Misread, Text
-from volmorph.ops.core.physical_units import ELEMENTS
 from volmorph.storage.files.paths import is_url
 from volmorph.storage.files.places import without_secrets
 
@@ -50,7 +49,9 @@ def override(data: Sections, path: str, value: Any) -> None:
     if section != "steps" and not (key is None and isinstance(value, dict)):
         entries[name], key = place_entry(entries[name]), key or "path"
     if isinstance(value, Text):
-        is_path = key == "path" or (key in ELEMENTS and value.lower().endswith(".npy"))
+        is_name = value in data["inputs"] or value in data["steps"]
+        is_element = section == "steps" and key and value.lower().endswith(".npy") and not is_name
+        is_path = key == "path" or is_element
         try:
             value = _from_here(value) if is_path else text.parse(value)
         except Misread as error:
@@ -64,7 +65,7 @@ def override(data: Sections, path: str, value: Any) -> None:
 
 
 def _from_here(path: Text) -> Text:
-    """Like any path on a command line, it is from the working directory."""
+    """The path of an override, made absolute from the working directory as on any command line."""
     return path if is_url(path) or path.value() is None else Text(os.path.abspath(os.path.expanduser(path)))
 
 
@@ -76,12 +77,12 @@ def require_keys(mapping: dict[str, Any], allowed: tuple[str, ...], what: str) -
 
 
 def place_entry(entry: Any) -> dict[str, Any]:
-    """An input or an output, which may be just its path."""
+    """An input or an output as a mapping. A recipe may give just its path."""
     return entry if isinstance(entry, dict) else {"path": entry}
 
 
 def values(data: Any) -> Any:
-    """With each scalar as the value that it spells. A URL loses any password, for the provenance."""
+    """The data with each `Text` turned into its value. A URL loses any password, for the provenance."""
     if isinstance(data, dict):
         return {str(key): values(value) for key, value in data.items()}
     if isinstance(data, list):

@@ -15,8 +15,7 @@ from volmorph.jobs import steps, text
 from volmorph.jobs.document import as_text, override, place_entry, require_keys, sections, values
 from volmorph.jobs.steps import Pending, suggest
 from volmorph.jobs.text import Misread, Text
-from volmorph.ops.catalogue import OPERATORS
-from volmorph.ops.core.physical_units import ELEMENTS
+from volmorph.ops.core import gives, roles
 from volmorph.saving import array_output
 from volmorph.storage.files.paths import StrPath, is_url
 from volmorph.storage.files.places import place_of
@@ -28,7 +27,7 @@ from volmorph.volume import open as open_volume
 _OPENING = tuple(inspect.signature(open_volume).parameters)
 _LAYOUT = tuple(inspect.signature(array_output).parameters)[1:]
 _NAMES = ("array", "labels", "ome_version")
-"""They stay text, even where they look like numbers."""
+"""The keys of inputs and outputs whose values stay text, even where they look like numbers."""
 
 
 class Recipe:
@@ -49,7 +48,7 @@ class Recipe:
 
     @contextlib.contextmanager
     def _at(self, kind: str = "", name: str = "") -> Iterator[None]:
-        """An error keeps its kind, and gains the file, the line and the step."""
+        """Add the file, the line and the step to any error inside, and keep its kind."""
         try:
             yield
         except (ValueError, TypeError, OverflowError, OSError) as error:
@@ -93,41 +92,45 @@ class Recipe:
             raise ValueError(f"a step is a mapping that names its operator, such as {{op: binarize}}{near}")
         given, op = dict(step), str(step["op"])
         del given["op"]
-        operator = steps.find_operator(op, OPERATORS | steps.FINDERS | steps.TABLES)
-        first = steps.parameters_of(operator)[0].name
-        source = given.pop("input" if "input" in given else first, before)
+        operator = steps.find_operator(op)
+        source = given.pop("input" if "input" in given else operator.subject, before)
         if any(key.value() != str(key) for key in given if isinstance(key, Text)):
             raise ValueError(
                 'inside { }, a comma starts a new key; write [1, 2, 2], or "ball:1,2,2" in quotes'
             )
-        steps.check_names(op, operator, map(str, given))
+        steps.check_names(operator, map(str, given))
         if source is None:
             raise ValueError(
                 f"there are several inputs, so it needs `input:` with one of {', '.join(self._built)}"
             )
-        arguments = {str(key): self._argument(key, value) for key, value in given.items()}
+        arguments = {
+            str(key): self._argument(key, operator.roles[key], value) for key, value in given.items()
+        }
         return steps.build(name, operator, self._volume("input", source), arguments)
 
-    def _argument(self, key: str, value: Any) -> Any:
+    def _argument(self, key: str, role: roles.Role, value: Any) -> Any:
         if not isinstance(value, Text) or (value not in self._built and value.value() is None):
-            if key in steps.VOLUMES and values(value) is not None:
+            if isinstance(role, roles.Input) and values(value) is not None:
                 raise ValueError(f"{key} must name an input or an earlier step")
             return values(value)
-        if key in steps.VOLUMES:
+        if isinstance(role, roles.Input):
             return self._volume(key, value)
-        if key in ELEMENTS and value.lower().endswith(".npy"):
+        if isinstance(role, roles.Element) and value.lower().endswith(".npy"):
             return steps.load_element(key, self._path(value))
-        if key not in steps.THRESHOLDS or not isinstance(value.value(), str):
+        if not isinstance(role, roles.Threshold) or not isinstance(value.value(), str):
             return value.value()
-        finders = {
-            n: step for n, step in self._built.items() if isinstance(step, Pending) and not step.is_table
+        found = {
+            name: step
+            for name, step in self._built.items()
+            if isinstance(step, Pending) and isinstance(step.result, gives.Numbers)
         }
-        if value not in finders and (key, value) != ("threshold", "otsu"):
+        if value not in found and value not in role.methods:
+            finders = " or ".join(steps.finders(False) + steps.finders(True))
             raise ValueError(
-                f"{key}: {value} is no number, and no earlier step of {' or '.join(steps.FINDERS)}; "
-                f"{suggest(value, [*finders, 'otsu'] if key == 'threshold' else finders)}".rstrip("; ")
+                f"{key}: {value} is no number, and no earlier step of {finders}; "
+                f"{suggest(value, [*found, *role.methods])}".rstrip("; ")
             )
-        return finders.get(value, "otsu")
+        return found.get(value, str(value))
 
     def _volume(self, key: str, name: Any) -> Volume:
         volumes = [str(n) for n, built in self._built.items() if isinstance(built, Volume)]
@@ -157,11 +160,12 @@ class Recipe:
         return outputs
 
     def _output(self, name: str, layout: dict[str, Any]) -> Output:
-        if name not in self._built:
+        step, _, part = (name, "", "") if name in self._built else name.rpartition(".")
+        built = self._built.get(step)
+        if built is None or (isinstance(built, Volume) and step != name):
             raise ValueError(
                 f"no step has that name; {suggest(name, self._built)}there are {', '.join(self._built)}"
             )
-        built = self._built[name]
         require_keys(layout, _LAYOUT if isinstance(built, Volume) else _LAYOUT[:1], "an output")
         path = self._path(layout.get("path"))
         if isinstance(built, Volume):
@@ -171,15 +175,18 @@ class Recipe:
                 )
             destination(path)
             return array_output(built, path, **_options(layout))
-        if not built.is_table:
+        if not isinstance(built.result, gives.Tables):
             raise ValueError(
                 "thresholds are no output; they are in the provenance of what uses them, and in the report"
             )
+        if part not in built.result.parts:
+            names = (f"{step}.{each}" if each else step for each in built.result.parts)
+            raise ValueError(f"the step gives {built.result.noun}; name the output {' or '.join(names)}")
         check_table_path(path, overwrite=True)
         return Table(
             path,
             replace(bundle(built.nodes), label=str(name)),
-            functools.partial(steps.table, built.call),
+            functools.partial(steps.table, built.call, part),
             built.call.finds,
         )
 

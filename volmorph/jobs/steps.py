@@ -1,10 +1,9 @@
-"""What a step of a recipe, or `volmorph apply`, can be. Each calls the operator that Python users call."""
+"""Builds a step of a recipe, or of `volmorph apply`, by calling the operator that Python users call."""
 
 import contextlib
 import difflib
 import functools
-import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,28 +16,17 @@ from volmorph.graph.nodes.nodes import InMemory, Node
 from volmorph.graph.passes.deferred import Deferred, solve_all
 from volmorph.graph.passes.run import NotRun, Run, scratch_folder
 from volmorph.graph.planning.budget import Budget
-from volmorph.ops.catalogue import OPERATORS
-from volmorph.ops.measure.table import measure
-from volmorph.ops.thresholds.classes import binarize, class_statistics
-from volmorph.ops.thresholds.histogram import histogram
-from volmorph.ops.thresholds.otsu import multi_threshold_otsu, threshold_otsu
+from volmorph.ops import catalogue
+from volmorph.ops.core import gives, roles
+from volmorph.ops.core.declaration import Operator, operator_of
 from volmorph.volume import Volume, calibration_of, node_of
-
-VOLUMES = {"mask", "valid_mask", "other", "intensity"}
-"""Parameters, besides the first, that take a volume."""
-THRESHOLDS = {"threshold", "thresholds", "low", "high"}
-"""Parameters that take what another step finds."""
-_IN_MEMORY_ONLY = {"distances", "indices", "hist", "out"}
-
-FINDERS: dict[str, Callable[..., Any]] = {f.__name__: f for f in (threshold_otsu, multi_threshold_otsu)}
-TABLES: dict[str, Callable[..., Any]] = {f.__name__: f for f in (measure, histogram, class_statistics)}
 
 
 @dataclass(frozen=True)
 class Call:
-    """A function with all its arguments but the volumes, and the thresholds that are still to be found."""
+    """An operator with all its arguments but the volumes, and the thresholds that are still to be found."""
 
-    function: Callable[..., Any]
+    operator: Operator
     volumes: dict[str, Calibration]
     options: dict[str, Any]
     awaited: tuple[tuple[str, str, "Call"], ...] = ()
@@ -55,7 +43,7 @@ class Call:
         for parameter, step, call in self.awaited:
             arguments[parameter] = _found(step, call, run, rest[: len(call.volumes)])
             rest = rest[len(call.volumes) :]
-        return self.function(**arguments, **self.options)
+        return self.operator.call(**arguments, **self.options)
 
 
 @dataclass(frozen=True)
@@ -67,23 +55,26 @@ class Pending:
     nodes: tuple[Node, ...]
 
     @property
-    def is_table(self) -> bool:
-        return self.call.function in TABLES.values()
+    def result(self) -> gives.Result:
+        return self.call.operator.result
 
 
-def find_operator(name: str, choices: Mapping[str, Callable[..., Any]] = OPERATORS) -> Callable[..., Any]:
-    if name not in choices:
+def find_operator(name: str, kind: type[gives.Result] = gives.Result) -> Operator:
+    """The step of this name, among those with this kind of result."""
+    if name not in (choices := catalogue.steps(kind)):
         raise ValueError(f"there is no operator {name!r}; {suggest(name, choices)}`volmorph ops` lists them")
     return choices[name]
 
 
-def parameters_of(operator: Callable[..., Any]) -> list[inspect.Parameter]:
-    return [p for p in inspect.signature(operator).parameters.values() if p.name not in _IN_MEMORY_ONLY]
+def finders(several: bool) -> list[str]:
+    """The names of the operators that find a list of thresholds, or a single one."""
+    result = gives.NUMBERS if several else gives.NUMBER
+    return [name for name, operator in catalogue.steps().items() if operator.result is result]
 
 
-def check_names(op: str, operator: Callable[..., Any], given: Iterable[str]) -> None:
-    """For the arguments after the first."""
-    _, *parameters = parameters_of(operator)
+def check_names(operator: Operator, given: Iterable[str]) -> None:
+    """Refuse arguments that are unknown or missing. The subject is not among those `given`."""
+    op, parameters = operator.name, operator.options
     names, given = [parameter.name for parameter in parameters], list(given)
     for name in given:
         if name not in names:
@@ -103,16 +94,19 @@ def load_element(name: str, path: str | Path) -> Any:
         raise ValueError(f"{name}={path} is not a NumPy file of numbers") from None
 
 
-def build(
-    name: str, operator: Callable[..., Any], x: Volume, arguments: Mapping[str, Any]
-) -> Volume | Pending:
+def build(name: str, operator: Operator, x: Volume, arguments: Mapping[str, Any]) -> Volume | Pending:
     """The step, from metadata alone. An argument may be a `Volume`, or the `Pending` of a threshold."""
-    arguments = {parameters_of(operator)[0].name: x, **arguments}
-    if operator is binarize and arguments.get("threshold", "otsu") == "otsu":
-        arguments["threshold"] = build(name, threshold_otsu, x, {"mask": arguments.get("mask")})
-    for key, value in arguments.items():
-        if isinstance(value, Pending) and value.call.function is multi_threshold_otsu and key != "thresholds":
-            raise ValueError(f"{key} takes one number, but {value.name!r} finds a list; use threshold_otsu")
+    arguments = {operator.subject: x, **arguments}
+    for key, role in operator.having(roles.Threshold).items():
+        value = arguments.get(key, operator.signature.parameters[key].default)
+        if isinstance(value, str) and value in role.methods:
+            finder = operator_of(role.methods[value])
+            shared = operator.having(roles.Input).keys() & {option.name for option in finder.options}
+            arguments[key] = value = build(name, finder, x, {k: arguments.get(k) for k in sorted(shared)})
+        if isinstance(value, Pending) and value.result is gives.NUMBERS and not role.several:
+            raise ValueError(
+                f"{key} takes one number, but {value.name!r} finds a list; use {' or '.join(finders(False))}"
+            )
     volumes = {key: value for key, value in arguments.items() if isinstance(value, Volume)}
     awaited = {key: value for key, value in arguments.items() if isinstance(value, Pending)}
     options = {
@@ -128,7 +122,7 @@ def build(
         *map(node_of, volumes.values()),
         *(node for pending in awaited.values() for node in pending.nodes),
     )
-    if operator in (*FINDERS.values(), *TABLES.values()):
+    if not isinstance(operator.result, gives.Voxels):
         _rehearse(call, nodes)
         return Pending(name, call, nodes)
     result = call(None, *nodes)
@@ -148,18 +142,13 @@ def build(
     return Volume(replace(node, label=name), calibration_of(result))
 
 
-def table(call: Call, run: Run, *nodes: Node) -> Any:
+def table(call: Call, part: str, run: Run, *nodes: Node) -> Any:
+    """One of the tables that a call gives, as a DataFrame."""
     import pandas
 
-    result = call(run, *nodes)
-    if call.function is histogram:
-        counts, edges = result
-        return pandas.DataFrame({"start": edges[:-1], "stop": edges[1:], "voxels": counts})
-    if call.function is class_statistics:
-        return pandas.DataFrame(
-            {"class": range(len(result.counts)), "voxels": result.counts, "mean": result.means}
-        )
-    return result
+    assert isinstance(call.operator.result, gives.Tables)
+    found = call.operator.result.parts[part](call(run, *nodes))
+    return found if isinstance(found, pandas.DataFrame) else pandas.DataFrame(found)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -181,7 +170,7 @@ def _volume(call: Call, run: Run, *nodes: Node) -> Node:
 
 
 def _found(step: str, call: Call, run: Run | None, nodes: tuple[Node, ...]) -> Any:
-    stand_in = [0] if call.function is multi_threshold_otsu else 0
+    stand_in = [0] if call.operator.result is gives.NUMBERS else 0
     if run is None:
         return stand_in
     if step not in run.found:

@@ -1,13 +1,21 @@
-"""Every operator. Each family registers its own when it is imported."""
+"""Every operator. Each declares itself when its module is imported, and this module imports them all."""
 
-from volmorph.ops.core.registry import OPERATORS
-from volmorph.ops.distance import derived, thickness, transforms  # noqa: F401
-from volmorph.ops.erase import operators as _erase  # noqa: F401
-from volmorph.ops.filters import gaussian_median  # noqa: F401
-from volmorph.ops.labels import label, object_filters  # noqa: F401
-from volmorph.ops.masks import cylinder, logic  # noqa: F401
-from volmorph.ops.morphology import binary, grey  # noqa: F401
-from volmorph.ops.reconstruction import operators as _reconstruction  # noqa: F401
-from volmorph.ops.thresholds import classes  # noqa: F401
+import importlib
+import pkgutil
 
-__all__ = ["OPERATORS"]
+from volmorph import ops
+from volmorph.ops.core import gives
+from volmorph.ops.core.declaration import DECLARED, Operator
+
+for _module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
+    importlib.import_module(_module.name)
+
+
+def operators() -> dict[str, Operator]:
+    """All of them, in the order of their names."""
+    return dict(sorted(DECLARED.items()))
+
+
+def steps(kind: type[gives.Result] = gives.Result) -> dict[str, Operator]:
+    """Those that a recipe can name, with this kind of result. `volmorph apply` runs those of `Voxels`."""
+    return {name: op for name, op in operators().items() if op.is_step and isinstance(op.result, kind)}

@@ -8,17 +8,17 @@ import numba
 import numpy as np
 import pytest
 
-from volmorph.cli.doctor import _CHECKS
+from volmorph.cli.doctor import checks
 from volmorph.kernels.core.cpu import jit, overrides
 
 SLOW = pytest.mark.slow
 
 FROM_THE_CACHE = """
 import pickle, sys, volmorph
-from volmorph.cli.doctor import _CHECKS
+from volmorph.cli.doctor import checks
 volmorph.config.set(device="cpu")
 sample = pickle.load(sys.stdin.buffer)
-results = {name: check(sample) for name, check in _CHECKS.items()}
+results = {name: check(sample) for name, check in checks().items()}
 pickle.dump((results, "numba.np.arraymath" in sys.modules), sys.stdout.buffer)
 """
 
@@ -76,7 +76,7 @@ def test_a_second_process_does_not_compile(load):
 
 def test_every_family_runs_from_the_cache_without_the_compiler():
     sample = np.random.default_rng(0).integers(0, 2**16, (30, 70, 100), dtype=np.uint16)
-    expected = {name: check(sample) for name, check in _CHECKS.items()}
+    expected = {name: check(sample) for name, check in checks().items()}
     output = subprocess.check_output([sys.executable, "-c", FROM_THE_CACHE], input=pickle.dumps(sample))
     found, compiler_loaded = pickle.loads(output)
     np.testing.assert_equal(found, expected)
@@ -124,7 +124,7 @@ def test_every_family_runs_on_plain_njit():
     found, _ = pickle.loads(
         subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(sample))
     )
-    np.testing.assert_equal(found, {name: check(sample) for name, check in _CHECKS.items()})
+    np.testing.assert_equal(found, {name: check(sample) for name, check in checks().items()})
 
 
 @pytest.mark.filterwarnings("error")

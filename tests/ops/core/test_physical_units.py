@@ -1,6 +1,5 @@
 """Physical sizes and batch axes, against SciPy with the sizes worked out here."""
 
-import inspect
 import warnings
 
 import numpy as np
@@ -11,7 +10,8 @@ from skimage import segmentation
 import volmorph
 from tests import cases
 from tests.cases import assert_same
-from volmorph.ops.catalogue import OPERATORS
+from volmorph.ops import catalogue
+from volmorph.ops.core import examples, gives, roles
 
 SPACING = (2, 0.5, 0.5)
 GREY = ndimage.gaussian_filter(np.random.default_rng(0).normal(128, 400, (9, 24, 26)), (1, 3, 3)).astype("u2")
@@ -130,31 +130,27 @@ def test_distances_never_mix_voxels_and_lengths(opened):
     assert_same(np.asarray(found[3]), ndimage.distance_transform_edt(MASK[3], 0.5))
 
 
-NEEDS = {"size": 3, "sigma": 1, "min_size": 40, "h": 1, "low": 0, "high": 0.5}
-BATCHED = sorted(n for n, f in OPERATORS.items() if "axes" in inspect.signature(f).parameters)
+BATCHED = {name: op for name, op in catalogue.steps(gives.Voxels).items() if op.having(roles.Axes)}
 
 
-@pytest.mark.parametrize("name", sorted(set(BATCHED) - {"label"}))
+@pytest.mark.parametrize("name", BATCHED)
 def test_channels_are_a_batch(opened, name):
-    operator, values = OPERATORS[name], SERIES.astype("u2")
-    parameters = inspect.signature(operator).parameters
-    arguments = {key: value for key, value in NEEDS.items() if key in parameters}
-    stack = opened(values.swapaxes(0, 1), axes="zcyx")
-    with warnings.catch_warnings(action="ignore"):
-        if name == "reconstruction":
-            found, alone = (
-                operator(stack * 0 + stack[:, :, :1], stack),
-                operator(values[1] * 0 + values[1, :, :1], values[1]),
-            )
-        else:
-            found, alone = operator(stack, **arguments), operator(values[1], **arguments)
+    operator = BATCHED[name]
+    arguments = examples.arguments_of(operator, operator.examples[0], examples.sample((5, 24, 26)))
+    volumes = {key: arguments[key] for key in operator.having(roles.Input) if key in arguments}
+    stacks = {key: opened(np.stack([np.flip(x), x], 1), axes="zcyx") for key, x in volumes.items()}
+    found, alone = operator.call(**arguments | stacks), operator.call(**arguments)
     assert found.axes == tuple("zcyx")
-    assert_same(np.asarray(found[:, 1]), alone)
+    found = np.asarray(found[:, 1])
+    if operator.result is gives.LABELS and arguments[operator.subject].dtype == bool:
+        # New ids are numbered through the whole batch.
+        found, alone = (np.unique(x, return_inverse=True)[1].reshape(x.shape) for x in (found, alone))
+    assert_same(found, alone)
 
 
 def test_only_operators_without_neighbours_lack_axes():
     pointwise = {"and", "or", "xor", "invert", "binarize", "classify", "erase", "erase_region"}
-    assert set(OPERATORS) - set(BATCHED) == pointwise
+    assert catalogue.steps(gives.Voxels).keys() - BATCHED.keys() == pointwise
 
 
 def test_brute_force_indices_stay_in_their_entry(backend):

@@ -2,11 +2,10 @@
 
 import numbers
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from volmorph.kernels.core.blocks import DType, on_gpu
 from volmorph.kernels.core.border import Border, Mode, limits
@@ -15,11 +14,6 @@ from volmorph.storage.base.dtypes import SUPPORTED, is_supported
 from volmorph.tensors import is_tensor
 from volmorph.volume import Volume, as_array, is_dask_array, require_known_shape
 from volmorph.windows import Shape
-
-Element = ArrayLike | str | None
-PerAxis = int | Sequence[int]
-Axes = PerAxis | None
-Spacing = float | Sequence[float] | None
 
 _MODES = {mode.name.lower(): mode for mode in Mode}
 _ALIASES = {"grid-mirror": Mode.REFLECT, "grid-constant": Mode.CONSTANT, "grid-wrap": Mode.WRAP}
@@ -32,7 +26,7 @@ def check_dtype(dtype: DType, name: str) -> DType:
 
 
 def check_input(x: Any, name: str = "input") -> tuple[Any, DType]:
-    """The array as one of the four kinds, and its dtype in native byte order."""
+    """The input as a NumPy, CuPy or dask array or a `Volume`, and its dtype in native byte order."""
     x = as_array(x, name)
     if is_dask_array(x):
         require_known_shape(x, name)
@@ -63,7 +57,7 @@ def check_output(output: Any, default: DType, shape: Shape) -> tuple[DType, Any]
 
 
 def small_array(x: Any, name: str) -> NDArray[Any]:
-    """A structuring element or the like, on the host."""
+    """A small argument, such as a structuring element, as a NumPy array."""
     x = as_array(x, name) if is_tensor(x) else x
     try:
         array = np.array(to_host(x)) if on_gpu(x) else np.asarray(x)
@@ -96,7 +90,7 @@ def real_number(value: Any, name: str) -> int | float:
 
 
 def flag(value: Any, name: str) -> bool:
-    """Text such as "no" would be true."""
+    """The value as a bool. Text is refused, because "no" would count as true."""
     if isinstance(value, str):
         raise TypeError(f"{name} must be true or false, not {value!r}")
     return bool(value)
@@ -114,7 +108,7 @@ def per_axis(value: Any, count: int, name: str) -> list[Any]:
 
 
 def check_axes(axes: Any, ndim: int) -> Shape:
-    """In the order given."""
+    """The axes as numbers from 0, in the order given. None means all of them."""
     if axes is None:
         return tuple(range(ndim))
     given = [whole_number(axis, "an entry of axes") for axis in (axes if np.iterable(axes) else [axes])]
@@ -124,17 +118,6 @@ def check_axes(axes: Any, ndim: int) -> Shape:
     if len(set(resolved)) != len(resolved):
         raise ValueError(f"axes={axes!r} names an axis twice")
     return resolved
-
-
-def cylinder_axes(axis: Any, axes: Shape, ndim: int) -> tuple[int, list[int]]:
-    """Of the last three `axes`, the one along a cylinder and the two across it. -3 is the first."""
-    three, given = sorted(axes)[-3:], whole_number(axis, "axis")
-    if len(three) < 3:
-        raise ValueError(f"a cylinder needs three axes, but like has {len(three)} to work along")
-    if given not in (-3, -2, -1, *three):
-        raise ValueError(f"axis={axis} must be one of the last three of {ndim} axes")
-    along = three[given] if given < 0 else given
-    return along, [other for other in three if other != along]
 
 
 def check_spacing(spacing: Any, axes: Shape, ndim: int, name: str) -> tuple[float, ...]:
@@ -162,7 +145,7 @@ def check_cval(cval: Any, dtype: DType, used: bool) -> int | float:
 
 
 def border_in(dtype: DType, mode: Mode, cval: int | float) -> Border:
-    """`cval` is rounded to a float, or cut toward zero and saturated to an integer."""
+    """The border for data of this dtype: `cval` is rounded, or for integers truncated and saturated."""
     if mode != Mode.CONSTANT:
         return Border(mode)
     if dtype.kind == "f":

@@ -2,24 +2,25 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType, on_gpu
+from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_dtype, check_input, is_lazy, per_axis, whole_number
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
-from volmorph.ops.core.wrapper import adapted
 from volmorph.volume import is_dask_array
 from volmorph.windows import Reach
 
 
-@adapted
+@operator(gives.GREY, {"func": functools.partial(np.gradient, axis=0), "reach": 1})
 def map_windows(
-    func: Callable[[Any], Any],
-    x: Any,
+    func: Annotated[Callable[[Any], Any], roles.InMemory()],
+    x: takes.Grey,
     reach: int | Sequence[int | Sequence[int]],
     *,
     dtype: DTypeLike | None = None,

@@ -1,44 +1,41 @@
 """Lets a function of plain arrays take tensors, and volumes with their axes and units."""
 
 import functools
-import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 from volmorph.calibration import Calibration
-from volmorph.ops.core.physical_units import has_units, in_voxels
+from volmorph.ops.core import roles
+from volmorph.ops.core.physical_units import in_voxels, with_units
 from volmorph.storage import is_zarr_array
 from volmorph.tensors import call_with_tensors, is_tensor
 from volmorph.volume import Volume, as_array, calibration_of, node_of, shared_calibration
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-_FILLED = ("output", "out", "distances", "indices")
-_GIVE_IDS = {"label", "lazy_label", "expand_labels", "classify"}
+if TYPE_CHECKING:
+    from volmorph.ops.core.declaration import Operator
 
 
-def adapted(function: F) -> F:
-    """The function's first array is its subject. It sees voxels and axis numbers only."""
-    parameters = inspect.signature(function).parameters
-    positional = [name for name, p in parameters.items() if p.kind is p.POSITIONAL_OR_KEYWORD]
-    subject = next(name for name in positional if name != "func")
+def adapted(operator: "Operator") -> Callable[..., Any]:
+    """The public function of an operator. The declared one sees voxels and axis numbers only."""
+    function, subject = operator.function, operator.subject
+    positional = [p.name for p in operator.signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+    physical, filled = operator.having(roles.Physical), tuple(operator.having(roles.Output))
 
     def on_arrays(**arguments: Any) -> Any:
         x = arguments[subject]
         is_stored = isinstance(x, Volume) or is_zarr_array(x)
-        if not (is_stored or has_units(arguments)):
+        if not (is_stored or with_units(physical, arguments)):
             return function(**arguments)
         x = arguments[subject] = as_array(x, subject)
-        others = list(arguments.values())
-        calibration = shared_calibration(others, x.shape) if is_stored else None
-        converted = in_voxels(
-            function.__name__, parameters, arguments, calibration or calibration_of(x), x.shape
-        )
-        # Bare, so that the operators that this one calls convert nothing a second time.
+        calibration = shared_calibration(list(arguments.values()), x.shape) if is_stored else None
+        converted = in_voxels(operator, arguments, calibration or calibration_of(x), x.shape)
+        # Without their calibrations, so that the operators that this one calls convert nothing a second time.
         result = function(
             **{k: Volume(node_of(v)) if isinstance(v, Volume) else v for k, v in converted.items()}
         )
-        if function.__name__ in _GIVE_IDS or arguments.get("labels") is True:
+        if operator.calibration is not None:
+            calibration = operator.calibration(calibration or calibration_of(x), converted)
+        if operator.result_for(arguments).is_labels:
             calibration = (calibration or calibration_of(x)).holding(True)
         return _calibrated(result, calibration)
 
@@ -48,10 +45,10 @@ def adapted(function: F) -> F:
         if len(arguments) != len(args) + len(kwargs) or subject not in arguments:
             return function(*args, **kwargs)  # Python names the fault, if it is one
         if any(map(is_tensor, arguments.values())):
-            return call_with_tensors(on_arrays, {subject: None} | arguments, _FILLED)
+            return call_with_tensors(on_arrays, {subject: None} | arguments, filled)
         return on_arrays(**arguments)
 
-    return cast(F, call)
+    return call
 
 
 def _calibrated(result: Any, calibration: Calibration | None) -> Any:

@@ -1,43 +1,51 @@
-"""What the operators on distances check alike."""
+"""The parameters and checks that the operators on distances share."""
 
 import math
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from volmorph.kernels.core.blocks import DType, on_gpu
 from volmorph.kernels.distance.metric import Ending, Kind, Metric
+from volmorph.ops.core import roles
 from volmorph.ops.core.arguments import check_axes, check_input, check_spacing, real_number
-from volmorph.ops.core.registry import SHARED
 from volmorph.windows import Shape
 
 MOST_AXES = 8
 LONGEST_AXIS = 2**30
 
-PARAMETERS = SHARED | {
-    "input": """array
-    NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground.""",
-    "sampling": """float or sequence of float, optional
-    The spacing of the voxels along each axis. By default a `Volume`'s own, or else 1.""",
-    "return_distances": """bool
-    Whether to give the distances.""",
-    "return_indices": """bool
+ReturnDistances = Annotated[
+    bool,
+    """bool
+    Whether to give the distances. With the indices too, the result is a tuple of the two.""",
+]
+ReturnIndices = Annotated[
+    bool,
+    """bool
     Whether to give the nearest background voxel's index, as int32 along a new first axis; -1 if none.""",
-    "distances": """array, optional
+]
+Distances = Annotated[
+    Any,
+    roles.Buffer(),
+    """array, optional
     A NumPy or CuPy array that is filled at the call, and then not returned.""",
-    "indices": """array, optional
+]
+Indices = Annotated[
+    Distances,
+    """array, optional
     Likewise, of int32.""",
-    "dtype": """"float64" or "float32"
-    Of the distances.""",
-    "squared": """bool
-    Whether to leave out the square root.""",
-    "max_distance": """float, optional
-    Distances saturate here, and indices beyond it are -1. A short one takes a single pass.""",
-}
+]
+Precision = Annotated[
+    DTypeLike,
+    """"float64" or "float32"
+    The dtype of the distances.""",
+]
+MaxDistance = Annotated[float | str | None, roles.Distance()]
 
 
 def check_mask(x: Any, name: str) -> Any:
-    """A single number counts as a line of one voxel, as in SciPy."""
+    """The checked input. A single number counts as a line of one voxel, as in SciPy."""
     x, _ = check_input(x, name)
     if max(x.shape, default=0) > LONGEST_AXIS:
         raise ValueError(f"{name} of shape {x.shape} has an axis over the limit of {LONGEST_AXIS:,} voxels")
@@ -80,7 +88,7 @@ def check_float(dtype: Any, name: str = "dtype") -> DType:
 
 
 def check_target(array: Any, name: str, wanted: bool, shape: Shape, *dtypes: Any) -> None:
-    """`distances` or `indices`."""
+    """Check an array that was given to be filled, as `distances` or `indices`."""
     if array is None:
         return
     if not wanted:

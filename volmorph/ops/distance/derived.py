@@ -1,10 +1,9 @@
 """Operators that are built on the Euclidean distance transform."""
 
 import functools
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.nodes.stencil import Stencil
@@ -13,13 +12,14 @@ from volmorph.kernels.core.blocks import BOOL, Block
 from volmorph.kernels.core.pointwise import subtract
 from volmorph.kernels.distance import field as kernels
 from volmorph.kernels.distance.metric import Ending, Metric
-from volmorph.ops.core.arguments import Axes, Spacing
+from volmorph.ops.core import gives, roles, takes
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run, run_global
 from volmorph.ops.core.pointwise import is_zero, mapped
-from volmorph.ops.core.registry import operator
 from volmorph.ops.distance import passes
 from volmorph.ops.distance.arguments import (
-    PARAMETERS,
+    MaxDistance,
+    Precision,
     check_distance,
     check_float,
     check_mask,
@@ -29,24 +29,20 @@ from volmorph.ops.distance.arguments import (
 from volmorph.ops.distance.transforms import ended_field
 
 
-@operator(
-    **PARAMETERS
-    | {
-        "mask": PARAMETERS["input"],
-        "max_distance": "float, optional\n    Distances saturate here, on both sides.",
-    }
-)
+@operator(gives.LENGTH)
 def signed_distance(
-    mask: Any,
-    sampling: Spacing = None,
+    mask: takes.Mask,
+    sampling: takes.Spacing = None,
     *,
-    dtype: DTypeLike = np.float64,
-    max_distance: float | None = None,
-    axes: Axes = None,
+    dtype: Precision = np.float64,
+    max_distance: MaxDistance = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """The distance to the nearest voxel on the other side of the surface: negative inside, and never zero.
 
     {parameters}
+    max_distance : float, optional
+        Distances saturate here, on both sides.
 
     Examples
     --------
@@ -62,21 +58,25 @@ def signed_distance(
     return run_global("signed distance", function, solve, ending.dtype, [x])
 
 
-@operator(
-    **PARAMETERS,
-    labels="""array
-    NumPy, CuPy, dask, zarr or `Volume`, of any dtype, which is kept. Zero is background.""",
-    distance="""float
-    How far labels grow, in the units of `spacing`. It may be infinite.""",
-    spacing="""float or sequence of float
-    The spacing of the voxels along each axis. A `Volume`'s own is used only if `distance` has a unit.""",
-)
-def expand_labels(labels: Any, distance: float = 1, spacing: Spacing = 1, *, axes: Axes = None) -> Any:
+@operator(gives.LABELS, {"distance": 2})
+def expand_labels(
+    labels: takes.Labels,
+    distance: Annotated[float | str, roles.Distance(bare_is_isotropic=True)] = 1,
+    spacing: takes.Spacing = 1,
+    *,
+    axes: takes.Axes = None,
+) -> Any:
     """Give each background voxel within `distance` the nearest label, as in scikit-image.
 
     Of labelled voxels that are equally near, the first in Fortran order gives its label.
 
     {parameters}
+    labels : array
+        NumPy, CuPy, dask, zarr or `Volume`, of any dtype, which is kept. Zero is background.
+    distance : float
+        How far labels grow, in the units of `spacing`. It may be infinite.
+    spacing : float or sequence of float
+        The spacing of the voxels along each axis. A `Volume`'s own is used only if `distance` has a unit.
 
     Examples
     --------

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from volmorph.graph.nodes.evaluate import evaluate
 from volmorph.graph.nodes.grid import block_index, blocks_meeting, blocks_per_axis
@@ -19,25 +19,25 @@ from volmorph.kernels.core.blocks import Block, array_module, crop
 from volmorph.kernels.distance import field as distance
 from volmorph.kernels.distance.metric import Ending, Metric
 from volmorph.kernels.distance.thickness import covered, finite
-from volmorph.ops.core.arguments import Axes, Spacing
+from volmorph.ops.core import gives, takes
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.pointwise import mapped
-from volmorph.ops.core.registry import operator
 from volmorph.ops.distance import passes
-from volmorph.ops.distance.arguments import PARAMETERS, check_float, check_mask, euclidean
+from volmorph.ops.distance.arguments import Precision, check_float, check_mask, euclidean
 from volmorph.windows import Reach, Shape, Window, contains, grow, overlap, whole, within
 
 _HALO = 32
 """Balls further from a block than this are fetched one tile at a time, and only if they could matter."""
 
 
-@operator(**PARAMETERS, mask=PARAMETERS["input"])
+@operator(gives.LENGTH)
 def local_thickness(
-    mask: Any,
-    sampling: Spacing = None,
+    mask: takes.Mask,
+    sampling: takes.Spacing = None,
     *,
-    dtype: DTypeLike = np.float64,
-    axes: Axes = None,
+    dtype: Precision = np.float64,
+    axes: takes.Axes = None,
 ) -> Any:
     """At each foreground voxel, the diameter of the largest inscribed ball that covers it; 0 elsewhere.
 

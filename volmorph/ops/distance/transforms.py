@@ -3,10 +3,9 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting
 from volmorph.graph.nodes.stencil import Stencil
@@ -17,14 +16,20 @@ from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.distance import brute
 from volmorph.kernels.distance import field as distance
 from volmorph.kernels.distance.metric import Ending, Kind, Metric
-from volmorph.ops.core.arguments import Axes, Spacing, check_spacing, flag, small_array
+from volmorph.ops.core import gives, roles, takes
+from volmorph.ops.core.arguments import check_spacing, flag, small_array
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import deliver, global_node, in_memory, is_whole, like, run, run_global
 from volmorph.ops.core.elements import generate_binary_structure
 from volmorph.ops.core.pointwise import mapped
-from volmorph.ops.core.registry import operator
 from volmorph.ops.distance import passes
 from volmorph.ops.distance.arguments import (
-    PARAMETERS,
+    Distances,
+    Indices,
+    MaxDistance,
+    Precision,
+    ReturnDistances,
+    ReturnIndices,
     check_float,
     check_mask,
     check_target,
@@ -37,22 +42,21 @@ from volmorph.windows import Reach, Window
 _KINDS = {kind.name.lower(): kind for kind in Kind} | {"cityblock": Kind.TAXICAB, "manhattan": Kind.TAXICAB}
 _INT32 = np.dtype(np.int32)
 _MOST_BRUTE_VOXELS = 2**25
-_RETURNS = "With both distances and indices, a tuple of the two."
 
 
-@operator(_RETURNS, **PARAMETERS)
+@operator(gives.LENGTH, {"input": lambda x: x > 8000}, {"sampling": (np.pi, 1, 1)})
 def distance_transform_edt(
-    input: Any,
-    sampling: Spacing = None,
-    return_distances: bool = True,
-    return_indices: bool = False,
-    distances: Any = None,
-    indices: Any = None,
+    input: takes.Mask,
+    sampling: takes.Spacing = None,
+    return_distances: ReturnDistances = True,
+    return_indices: ReturnIndices = False,
+    distances: Distances = None,
+    indices: Indices = None,
     *,
-    dtype: DTypeLike = np.float64,
+    dtype: Precision = np.float64,
     squared: bool = False,
-    max_distance: float | None = None,
-    axes: Axes = None,
+    max_distance: MaxDistance = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """The exact Euclidean distance from each voxel to the nearest background voxel.
 
@@ -60,6 +64,10 @@ def distance_transform_edt(
     first in Fortran order.
 
     {parameters}
+    squared : bool
+        Whether to leave out the square root.
+    max_distance : float, optional
+        Distances saturate here, and indices beyond it are -1. A short one takes a single pass.
 
     Examples
     --------
@@ -82,27 +90,24 @@ def distance_transform_edt(
     return wanted.given(lengths, functools.partial(_nearest, metric, x))
 
 
-@operator(
-    _RETURNS,
-    **PARAMETERS,
-    metric=""""chessboard" or "taxicab"
-    Or the structure of either, as in SciPy.""",
-)
+@operator(gives.LENGTH)
 def distance_transform_cdt(
-    input: Any,
-    metric: Any = "chessboard",
-    return_distances: bool = True,
-    return_indices: bool = False,
-    distances: Any = None,
-    indices: Any = None,
+    input: takes.Mask,
+    metric: Annotated[Any, roles.Cells()] = "chessboard",
+    return_distances: ReturnDistances = True,
+    return_indices: ReturnIndices = False,
+    distances: Distances = None,
+    indices: Indices = None,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """The number of steps from each voxel to the nearest background voxel, as int32; -1 if there is none.
 
     Of voxels that are equally near, the index may be another than SciPy's. It does not depend on the chunks.
 
     {parameters}
+    metric : "chessboard" or "taxicab"
+        Or the structure of either, as in SciPy.
 
     Examples
     --------
@@ -119,17 +124,17 @@ def distance_transform_cdt(
     )
 
 
-@operator(_RETURNS, **PARAMETERS, metric='"euclidean", "taxicab" or "chessboard"\n    Each takes `sampling`.')
+@operator(gives.LENGTH, {"input": lambda x: x[:4, :20, :30] > 20000})
 def distance_transform_bf(
-    input: Any,
+    input: takes.Mask,
     metric: str = "euclidean",
-    sampling: Spacing = None,
-    return_distances: bool = True,
-    return_indices: bool = False,
-    distances: Any = None,
-    indices: Any = None,
+    sampling: takes.Spacing = None,
+    return_distances: ReturnDistances = True,
+    return_indices: ReturnIndices = False,
+    distances: Distances = None,
+    indices: Indices = None,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """Distances by brute force, to check the others against. It refuses what would take more than minutes.
 
@@ -137,6 +142,8 @@ def distance_transform_bf(
     background they are the dtype's greatest value.
 
     {parameters}
+    metric : "euclidean", "taxicab" or "chessboard"
+        Each takes `sampling`.
 
     Examples
     --------
@@ -200,7 +207,7 @@ class _Wanted:
 
 @dataclass(frozen=True, eq=False)
 class _Coordinates(Node):
-    """Positions as indices along a new first axis."""
+    """Turns flat positions in the volume into an index for each axis, along a new first axis."""
 
     def needs(self, window: Window) -> list[Need]:
         return [(self.inputs[0], window[1:])]

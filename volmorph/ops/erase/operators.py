@@ -1,30 +1,37 @@
-"""Overwriting boxes, to mask out artefacts or to augment."""
+"""Overwriting boxes, to mask out artefacts or to augment.
+
+These operators adapt their own arguments, because they take lists of images and pass gradients on.
+"""
 
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 
 from volmorph.kernels.core.blocks import DType, array_module, index_dtype
 from volmorph.kernels.erase.boxes import Boxes
-from volmorph.ops.core.registry import OPERATORS
+from volmorph.ops.core import gives, roles, takes
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.erase.apply import Paint, check_batch, painted
 from volmorph.ops.erase.arguments import Request, fitted, patch_of, region_of
 from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, plain, to_array, to_tensor, uncompiled
 from volmorph.windows import Shape, shape_of
 
+Out = Annotated[Any, roles.Buffer()]
 
+
+@operator(gives.GREY, {"start": [1, -6], "shape": [5, 4], "values": 7}, adapts_itself=True)
 @uncompiled
 def erase_region(
-    x: Any,
+    x: takes.Grey,
     start: int | Sequence[int],
     shape: int | Sequence[int],
     values: Any,
     *,
     channel_axis: int | None = None,
-    out: Any = None,
+    out: Out = None,
 ) -> Any:
     """A copy with ``x[..., i:i+h, j:j+w] = values``, on any number of trailing axes.
 
@@ -74,9 +81,10 @@ def erase_region(
     return result if out is None else out.copy_(result)
 
 
+@operator(gives.GREY, {"anchors": [[1, 2], [4, 5]], "sizes": 5, "values": [7, 8]}, adapts_itself=True)
 @uncompiled
 def erase(
-    x: Any,
+    x: takes.Grey,
     anchors: Any,
     sizes: Any,
     values: Any,
@@ -85,7 +93,7 @@ def erase(
     channels: Any = None,
     channel_axis: int | None = None,
     seed: int | None = None,
-    out: Any = None,
+    out: Out = None,
 ) -> Any:
     """Fill many boxes, each with its own values or with noise. Where they overlap, the later one wins.
 
@@ -141,9 +149,6 @@ def erase(
     return results if is_list else results[0]
 
 
-# Not through `operator`, which knows neither lists of tensors nor gradients.
-OPERATORS.update(erase=erase, erase_region=erase_region)
-
 _P = TypeVar("_P")
 _Plan = Callable[[Sequence[Shape], Any, DType], _P]
 
@@ -160,7 +165,7 @@ def _untracked(plan: _Plan[Paint], xs: list[Any], values: Any, outs: list[Any] |
 
 
 def _tracked(plan: _Plan[Boxes], xs: list[Any], values: Any, outs: list[Any] | None) -> list[Any]:
-    """Paint where the boxes are, or which of the values each voxel gets, and let PyTorch select by that."""
+    """Erase under autograd: paint a mask of the boxes or an index into `values`, and select with PyTorch."""
     shapes = [tuple(x.shape) for x in xs]
     if needs_gradient(values):
         numbers = np.arange(1, values.numel() + 1).reshape(values.shape)
@@ -182,14 +187,14 @@ def _tracked(plan: _Plan[Boxes], xs: list[Any], values: Any, outs: list[Any] | N
 
 
 def _marks(boxes: Boxes, xs: list[Any]) -> list[Any]:
-    """The boxes on zeros."""
+    """For each image, a tensor of zeros with the boxes painted on it."""
     with in_stream_of(*xs):
         marks = [array_module(to_array(x, "x")).zeros(tuple(x.shape), boxes.values.dtype) for x in xs]
         return [to_tensor(mark) for mark in painted(boxes, marks, marks)]
 
 
 def _is_tracked(xs: list[Any], values: Any, outs: list[Any] | None) -> bool:
-    """Whether autograd must see the call. If so, everything is able to carry its gradient."""
+    """Whether an argument requires a gradient. If so, `xs` and `outs` must be tensors of floats."""
     if not any(map(needs_gradient, (*xs, values, *(outs or ())))):
         return False
     if not all(is_tensor(x) and x.is_floating_point() for x in (*xs, *(outs or ()))):
@@ -202,7 +207,7 @@ def _is_tracked(xs: list[Any], values: Any, outs: list[Any] | None) -> bool:
 
 
 def _is_batch(x: Any) -> bool:
-    """Nested lists of numbers are one array."""
+    """Whether `x` is a list of images. Nested lists of numbers are one array instead."""
     return isinstance(x, list | tuple) and all(getattr(image, "ndim", 0) for image in x)
 
 
@@ -211,5 +216,5 @@ def _array(x: Any, name: str) -> Any:
 
 
 def _plain(x: Any, name: str) -> Any:
-    """Boxes are planned on the host. A whole tensor stays an array, which has axes even without boxes."""
+    """An argument on the host, where boxes are planned. A tensor becomes an array, to keep its shape."""
     return to_array(x.cpu(), name)[()] if is_tensor(x) else plain(x, name)

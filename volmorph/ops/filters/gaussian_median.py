@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -15,10 +15,8 @@ from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.filters import separable as filters
 from volmorph.kernels.filters.median import MOST_IN_NETWORK, median
+from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import (
-    Axes,
-    Element,
-    PerAxis,
     border_in,
     check_axes,
     check_cval,
@@ -29,51 +27,44 @@ from volmorph.ops.core.arguments import (
     real_number,
     whole_number,
 )
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.elements import box
 from volmorph.ops.core.neighbourhood import Neighbourhood, footprint_mask, place
-from volmorph.ops.core.registry import operator
-from volmorph.ops.morphology import grey
 from volmorph.warning import warn
 from volmorph.windows import Reach
 
 MOST_RADIUS = 2**16
 
-PARAMETERS = grey.PARAMETERS | {
-    "size": """int or sequence of int, optional
-    The sides of a full box, along the sorted `axes`.""",
-    "mode": """str
-    What lies beyond the edge: "reflect", "constant", "nearest", "mirror" or "wrap". For a Gaussian it may
-    be a sequence, with one for each axis.""",
-    "sigma": """number or sequence of numbers
-    The standard deviation, in voxels or as in ``"1.5um"``, in the order of `axes`. 0 skips an axis.""",
-    "order": """int or sequence of int
-    Which derivative of the Gaussian to use along each axis.""",
-    "truncate": """number
-    The weights end at this many standard deviations.""",
-    "radius": """int or sequence of int, optional
-    Where the weights end, in voxels. Outranks `truncate`.""",
-}
 
-
-@operator(**PARAMETERS)
+@operator(gives.GREY, {"sigma": 1.5})
 def gaussian_filter(
-    input: Any,
-    sigma: float | Sequence[float],
-    order: PerAxis = 0,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
+    input: takes.Grey,
+    sigma: Annotated[float | Sequence[float | str], roles.Length()],
+    order: Annotated[int | Sequence[int], roles.PerAxis()] = 0,
+    output: takes.Output = None,
+    mode: takes.Mode = "reflect",
+    cval: takes.Cval = 0.0,
     truncate: float = 4.0,
     *,
-    radius: int | Sequence[int | None] | None = None,
-    axes: Axes = None,
+    radius: Annotated[int | Sequence[int | str | None] | None, roles.Length(int)] = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """Smooth with a Gaussian, or take its derivatives.
 
     As in SciPy, an integer result is cut toward zero after each axis; ``output="float32"`` avoids that.
 
     {parameters}
+    sigma : number or sequence of numbers
+        The standard deviation, in voxels or as in ``"1.5um"``, in the order of `axes`. 0 skips an axis.
+    order : int or sequence of int
+        Which derivative of the Gaussian to use along each axis.
+    mode : str or sequence of str
+        What lies beyond the edge, for all axes or each: "reflect", "constant", "nearest", "mirror" or "wrap".
+    truncate : number
+        The weights end at this many standard deviations.
+    radius : int or sequence of int, optional
+        Where the weights end, in voxels. Outranks `truncate`.
 
     Examples
     --------
@@ -103,23 +94,27 @@ def gaussian_filter(
     )
 
 
-@operator(**PARAMETERS)
+@operator(gives.GREY, {"size": 3}, {"size": (1, 7, 5)})
 def median_filter(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    output: Any = None,
-    mode: str = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
+    input: takes.Grey,
+    size: takes.Size = None,
+    footprint: takes.Footprint = None,
+    output: takes.Output = None,
+    mode: Annotated[str, roles.PerAxis()] = "reflect",
+    cval: takes.Cval = 0.0,
+    origin: takes.Origin = 0,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """The median of ``input[i + d]`` over the offsets `d` of a footprint: removes noise and keeps edges.
 
     Of an even number of cells it is the upper of the middle two. It is NaN if any of them is.
 
     {parameters}
+    size : int or sequence of int, optional
+        The sides of a full box, along the sorted `axes`.
+    mode : str
+        What lies beyond the edge: "reflect", "constant", "nearest", "mirror" or "wrap".
 
     Examples
     --------
@@ -168,7 +163,7 @@ def _check_mode(mode: Any) -> Mode:
 
 
 def _gaussian_weights(sigma: Any, order: Any, truncate: Any, radius: Any) -> tuple[float, ...]:
-    """For the voxel itself and those before it; none if the axis is left as it is."""
+    """One half of the weights, from the centre outward. It is empty if the axis is not filtered."""
     deviation, derivative = float(real_number(sigma, "sigma")), whole_number(order, "order", 0)
     if not 0 <= deviation < math.inf:
         raise ValueError(f"sigma={sigma} must be finite and not negative")

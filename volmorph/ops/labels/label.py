@@ -1,49 +1,59 @@
 """Connected components, with the signature and the numbering of `scipy.ndimage.label`."""
 
 import functools
-import inspect
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any, overload
+
+from numpy.typing import NDArray
 
 from volmorph.graph.passes.deferred import solved_now
 from volmorph.graph.passes.stitch import Finished, stitched
 from volmorph.kernels.core.blocks import Block, DType, empty_like
 from volmorph.kernels.core.connectivity import Connectivity
-from volmorph.ops.core.arguments import Axes, Element, check_axes, check_input, check_output
+from volmorph.ops.core import gives, takes
+from volmorph.ops.core.arguments import check_axes, check_input, check_output
+from volmorph.ops.core.array_types import Array
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import deliver, in_memory, is_whole, like, run_global
 from volmorph.ops.core.elements import generate_binary_structure, mask_from
 from volmorph.ops.core.neighbourhood import place
-from volmorph.ops.core.registry import OPERATORS, SHARED, F
-from volmorph.ops.core.wrapper import adapted
 from volmorph.ops.labels.numbering import INT32, Numberer, Numbering, dtype_for, painted, require_room
 from volmorph.volume import node_of
 from volmorph.windows import Reach, Shape
 
-_PARAMETERS = f"""Parameters
-----------
-input : array
-    NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground.
-structure : array or str, optional
+Structure = Annotated[
+    takes.Element,
+    """array or str, optional
     Which voxels are neighbours: a centrosymmetric 3 x ... x 3 element, or a name such as ``"box:3"``.
-    By default the face neighbours.
-output : array or dtype, optional
-    The labels' dtype, or a NumPy or CuPy array that is filled at the call. By default int32.
-axes : {SHARED["axes"]}
-    No object spans two entries of the batch, and no number is used twice."""
+    By default the face neighbours.""",
+]
+Output = Annotated[
+    takes.Output,
+    """array or dtype, optional
+    The labels' dtype, or a NumPy or CuPy array that is filled at the call. By default int32.""",
+]
+_DType = DType | type | str | None
 
 
-def _described(function: F) -> F:
-    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("{parameters}", _PARAMETERS)
-    return function
-
-
-@adapted
-@_described
-def label(input: Any, structure: Element = None, output: Any = None, *, axes: Axes = None) -> Any:
+@overload
+def label(
+    input: Array, structure: Structure = None, output: _DType = None, *, axes: takes.Axes = None
+) -> tuple[Array, int]: ...
+@overload
+def label(input: Any, structure: Structure, output: NDArray[Any], *, axes: takes.Axes = None) -> int: ...
+@overload
+def label(
+    input: Any, structure: Structure = None, *, output: NDArray[Any], axes: takes.Axes = None
+) -> int: ...
+@operator(gives.LABELS_AND_COUNT, name="label_and_count")
+def label(
+    input: takes.Mask, structure: Structure = None, output: Output = None, *, axes: takes.Axes = None
+) -> Any:
     """Number the connected objects from 1, by their first voxel in C order, as SciPy does.
 
     Lazy input is read once at the call, for the count, and again when the labels are computed.
-    Without `output` they are int64 where the count needs it.
+    Without `output` they are int64 where the count needs it. `lazy_label` computes nothing at the call.
+    No object spans two entries of a batch, and no number is used twice.
 
     {parameters}
 
@@ -76,13 +86,16 @@ def label(input: Any, structure: Element = None, output: Any = None, *, axes: Ax
     return (labels, count) if out is None else count
 
 
-@adapted
-@_described
-def lazy_label(input: Any, structure: Element = None, output: Any = None, *, axes: Axes = None) -> Any:
+@operator(gives.LABELS, {"input": lambda x: x > 45000, "structure": "box:3"}, name="label")
+def lazy_label(
+    input: takes.Mask, structure: Structure = None, output: Output = None, *, axes: takes.Axes = None
+) -> Any:
     """Number the connected objects from 1, by their first voxel in C order.
 
-    Unlike `label` in Python it gives no count, so nothing is computed at the call on lazy input.
+    Unlike Python's `label` it gives no count, so on lazy input nothing is computed at the call: its passes
+    join the job that saves the result, and resume with it. It is the `label` of recipes and commands.
     If the objects turn out to be too many for the dtype, that is an error.
+    No object spans two entries of a batch, and no number is used twice.
 
     {parameters}
 
@@ -96,11 +109,8 @@ def lazy_label(input: Any, structure: Element = None, output: Any = None, *, axe
     return run_global(numbering.name, function, solve, numbering.dtype, [x], out)
 
 
-OPERATORS["label"] = lazy_label
-
-
-def check_connectivity(structure: Any, ndim: int, axes: Axes = None, default: int = 1) -> Connectivity:
-    """By default, neighbours differ along up to `default` of the `axes`."""
+def check_connectivity(structure: Any, ndim: int, axes: takes.Axes = None, default: int = 1) -> Connectivity:
+    """Which voxels are neighbours. Without a structure, those that differ along up to `default` axes."""
     along = check_axes(axes, ndim)
     if structure is None:
         return _standard(ndim, along, default)
@@ -124,7 +134,7 @@ def _standard(ndim: int, along: Shape, most: int) -> Connectivity:
     return check_connectivity(generate_binary_structure(len(along), most), ndim, along)
 
 
-def _checked(input: Any, structure: Any, output: Any, axes: Axes) -> tuple[Any, Numbering, Any]:
+def _checked(input: Any, structure: Any, output: Any, axes: takes.Axes) -> tuple[Any, Numbering, Any]:
     x, _ = check_input(input)
     dtype, out = check_output(output, INT32, x.shape)
     return x, Numbering(x.shape, check_connectivity(structure, x.ndim, axes), dtype, Reach.none(x.ndim)), out

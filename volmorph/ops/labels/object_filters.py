@@ -1,39 +1,49 @@
 """Keeping and dropping whole objects: by size, by rank, by the border, and by a second threshold."""
 
 import functools
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import BOOL, Block, DType
 from volmorph.kernels.labels.components import packed
-from volmorph.ops.core.arguments import Axes, Element, check_axes, check_input, real_number, whole_number
-from volmorph.ops.core.registry import SHARED, operator
-from volmorph.ops.labels.label import check_connectivity
+from volmorph.ops.core import gives, roles, takes
+from volmorph.ops.core.arguments import check_axes, check_input, real_number, whole_number
+from volmorph.ops.core.declaration import operator
+from volmorph.ops.labels.label import Structure, check_connectivity
 from volmorph.ops.labels.select_by_rank import ById, Largest
 from volmorph.ops.labels.select_by_weight import AtLeast, Flood, Interior
 from volmorph.ops.thresholds.classes import above_in_mask, least_above
 
-PARAMETERS = {
-    "x": """array
+Objects = Annotated[
+    takes.Mask,
+    """array
     NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground, and the result is bool.""",
-    "min_size": """int
-    In voxels.""",
-    "n": """int
-    How many objects are kept, in each entry of a batch; at least 1.""",
-    "structure": """array or str, optional
-    Which voxels are neighbours, as for `label`: ``"box:3"`` is all. By default the face neighbours.""",
-    "labels": """bool
+]
+MinSize = Annotated[
+    int | str,
+    roles.Size(),
+    """int or str
+    In voxels, or with a unit, as in ``"500um3"``.""",
+]
+HoldsLabels = Annotated[
+    bool,
+    roles.Switch(gives.LABELS),
+    """bool
     Whether `x` holds integer ids, which may be sparse. An object is then all the voxels with one id,
     connected or not, and the result keeps the ids and the dtype.""",
-    "axes": SHARED["axes"],
-}
+]
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK, {"min_size": 5})
 def remove_small_objects(
-    x: Any, min_size: int, *, structure: Element = None, labels: bool = False, axes: Axes = None
+    x: Objects,
+    min_size: MinSize,
+    *,
+    structure: Structure = None,
+    labels: HoldsLabels = False,
+    axes: takes.Axes = None,
 ) -> Any:
     """Keep the objects of at least `min_size` voxels.
 
@@ -57,8 +67,10 @@ def remove_small_objects(
     return AtLeast(name, x.shape, dtype, connectivity, size, False).apply([x])
 
 
-@operator(**PARAMETERS)
-def remove_small_holes(x: Any, min_size: int, *, structure: Element = None, axes: Axes = None) -> Any:
+@operator(gives.MASK, {"min_size": 5})
+def remove_small_holes(
+    x: Objects, min_size: MinSize, *, structure: Structure = None, axes: takes.Axes = None
+) -> Any:
     """Fill the pieces of background that have fewer than `min_size` voxels.
 
     As in scikit-image, those at the border count too. `structure` joins the background.
@@ -75,15 +87,22 @@ def remove_small_holes(x: Any, min_size: int, *, structure: Element = None, axes
     return AtLeast("removing small holes", x.shape, BOOL, connectivity, _size(min_size, x), True).apply([x])
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK, {"n": 3}, {"x": lambda x: x >> 12, "labels": True})
 def keep_largest(
-    x: Any, n: int = 1, *, structure: Element = None, labels: bool = False, axes: Axes = None
+    x: Objects,
+    n: int = 1,
+    *,
+    structure: Structure = None,
+    labels: HoldsLabels = False,
+    axes: takes.Axes = None,
 ) -> Any:
     """Keep the `n` largest objects, or all if there are fewer.
 
     Of objects of equal size, those that begin earlier in C order win; with `labels`, the lower ids.
 
     {parameters}
+    n : int
+        How many objects are kept, in each entry of a batch; at least 1.
 
     Examples
     --------
@@ -99,20 +118,21 @@ def keep_largest(
     return Largest(name, x.shape, dtype, connectivity, _batch(x, axes), n).apply([x])
 
 
-@operator(
-    x=PARAMETERS["x"],
-    structure="""array or str, optional
-    Which voxels are neighbours, as for `label`. By default all, as in scikit-image; ``"diamond:1"`` is the
-    face neighbours, which are `label`'s default.""",
-    labels="""bool
-    Whether `x` holds integer ids, which may be sparse. Only neighbours with the same id are then joined,
-    and the result keeps the ids and the dtype.""",
-    axes=SHARED["axes"] + " Only the sides along them count.",
-)
-def clear_border(x: Any, *, structure: Element = None, labels: bool = False, axes: Axes = None) -> Any:
+@operator(gives.MASK, {"x": lambda x: x > 45000})
+def clear_border(
+    x: Objects, *, structure: Structure = None, labels: HoldsLabels = False, axes: takes.Axes = None
+) -> Any:
     """Drop the objects that touch a side of the volume.
 
+    Only the sides along the `axes` count.
+
     {parameters}
+    structure : array or str, optional
+        Which voxels are neighbours, as for `label`. By default all, as in scikit-image; ``"diamond:1"`` is
+        the face neighbours, which are `label`'s default.
+    labels : bool
+        Whether `x` holds integer ids, which may be sparse. Only neighbours with the same id are then joined,
+        and the result keeps the ids and the dtype.
 
     Examples
     --------
@@ -127,22 +147,24 @@ def clear_border(x: Any, *, structure: Element = None, labels: bool = False, axe
     return Interior(name, x.shape, dtype, connectivity, _batch(x, axes), bool(labels)).apply([x])
 
 
-@operator(
-    x="""array
-    NumPy, CuPy, dask, zarr or `Volume`. NaN is below both thresholds.""",
-    low="""number
-    Objects are made of the voxels above it. If it is above `high`, that takes its place.""",
-    high="""number
-    An object is kept if one of its voxels is above it.""",
-    structure=PARAMETERS["structure"],
-    axes=SHARED["axes"],
-)
+@operator(gives.MASK, {"low": 40000, "high": 52000})
 def hysteresis_threshold(
-    x: Any, low: float, high: float, *, structure: Element = None, axes: Axes = None
+    x: takes.Grey,
+    low: takes.Threshold,
+    high: takes.Threshold,
+    *,
+    structure: Structure = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """The voxels above `low` that are connected to one above `high`.
 
     {parameters}
+    x : array
+        NumPy, CuPy, dask, zarr or `Volume`. NaN is below both thresholds.
+    low : number
+        Objects are made of the voxels above it. If it is above `high`, that takes its place.
+    high : number
+        An object is kept if one of its voxels is above it.
 
     Examples
     --------
@@ -178,7 +200,7 @@ def _checked(x: Any, labels: Any) -> tuple[Any, DType]:
     return x, dtype if labels else BOOL
 
 
-def _batch(x: Any, axes: Axes) -> Batch:
+def _batch(x: Any, axes: takes.Axes) -> Batch:
     return Batch.beside(x.shape, check_axes(axes, x.ndim))
 
 

@@ -1,50 +1,61 @@
 """Masks that follow from geometry."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from volmorph.calibration import Calibration
 from volmorph.graph.nodes.nodes import InMemory
 from volmorph.kernels.core.blocks import on_gpu
 from volmorph.kernels.core.devices import to_device
-from volmorph.ops.core.arguments import (
-    check_axes,
-    check_input,
-    cylinder_axes,
-    per_axis,
-    real_number,
-    whole_number,
-)
-from volmorph.ops.core.registry import SHARED, operator
+from volmorph.ops.core import gives, roles, takes
+from volmorph.ops.core.arguments import check_axes, check_input, per_axis, real_number, whole_number
+from volmorph.ops.core.declaration import operator
+from volmorph.ops.core.physical_units import lengths_in_voxels, one_value
 from volmorph.volume import Volume, is_dask_array, node_of
+from volmorph.windows import Shape
 
-PARAMETERS = SHARED | {
-    "like": """array
-    Gives the shape, the chunks and the kind; it is not read. The cylinder lies in the last three `axes`.""",
-    "radius": """number, optional
-    In voxels, or with a unit, from the middle of a slice. By default half its shorter side.""",
-    "axis": """int
-    The axis of rotation, one of those three; by default the first of them.""",
-    "margins": """int or (int, int)
-    Slices that are left out at the start and at the end of the axis.""",
-}
+_FIRST_OF_THREE = -3
 
 
-@operator(**PARAMETERS)
+def _radius_in_voxels(given: Mapping[str, Any], axes: Shape, calibration: Calibration) -> float:
+    _, across = _cylinder_axes(given.get("axis", _FIRST_OF_THREE), axes, len(calibration.axes))
+    radius = one_value("radius", given["radius"])
+    radii = lengths_in_voxels("radius", radius, radius, [calibration.axes[k] for k in across])
+    if not math.isclose(*radii, rel_tol=1e-6):
+        raise ValueError(f"radius={radius!r} needs square voxels across the cylinder; give it in voxels")
+    return float(radii[0])
+
+
+def _margins_in_voxels(given: Mapping[str, Any], axes: Shape, calibration: Calibration) -> list[int]:
+    along, _ = _cylinder_axes(given.get("axis", _FIRST_OF_THREE), axes, len(calibration.axes))
+    margins = given["margins"]
+    return list(map(math.ceil, lengths_in_voxels("margins", margins, margins, [calibration.axes[along]] * 2)))
+
+
+@operator(gives.MASK, {"margins": 1})
 def cylinder_mask(
-    like: Any,
-    radius: float | str | None = None,
-    axis: int = -3,
-    margins: int | str | Sequence[int | str] = 0,
+    like: Annotated[Any, roles.Like(gives.GREY)],
+    radius: Annotated[float | str | None, roles.Converted(_radius_in_voxels)] = None,
+    axis: int = _FIRST_OF_THREE,
+    margins: Annotated[int | str | Sequence[int | str], roles.Converted(_margins_in_voxels)] = 0,
     *,
-    axes: Sequence[int] | None = None,
+    axes: Annotated[takes.Axes, roles.Axes(least=3)] = None,
 ) -> Any:
     """The field of view of a CT scan: True where a voxel's centre lies within a cylinder.
 
     {parameters}
+    like : array
+        Gives the shape, the chunks and the kind; it is not read. The cylinder lies in the last three `axes`.
+    radius : number, optional
+        In voxels, or with a unit, from the middle of a slice. By default half its shorter side.
+    axis : int
+        The axis of rotation, one of those three; by default the first of them.
+    margins : int or (int, int)
+        Slices that are left out at the start and at the end of the axis.
 
     Examples
     --------
@@ -53,7 +64,7 @@ def cylinder_mask(
     """
     like, _ = check_input(like, "like")
     shape, ndim = like.shape, like.ndim
-    along, across = cylinder_axes(axis, check_axes(axes, ndim), ndim)
+    along, across = _cylinder_axes(axis, check_axes(axes, ndim), ndim)
     limit = min(shape[other] for other in across) / 2 if radius is None else real_number(radius, "radius")
     if not 0 <= limit < math.inf:
         raise ValueError(f"radius={radius} must be finite and not negative")
@@ -67,8 +78,19 @@ def cylinder_mask(
     return Volume(replace(node_of(mask), chunks=node_of(like).chunks)) if isinstance(like, Volume) else mask
 
 
+def _cylinder_axes(axis: Any, axes: Shape, ndim: int) -> tuple[int, list[int]]:
+    """Of the last three `axes`, the one along a cylinder and the two across it. -3 is the first."""
+    three, given = sorted(axes)[-3:], whole_number(axis, "axis")
+    if len(three) < 3:
+        raise ValueError(f"a cylinder needs three axes, but like has {len(three)} to work along")
+    if given not in (-3, -2, -1, *three):
+        raise ValueError(f"axis={axis} must be one of the last three of {ndim} axes")
+    along = three[given] if given < 0 else given
+    return along, [other for other in three if other != along]
+
+
 def _of_kind(array: Any, like: Any) -> Any:
-    """A small array that broadcasts to `like`, as the same kind."""
+    """A small NumPy array that broadcasts to `like`, converted to the same kind of array."""
     if isinstance(like, Volume):
         return Volume(InMemory.of(array))
     if is_dask_array(like):

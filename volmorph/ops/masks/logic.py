@@ -1,25 +1,27 @@
 """Mask logic for recipes and the command line. In Python, volumes have `~`, `&`, `|` and `^`."""
 
 import functools
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import BOOL, Block
 from volmorph.kernels.core.pointwise import apply_ufunc, cast
+from volmorph.ops.core import gives, takes
 from volmorph.ops.core.arguments import check_input, with_mask
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
-from volmorph.ops.core.registry import operator
 
-PARAMETERS = {
-    "input": "array\n    What is not zero is set.",
-    "other": "array\n    Likewise, of a shape that broadcasts to the input's.",
-}
+Other = Annotated[
+    takes.Mask,
+    """array
+    Likewise, of a shape that broadcasts to the input's.""",
+]
 
 
-@operator(**PARAMETERS)
-def invert(input: Any) -> Any:
+@operator(gives.MASK)
+def invert(input: takes.Mask) -> Any:
     """The mask of the voxels that are zero.
 
     {parameters}
@@ -27,8 +29,8 @@ def invert(input: Any) -> Any:
     return _apply(np.logical_not, [check_input(input)[0]])
 
 
-@operator(**PARAMETERS)
-def and_(input: Any, other: Any) -> Any:
+@operator(gives.MASK, name="and")
+def and_(input: takes.Mask, other: Other) -> Any:
     """The mask of the voxels that are set in both.
 
     {parameters}
@@ -36,8 +38,8 @@ def and_(input: Any, other: Any) -> Any:
     return _of_two(np.logical_and, input, other)
 
 
-@operator(**PARAMETERS)
-def or_(input: Any, other: Any) -> Any:
+@operator(gives.MASK, name="or")
+def or_(input: takes.Mask, other: Other) -> Any:
     """The mask of the voxels that are set in either.
 
     {parameters}
@@ -45,8 +47,8 @@ def or_(input: Any, other: Any) -> Any:
     return _of_two(np.logical_or, input, other)
 
 
-@operator(**PARAMETERS)
-def xor(input: Any, other: Any) -> Any:
+@operator(gives.MASK)
+def xor(input: takes.Mask, other: Other) -> Any:
     """The mask of the voxels that are set in just one.
 
     {parameters}

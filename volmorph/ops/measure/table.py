@@ -12,9 +12,10 @@ from volmorph.graph.passes.reduction import Reduction
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.measure.objects import object_table
 from volmorph.kernels.measure.tables import LIMB, Intensities, Table, combine, no_objects
-from volmorph.ops.core.arguments import Axes, Spacing, check_axes, check_input, check_spacing
+from volmorph.ops.core import gives, takes
+from volmorph.ops.core.arguments import check_axes, check_input, check_spacing
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import summarise
-from volmorph.ops.core.wrapper import adapted
 from volmorph.ops.labels.merge_faces import SCRATCH_FOR_IDS
 from volmorph.windows import Shape
 
@@ -27,13 +28,13 @@ _SCRATCH = 16
 """Room for the records of a block, and their copies, where there is an object for every 30 voxels or so."""
 
 
-@adapted
+@operator(gives.table(), {}, {"intensity": ...})
 def measure(
-    labels: Any,
-    intensity: Any = None,
+    labels: takes.Labels,
+    intensity: takes.Grey = None,
     *,
-    spacing: Spacing = None,
-    axes: Axes = None,
+    spacing: takes.Spacing = None,
+    axes: takes.Axes = None,
 ) -> "pandas.DataFrame":
     """The size, place and intensity of each object, computed at the call in one pass.
 
@@ -126,7 +127,7 @@ def measure(
 
 
 def _geometry(table: Table, shape: Shape, spacing: Sequence[float]) -> Columns:
-    """The spacing is 0 along batch axes."""
+    """The columns of size and position. A spacing of 0 marks a batch axis."""
     along = [axis for axis, length in enumerate(spacing) if length]
     rank, volume = len(along), table.voxels * math.prod(spacing[axis] for axis in along)
     unit_ball = math.pi ** (rank / 2) / math.gamma(rank / 2 + 1)

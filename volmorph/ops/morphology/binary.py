@@ -1,7 +1,8 @@
 """Binary morphology, with the signatures and results of `scipy.ndimage`."""
 
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,10 +13,8 @@ from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.morphology import balls
 from volmorph.kernels.morphology.binary import Bits, repeat
+from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import (
-    Axes,
-    Element,
-    PerAxis,
     check_axes,
     check_input,
     check_output,
@@ -24,51 +23,54 @@ from volmorph.ops.core.arguments import (
     small_array,
     whole_number,
 )
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.elements import Mask, check_cell_count, generate_binary_structure, mask_from
 from volmorph.ops.core.neighbourhood import place
-from volmorph.ops.core.registry import SHARED, operator
 from volmorph.ops.morphology.until_stable import Step, fill_holes, settle
 from volmorph.windows import Reach
 
 _ERODE, _DILATE = False, True
 
-PARAMETERS = SHARED | {
-    "input": """array
-    NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground.""",
-    "structure": """array or str, optional
+Structure = Annotated[
+    takes.Element,
+    """array or str, optional
     Its non-zero cells are the element; or a name such as ``"ball:5"``. By default the face neighbours.""",
-    "iterations": """int
+]
+Iterations = Annotated[
+    int,
+    """int
     How often each stage is repeated. Below 1 means until nothing changes.""",
-    "mask": """array, optional
+]
+Within = Annotated[
+    takes.Mask,
+    """array, optional
     Of the input's shape. Only voxels where it is not zero may change, at each step.""",
-    "border_value": """0, 1 or "ignore"
+]
+BorderValue = Annotated[
+    int | str,
+    """0, 1 or "ignore"
     What lies beyond the edge, at every stage. With "ignore", nothing does.""",
-    "brute_force": """bool
+]
+BruteForce = Annotated[
+    bool,
+    """bool
     Accepted as in SciPy; it changes nothing.""",
-    "structure1": """array or str, optional
-    The cells that must be foreground. By default the face neighbours and the centre.""",
-    "structure2": """array or str, optional
-    The cells that must be background. By default those that are not in `structure1`.""",
-    "origin1": """int or sequence of int
-    Moves `structure1`.""",
-    "origin2": """int or sequence of int, optional
-    Moves `structure2`; by default `origin1`.""",
-}
+]
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK)
 def binary_erosion(
-    input: Any,
-    structure: Element = None,
-    iterations: int = 1,
-    mask: Any = None,
-    output: Any = None,
-    border_value: int | str = 0,
-    origin: PerAxis = 0,
-    brute_force: bool = False,
+    input: takes.Mask,
+    structure: Structure = None,
+    iterations: Iterations = 1,
+    mask: Within = None,
+    output: takes.Output = None,
+    border_value: BorderValue = 0,
+    origin: takes.Origin = 0,
+    brute_force: BruteForce = False,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """Keep the voxels where the element fits inside the foreground.
 
@@ -82,18 +84,18 @@ def binary_erosion(
     return _apply((_ERODE,), input, structure, iterations, mask, output, border_value, origin, axes)
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK, {"iterations": 2, "mask": ...})
 def binary_dilation(
-    input: Any,
-    structure: Element = None,
-    iterations: int = 1,
-    mask: Any = None,
-    output: Any = None,
-    border_value: int | str = 0,
-    origin: PerAxis = 0,
-    brute_force: bool = False,
+    input: takes.Mask,
+    structure: Structure = None,
+    iterations: Iterations = 1,
+    mask: Within = None,
+    output: takes.Output = None,
+    border_value: BorderValue = 0,
+    origin: takes.Origin = 0,
+    brute_force: BruteForce = False,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """Stamp the element on every foreground voxel.
 
@@ -107,18 +109,18 @@ def binary_dilation(
     return _apply((_DILATE,), input, structure, iterations, mask, output, border_value, origin, axes)
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK, {"structure": "box:2"})
 def binary_opening(
-    input: Any,
-    structure: Element = None,
-    iterations: int = 1,
-    output: Any = None,
-    origin: PerAxis = 0,
-    mask: Any = None,
-    border_value: int | str = 0,
-    brute_force: bool = False,
+    input: takes.Mask,
+    structure: Structure = None,
+    iterations: Iterations = 1,
+    output: takes.Output = None,
+    origin: takes.Origin = 0,
+    mask: Within = None,
+    border_value: BorderValue = 0,
+    brute_force: BruteForce = False,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """Erosion, then dilation: removes specks and bridges that the element does not fit in.
 
@@ -132,18 +134,18 @@ def binary_opening(
     return _apply((_ERODE, _DILATE), input, structure, iterations, mask, output, border_value, origin, axes)
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK, {"structure": "ball:2"})
 def binary_closing(
-    input: Any,
-    structure: Element = None,
-    iterations: int = 1,
-    output: Any = None,
-    origin: PerAxis = 0,
-    mask: Any = None,
-    border_value: int | str = 0,
-    brute_force: bool = False,
+    input: takes.Mask,
+    structure: Structure = None,
+    iterations: Iterations = 1,
+    output: takes.Output = None,
+    origin: takes.Origin = 0,
+    mask: Within = None,
+    border_value: BorderValue = 0,
+    brute_force: BruteForce = False,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """Dilation, then erosion: fills gaps that the element does not fit in.
 
@@ -159,21 +161,29 @@ def binary_closing(
     return _apply((_DILATE, _ERODE), input, structure, iterations, mask, output, border_value, origin, axes)
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK, {"structure1": [[[0, 1, 1]]]})
 def binary_hit_or_miss(
-    input: Any,
-    structure1: Element = None,
-    structure2: Element = None,
-    output: Any = None,
-    origin1: PerAxis = 0,
-    origin2: PerAxis | None = None,
+    input: takes.Mask,
+    structure1: takes.Element = None,
+    structure2: takes.Element = None,
+    output: takes.Output = None,
+    origin1: takes.Origin = 0,
+    origin2: Annotated[int | Sequence[int] | None, roles.PerAxis()] = None,
     *,
-    axes: Axes = None,
-    border_value: int | str = 0,
+    axes: takes.Axes = None,
+    border_value: BorderValue = 0,
 ) -> Any:
     """Find a pattern: where one element lies in the foreground and another in the background.
 
     {parameters}
+    structure1 : array or str, optional
+        The cells that must be foreground. By default the face neighbours and the centre.
+    structure2 : array or str, optional
+        The cells that must be background. By default those that are not in `structure1`.
+    origin1 : int or sequence of int
+        Moves `structure1`.
+    origin2 : int or sequence of int, optional
+        Moves `structure2`; by default `origin1`.
 
     Examples
     --------
@@ -195,16 +205,16 @@ def binary_hit_or_miss(
     )
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK, {"input": lambda x: x > 55000, "mask": ...})
 def binary_propagation(
-    input: Any,
-    structure: Element = None,
-    mask: Any = None,
-    output: Any = None,
-    border_value: int | str = 0,
-    origin: PerAxis = 0,
+    input: takes.Mask,
+    structure: Structure = None,
+    mask: Within = None,
+    output: takes.Output = None,
+    border_value: BorderValue = 0,
+    origin: takes.Origin = 0,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """Dilate inside a mask until nothing changes.
 
@@ -220,14 +230,14 @@ def binary_propagation(
     return _apply((_DILATE,), input, structure, 0, mask, output, border_value, origin, axes)
 
 
-@operator(**PARAMETERS)
+@operator(gives.MASK)
 def binary_fill_holes(
-    input: Any,
-    structure: Element = None,
-    output: Any = None,
-    origin: PerAxis = 0,
+    input: takes.Mask,
+    structure: Structure = None,
+    output: takes.Output = None,
+    origin: takes.Origin = 0,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """Fill the background that cannot be reached from outside the volume by steps of the element.
 
@@ -247,7 +257,9 @@ def binary_fill_holes(
     return fill_holes(footprint.mirrored, dtype, x, out)
 
 
-def iterate_structure(structure: ArrayLike, iterations: int, origin: PerAxis | None = None) -> Any:
+def iterate_structure(
+    structure: ArrayLike, iterations: int, origin: int | Sequence[int] | None = None
+) -> Any:
     """A structure dilated by itself, so that one dilation by it equals `iterations` by the original.
 
     If `origin` is given, the result is the structure and the origin that goes with it.

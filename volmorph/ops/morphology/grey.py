@@ -1,42 +1,83 @@
 """Grey morphology, with the signatures and results of `scipy.ndimage`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any, Protocol
 
-from numpy.typing import ArrayLike
+import numpy as np
 
-from volmorph.ops.core.arguments import Axes, Element, PerAxis
-from volmorph.ops.core.registry import SHARED, operator
-from volmorph.ops.morphology import grey_definitions as define
+from volmorph.ops.core import gives, takes
+from volmorph.ops.core.array_types import Array
+from volmorph.ops.core.declaration import Arguments, operator
+from volmorph.ops.morphology.grey_definitions import (
+    INPUT,
+    Term,
+    apply,
+    closing,
+    dilation,
+    erosion,
+    maximum,
+    opening,
+)
 
-PARAMETERS = SHARED | {
-    "size": """int or sequence of int, optional
-    The sides of a full box, in the order of `axes`.""",
-    "footprint": """array or str, optional
-    Its non-zero cells are the element; or a name such as ``"ball:5"``. Outranks `size`.""",
-    "structure": """array, optional
+Heights = Annotated[
+    takes.Element,
+    """array, optional
     The element's heights. On integers the result is exact, then saturated, where SciPy's wraps.""",
-    "mode": """str or sequence of str
-    What lies beyond the edge: "reflect", "constant", "nearest", "mirror", "wrap", or "ignore" for
-    nothing at all. A full box may have one for each axis.""",
-    "cval": """number
-    What lies beyond the edge with ``mode="constant"``.""",
-}
+]
 
 
-@operator(**PARAMETERS)
-def grey_erosion(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    structure: ArrayLike | None = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-) -> Any:
+class _GreyOperator(Protocol):
+    """The signature that `grey_operator` gives a function, for type checkers."""
+
+    __name__: str
+
+    def __call__(
+        self,
+        input: Array,
+        size: takes.Size = None,
+        footprint: takes.Footprint = None,
+        structure: Heights = None,
+        output: takes.Output = None,
+        mode: takes.Mode = "reflect",
+        cval: takes.Cval = 0.0,
+        origin: takes.Origin = 0,
+        *,
+        axes: takes.Axes = None,
+    ) -> Array: ...
+
+
+def grey_operator(
+    *examples: Arguments, if_unsigned: str | None = None, **options: Any
+) -> Callable[[Callable[[Term], Term]], _GreyOperator]:
+    """`operator` for a function that defines a grey operator as an expression. It gets SciPy's signature."""
+
+    def declare(define: Callable[[Term], Term]) -> Any:
+        name, definition = define.__name__, define(INPUT)
+
+        def function(
+            input: takes.Grey,
+            size: takes.Size = None,
+            footprint: takes.Footprint = None,
+            structure: Heights = None,
+            output: takes.Output = None,
+            mode: takes.Mode = "reflect",
+            cval: takes.Cval = 0.0,
+            origin: takes.Origin = 0,
+            *,
+            axes: takes.Axes = None,
+        ) -> Any:
+            given = input, size, footprint, structure, output, mode, cval, origin, axes
+            return apply(name, definition, *given, if_unsigned)
+
+        for attribute in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(function, attribute, getattr(define, attribute))
+        return operator(gives.GREY, *examples, **options)(function)
+
+    return declare
+
+
+@grey_operator({"size": 5}, {"input": lambda x: x[0, 0], "structure": [0, 1, 2, 3, 4]})
+def grey_erosion(x: Term) -> Term:
     """The least of ``input[i + d] - structure[d]`` over the offsets `d` of an element.
 
     {parameters}
@@ -46,22 +87,11 @@ def grey_erosion(
     >>> grey_erosion([1, 5, 5, 5, 2], size=3).tolist()
     [1, 1, 5, 2, 2]
     """
-    return define.apply(define.EROSION, input, size, footprint, structure, output, mode, cval, origin, axes)
+    return erosion(x)
 
 
-@operator(**PARAMETERS)
-def grey_dilation(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    structure: ArrayLike | None = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-) -> Any:
+@grey_operator({"size": (13, 11, 3), "mode": "wrap"}, {"structure": np.arange(27).reshape(3, 3, 3)})
+def grey_dilation(x: Term) -> Term:
     """The greatest of ``input[i - d] + structure[d]`` over the offsets `d` of an element.
 
     {parameters}
@@ -71,22 +101,11 @@ def grey_dilation(
     >>> grey_dilation([1, 1, 5, 1, 1], size=3).tolist()
     [1, 5, 5, 5, 1]
     """
-    return define.apply(define.DILATION, input, size, footprint, structure, output, mode, cval, origin, axes)
+    return dilation(x)
 
 
-@operator(**PARAMETERS)
-def grey_opening(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    structure: ArrayLike | None = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-) -> Any:
+@grey_operator({"size": 3})
+def grey_opening(x: Term) -> Term:
     """Erosion, then dilation: removes bright details that the element does not fit in.
 
     {parameters}
@@ -96,22 +115,11 @@ def grey_opening(
     >>> grey_opening([1, 9, 1, 5, 5, 5], size=3).tolist()
     [1, 1, 1, 5, 5, 5]
     """
-    return define.apply(define.OPENING, input, size, footprint, structure, output, mode, cval, origin, axes)
+    return opening(x)
 
 
-@operator(**PARAMETERS)
-def grey_closing(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    structure: ArrayLike | None = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-) -> Any:
+@grey_operator({"size": 3})
+def grey_closing(x: Term) -> Term:
     """Dilation, then erosion: fills dark details that the element does not fit in.
 
     {parameters}
@@ -121,22 +129,11 @@ def grey_closing(
     >>> grey_closing([5, 0, 5, 1, 1, 1], size=3).tolist()
     [5, 5, 5, 1, 1, 1]
     """
-    return define.apply(define.CLOSING, input, size, footprint, structure, output, mode, cval, origin, axes)
+    return closing(x)
 
 
-@operator(**PARAMETERS)
-def morphological_gradient(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    structure: ArrayLike | None = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-) -> Any:
+@grey_operator({"size": 3})
+def morphological_gradient(x: Term) -> Term:
     """The dilation minus the erosion: bright at edges.
 
     {parameters}
@@ -146,22 +143,14 @@ def morphological_gradient(
     >>> morphological_gradient([1, 1, 1, 5, 5, 5], size=3).tolist()
     [0, 0, 4, 4, 0, 0]
     """
-    return define.apply(define.GRADIENT, input, size, footprint, structure, output, mode, cval, origin, axes)
+    return dilation(x) - erosion(x)
 
 
-@operator(**PARAMETERS)
-def morphological_laplace(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    structure: ArrayLike | None = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-) -> Any:
+@grey_operator(
+    {"input": lambda x: x.astype(np.int32), "size": 3},
+    if_unsigned="the Laplacian's negative values wrap around in {dtype}; pass a signed or float output",
+)
+def morphological_laplace(x: Term) -> Term:
     """The dilation plus the erosion minus twice the input: changes sign across edges.
 
     Negative values wrap around in an unsigned result, which gives a warning; pass a signed `output`.
@@ -173,22 +162,11 @@ def morphological_laplace(
     >>> morphological_laplace([1, 1, 1, 5, 5, 5], size=3).tolist()
     [0, 0, 4, -4, 0, 0]
     """
-    return define.apply(define.LAPLACE, input, size, footprint, structure, output, mode, cval, origin, axes)
+    return dilation(x) + erosion(x) - x - x
 
 
-@operator(**PARAMETERS)
-def white_tophat(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    structure: ArrayLike | None = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-) -> Any:
+@grey_operator({"input": lambda x: x.astype(np.float32), "footprint": "ball:3"})
+def white_tophat(x: Term) -> Term:
     """The input minus its opening: small bright details without their background.
 
     {parameters}
@@ -198,24 +176,11 @@ def white_tophat(
     >>> white_tophat([1, 9, 1, 5, 5, 5], size=3).tolist()
     [0, 8, 0, 0, 0, 0]
     """
-    return define.apply(
-        define.WHITE_TOPHAT, input, size, footprint, structure, output, mode, cval, origin, axes
-    )
+    return x - opening(x)
 
 
-@operator(**PARAMETERS)
-def black_tophat(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    structure: ArrayLike | None = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
-    *,
-    axes: Axes = None,
-) -> Any:
+@grey_operator({"size": 3})
+def black_tophat(x: Term) -> Term:
     """The closing minus the input: small dark details without their background.
 
     {parameters}
@@ -225,22 +190,20 @@ def black_tophat(
     >>> black_tophat([5, 0, 5, 1, 1, 1], size=3).tolist()
     [0, 5, 0, 0, 0, 0]
     """
-    return define.apply(
-        define.BLACK_TOPHAT, input, size, footprint, structure, output, mode, cval, origin, axes
-    )
+    return closing(x) - x
 
 
-@operator(**PARAMETERS)
+@operator(gives.GREY, {"size": (2, 3, 4)})
 def minimum_filter(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
+    input: takes.Grey,
+    size: takes.Size = None,
+    footprint: takes.Footprint = None,
+    output: takes.Output = None,
+    mode: takes.Mode = "reflect",
+    cval: takes.Cval = 0.0,
+    origin: takes.Origin = 0,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """The least of ``input[i + d]`` over the offsets `d` of a footprint.
 
@@ -251,20 +214,20 @@ def minimum_filter(
     >>> minimum_filter([1, 5, 5, 5, 2], size=3).tolist()
     [1, 1, 5, 2, 2]
     """
-    return define.apply(define.EROSION, input, size, footprint, None, output, mode, cval, origin, axes)
+    return apply("minimum", erosion(INPUT), input, size, footprint, None, output, mode, cval, origin, axes)
 
 
-@operator(**PARAMETERS)
+@operator(gives.GREY, {"size": (2, 3, 4)})
 def maximum_filter(
-    input: Any,
-    size: PerAxis | None = None,
-    footprint: Element = None,
-    output: Any = None,
-    mode: str | Sequence[str] = "reflect",
-    cval: float = 0.0,
-    origin: PerAxis = 0,
+    input: takes.Grey,
+    size: takes.Size = None,
+    footprint: takes.Footprint = None,
+    output: takes.Output = None,
+    mode: takes.Mode = "reflect",
+    cval: takes.Cval = 0.0,
+    origin: takes.Origin = 0,
     *,
-    axes: Axes = None,
+    axes: takes.Axes = None,
 ) -> Any:
     """The greatest of ``input[i + d]``. Unlike `grey_dilation`, it does not mirror the footprint.
 
@@ -275,4 +238,4 @@ def maximum_filter(
     >>> maximum_filter([1, 1, 5, 1, 1], size=3).tolist()
     [1, 5, 5, 5, 1]
     """
-    return define.apply(define.MAXIMUM, input, size, footprint, None, output, mode, cval, origin, axes)
+    return apply("maximum", maximum(INPUT), input, size, footprint, None, output, mode, cval, origin, axes)

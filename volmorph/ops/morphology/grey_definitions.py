@@ -1,8 +1,7 @@
-"""What each grey operator does to one block, and how far it reads."""
+"""Grey operators as expressions, such as ``x - opening(x)``, from which their reach and memory follow."""
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,71 +18,93 @@ from volmorph.ops.core.neighbourhood import Neighbourhood, neighbourhood
 from volmorph.warning import warn
 from volmorph.windows import Reach
 
-
-def erosion(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return _stage(x, around.footprint.negated(), around, False, dtype)
+Casts = dict[DType, Block]
 
 
-def dilation(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return _stage(x, around.footprint.mirrored, around, True, dtype)
+class Term:
+    """An expression in the input. This class is the input itself; the subclasses are built on it."""
+
+    temporaries = 0
+    """The number of blocks that are alive at once, besides the input and the result."""
+    has_arithmetic = False
+
+    def reach(self, erosion: Reach) -> Reach:
+        """How far it reads, given how far one erosion does."""
+        return Reach.none(len(erosion.before))
+
+    def evaluate(self, x: Block, casts: Casts, around: Neighbourhood, dtype: DType) -> Block:
+        """Its value on one block. `casts` keeps the block in other dtypes, for terms that use it twice."""
+        if dtype not in casts:
+            casts[dtype] = cast(x, dtype)
+        return casts[dtype]
+
+    def __add__(self, other: "Term") -> "Term":
+        return _Arithmetic(add, self, other)
+
+    def __sub__(self, other: "Term") -> "Term":
+        return _Arithmetic(subtract, self, other)
 
 
-def maximum(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return _stage(x, around.footprint, around, True, dtype)
+class _Extremum(Term):
+    def __init__(self, inner: Term, greatest: bool, mirrored: bool) -> None:
+        self.inner, self.greatest, self.mirrored = inner, greatest, mirrored
+        self.temporaries = inner.temporaries + _is_computed(inner)
+        self.has_arithmetic = inner.has_arithmetic
+
+    def reach(self, erosion: Reach) -> Reach:
+        own = erosion.mirrored() if self.mirrored else erosion
+        return self.inner.reach(erosion) + own if _is_computed(self.inner) else own
+
+    def evaluate(self, x: Block, casts: Casts, around: Neighbourhood, dtype: DType) -> Block:
+        if _is_computed(self.inner):
+            x = self.inner.evaluate(x, casts, around, _between_stages(x.dtype, around))
+        footprint = around.footprint.mirrored if self.mirrored else around.footprint
+        return _stage(x, footprint if self.greatest else footprint.negated(), around, self.greatest, dtype)
 
 
-def opening(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return dilation(erosion(x, around, _between_stages(x.dtype, around)), around, dtype)
+class _Arithmetic(Term):
+    has_arithmetic = True
+
+    def __init__(self, function: Callable[[Block, Block], Block], left: Term, right: Term) -> None:
+        self.function, self.left, self.right = function, left, right
+        held = _is_computed(left)
+        self.temporaries = max(left.temporaries, held + right.temporaries, held + _is_computed(right))
+
+    def reach(self, erosion: Reach) -> Reach:
+        reaches = [term.reach(erosion) for term in (self.left, self.right) if _is_computed(term)]
+        return functools.reduce(Reach.__or__, reaches) if reaches else super().reach(erosion)
+
+    def evaluate(self, x: Block, casts: Casts, around: Neighbourhood, dtype: DType) -> Block:
+        left = self.left.evaluate(x, casts, around, dtype)
+        return self.function(left, self.right.evaluate(x, casts, around, dtype))
 
 
-def closing(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return erosion(dilation(x, around, _between_stages(x.dtype, around)), around, dtype)
+INPUT = Term()
 
 
-def gradient(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return subtract(dilation(x, around, dtype), erosion(x, around, dtype))
+def erosion(x: Term) -> Term:
+    return _Extremum(x, greatest=False, mirrored=False)
 
 
-def laplace(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    centre = cast(x, dtype)
-    return subtract(subtract(add(dilation(x, around, dtype), erosion(x, around, dtype)), centre), centre)
+def dilation(x: Term) -> Term:
+    return _Extremum(x, greatest=True, mirrored=True)
 
 
-def white_tophat(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return subtract(cast(x, dtype), opening(x, around, dtype))
+def maximum(x: Term) -> Term:
+    return _Extremum(x, greatest=True, mirrored=False)
 
 
-def black_tophat(x: Block, around: Neighbourhood, dtype: DType) -> Block:
-    return subtract(closing(x, around, dtype), cast(x, dtype))
+def opening(x: Term) -> Term:
+    return dilation(erosion(x))
 
 
-@dataclass(frozen=True)
-class Definition:
-    function: Callable[[Block, Neighbourhood, DType], Block]
-    reach: Callable[[Reach], Reach]
-    """From that of an erosion."""
-    temporaries: int
-    """Blocks alive besides the input and the result."""
-    subtracts: bool = False
-
-
-def _there_and_back(reach: Reach) -> Reach:
-    return reach + reach.mirrored()
-
-
-EROSION = Definition(erosion, lambda reach: reach, 0)
-DILATION = Definition(dilation, Reach.mirrored, 0)
-MAXIMUM = Definition(maximum, lambda reach: reach, 0)
-OPENING = Definition(opening, _there_and_back, 1)
-CLOSING = Definition(closing, _there_and_back, 1)
-GRADIENT = Definition(gradient, Reach.symmetric, 2, subtracts=True)
-LAPLACE = Definition(laplace, Reach.symmetric, 2, subtracts=True)
-WHITE_TOPHAT = Definition(white_tophat, _there_and_back, 1, subtracts=True)
-BLACK_TOPHAT = Definition(black_tophat, _there_and_back, 1, subtracts=True)
+def closing(x: Term) -> Term:
+    return erosion(dilation(x))
 
 
 def apply(
-    definition: Definition,
+    name: str,
+    definition: Term,
     input: Any,
     size: Any,
     footprint: Any,
@@ -93,33 +114,34 @@ def apply(
     cval: Any,
     origin: Any,
     axes: Any,
+    if_unsigned: str | None = None,
 ) -> Any:
+    """Run a definition with SciPy's arguments. `if_unsigned` is a warning for an unsigned result."""
     x, source = check_input(input)
     around = neighbourhood(x.ndim, source, size, footprint, structure, mode, cval, origin, axes)
     dtype, out = check_output(output, source, x.shape)
-    if definition is LAPLACE and dtype.kind in "ub":
-        message = f"the Laplacian's negative values wrap around in {dtype}; pass a signed or float output"
-        warn(message, RuntimeWarning)
+    if if_unsigned and dtype.kind in "ub":
+        warn(if_unsigned.format(dtype=dtype), RuntimeWarning)
     # Integer arithmetic wraps, so it may as well be done in the result's dtype; but heights saturate.
     wraps = source.kind != "f" and dtype.kind in "iu"
     if around.footprint.heights is not None and np.promote_types(source, dtype).kind != "f":
         wraps = False
-    working = np.promote_types(source, dtype) if definition.subtracts and not wraps else dtype
-    function = functools.partial(_in_dtype, definition.function, around, working, dtype)
+    working = np.promote_types(source, dtype) if definition.has_arithmetic and not wraps else dtype
+    function = functools.partial(_in_dtype, definition, around, working, dtype)
     # One more block is for a transposed, padded or converted copy inside a stage.
     scratch = (definition.temporaries + 1) * max(source.itemsize, working.itemsize)
     if source == np.float16 or around.footprint.heights is not None:
         scratch += 4 * max(source.itemsize, 4)
     reach = definition.reach(around.reach)
-    return run(
-        Stencil(definition.function.__name__, function, dtype, reach, around.periodic, scratch), [x], out
-    )
+    return run(Stencil(name, function, dtype, reach, around.periodic, scratch), [x], out)
 
 
-def _in_dtype(
-    function: Callable[..., Block], around: Neighbourhood, working: DType, dtype: DType, x: Block
-) -> Block:
-    return cast(function(x, around, working), dtype)
+def _is_computed(term: Term) -> bool:
+    return type(term) is not Term
+
+
+def _in_dtype(definition: Term, around: Neighbourhood, working: DType, dtype: DType, x: Block) -> Block:
+    return cast(definition.evaluate(x, {}, around, working), dtype)
 
 
 def _stage(x: Block, footprint: Footprint, around: Neighbourhood, greatest: bool, dtype: DType) -> Block:
@@ -136,7 +158,7 @@ def _stage(x: Block, footprint: Footprint, around: Neighbourhood, greatest: bool
 
 
 def _between_stages(dtype: DType, around: Neighbourhood) -> DType:
-    """Saturating between the stages would make an opening of dark voxels brighter than they are."""
+    """The dtype between two stages. With heights it is wider, or saturation would brighten dark voxels."""
     heights = around.footprint.heights
     if heights is None or dtype.kind == "f" or dtype.itemsize == 8:
         return dtype

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,33 +14,36 @@ from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import apply_ufunc, cast, saturate
 from volmorph.kernels.core.sort_keys import signed
-from volmorph.ops.core.arguments import Axes, Element, check_axes, check_input, real_number
+from volmorph.ops.core import gives, takes
+from volmorph.ops.core.arguments import check_axes, check_input, real_number
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.elements import box, mask_from
 from volmorph.ops.core.neighbourhood import place
-from volmorph.ops.core.registry import SHARED, operator
 from volmorph.ops.reconstruction.stitch import Problem
 from volmorph.windows import Shape
 
-PARAMETERS = SHARED | {
-    "seed": """array
-    The values that spread: NumPy, CuPy, dask, zarr or `Volume`, of bool, any integer or float16/32/64.""",
-    "mask": """array
-    Of the seed's shape. No voxel passes its value here, and a seed that does is clipped to it.""",
-    "method": """"dilation" or "erosion"
-    Whether high values spread under the mask, or low values over it.""",
-    "footprint": """array or str, optional
+Neighbours = Annotated[
+    takes.Element,
+    """array or str, optional
     The neighbours of a voxel, symmetric about their centre; or a name such as ``"ball:1"``. By default
     all neighbours, those across edges and corners too.""",
-    "image": SHARED["input"],
-    "h": """number
+]
+Height = Annotated[
+    float,
+    """number
     The least height or depth; above zero.""",
-}
+]
 
 
-@operator(**PARAMETERS)
+@operator(gives.GREY)
 def reconstruction(
-    seed: Any, mask: Any, method: str = "dilation", footprint: Element = None, *, axes: Axes = None
+    seed: takes.Grey,
+    mask: takes.Grey,
+    method: str = "dilation",
+    footprint: Neighbours = None,
+    *,
+    axes: takes.Axes = None,
 ) -> Any:
     """Spread the seed from neighbour to neighbour, as far as the mask lets it.
 
@@ -48,6 +51,12 @@ def reconstruction(
     NaN is a `ValueError`, which lazy input raises when it is computed.
 
     {parameters}
+    seed : array
+        The values that spread: NumPy, CuPy, dask, zarr or `Volume`, of bool, any integer or float16/32/64.
+    mask : array
+        Of the seed's shape. No voxel passes its value here, and a seed that does is clipped to it.
+    method : "dilation" or "erosion"
+        Whether high values spread under the mask, or low values over it.
 
     Examples
     --------
@@ -66,8 +75,8 @@ def reconstruction(
     return _run(_FromSeed("reconstruction", seed.shape, dtype, neighbours, method == "erosion"), seed, mask)
 
 
-@operator(**PARAMETERS)
-def h_maxima(image: Any, h: float, footprint: Element = None, *, axes: Axes = None) -> Any:
+@operator(gives.MASK, {"h": 3000})
+def h_maxima(image: takes.Grey, h: Height, footprint: Neighbours = None, *, axes: takes.Axes = None) -> Any:
     """Mark with 1, as uint8, the peaks from which every path to a higher one descends by at least `h`.
 
     The highest peak counts too, unless `h` exceeds the range of the image, or in a batch of its entry.
@@ -82,8 +91,8 @@ def h_maxima(image: Any, h: float, footprint: Element = None, *, axes: Axes = No
     return _extrema("h_maxima", image, h, footprint, axes, erode=False)
 
 
-@operator(**PARAMETERS)
-def h_minima(image: Any, h: float, footprint: Element = None, *, axes: Axes = None) -> Any:
+@operator(gives.MASK, {"h": 3000})
+def h_minima(image: takes.Grey, h: Height, footprint: Neighbours = None, *, axes: takes.Axes = None) -> Any:
     """Mark with 1, as uint8, the pits from which every path to a lower one climbs by at least `h`.
 
     The lowest pit counts too, unless `h` exceeds the range of the image, or in a batch of its entry.
@@ -98,8 +107,8 @@ def h_minima(image: Any, h: float, footprint: Element = None, *, axes: Axes = No
     return _extrema("h_minima", image, h, footprint, axes, erode=True)
 
 
-@operator(**PARAMETERS)
-def grey_fill_holes(input: Any, footprint: Element = None, *, axes: Axes = None) -> Any:
+@operator(gives.GREY)
+def grey_fill_holes(input: takes.Grey, footprint: Neighbours = None, *, axes: takes.Axes = None) -> Any:
     """Raise each hollow to the level at which it would drain over the edge of the volume.
 
     On a mask, and with the same element of more than one cell, this is `binary_fill_holes`.
@@ -137,7 +146,7 @@ class _FromEdge(Problem):
 
 @dataclass(frozen=True)
 class _IntegerExtrema(Problem):
-    """Differences are taken without a sign, where they cannot overflow."""
+    """The h-extrema of integers. Differences are taken in an unsigned dtype, where they cannot overflow."""
 
     h: int
     working: DType
@@ -163,7 +172,7 @@ class _IntegerExtrema(Problem):
 
 @dataclass(frozen=True)
 class _FloatExtrema(Problem):
-    """Each step rounds as scikit-image's does, which decides the peaks whose height is nearly `h`."""
+    """The h-extrema of floats. They round as scikit-image's do, which decides peaks of nearly height `h`."""
 
     h: Any
 
@@ -188,7 +197,7 @@ class _FloatExtrema(Problem):
         return _marks(apply_ufunc(np.subtract, *((result, x) if self.erode else (x, result))), self.h, deep)
 
 
-def _extrema(name: str, image: Any, h: Any, footprint: Element, axes: Axes, erode: bool) -> Any:
+def _extrema(name: str, image: Any, h: Any, footprint: takes.Element, axes: takes.Axes, erode: bool) -> Any:
     x, dtype = check_input(image, "image")
     height = real_number(h, "h")
     if not 0 < height < math.inf:
@@ -209,7 +218,7 @@ def _extrema(name: str, image: Any, h: Any, footprint: Element, axes: Axes, erod
     return _run(_FloatExtrema(*common, h, batch=batch), x)
 
 
-def _neighbours(footprint: Element, ndim: int, axes: Axes) -> Footprint:
+def _neighbours(footprint: takes.Element, ndim: int, axes: takes.Axes) -> Footprint:
     along = check_axes(axes, ndim)
     rank = len(along)
     cells = np.array(box(3, rank) if footprint is None else mask_from(footprint, rank, "footprint"))

@@ -3,8 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,36 +12,34 @@ from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType
 from volmorph.kernels.core.pointwise import apply_ufunc, cast
 from volmorph.kernels.histogram import counting
+from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_input, real_number, with_mask
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
-from volmorph.ops.core.registry import SHARED, operator
-from volmorph.ops.core.wrapper import adapted
 from volmorph.ops.thresholds.otsu import MOST_CLASSES, threshold_otsu
 from volmorph.ops.thresholds.value_counts import Census
 
-PARAMETERS = {
-    "x": SHARED["input"],
-    "thresholds": """number or sequence of numbers
-    Up to 255, increasing, such as those of `multi_threshold_otsu`.""",
-    "threshold": """number or "otsu"
-    With "otsu", `threshold_otsu` is computed at the call, inside the mask; the rest stays lazy.""",
-    "mask": """array, optional
-    Of any kind, dtype and shape that broadcasts to `x`. Where it is zero, the result is False.""",
-}
-
 
 class ClassStatistics(NamedTuple):
+    """The number of voxels in each class, and their mean value."""
+
     counts: NDArray[np.int64]
     means: NDArray[np.float64]
 
 
-@operator(**PARAMETERS)
-def classify(x: Any, thresholds: float | Sequence[float]) -> Any:
+def _class_columns(result: ClassStatistics) -> dict[str, Any]:
+    return {"class": range(len(result.counts)), "voxels": result.counts, "mean": result.means}
+
+
+@operator(gives.LABELS, {"thresholds": [25000, 40000]})
+def classify(x: takes.Grey, thresholds: takes.Thresholds) -> Any:
     """The class of each voxel, as uint8: how many thresholds it reaches. NaN is in class 0.
 
     Values and thresholds are compared exactly, as in `numpy.digitize`.
 
     {parameters}
+    thresholds : number or sequence of numbers
+        Up to 255, increasing, such as those of `multi_threshold_otsu`.
 
     Examples
     --------
@@ -54,11 +51,19 @@ def classify(x: Any, thresholds: float | Sequence[float]) -> Any:
     return run(Stencil.pointwise("classify", function, np.dtype(np.uint8), x.ndim), [x])
 
 
-@operator(**PARAMETERS)
-def binarize(x: Any, threshold: float | str = "otsu", mask: Any = None) -> Any:
+@operator(gives.MASK, {"mask": ...})
+def binarize(
+    x: takes.Grey,
+    threshold: Annotated[float | str, roles.Threshold(methods={"otsu": threshold_otsu})] = "otsu",
+    mask: takes.Mask = None,
+) -> Any:
     """The mask ``x > threshold``, for a number or for Otsu's threshold.
 
     {parameters}
+    threshold : number or "otsu"
+        With "otsu", `threshold_otsu` is computed at the call, inside the mask; the rest stays lazy.
+    mask : array, optional
+        Of any kind, dtype and shape that broadcasts to `x`. Where it is zero, the result is False.
 
     Examples
     --------
@@ -75,8 +80,8 @@ def binarize(x: Any, threshold: float | str = "otsu", mask: Any = None) -> Any:
     return run(Stencil.pointwise("binarize", function, np.dtype(bool), x.ndim, scratch=2), inputs)
 
 
-@adapted
-def class_statistics(x: Any, thresholds: float | Sequence[float], mask: Any = None) -> ClassStatistics:
+@operator(gives.table(_class_columns), {"x": lambda x: x.astype(np.int32), "thresholds": [25000, 40000]})
+def class_statistics(x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Mask = None) -> ClassStatistics:
     """The number of voxels and their mean in each class of `classify`, computed at the call in one pass.
 
     Parameters
@@ -109,7 +114,7 @@ def above_in_mask(least: int | float | None, x: Block, mask: Block | None = None
 
 
 def least_above(threshold: Any, dtype: DType) -> int | float | None:
-    """What a voxel must reach in order to be greater, as NumPy compares; None if none can."""
+    """The least value that NumPy finds greater than the threshold in this dtype, or None if none is."""
     value = real_number(threshold, "threshold")
     if value != value:
         raise ValueError("threshold is NaN")

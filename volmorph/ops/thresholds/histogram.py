@@ -7,16 +7,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from volmorph.ops.core import gives, takes
 from volmorph.ops.core.arguments import real_number, small_array, whole_number
-from volmorph.ops.core.wrapper import adapted
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.thresholds.value_counts import Census, Counts
 
 MOST_BINS = 2**24
 
 
-@adapted
+def _bin_columns(result: tuple[Counts, NDArray[Any]]) -> dict[str, Any]:
+    counts, edges = result
+    return {"start": edges[:-1], "stop": edges[1:], "voxels": counts}
+
+
+@operator(gives.table(_bin_columns), {"mask": ...}, {"x": lambda x: x.astype(np.float32), "bins": 50})
 def histogram(
-    x: Any, bins: int | ArrayLike = 256, range: Sequence[float] | None = None, mask: Any = None
+    x: takes.Grey, bins: int | ArrayLike = 256, range: Sequence[float] | None = None, mask: takes.Mask = None
 ) -> tuple[Counts, NDArray[Any]]:
     """`numpy.histogram` of the finite voxels inside a mask, computed at the call.
 
@@ -68,7 +74,7 @@ def _check_edges(edges: Any, name: str) -> NDArray[Any]:
 
 
 def equal_edges(census: Census, bins: int, span: tuple[Any, Any] | None = None) -> NDArray[Any]:
-    """NumPy's edges. Where it gives up because the data's own precision cannot hold them, float64 ones."""
+    """The edges of equal bins, as NumPy gives them. They are float64 if the data's dtype is too coarse."""
     sample = census.extremes if span is None else np.empty(0, census.dtype)
     for dtype in (np.uint8 if census.dtype == bool else census.dtype, np.float64):
         try:

@@ -1,12 +1,13 @@
 """Otsu's thresholds ("A threshold selection method from gray-level histograms", 1979)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import small_array, whole_number
-from volmorph.ops.core.wrapper import adapted
+from volmorph.ops.core.declaration import operator
 from volmorph.ops.thresholds.histogram import check_bins, equal_edges
 from volmorph.ops.thresholds.value_counts import Census
 
@@ -15,10 +16,17 @@ _MOST_INTEGERS = 2**22
 """Integer data gets a bin for each value while its range is no longer than this."""
 _FINE_GRID = 2**24
 
+ReadyHistogram = Annotated[Any, roles.InMemory()]
 
-@adapted
+
+@operator(gives.NUMBERS, {"classes": 3, "num_bins": 32})
 def multi_threshold_otsu(
-    image: Any = None, classes: int = 2, num_bins: int = 1024, valid_mask: Any = None, *, hist: Any = None
+    image: takes.Grey = None,
+    classes: int = 2,
+    num_bins: int = 1024,
+    valid_mask: takes.Mask = None,
+    *,
+    hist: ReadyHistogram = None,
 ) -> list[float]:
     """The thresholds that give the least within-class variance, computed at the call.
 
@@ -74,8 +82,10 @@ def multi_threshold_otsu(
     return [float(edges[occupied[cut - 1] + 1]) for cut in cuts]
 
 
-@adapted
-def threshold_otsu(image: Any = None, nbins: int = 256, mask: Any = None, *, hist: Any = None) -> Any:
+@operator(gives.NUMBER)
+def threshold_otsu(
+    image: takes.Grey = None, nbins: int = 256, mask: takes.Mask = None, *, hist: ReadyHistogram = None
+) -> Any:
     """scikit-image's threshold, of the finite voxels inside a mask, computed at the call.
 
     The foreground is ``image > threshold``. To give scikit-image's very value, the search runs in its
@@ -123,7 +133,7 @@ def threshold_otsu(image: Any = None, nbins: int = 256, mask: Any = None, *, his
 
 
 def _best_centre(counts: NDArray[Any], centres: NDArray[Any]) -> Any:
-    """Where the between-class variance is greatest. Empty bins only repeat the candidate before them."""
+    """The bin centre that maximises the between-class variance. Empty bins cannot win, and are dropped."""
     from volmorph.kernels.histogram.cpu.otsu import between_classes
 
     if not (occupied := counts > 0).all():
@@ -148,7 +158,7 @@ def _is_ready(image: Any, mask: Any, hist: Any) -> bool:
 
 
 def _read_histogram(hist: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """Counts, edges and centres."""
+    """The counts, edges and centres of a ready histogram, in any of the forms that `hist` takes."""
     paired = isinstance(hist, tuple | list) and len(hist) == 2 and np.ndim(hist[0]) > 0
     counts = small_array(hist[0] if paired else hist, "hist")
     if counts.ndim != 1 or not ((counts >= 0) & np.isfinite(counts)).all():
@@ -184,7 +194,7 @@ def _whole_counts(counts: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _grid_positions(centres: NDArray[Any]) -> NDArray[np.int64]:
-    """Whole numbers spaced like the centres: their indices if they are even but for rounding."""
+    """Integer positions in proportion to the centres. Evenly spaced centres give their indices."""
     offsets = centres.astype(np.float64) - float(centres[0])
     rounding = 4 * float(np.spacing(np.abs(centres).max())) if centres.dtype.kind == "f" else 0
     if np.abs(offsets - np.linspace(0, offsets[-1], len(offsets))).max() <= rounding:

@@ -1,0 +1,53 @@
+"""The kinds of result that an operator can declare, as in ``@operator(gives.MASK, ...)``."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    """What an operator returns. A recipe can hold only the subclasses."""
+
+    noun: str
+    """How the documentation names it."""
+    is_labels: bool = False
+    """Whether its volumes are marked as holding ids, which pyramids and pictures must not average."""
+
+
+class Voxels(Result):
+    """An array of the same kind as the operator's first volume."""
+
+
+@dataclass(frozen=True, eq=False)
+class Numbers(Result):
+    """One number or a list of them, which a later step of a recipe can take as a threshold."""
+
+    several: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Tables(Result):
+    """One table or several. A recipe saves one of several as the output ``STEP.TABLE``."""
+
+    parts: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    """For each table's name, a function from the result to a DataFrame or to a dict of its columns."""
+
+
+GREY = Voxels("grey values")
+MASK = Voxels("a mask")
+LABELS = Voxels("labels", is_labels=True)
+LENGTH = Voxels("distances")
+LABELS_AND_COUNT = Result("labels and their count", is_labels=True)
+NUMBER = Numbers("a number")
+NUMBERS = Numbers("numbers", several=True)
+
+
+def table(columns: Callable[[Any], Any] = lambda result: result) -> Tables:
+    """One table, which has no name. By default the result is a DataFrame already."""
+    return Tables("a table", parts={"": columns})
+
+
+def tables(**parts: Callable[[Any], Any]) -> Tables:
+    """Several tables, each with its name."""
+    return Tables(f"the tables {', '.join(parts)}", parts=parts)

@@ -1,0 +1,114 @@
+"""The roles that a parameter can have, as in ``markers: Annotated[Any, roles.Input(gives.LABELS)]``.
+
+A role tells the wrapper, recipes and the command line how to treat an argument. `takes` has the usual
+combinations of a type, a role and a description.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+from volmorph.calibration import Calibration
+from volmorph.ops.core.gives import Voxels
+from volmorph.windows import Shape
+
+
+class Role:
+    """A plain value, which is passed on as it is. A parameter has this role unless it declares another."""
+
+
+@dataclass(frozen=True)
+class Input(Role):
+    """A volume: a path in a command, and a name in a recipe. The first is the operator's subject."""
+
+    holds: Voxels
+
+
+class Like(Input):
+    """A volume that lends only its shape, chunks and calibration. Its voxels are never read."""
+
+
+class InMemory(Role):
+    """An object that only Python can pass, such as a function. Recipes and commands do not offer it."""
+
+
+class Output(Role):
+    """The result's dtype, or an array that is filled at the call."""
+
+
+class Buffer(Output, InMemory):
+    """An array that is filled at the call."""
+
+
+@dataclass(frozen=True)
+class Axes(Role):
+    """The axes to work along. A `Volume`'s may be named, and the default is its spatial ones."""
+
+    least: int = 1
+    """With fewer spatial axes than this, the default is all the axes."""
+
+
+@dataclass(frozen=True)
+class Threshold(Role):
+    """A number, or a list of them if `several`. In a recipe it may name the step that finds it."""
+
+    several: bool = False
+    methods: Mapping[str, Callable[..., Any]] = field(default_factory=dict, hash=False)
+    """Words that stand for an operator, which then finds it from the volumes that both operators take."""
+
+
+@dataclass(frozen=True)
+class Switch(Role):
+    """A flag that changes the kind of result when it is True."""
+
+    gives: Voxels
+
+
+class PerAxis(Role):
+    """One value, or one for each axis. A value for every axis of a `Volume` includes time and channels."""
+
+
+class Spacing(PerAxis):
+    """The size of a voxel along each axis. The default is a `Volume`'s own."""
+
+
+class Cells(Role):
+    """A small array with one axis for each axis that the operator works along."""
+
+
+class Physical(Role):
+    """A value that may have a unit, as in ``"1.5um"``. The operator gets it without one."""
+
+
+class Element(Cells, Physical):
+    """A structuring element: an array, a name such as ``"ball:5um"``, or outside Python a ``.npy`` file."""
+
+
+@dataclass(frozen=True)
+class Length(PerAxis, Physical):
+    """A length along each axis. With a unit, it becomes a number of voxels for each."""
+
+    rounding: Callable[[Fraction], Any] = float
+
+
+class Size(Physical):
+    """A volume, or in 2-D an area. With a unit, it becomes the least number of voxels that fill it."""
+
+
+@dataclass(frozen=True)
+class Distance(Physical):
+    """One length in any direction, which the operator gets in the units of its `Spacing`.
+
+    A bare number counts voxels: the finest side of a `Volume`'s, or any side if `bare_is_isotropic`.
+    """
+
+    bare_is_isotropic: bool = False
+
+
+@dataclass(frozen=True)
+class Converted(Physical):
+    """A value whose unit the operator converts in its own way."""
+
+    convert: Callable[[Mapping[str, Any], Shape, Calibration], Any]
+    """It gets the arguments as they were given, the axes to work along, and the volume's calibration."""
