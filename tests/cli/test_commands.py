@@ -139,6 +139,7 @@ def test_real_scans_equal_scipy(command, real_scans, request, scan, name, on_clu
         ("apply grey_erosion x.zarr x.zarr size=3", "overwrite"),
         ("apply grey_erosion x.zarr out.zarr size=3 --device cuda", "CuPy is not installed"),
         ("apply grey_erosion x.zarr out.zarr size=3 --device gpu", "'auto', 'cpu' or 'cuda'"),
+        ("apply grey_erosion x.zarr out.zarr size=3 mode=edge", "mode='edge' is unknown"),
         ("info missing.zarr", "missing.zarr"),
         ("doctor --device cuda", "CuPy is not installed"),
     ],

@@ -16,6 +16,7 @@ from volmorph.jobs.document import as_text, override, place_entry, require_keys,
 from volmorph.jobs.steps import Pending, suggest
 from volmorph.jobs.text import Misread, Text
 from volmorph.ops.core import gives, roles
+from volmorph.ops.core.errors import ArgumentTypeError, ArgumentValueError
 from volmorph.saving import array_output
 from volmorph.storage.files.paths import StrPath, is_url
 from volmorph.storage.files.places import place_of
@@ -56,11 +57,9 @@ class Recipe:
             where = ", ".join(
                 filter(None, (self.name, line and f"line {line}", kind and f"{kind} {str(name)!r}"))
             )
-            same = (
-                type(error)
-                if type(error).__module__ == "builtins" and not isinstance(error, UnicodeError)
-                else ValueError
-            )
+            is_builtin = type(error).__module__ == "builtins" and not isinstance(error, UnicodeError)
+            is_kept = is_builtin or isinstance(error, ArgumentValueError | ArgumentTypeError)
+            same = type(error) if is_kept else ValueError
             cause = error.strerror if isinstance(error, OSError) and not kind else error
             raise same(f"{where}: {cause}") from error
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from volmorph.kernels.core.blocks import DType, on_gpu
 from volmorph.kernels.core.border import Border, Mode, limits
 from volmorph.kernels.core.devices import to_host
+from volmorph.ops.core.errors import ArgumentTypeError, ArgumentValueError
 from volmorph.storage.base.dtypes import SUPPORTED, is_supported
 from volmorph.tensors import is_tensor
 from volmorph.volume import Volume, as_array, is_dask_array, require_known_shape
@@ -21,7 +22,7 @@ _ALIASES = {"grid-mirror": Mode.REFLECT, "grid-constant": Mode.CONSTANT, "grid-w
 
 def check_dtype(dtype: DType, name: str) -> DType:
     if not is_supported(dtype):
-        raise TypeError(f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}")
+        raise ArgumentTypeError(f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
@@ -41,7 +42,7 @@ def check_output(output: Any, default: DType, shape: Shape) -> tuple[DType, Any]
         return default, None
     if isinstance(output, np.ndarray) or on_gpu(output):
         if output.shape != shape:
-            raise ValueError(f"output has shape {output.shape}, but the result has shape {shape}")
+            raise ArgumentValueError(f"output has shape {output.shape}, but the result has shape {shape}")
         if not getattr(output.flags, "writeable", True):
             raise ValueError("output is read-only")
         return check_dtype(output.dtype, "output"), output
@@ -52,7 +53,9 @@ def check_output(output: Any, default: DType, shape: Shape) -> tuple[DType, Any]
     try:
         dtype = np.dtype(output)
     except (TypeError, ValueError, SyntaxError):
-        raise TypeError(f"output={output!r} is neither an array nor a dtype such as 'float32'") from None
+        raise ArgumentTypeError(
+            f"output={output!r} is neither an array nor a dtype such as 'float32'"
+        ) from None
     return check_dtype(dtype, "output"), None
 
 
@@ -75,7 +78,7 @@ def whole_number(value: Any, name: str, least: int | None = None) -> int:
     ):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     if least is not None and value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}")
+        raise ArgumentValueError(f"{name} must be at least {least}, not {value}")
     return int(value)
 
 
@@ -101,7 +104,7 @@ def per_axis(value: Any, count: int, name: str) -> list[Any]:
         return [value] * count
     values = list(value)
     if len(values) != count:
-        raise ValueError(
+        raise ArgumentValueError(
             f"{name}={value!r} has {len(values)} values for {count} axes; give one, or one for each"
         )
     return values
@@ -133,7 +136,7 @@ def check_spacing(spacing: Any, axes: Shape, ndim: int, name: str) -> tuple[floa
 def check_mode(mode: Any) -> Mode:
     found = _MODES.get(mode, _ALIASES.get(mode)) if isinstance(mode, str) else None
     if found is None:
-        raise ValueError(f"mode={mode!r} is unknown; use one of {', '.join(sorted(_MODES))}")
+        raise ArgumentValueError(f"mode={mode!r} is unknown; use one of {', '.join(sorted(_MODES))}")
     return found
 
 

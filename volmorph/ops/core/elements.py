@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.ops.core.arguments import real_number, small_array, whole_number
+from volmorph.ops.core.errors import ArgumentValueError
 
 Mask = NDArray[np.bool_]
 
@@ -66,12 +67,12 @@ def mask_from(element: Any, ndim: int, name: str) -> Mask:
 
 def check_element_shape(shape: tuple[int, ...], ndim: int, name: str) -> None:
     if len(shape) != ndim:
-        raise ValueError(
+        raise ArgumentValueError(
             f"{name} has rank {len(shape)}, but is applied along {ndim} axes; "
             "give one of that rank, or choose the axes with axes="
         )
     if 0 in shape:
-        raise ValueError(f"{name} of shape {shape} is empty")
+        raise ArgumentValueError(f"{name} of shape {shape} is empty")
 
 
 def _named(text: str, ndim: int, name: str) -> Mask:
@@ -79,7 +80,7 @@ def _named(text: str, ndim: int, name: str) -> Mask:
     try:
         make, values = NAMED[kind.strip()], [float(number) for number in numbers.split(",")]
     except (KeyError, ValueError):
-        raise ValueError(
+        raise ArgumentValueError(
             f"{name}={text!r} is not an element; write ball:RADIUS, diamond:RADIUS or box:SIZE, "
             "with one number or one for each axis, as in ball:2,5,5"
         ) from None

@@ -18,6 +18,7 @@ from volmorph.ops.core.arguments import (
     whole_number,
 )
 from volmorph.ops.core.elements import Mask, check_element_shape, mask_from
+from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.warning import warn
 from volmorph.windows import Reach, Shape
 
@@ -65,13 +66,15 @@ def neighbourhood(
     elif mask is not None or size is not None:
         placed = _box(size if mask is None else mask.shape, origin, axes, ndim)
     else:
-        raise ValueError("give one of size, footprint or structure")
+        raise ArgumentValueError("give one of size, footprint or structure")
 
     by_mode: dict[Mode, Shape] = {}
     for axis, each in zip(axes, per_axis(mode, len(axes), "mode"), strict=True):
         by_mode[check_mode(each)] = (*by_mode.get(check_mode(each), ()), axis)
     if len(by_mode) > 1 and not placed.is_box:
-        raise ValueError(f"mode={mode!r} differs by axis, which only a full box without heights allows")
+        raise ArgumentValueError(
+            f"mode={mode!r} differs by axis, which only a full box without heights allows"
+        )
     modes = tuple(by_mode.items()) or ((Mode.IGNORE, ()),)
     return Neighbourhood(placed, modes, check_cval(cval, dtype, Mode.CONSTANT in by_mode))
 
@@ -83,7 +86,7 @@ def footprint_mask(size: Any, footprint: Any, ndim: int) -> Mask | None:
         warn("size is ignored because footprint is given")
     mask = mask_from(footprint, ndim, "footprint")
     if not mask.any():
-        raise ValueError("footprint has no cell that is set")
+        raise ArgumentValueError("footprint has no cell that is set")
     return mask
 
 
@@ -116,7 +119,7 @@ def _corner(shape: Shape, origin: Any, axes: Shape) -> Shape:
 
 def _heights(structure: Any, mask: Mask | None, ndim: int) -> NDArray[Any]:
     if isinstance(structure, str):
-        raise ValueError(
+        raise ArgumentValueError(
             f"in grey operators structure holds heights; for a shape, write footprint={structure}"
         )
     heights = small_array(structure, "structure")

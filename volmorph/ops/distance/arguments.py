@@ -10,6 +10,7 @@ from volmorph.kernels.core.blocks import DType, on_gpu
 from volmorph.kernels.distance.metric import Ending, Kind, Metric
 from volmorph.ops.core import roles
 from volmorph.ops.core.arguments import check_axes, check_input, check_spacing, real_number
+from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.windows import Shape
 
 MOST_AXES = 8
@@ -92,12 +93,12 @@ def check_target(array: Any, name: str, wanted: bool, shape: Shape, *dtypes: Any
     if array is None:
         return
     if not wanted:
-        raise ValueError(f"{name} is given, but return_{name} is False")
+        raise ArgumentValueError(f"{name} is given, but return_{name} is False")
     if not (isinstance(array, np.ndarray) or on_gpu(array)):
         raise TypeError(f"{name} must be a NumPy or CuPy array; to write a store, use volmorph.save")
     if array.shape != shape or array.dtype.newbyteorder("=") not in dtypes:
         allowed = " or ".join(np.dtype(dtype).name for dtype in dtypes)
-        raise ValueError(
+        raise ArgumentValueError(
             f"{name} is {array.dtype} of shape {array.shape}, but must be {allowed} of shape {shape}"
         )
     if not getattr(array.flags, "writeable", True):

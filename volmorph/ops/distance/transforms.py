@@ -21,6 +21,7 @@ from volmorph.ops.core.arguments import check_spacing, flag, small_array
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import deliver, global_node, in_memory, is_whole, like, run, run_global
 from volmorph.ops.core.elements import generate_binary_structure
+from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.ops.core.pointwise import mapped
 from volmorph.ops.distance import passes
 from volmorph.ops.distance.arguments import (
@@ -191,7 +192,7 @@ class _Wanted:
     def of(cls, x: Any, lengths: Any, nearest: Any, distances: Any, indices: Any, *dtypes: Any) -> "_Wanted":
         lengths, nearest = flag(lengths, "return_distances"), flag(nearest, "return_indices")
         if not lengths and not nearest:
-            raise ValueError("at least one of return_distances and return_indices must be True")
+            raise ArgumentValueError("at least one of return_distances and return_indices must be True")
         check_target(distances, "distances", lengths, x.shape, *dtypes)
         check_target(indices, "indices", nearest, (x.ndim, *x.shape), _INT32)
         return cls((lengths, nearest), (distances, indices))
@@ -265,7 +266,7 @@ def _at_once(function: Callable[..., Block], dtype: DType, run: Run, x: Node) ->
 
 def _kind(metric: Any, choices: str) -> Kind:
     if not isinstance(metric, str) or metric.lower() not in _KINDS:
-        raise ValueError(f"metric={metric!r} is unknown; use {choices}")
+        raise ArgumentValueError(f"metric={metric!r} is unknown; use {choices}")
     return _KINDS[metric.lower()]
 
 

@@ -30,6 +30,7 @@ from volmorph.ops.core.arguments import (
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.elements import box
+from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.ops.core.neighbourhood import Neighbourhood, footprint_mask, place
 from volmorph.warning import warn
 from volmorph.windows import Reach
@@ -144,7 +145,7 @@ def _median_neighbourhood(
     axes: tuple[int, ...],
 ) -> Neighbourhood:
     if size is None and footprint is None:
-        raise ValueError("give size or footprint")
+        raise ArgumentValueError("give size or footprint")
     mask = footprint_mask(size, footprint, len(axes))
     placed = place(box(per_axis(size, len(axes), "size")) if mask is None else mask, origin, axes, ndim)
     checked = _check_mode(mode)
@@ -158,7 +159,9 @@ def _median(footprint: Footprint, border: Border, dtype: DType, x: Block) -> Blo
 def _check_mode(mode: Any) -> Mode:
     checked = check_mode(mode)
     if checked == Mode.IGNORE:
-        raise ValueError("mode='ignore' is for minima and maxima only; 'reflect' and 'nearest' come closest")
+        raise ArgumentValueError(
+            "mode='ignore' is for minima and maxima only; 'reflect' and 'nearest' come closest"
+        )
     return checked
 
 

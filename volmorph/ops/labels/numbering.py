@@ -18,6 +18,7 @@ from volmorph.kernels.core.blocks import Block, DType
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.labels.components import Components, packed
+from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.ops.labels.merge_faces import SCRATCH, Array, Rim, Seams, cut_axes, forest, in_volume, narrow
 from volmorph.windows import Reach, Shape, Window, shape_of, tiles
 
@@ -123,7 +124,7 @@ def dtype_for(count: int) -> DType:
 
 def require_room(count: int, dtype: DType) -> None:
     if count > room_in(dtype):
-        raise ValueError(
+        raise ArgumentValueError(
             f"output of dtype {dtype} is too small: it holds labels up to {room_in(dtype):,}, "
             f"but there are {count:,} objects; use output={dtype_for(count)}"
         )

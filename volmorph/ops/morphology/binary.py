@@ -26,6 +26,7 @@ from volmorph.ops.core.arguments import (
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.elements import Mask, check_cell_count, generate_binary_structure, mask_from
+from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.ops.core.neighbourhood import place
 from volmorph.ops.morphology.until_stable import Step, fill_holes, settle
 from volmorph.windows import Reach
@@ -296,7 +297,7 @@ def _apply(
     times = whole_number(iterations, "iterations")
     inputs = [x] if mask is None else [x, check_input(mask, "mask")[0]]
     if inputs[-1].shape != x.shape:
-        raise ValueError(f"mask has shape {inputs[-1].shape}, but input has shape {x.shape}")
+        raise ArgumentValueError(f"mask has shape {inputs[-1].shape}, but input has shape {x.shape}")
     dtype, out = check_output(output, BOOL, x.shape)
     outside = _outside(border_value)
     if times < 1:
