@@ -260,6 +260,11 @@ def as_array(x: Any, name: str = "x") -> Any:
         raise TypeError(f"{name} is a masked array; pass its filled() values, and its valid voxels as a mask")
     if isinstance(x, str | os.PathLike):
         raise TypeError(f"{name} is the path {os.fspath(x)!r}; pass volmorph.open(path)")
+    if type(x) is tuple and len(x) == 2 and getattr(x[0], "ndim", 0) > 0 and isinstance(x[1], int):
+        raise TypeError(
+            f"{name} is a pair of an array and a number, as label gives; write `labels, count = label(mask)` "
+            "and pass labels, or use volmorph.lazy_label(mask), which gives the labels alone"
+        )
     if is_tensor(x):
         return without_gradient(x, name)
     return gpu().xp.asarray(x) if on_gpu(x) else np.asarray(x)

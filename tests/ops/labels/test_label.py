@@ -217,3 +217,30 @@ def test_an_input_that_changes_between_the_passes_is_an_error(voxels):
 def test_errors_name_the_cause(arguments, message):
     with pytest.raises(ValueError, match=message):
         label(np.ones((4, 4)), **arguments)
+
+
+@pytest.mark.parametrize("kind", ["numpy", "dask", "volume", "tensor"])
+def test_the_pair_is_refused_where_an_array_is_wanted(tmp_path, no_compute, kind):
+    x = np.eye(4, dtype=bool)
+    convert = {"numpy": np.asarray, "dask": da.from_array, "volume": lambda x: cases.stored(x, (2, 2))}
+    pair = label(convert[kind](x) if kind in convert else pytest.importorskip("torch").from_numpy(x))
+    for call in (
+        lambda: volmorph.save(pair, tmp_path / "labels.zarr"),
+        lambda: volmorph.measure(pair),
+        lambda: volmorph.expand_labels(pair, "1um"),
+        lambda: volmorph.binarize(pair[0], 0, mask=pair),
+        lambda: volmorph.erase(pair, [0, 0], 1, 0),
+    ):
+        with no_compute(), pytest.raises(TypeError, match=r"pair .* as label gives.*lazy_label"):
+            call()
+    assert not list(tmp_path.iterdir())
+
+
+def test_lazy_label_joins_the_job_that_saves_it(tmp_path, no_compute):
+    x = np.random.default_rng(0).random((9, 10)) < 0.5
+    mask = volmorph.save(x, tmp_path / "mask.zarr", chunks=4)
+    with no_compute():
+        labels = volmorph.lazy_label(mask)
+    assert_same(np.asarray(volmorph.save(labels, tmp_path / "labels.zarr")), ndimage.label(x)[0])
+    with no_compute():
+        volmorph.save(volmorph.lazy_label(mask), tmp_path / "labels.zarr")
