@@ -114,7 +114,7 @@ class Recipe:
             return values(value)
         if isinstance(role, roles.Input):
             return self._volume(key, value)
-        if isinstance(role, roles.Element) and value.lower().endswith(".npy"):
+        if isinstance(role, roles.Cells) and value.lower().endswith(".npy"):
             return steps.load_element(key, self._path(value))
         if not isinstance(role, roles.Threshold) or not isinstance(value.value(), str):
             return value.value()

@@ -125,7 +125,8 @@ def operator(result: gives.Result, *examples: Arguments, **options: Any) -> Call
     revision : int, optional
         Raise it when a result changes, so that stored work is done again. By default 1.
     calibration : callable, optional
-        Gives the result's calibration from the input's and the arguments in voxels. By default it is kept.
+        Gives the result's calibration from the input's and from all the arguments, in voxels and with
+        their defaults. By default it is kept.
     adapts_itself : bool, optional
         Whether the function gets its arguments untouched, and handles tensors and calibrations itself.
     """

@@ -19,11 +19,8 @@ class Voxels(Result):
     """An array of the same kind as the operator's first volume."""
 
 
-@dataclass(frozen=True, eq=False)
 class Numbers(Result):
     """One number or a list of them, which a later step of a recipe can take as a threshold."""
-
-    several: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +37,7 @@ LABELS = Voxels("labels", is_labels=True)
 LENGTH = Voxels("distances")
 LABELS_AND_COUNT = Result("labels and their count", is_labels=True)
 NUMBER = Numbers("a number")
-NUMBERS = Numbers("numbers", several=True)
+NUMBERS = Numbers("numbers")
 
 
 def table(columns: Callable[[Any], Any] = lambda result: result) -> Tables:

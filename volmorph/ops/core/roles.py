@@ -74,7 +74,7 @@ class Spacing(PerAxis):
 
 
 class Cells(Role):
-    """A small array with one axis for each axis that the operator works along."""
+    """A small array with an axis for each that the operator works along. Outside Python, a ``.npy`` file."""
 
 
 class Physical(Role):
@@ -82,7 +82,7 @@ class Physical(Role):
 
 
 class Element(Cells, Physical):
-    """A structuring element: an array, a name such as ``"ball:5um"``, or outside Python a ``.npy`` file."""
+    """A structuring element: its cells, or a name such as ``"ball:5um"``."""
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,8 @@ def adapted(operator: "Operator") -> Callable[..., Any]:
             **{k: Volume(node_of(v)) if isinstance(v, Volume) else v for k, v in converted.items()}
         )
         if operator.calibration is not None:
-            calibration = operator.calibration(calibration or calibration_of(x), converted)
+            defaults = {name: p.default for name, p in operator.signature.parameters.items()}
+            calibration = operator.calibration(calibration or calibration_of(x), defaults | converted)
         if operator.result_for(arguments).is_labels:
             calibration = (calibration or calibration_of(x)).holding(True)
         return _calibrated(result, calibration)

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Annotated, Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from volmorph.ops.core import gives, takes
+from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.array_types import Array
 from volmorph.ops.core.declaration import Arguments, operator
 from volmorph.ops.morphology.grey_definitions import (
@@ -20,7 +21,8 @@ from volmorph.ops.morphology.grey_definitions import (
 )
 
 Heights = Annotated[
-    takes.Element,
+    ArrayLike | None,
+    roles.Cells(),
     """array, optional
     The element's heights. On integers the result is exact, then saturated, where SciPy's wraps.""",
 ]
