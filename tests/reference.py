@@ -1,4 +1,4 @@
-"""The text of docs/api.md, from the code. Run as a module, it writes the page."""
+"""docs/api.md and the list in docs/operators.md, from the code. Run as a module, it writes both pages."""
 
 import inspect
 from pathlib import Path
@@ -6,8 +6,14 @@ from pathlib import Path
 import volmorph
 from volmorph import transport
 from volmorph.compat import kornia
+from volmorph.ops import catalogue
+from volmorph.ops.core import roles
 
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
+OPERATORS_PAGE = PAGE.with_name("operators.md")
+COLUMNS = (
+    "| family | in Python | in recipes | volumes | gives | may have a unit |\n|---|---|---|---|---|---|\n"
+)
 HEAD = """# API reference
 
 These names are public, and keep working in later releases; anything else may change. `help(volmorph.NAME)`
@@ -36,5 +42,32 @@ def text():
     return "".join(parts)
 
 
+def row(operator):
+    def quoted(names):
+        return ", ".join(f"`{name}`" for name in names)
+
+    name, family = operator.function.__name__, operator.function.__module__.split(".")[2]
+    switches = [
+        f"{role.gives.noun} with `{flag}=True`" for flag, role in operator.having(roles.Switch).items()
+    ]
+    cells = (
+        family,
+        quoted([name] if name in volmorph.__all__ else []),
+        quoted([operator.name] if operator.is_step else []),
+        quoted(operator.having(roles.Input)),
+        ", or ".join([operator.result.noun, *switches]),
+        quoted(operator.having(roles.Physical)),
+    )
+    return f"| {' | '.join(cells)} |\n"
+
+
+def operators_text():
+    """The page as it stands, with its list of operators made afresh."""
+    before, _, rest = OPERATORS_PAGE.read_text().partition(COLUMNS)
+    rows = sorted(map(row, catalogue.operators().values()))
+    return "".join([before, COLUMNS, *rows, rest[rest.index("\n#") :]])
+
+
 if __name__ == "__main__":
     PAGE.write_text(text())
+    OPERATORS_PAGE.write_text(operators_text())

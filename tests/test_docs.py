@@ -35,6 +35,7 @@ def test_every_public_name_is_in_the_manual():
 
 def test_the_reference_is_current():
     assert reference.PAGE.read_text() == reference.text(), "run python -m tests.reference"
+    assert reference.OPERATORS_PAGE.read_text() == reference.operators_text(), "run python -m tests.reference"
 
 
 def test_links_lead_somewhere():

@@ -148,9 +148,14 @@ def test_channels_are_a_batch(opened, name):
     assert_same(found, alone)
 
 
-def test_only_operators_without_neighbours_lack_axes():
-    pointwise = {"and", "or", "xor", "invert", "binarize", "classify", "erase", "erase_region"}
-    assert catalogue.steps(gives.Voxels).keys() - BATCHED.keys() == pointwise
+@pytest.mark.parametrize("name", sorted(catalogue.steps(gives.Voxels).keys() - BATCHED.keys()))
+def test_only_operators_without_neighbours_lack_axes(name):
+    operator = catalogue.steps()[name]
+    arguments = examples.arguments_of(operator, operator.examples[0], examples.sample((6, 24, 26)))
+    before = operator.call(**arguments)
+    for key in operator.having(roles.Input).keys() & arguments.keys():
+        arguments[key] = arguments[key][[0, 4, 2, 3, 1, 5]]
+    assert_same(operator.call(**arguments)[[0, 2, 3, 5]], before[[0, 2, 3, 5]])
 
 
 def test_brute_force_indices_stay_in_their_entry(backend):
