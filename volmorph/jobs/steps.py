@@ -48,7 +48,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Pending:
-    """A step that gives thresholds or a table."""
+    """A step that gives thresholds or tables, which are computed only when the job runs."""
 
     name: str
     call: Call

@@ -55,7 +55,7 @@ def neighbourhood(
     origin: Any,
     axes: Any,
 ) -> Neighbourhood:
-    """`structure` outranks `footprint`, which outranks `size`."""
+    """The checked element and border. `structure` outranks `footprint`, which outranks `size`."""
     axes = check_axes(axes, ndim)
     mask = footprint_mask(size, footprint, len(axes))
     if structure is not None:
@@ -91,7 +91,11 @@ def footprint_mask(size: Any, footprint: Any, ndim: int) -> Mask | None:
 
 
 def place(mask: Mask, origin: Any, axes: Shape, ndim: int, heights: NDArray[Any] | None = None) -> Footprint:
-    """A mask's axes are `axes` sorted. As in SciPy, so are the origin's if they are all the axes."""
+    """An element as a footprint of rank `ndim`, moved by its origin.
+
+    The mask's axes stand for `axes` in sorted order. As in SciPy, the origin's follow the order given, unless
+    `axes` names every axis.
+    """
     lengths = iter(mask.shape)
     mask = mask.reshape([next(lengths) if axis in axes else 1 for axis in range(ndim)])
     corner = _corner(mask.shape, origin, axes if len(axes) < ndim else tuple(range(ndim)))

@@ -92,7 +92,7 @@ def _peak(metric: Metric, _: Window, field: Block) -> float:
 
 @dataclass(frozen=True, eq=False)
 class _Covered(Node):
-    """The largest ball of a stored field that covers each voxel."""
+    """For each voxel, the largest ball that covers it. The balls' radii are a stored distance field."""
 
     metric: Metric
     reach: Reach
@@ -141,7 +141,7 @@ class _Covered(Node):
         return best
 
     def _tiles(self, window: Window) -> list[tuple[float, Window]]:
-        """Those that meet the window, the largest balls first: they leave the least for the others."""
+        """The tiles that meet the window, with their peaks. The highest come first, so more are skipped."""
         tiles = blocks_meeting(window, self.shape, self.tile)
         found = [(float(self.peaks[block_index(tile, self.tile)]), tile) for tile in tiles]
         return sorted(found, key=lambda entry: -entry[0])

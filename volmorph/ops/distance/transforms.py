@@ -183,7 +183,7 @@ def ended_field(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
 
 @dataclass(frozen=True)
 class _Wanted:
-    """SciPy's four arguments that say what to return and what to fill."""
+    """Which of distances and indices a call asks for, and the arrays that it gave to be filled."""
 
     flags: tuple[bool, bool]
     targets: tuple[Any, Any]

@@ -26,7 +26,7 @@ class Term:
 
     temporaries = 0
     """The number of blocks that are alive at once, besides the input and the result."""
-    has_arithmetic = False
+    is_computed = has_arithmetic = False
 
     def reach(self, erosion: Reach) -> Reach:
         """How far it reads, given how far one erosion does."""
@@ -46,33 +46,36 @@ class Term:
 
 
 class _Extremum(Term):
+    is_computed = True
+
     def __init__(self, inner: Term, greatest: bool, mirrored: bool) -> None:
         self.inner, self.greatest, self.mirrored = inner, greatest, mirrored
-        self.temporaries = inner.temporaries + _is_computed(inner)
+        self.temporaries = inner.temporaries + inner.is_computed
         self.has_arithmetic = inner.has_arithmetic
 
     def reach(self, erosion: Reach) -> Reach:
         own = erosion.mirrored() if self.mirrored else erosion
-        return self.inner.reach(erosion) + own if _is_computed(self.inner) else own
+        return self.inner.reach(erosion) + own if self.inner.is_computed else own
 
     def evaluate(self, x: Block, casts: Casts, around: Neighbourhood, dtype: DType) -> Block:
-        if _is_computed(self.inner):
+        if self.inner.is_computed:
             x = self.inner.evaluate(x, casts, around, _between_stages(x.dtype, around))
         footprint = around.footprint.mirrored if self.mirrored else around.footprint
         return _stage(x, footprint if self.greatest else footprint.negated(), around, self.greatest, dtype)
 
 
 class _Arithmetic(Term):
-    has_arithmetic = True
+    is_computed = has_arithmetic = True
 
     def __init__(self, function: Callable[[Block, Block], Block], left: Term, right: Term) -> None:
         self.function, self.left, self.right = function, left, right
-        held = _is_computed(left)
-        self.temporaries = max(left.temporaries, held + right.temporaries, held + _is_computed(right))
+        held = left.is_computed
+        self.temporaries = max(left.temporaries, held + right.temporaries, held + right.is_computed)
 
     def reach(self, erosion: Reach) -> Reach:
-        reaches = [term.reach(erosion) for term in (self.left, self.right) if _is_computed(term)]
-        return functools.reduce(Reach.__or__, reaches) if reaches else super().reach(erosion)
+        if self.left.is_computed and self.right.is_computed:
+            return self.left.reach(erosion) | self.right.reach(erosion)
+        return (self.left if self.left.is_computed else self.right).reach(erosion)
 
     def evaluate(self, x: Block, casts: Casts, around: Neighbourhood, dtype: DType) -> Block:
         left = self.left.evaluate(x, casts, around, dtype)
@@ -136,16 +139,12 @@ def apply(
     return run(Stencil(name, function, dtype, reach, around.periodic, scratch), [x], out)
 
 
-def _is_computed(term: Term) -> bool:
-    return type(term) is not Term
-
-
 def _in_dtype(definition: Term, around: Neighbourhood, working: DType, dtype: DType, x: Block) -> Block:
     return cast(definition.evaluate(x, {}, around, working), dtype)
 
 
 def _stage(x: Block, footprint: Footprint, around: Neighbourhood, greatest: bool, dtype: DType) -> Block:
-    """One extremum. Where `dtype` can hold more of the exact result than the input's can, it does."""
+    """One minimum or maximum filter. The input is widened first if `dtype` gains precision by it."""
     if dtype != x.dtype and _gains_from_widening(x.dtype, footprint, around):
         wide = np.promote_types(x.dtype, dtype)
         # uint64 and a signed integer have no common one.
