@@ -17,8 +17,8 @@ import zarr
 import volmorph
 from benchmarks.data import grey
 from benchmarks.measure import duration, report
-from volmorph.graph.passes.deferred import resolved
-from volmorph.graph.passes.loop import plan_for
+from volmorph.graph.passes.run import running
+from volmorph.graph.passes.sinks import plan_for
 from volmorph.volume import node_of
 from volmorph.windows import tiles
 
@@ -147,7 +147,7 @@ def planning(folder):
 
     def plan_and_schedule():
         node = node_of(volmorph.grey_opening(volmorph.open(folder / "huge.zarr"), footprint=BALL))
-        with resolved(node) as (node, run):
+        with running(node) as run:
             plan = plan_for(node, CHUNKS, run)
             left = list(tiles(node.shape, plan.block))
             run.workers.run(len, left, lambda *_: None)

@@ -12,7 +12,7 @@ import numpy as np
 from volmorph.calibration import Calibration
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
 from volmorph.graph.outputs.job import Job
-from volmorph.graph.outputs.specs import Array, Image, Output, Tiff, Transposed
+from volmorph.graph.outputs.specs import Array, Image, Output, Tiff, transposed
 from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.storage import Layout
 from volmorph.storage.files.places import Url, place_of
@@ -124,7 +124,7 @@ def array_output(
         return Array(path, node, layout.chunks, layout.shards, calibration)
     Layout(node.shape, node.dtype, (1,) * len(node.shape))  # it checks the dtype
     order, calibration = tiff_axes(calibration, node.shape, node.dtype)
-    node = Transposed.of(node, order)
+    node = transposed(node, order)
     asks_for_ome = Path(path).stem.lower().endswith(".ome")
     return Tiff(path, node, Stack(node.shape, node.dtype, calibration.holding(False), asks_for_ome))
 
@@ -182,7 +182,7 @@ def _image(
     method = None if labels is None else "mode" if labels else "mean"
     if dtype.kind == "b":  # few viewers take it
         node = replace(node_of(Volume(node).astype(np.uint8)), label=node.label)
-    node = Transposed.of(node, order)
+    node = transposed(node, order)
     chunks, shards = (
         lengths and tuple(lengths[k] for k in order) for lengths in (layout.chunks, layout.shards)
     )

@@ -14,10 +14,10 @@ from numpy.typing import DTypeLike, NDArray
 
 from volmorph.calibration import Calibration
 from volmorph.graph.dask_arrays.to_dask import as_dask
-from volmorph.graph.nodes.nodes import Applied, InMemory, Node, Sliced, Stored, flat_state, in_order
+from volmorph.graph.nodes.nodes import Applied, Foreign, InMemory, Node, Sliced, Stored, flat_state, in_order
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.deferred import Foreign, resolved
-from volmorph.graph.passes.loop import gather
+from volmorph.graph.passes.loop import complete
+from volmorph.graph.passes.summaries import Gather
 from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.indexing import resolve_index
 from volmorph.kernels.core.blocks import Block, DType, on_gpu
@@ -103,6 +103,7 @@ class Volume(NDArrayOperatorsMixin):
         """As in NumPy, but floats beyond an integer's range saturate and NaN becomes 0."""
         dtype = np.dtype(dtype).newbyteorder("=")
         node = _pointwise("astype", functools.partial(cast, dtype=dtype), dtype, [self._node])
+        node = node.made_by("astype", x=self._node)
         if self._calibration is None or dtype.kind in "iu":
             return Volume(node, self._calibration)
         return Volume(node, self._calibration.holding(False))
@@ -140,13 +141,13 @@ class Volume(NDArrayOperatorsMixin):
 
     def __getitem__(self, index: Any) -> "Volume":
         entries = resolve_index(index, self.shape)
-        return Volume(Sliced.of(self._node, entries), self._calibration and self._calibration.sliced(entries))
+        node = Sliced.of(self._node, entries).made_by("slice", x=self._node, index=entries)
+        return Volume(node, self._calibration and self._calibration.sliced(entries))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("a Volume is not in memory, so it cannot become an array without a copy")
-        with resolved(self._node) as (node, run):
-            return np.asarray(gather(node, run), dtype)
+        return np.asarray(complete(iter(Gather("computing", (self._node,)))), dtype)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__" or ufunc.signature or ufunc.nout != 1 or options:
@@ -163,6 +164,7 @@ class Volume(NDArrayOperatorsMixin):
         node = _pointwise(
             ufunc.__name__, function, function(*(np.empty(0, n.dtype) for n in nodes)).dtype, nodes
         )
+        node = node.made_by("ufunc", ufunc=ufunc, scalars=scalars, arrays=nodes)
         return Volume(node, shared_calibration(inputs, node.shape))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -273,7 +275,7 @@ def as_array(x: Any, name: str = "x") -> Any:
 def node_of(x: Any) -> Node:
     x = as_array(x)
     if is_dask_array(x):
-        return Foreign.of_array(x)
+        return Foreign.of(x)
     if isinstance(x, Volume):
         return x._node
     if on_gpu(x):

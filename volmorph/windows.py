@@ -102,6 +102,11 @@ def stretch(shape: Shape, voxels: int) -> Shape:
     return tile
 
 
+def coarser(window: Window, factors: Shape) -> Window:
+    """The cells of `factors` voxels that a window meets, by their indices."""
+    return tuple(slice(s.start // f, ceil_div(s.stop, f)) for s, f in zip(window, factors, strict=True))
+
+
 def with_entry(shape: Shape, axis: int, value: int) -> Shape:
     return (*shape[:axis], value, *shape[axis + 1 :])
 

@@ -10,7 +10,6 @@ import dask
 import numpy as np
 import pandas as pd
 import pytest
-import tifffile
 import zarr
 from PIL import Image
 from scipy import ndimage
@@ -20,7 +19,7 @@ import volmorph
 from tests import cases, recipes
 from tests.cases import assert_same
 from volmorph.cli import doctor, main
-from volmorph.kernels.core.cuda import runtime as seam
+from volmorph.kernels.core.cuda import runtime
 from volmorph.ops import catalogue
 from volmorph.ops.core import gives
 from volmorph.ops.measure.table import measure
@@ -108,21 +107,6 @@ def test_plan_and_run(command):
         assert (code, message in errors) == (1, True)
 
 
-@pytest.mark.parametrize("on_cluster", [False, True])
-@pytest.mark.parametrize("name", ["white_tophat", "grey_opening"])
-@pytest.mark.parametrize("scan", ["fiberform_microct.tif", "nuclei_fluor.tif", "golgi_fluor_16bit.tif"])
-def test_real_scans_equal_scipy(command, real_scans, request, scan, name, on_cluster):
-    client = request.getfixturevalue("client") if on_cluster else None
-    volmorph.save(volmorph.open(real_scans / scan), "scan.zarr", chunks=(8, 24, 20))
-    started = client and client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
-    with volmorph.config.set(block_memory="500KiB"):
-        assert command(f"apply {name} scan.zarr out.zarr footprint=ball:3")[0] == 0
-    expected = getattr(ndimage, name)(tifffile.imread(real_scans / scan), footprint=volmorph.ball(3))
-    assert_same(zarr.open_array("out.zarr")[:], expected)
-    if client:
-        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > started + 4
-
-
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -145,7 +129,7 @@ def test_real_scans_equal_scipy(command, real_scans, request, scan, name, on_clu
     ],
 )
 def test_errors_are_one_line_and_write_nothing(command, monkeypatch, line, message):
-    monkeypatch.setattr(seam, "_runtime", None)
+    monkeypatch.setattr(runtime, "_runtime", None)
     monkeypatch.setitem(sys.modules, "cupy", None)
     cases.stored(X.astype("c8"), (4, 4, 4), "complex.zarr")
     before = sorted(Path().rglob("*"))

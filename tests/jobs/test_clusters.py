@@ -28,14 +28,16 @@ from volmorph.storage.files.places import Url, create, read
 GREY = recipes.scan((48, 64, 64))
 EXPECTED = recipes.by_scipy(GREY)[1]
 BIN = os.path.dirname(sys.executable)
-# The client hangs once a block of the named pass is done.
+# The client hangs once a block of the named output is written.
 STALL = """
 import time, volmorph.graph.passes.loop as passes
 real = passes.start_pass
 def stall(_):
     print("stalled", flush=True)
     time.sleep(999)
-passes.start_pass = lambda name, total: stall if name == {name!r} else real(name, total)
+def start_pass(name, total):
+    return stall if name.endswith(": writing") and {name!r} in name else real(name, total)
+passes.start_pass = start_pass
 """
 
 
@@ -81,9 +83,11 @@ def test_cpu_and_gpu_workers_give_the_same_bytes(client, job):
         volmorph.run(job)
         alone = recipes.bytes_in(job.parent / "out")
         shutil.rmtree(job.parent / "out")
-        seam = "from volmorph.kernels.core.cuda import runtime as seam; "
-        gpu = f"{seam}from tests.harness import HostRuntime; seam._runtime = HostRuntime()"
-        with on_one_worker(client, gpu, f"{seam}assert seam._runtime.launched; seam._runtime = None"):
+        imported = "from volmorph.kernels.core.cuda import runtime; "
+        gpu = f"{imported}from tests.harness import HostRuntime; runtime._runtime = HostRuntime()"
+        with on_one_worker(
+            client, gpu, f"{imported}assert runtime._runtime.launched; runtime._runtime = None"
+        ):
             with pytest.warns(UserWarning, match="1 of the workers have no GPU"):
                 volmorph.run(job)
             with (
@@ -294,7 +298,7 @@ def test_several_machines_and_s3(s3, job):
 
     with serving([[f"{BIN}/dask", *words[1:]] for words in servers], job.parent, recipes.environment()):
         wait_for(lambda: (job.parent / "servers.log").read_text().count("Registered to") == 2)
-        first = stalled("objects: writing")
+        first = stalled("objects")
         assert "another save" in finish(start(), 1)[1]
         first.kill()
         first.communicate()
@@ -303,7 +307,7 @@ def test_several_machines_and_s3(s3, job):
         recipes.assert_outputs("s3://scans", EXPECTED)
         assert finish(start())[0].count("is up to date") == 2
         # The old outputs open until the new ones are whole.
-        replacing = stalled("depth: writing", "--overwrite", "--set", "steps.depth.squared=true")
+        replacing = stalled("depth", "--overwrite", "--set", "steps.depth.squared=true")
         assert system.glob("scans/depth.zarr/c.*")
         replacing.kill()
         replacing.communicate()

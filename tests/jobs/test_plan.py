@@ -33,15 +33,21 @@ def test_a_terabyte_from_metadata_alone(terabyte, no_compute):
     with no_compute(), dask.config.set(num_workers=4):
         plan = volmorph.plan(terabyte, memory="2GiB")
     assert sorted(path.name for path in terabyte.parent.iterdir()) == ["job.yaml", "scan.zarr"]
-    smooth, otsu, clean, *_ = plan["passes"]
+    smooth, clean, filled, *_ = plan["passes"]
     assert (smooth["steps"], smooth["halo"], smooth["bytes_written"]) == (["smooth"], [4, 4, 4], 2**40)
-    assert (otsu["name"], otsu["reads"], otsu["bytes_read"]) == ("counting", ["smooth"], 2**40)
-    assert (clean["steps"], clean["halo"]) == (["solid", "clean"], [4, 4, 4])
+    assert (smooth["name"], smooth["reads"], smooth["to_scratch"]) == ("computing + counting", ["scan"], True)
+    assert (clean["steps"], clean["halo"], clean["reads"]) == (["solid", "clean"], [4, 4, 4], ["smooth"])
+    assert [(sink["name"], sink["purpose"]) for sink in filled["sinks"]] == [
+        ("computing", "filled"),
+        ("labelling", "objects"),
+        ("surveying", "depth"),
+    ]
+    assert filled["bytes_read"] == 2**39
     assert all(entry["tasks"] * np.prod(entry["block"], dtype=float) >= 2**39 for entry in plan["passes"])
     assert 2**30 < plan["memory"] <= plan["budget"] == 2**31
     assert plan["bytes_written"] == 2**42
-    labelling, writing = (entry for entry in plan["passes"] if entry["purpose"] == "objects")
-    assert (labelling["block"], writing["steps"]) == ([128, 256, 256], ["objects"])
+    (writing,) = (entry for entry in plan["passes"] if entry["purpose"] == "objects")
+    assert (filled["block"], writing["block"], writing["steps"]) == ([256] * 3, [256] * 3, ["objects"])
 
 
 def test_blocks_follow_the_budget(terabyte):

@@ -144,7 +144,11 @@ def test_a_shared_step_is_computed_once(job):
         "  b: {op: grey_dilation, input: s, size: 3}",
         "{a: a.zarr, b: b.zarr}",
     )
-    assert [entry["steps"] for entry in volmorph.run(job)["passes"]] == [["s"], ["a"], ["b"]]
+    report = volmorph.run(job)
+    assert ([entry["steps"] for entry in report["passes"]], report["bytes_in_scratch"]) == (
+        [["s", "a", "b"]],
+        0,
+    )
 
 
 @pytest.mark.parametrize(

@@ -370,7 +370,9 @@ def test_a_corrupt_chunk_is_named_and_can_be_mended(blocks, home):
 
 def test_damaged_records_cost_only_their_blocks(blocks, tmp_path):
     job = recipes.set_up(tmp_path, GREY)
-    blocks.stop(lambda: volmorph.run(job), 70)
+    total = blocks.of(lambda: volmorph.run(job))
+    shutil.rmtree(tmp_path / "out")
+    blocks.stop(lambda: volmorph.run(job), total - 3)
     records = sorted(tmp_path.rglob("*.record"))
     assert records
     for number, record in enumerate(records):

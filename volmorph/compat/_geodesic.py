@@ -2,16 +2,16 @@
 
 import functools
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from volmorph.graph.nodes.nodes import Applied, Node
+from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.loop import plan_for, reading_unit, stand_in, survey
+from volmorph.graph.passes.rounds import until_stable
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.write import stage
+from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, DType
 from volmorph.kernels.core.border import Border, Mode
 from volmorph.kernels.core.footprint import Footprint
@@ -20,8 +20,9 @@ from volmorph.kernels.core.sort_keys import signed
 from volmorph.kernels.morphology.grey import extremum
 from volmorph.ops.core.dispatch import run, run_global
 from volmorph.ops.core.elements import Mask
+from volmorph.ops.core.pointwise import mapped
 from volmorph.ops.reconstruction.operators import reconstruction
-from volmorph.windows import Reach, Window
+from volmorph.windows import Reach
 
 NAN = (
     "the input holds NaN, which has no place in the order that reconstruction needs; "
@@ -65,33 +66,19 @@ class _Steps:
                 bound, extremum(level, self.footprint, Border(Mode.IGNORE), not self.erode), mask
             )
             # After a step that changes nothing, no later one does.
-            if done % _CHECK_EVERY == 0 and not _differ((), before, level):
+            if done % _CHECK_EVERY == 0 and not _differ(before, level):
                 break
         return cast(level, self.dtype)
 
     def stencil(self, reach: Reach) -> Stencil:
         return Stencil(_NAME, self.on_block, self.dtype, reach, scratch=5 * max(self.dtype.itemsize, 4))
 
-    def in_rounds(self, run: Run, seed: Node, mask: Node) -> Node:
-        """Each window settles by itself, until none changes. Only the way there depends on the blocks."""
-        stencil, level = self.stencil(self.footprint.reach), seed
-        while True:
-            before = level
-            level = replace(stage(_NAME, Applied.of(stencil, [level, mask]), run), chunks=seed.chunks)
-            changed: set[bool] = set()
-            both = stand_in(_NAME, [before, level])
-            plan = plan_for(both, reading_unit(level), run)
-            survey(_NAME, both, plan, run, _differ, functools.partial(_note, changed))
-            if before is not seed:
-                run.discard(before)
-            if True not in changed:
-                return level
+    def in_rounds(self, run: Run, seed: Node, mask: Node) -> Passes[Node]:
+        """Each window becomes stable by itself, until none changes. The end does not depend on blocks."""
+        start = mapped(_NAME, functools.partial(cast, dtype=self.dtype), self.dtype, seed)
+        return until_stable(self.stencil(self.footprint.reach), run, start, mask)
 
 
-def _differ(_: Window, a: Block, b: Block) -> bool:
+def _differ(a: Block, b: Block) -> bool:
     """By their bits, since NaN equals nothing."""
-    return a.dtype != b.dtype or bool((signed(a) != signed(b)).any())
-
-
-def _note(changed: set[bool], _: Window, differs: bool) -> None:
-    changed.add(differs)
+    return bool((signed(a) != signed(b)).any())

@@ -5,6 +5,7 @@ On tensors these are differentiable in the image and in the heights. dask arrays
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 from typing import Any, TypeVar
 
 import numpy as np
@@ -293,7 +294,8 @@ def reconstruction(
         return reconstruct_tensors(seed, mask, cells, method == "erosion", times)
     # Here the first two axes are the batch, whatever a volume calls them.
     start, bound = (Volume(node_of(x)) if isinstance(x, Volume) else x for x in (seed, mask))
-    return _calibrated(reconstruct(start, bound, cells, method == "erosion", times), seed, mask)
+    result = reconstruct(start, bound, cells, method == "erosion", times)
+    return _calibrated(result, "reconstruction", (cells, method, times), seed, mask)
 
 
 @uncompiled
@@ -334,12 +336,17 @@ def _apply(
     lifts = None if heights is None else cast(check.on_host(heights, "structuring_element"), dtype)
     stages = define.OnBlocks(element.footprint(lifts), element.mode, element.value, dtype)
     if not is_tensor(x):
-        return _calibrated(stages.apply(operator, x), x)
+        if not isinstance(result := stages.apply(operator, x), Volume):
+            return result
+        options = astuple(element), lifts if lifts is None else lifts.copy(), dtype
+        return _calibrated(result, operator.function.__name__.lstrip("_"), options, x)
     with in_stream_of(x):
         return to_tensor(stages.apply(operator, to_array(x, "tensor")))
 
 
-def _calibrated(result: Any, *inputs: Any) -> Any:
+def _calibrated(result: Any, name: str, options: Any, *inputs: Any) -> Any:
+    """A `Volume` gets the calibration of its inputs, and the origin from which its key is made."""
     if not isinstance(result, Volume):
         return result
-    return Volume(node_of(result), shared_calibration(inputs, result.shape))
+    node = node_of(result).made_by(f"kornia.{name}", inputs=list(map(node_of, inputs)), options=options)
+    return Volume(node, shared_calibration(inputs, result.shape))

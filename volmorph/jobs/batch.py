@@ -76,8 +76,12 @@ def perform(job: Job, names: list[str], facts: dict[str, Any]) -> None:
     finally:
         facts |= {"passes": []} if job.run is None else _costs(job.run)
     facts["outputs"] = {
-        name: {"path": str(slot.target), "was_current": slot.was_current, "provenance": slot.provenance()}
-        for name, slot in zip(names, job.slots, strict=True)
+        name: {
+            "path": str(target.place),
+            "was_current": target.was_current,
+            "provenance": target.provenance(),
+        }
+        for name, target in zip(names, job.targets, strict=True)
     }
     made = [output["provenance"].get("found", {}) for output in facts["outputs"].values()]
     facts["found"] = {step: value for found in made for step, value in found.items()}
@@ -117,7 +121,9 @@ def _costs(run: Run) -> dict[str, Any]:
         "memory": max((entry.memory for entry in run.passes), default=0),
         "tasks": sum(entry.tasks for entry in run.passes),
         "bytes_read": sum(entry.bytes_read for entry in run.passes),
-        "bytes_written": sum(entry.bytes_written for entry in run.passes if not entry.to_scratch),
+        "bytes_written": sum(
+            s.bytes_written for entry in run.passes for s in entry.sinks if not s.to_scratch
+        ),
         "bytes_in_scratch": run.scratch_peak,
         "passes": plain([asdict(entry) for entry in run.passes]),
     }

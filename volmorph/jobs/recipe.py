@@ -1,7 +1,6 @@
 """Checks a recipe as a whole, and builds its outputs from metadata alone."""
 
 import contextlib
-import functools
 import inspect
 import os
 from collections.abc import Iterator, Mapping
@@ -9,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from volmorph.graph.nodes.nodes import bundle
-from volmorph.graph.outputs.job import Job, Output, Table
+from volmorph.graph.outputs.job import Job
+from volmorph.graph.outputs.specs import Output
 from volmorph.jobs import steps, text
 from volmorph.jobs.document import as_text, override, place_entry, require_keys, sections, values
 from volmorph.jobs.steps import Pending, suggest
@@ -182,12 +181,7 @@ class Recipe:
             names = (f"{step}.{each}" if each else step for each in built.result.parts)
             raise ValueError(f"the step gives {built.result.noun}; name the output {' or '.join(names)}")
         check_table_path(path, overwrite=True)
-        return Table(
-            path,
-            replace(bundle(built.nodes), label=str(name)),
-            functools.partial(steps.table, built.call, part),
-            built.call.finds,
-        )
+        return steps.table_output(path, str(name), built, part)
 
     def _path(self, path: Any) -> str:
         if not isinstance(path, Text) or path.value() is None:

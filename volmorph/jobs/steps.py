@@ -1,9 +1,8 @@
 """Builds a step of a recipe, or of `volmorph apply`, by calling the operator that Python users call."""
 
-import contextlib
 import difflib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import Calibration
-from volmorph.graph.executors.workers import Threads
-from volmorph.graph.nodes.nodes import InMemory, Node
-from volmorph.graph.passes.deferred import Deferred, solve_all
-from volmorph.graph.passes.run import NotRun, Run, scratch_folder
-from volmorph.graph.planning.budget import Budget
+from volmorph.graph.nodes.nodes import Node, Origin, bundle
+from volmorph.graph.outputs.specs import Table
+from volmorph.graph.passes.deferred import Deferred, resolved
+from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.sinks import NotKnown
+from volmorph.graph.passes.work import Passes, Work, together
 from volmorph.ops import catalogue
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.declaration import Operator, operator_of
+from volmorph.ops.core.origins import origin_of
 from volmorph.volume import Volume, calibration_of, node_of
 
 
@@ -36,14 +37,37 @@ class Call:
     def finds(self) -> tuple[str, ...]:
         return tuple(step for _, step, _ in self.awaited)
 
-    def __call__(self, run: Run | None, *nodes: Node) -> Any:
-        """On its own volumes, and then those of each awaited call. Without a run, nothing is found."""
-        arguments = dict(zip(self.volumes, map(Volume, nodes, self.volumes.values()), strict=True))
-        rest = nodes[len(self.volumes) :]
-        for parameter, step, call in self.awaited:
-            arguments[parameter] = _found(step, call, run, rest[: len(call.volumes)])
-            rest = rest[len(call.volumes) :]
-        return self.operator.call(**arguments, **self.options)
+    def stand_ins(self) -> dict[str, Any]:
+        """Values for the awaited thresholds, with which the operator can check its other arguments."""
+        return {parameter: _stand_in(call) for parameter, _, call in self.awaited}
+
+    def arguments(self, nodes: Sequence[Node], thresholds: Mapping[str, Any]) -> dict[str, Any]:
+        """`nodes` are those of its own volumes, and then those of each awaited call."""
+        volumes = zip(self.volumes, map(Volume, nodes, self.volumes.values()), strict=True)
+        return {**dict(volumes), **thresholds, **self.options}
+
+    def found_arguments(self, run: Run, nodes: Sequence[Node]) -> Passes[dict[str, Any]]:
+        """The `arguments`, once the awaited steps have found their thresholds."""
+        finders = []
+        for (_, step, call), own in zip(self.awaited, self._awaited_nodes(nodes), strict=True):
+            # Several steps may wait for the same one.
+            finders.append(run.once.setdefault(("found", step), Work(_found(step, call, run, own), step)))
+        thresholds = yield from together(*finders)
+        return self.arguments(nodes, dict(zip(self.stand_ins(), thresholds, strict=True)))
+
+    def origin(self, nodes: Sequence[Node]) -> Origin:
+        """Its options may still have units, so the calibrations are part of it."""
+        pairs = zip(self.awaited, self._awaited_nodes(nodes), strict=True)
+        finders = {parameter: call.origin(own) for (parameter, _, call), own in pairs}
+        origin = origin_of(self.operator, self.arguments(nodes, finders))
+        context = [calibration.to_json() for calibration in self.volumes.values()], self.finds
+        return replace(origin, arguments={"": context, **origin.arguments})
+
+    def _awaited_nodes(self, nodes: Sequence[Node]) -> Iterator[Sequence[Node]]:
+        start = len(self.volumes)
+        for _, _, call in self.awaited:
+            yield nodes[start : start + len(call.volumes)]
+            start += len(call.volumes)
 
 
 @dataclass(frozen=True)
@@ -123,32 +147,25 @@ def build(name: str, operator: Operator, x: Volume, arguments: Mapping[str, Any]
         *(node for pending in awaited.values() for node in pending.nodes),
     )
     if not isinstance(operator.result, gives.Voxels):
-        _rehearse(call, nodes)
+        # Up to its first pass, the operator only checks its arguments.
+        Work(operator.passes(**call.arguments(nodes, call.stand_ins()))).waits_for()
         return Pending(name, call, nodes)
-    result = call(None, *nodes)
+    result = operator.call(**call.arguments(nodes, call.stand_ins()))
     if not isinstance(result, Volume):
         raise ValueError("a step gives one volume; for the indices, add return_distances=false")
     node = node_of(result)
     if awaited:
-        node = Deferred(
-            node.shape,
-            node.dtype,
-            node.chunks,
-            nodes,
-            name,
-            functools.partial(_volume, call),
-            finds=call.finds,
-        )
+        solve, origin = functools.partial(_volume, call), call.origin(nodes)
+        node = Deferred(node.shape, node.dtype, node.chunks, nodes, solve, finds=call.finds, origin=origin)
     return Volume(replace(node, label=name), calibration_of(result))
 
 
-def table(call: Call, part: str, run: Run, *nodes: Node) -> Any:
-    """One of the tables that a call gives, as a DataFrame."""
-    import pandas
-
-    assert isinstance(call.operator.result, gives.Tables)
-    found = call.operator.result.parts[part](call(run, *nodes))
-    return found if isinstance(found, pandas.DataFrame) else pandas.DataFrame(found)
+def table_output(path: str, name: str, step: Pending, part: str) -> Table:
+    """The output for one of the tables that a step gives."""
+    node = replace(bundle(step.nodes), label=name).made_by(
+        "table", step=step.call.origin(step.nodes), part=part
+    )
+    return Table(path, node, functools.partial(_table, step.name, step.call, part), step.call.finds)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -157,26 +174,34 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     )
 
 
-def _rehearse(call: Call, nodes: tuple[Node, ...]) -> None:
-    """Let a function that computes at the call check its arguments, and stop it at its first pass."""
-    blanks = [InMemory.of(np.broadcast_to(np.zeros((), node.dtype), node.shape)) for node in nodes]
-    dry = Run(Threads(1), Budget.of(Threads(1), None), scratch_folder(), is_dry=True)
-    with dry.entered(), contextlib.suppress(NotRun):
-        call(None, *blanks)
+def _volume(call: Call, run: Run, *nodes: Node) -> Passes[Node]:
+    arguments = yield from call.found_arguments(run, nodes)
+    return (yield from resolved(node_of(call.operator.call(**arguments)), run))
 
 
-def _volume(call: Call, run: Run, *nodes: Node) -> Node:
-    return solve_all([node_of(call(run, *nodes))], run)[0]
+def _result(call: Call, run: Run, nodes: Sequence[Node]) -> Passes[Any]:
+    arguments = yield from call.found_arguments(run, nodes)
+    return (yield from call.operator.passes(**arguments))
 
 
-def _found(step: str, call: Call, run: Run | None, nodes: tuple[Node, ...]) -> Any:
-    stand_in = [0] if call.operator.result is gives.NUMBERS else 0
-    if run is None:
-        return stand_in
-    if step not in run.found:
-        with run.serving(step):
-            try:
-                run.found[step] = call(run, *nodes)
-            except NotRun:
-                run.found[step] = stand_in
+def _table(step: str, call: Call, part: str, run: Run, *nodes: Node) -> Passes[Any]:
+    # The tables of one step share its passes.
+    result = yield from run.once.setdefault(("tables", step), Work(_result(call, run, nodes)))
+
+    import pandas
+
+    assert isinstance(call.operator.result, gives.Tables)
+    found = call.operator.result.parts[part](result)
+    return found if isinstance(found, pandas.DataFrame) else pandas.DataFrame(found)
+
+
+def _found(step: str, call: Call, run: Run, nodes: Sequence[Node]) -> Passes[Any]:
+    try:
+        run.found[step] = yield from _result(call, run, nodes)
+    except NotKnown:
+        return _stand_in(call)
     return run.found[step]
+
+
+def _stand_in(call: Call) -> Any:
+    return [0] if call.operator.result is gives.NUMBERS else 0

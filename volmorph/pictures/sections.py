@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from volmorph.calibration import Axis, Calibration
 from volmorph.graph.nodes.nodes import bundle
-from volmorph.graph.passes.deferred import solve_all, workers_for
+from volmorph.graph.passes.deferred import Resolver
+from volmorph.graph.passes.loop import complete, filled
 from volmorph.graph.passes.run import running
+from volmorph.graph.passes.work import together
 from volmorph.kernels.core.devices import to_host
 from volmorph.ops.core.arguments import whole_number
 from volmorph.ops.core.dispatch import load
@@ -49,8 +51,9 @@ def sections(arrays: Sequence[Any], calibration: Calibration, at: Any) -> list[S
 
     # In one run, so that the passes of a global operator are not repeated for each slice.
     roots = [node_of(x) for x in arrays if isinstance(x, Volume)]
-    with running(workers_for(bundle(roots)), bundle(roots)) as run:
-        solved = iter(solve_all(roots, run))
+    with running(bundle(roots)) as run:
+        nodes = complete(together(*map(Resolver(roots, run).resolved, roots)), run)
+        solved = iter(complete(filled(bundle(nodes)), run).inputs)
         ready = [Volume(next(solved)) if isinstance(x, Volume) else x for x in arrays]
         return [
             Section(

@@ -131,9 +131,15 @@ def test_a_run_that_ends_early_leaves_the_client_usable_and_no_task_behind(clien
         time.sleep(1)  # its inputs are released by then, but the scheduler still knows them
         return sum(parts)
 
+    def reduce(count, combine, done):
+        cluster = Cluster(client)
+        tree = cluster.tree(combine)
+        cluster.hold(len, list(tiles((count,), (1,))), lambda w, _, held: (tree.add(held), done(w)), str)
+        return cluster.fetch(tree.result())
+
     with pytest.raises(KeyboardInterrupt):
-        Cluster(client).reduce(len, list(tiles((99,), (1,))), slow_sum, interrupt)
-    assert Cluster(client).reduce(len, list(tiles((20,), (1,))), sum, len) == 20
+        reduce(99, slow_sum, interrupt)
+    assert reduce(20, sum, len) == 20
 
     def ours(dask_scheduler):
         return [key for key in dask_scheduler.tasks if "volmorph" in str(key)]

@@ -114,10 +114,16 @@ def test_its_example_has_both_volumes():
 def test_several_tables():
     @operator(gives.tables(sizes=lambda table: table[["voxels"]], total=lambda table: {"n": [len(table)]}))
     def census(labels: takes.Labels):
-        return volmorph.measure(labels)
+        return (yield from operator_of(volmorph.measure).passes(labels))
+
+    with pytest.raises(TypeError, match="must yield its passes"):
+
+        @operator(gives.table())
+        def eager(labels: takes.Labels):
+            return volmorph.measure(labels)
 
     steps = {"count": {"op": "census", "input": "seeds"}}
-    run(steps, {"count.sizes": "sizes.csv", "count.total": "total.csv"})
+    assert len(run(steps, {"count.sizes": "sizes.csv", "count.total": "total.csv"})["passes"]) == 1
     expected = np.unique(MARKERS[MARKERS > 0], return_counts=True)[1]
     assert pd.read_csv("sizes.csv")["voxels"].tolist() == expected.tolist()
     assert pd.read_csv("total.csv")["n"].tolist() == [len(expected)]

@@ -190,8 +190,9 @@ def test_the_solver_holds_no_face_and_little_for_closed_objects():
     x[1::4, 1::4, 1::4] = True
     x[0] = True
     _, solver = solve(x, (16, 16, 128))
-    assert solver._seams._waiting == {}
-    assert len(pickle.dumps(solver.answers())) < solver.count
+    assert solver._waiting == {}
+    answers = solver.answers()
+    assert len(pickle.dumps(answers)) < numbering.count_in(answers)
 
 
 @pytest.mark.parametrize("voxels", [[(0, 0)], [(3, 3), (3, 4)]])

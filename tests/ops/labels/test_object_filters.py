@@ -11,6 +11,8 @@ from tests.cases import DTYPES, assert_same, choose, generators, stored, volume_
 from tests.ops import layouts
 from tests.ops.layouts import assert_whole_and_in_blocks, in_blocks
 from volmorph.graph.passes.deferred import resolved
+from volmorph.graph.passes.loop import complete
+from volmorph.graph.passes.run import running
 from volmorph.kernels.labels import components
 from volmorph.ops.labels.object_filters import (
     clear_border,
@@ -20,7 +22,7 @@ from volmorph.ops.labels.object_filters import (
     remove_small_objects,
 )
 
-# Five operators share the kernels and the seams that test_label.py tries at length.
+# Five operators share the kernels and the merge across faces, which test_label.py tries at length.
 fewer = settings(max_examples=settings().max_examples // 4)
 
 X = np.random.default_rng(0).random((12, 14)) < 0.45
@@ -179,7 +181,9 @@ def test_a_chain_on_a_cluster(client, tmp_path):
 @pytest.mark.parametrize(("function", "arguments"), CALLS)
 def test_an_input_that_changes_between_the_passes_is_an_error(function, arguments):
     x = X * np.uint8(2)
-    with resolved(function(volume_of(x, x.shape), **arguments)._node) as (node, _):
+    lazy = function(volume_of(x, x.shape), **arguments)._node
+    with running(lazy) as run:
+        node = complete(resolved(lazy, run), run)
         x[X.nonzero()[0][0], X.nonzero()[1][0]] = 5 if "labels" in arguments or "low" in arguments else 0
         with pytest.raises(RuntimeError, match="the input changed"):
             np.asarray(volmorph.Volume(node))

@@ -236,7 +236,7 @@ def test_every_kind_and_layout_in_any_pairing(backend, tmp_path):
 
 
 def test_a_dask_array_is_computed_once_and_never_stored(monkeypatch):
-    monkeypatch.setattr(Run, "staged", lambda *_: pytest.fail("scratch was used"))
+    monkeypatch.setattr(Run, "scratch_for", lambda *_: pytest.fail("scratch was used"))
     labels, values = blobs((12, 20, 20))
     seen = []
     lazy = da.from_array(labels, 4).map_blocks(lambda x: seen.append(x.size) or x, meta=labels[:0, :0, :0])

@@ -120,14 +120,16 @@ def test_an_oscillation_is_an_error_and_leaves_no_scratch(tmp_path):
 
 
 def test_rounds_keep_at_most_two_copies(tmp_path):
-    copies = []
-    with (
-        volmorph.config.set(scratch=tmp_path),
-        observed_by(lambda *_: copies.append(len(list(tmp_path.glob("*/*")))) or (lambda _: None)),
-    ):
-        assert in_blocks(binary_propagation, np.arange(24) == 0, (4,), [0, 1, 1]).all()
-    assert len(copies) > 10
-    assert max(copies) <= 2
+    blocks = []
+
+    def count(*_):
+        blocks.append(len(list(tmp_path.glob("*/*/c/*"))))
+        return count
+
+    with volmorph.config.set(scratch=tmp_path), observed_by(count):
+        assert in_blocks(binary_propagation, np.arange(48) % 47 == 0, (4,), [0, 1, 1]).all()
+    assert len(blocks) > 20
+    assert 12 <= max(blocks) <= 2 * 12
 
 
 @pytest.mark.parametrize("structure", [None, [[1, 1], [0, 1]]])

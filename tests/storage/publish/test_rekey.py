@@ -12,8 +12,7 @@ import volmorph
 from tests.cases import assert_same
 from tests.jobs import test_resume
 from volmorph.graph.outputs.specs import Table
-from volmorph.graph.outputs.targets import slot_for
-from volmorph.graph.resume.keys import Keys
+from volmorph.graph.outputs.targets import target_for
 from volmorph.saving import array_output
 from volmorph.storage.base.fingerprint import fingerprint, levels_of
 from volmorph.storage.files.places import files, place_of, put
@@ -41,13 +40,13 @@ def source(tmp_path):
     return volmorph.save(VOXELS, tmp_path / "x.zarr", chunks=4)
 
 
-def slot_at(source, path):
+def target_at(source, path):
     is_table = path.endswith((".csv", ".parquet"))
-    return slot_for(Table(path, node_of(source), None, ()) if is_table else array_output(source, path))
+    return target_for(Table(path, node_of(source), None, ()) if is_table else array_output(source, path))
 
 
 def published(source, home, kind):
-    """A slot with the key that its output has. Publishing it again is an error unless it is current."""
+    """A target with the key that its output has. Publishing it again is an error unless it is current."""
     name, options = OUTPUTS[kind]
     path = f"{home}/{name}"
     if kind == "table":
@@ -56,9 +55,9 @@ def published(source, home, kind):
         volmorph.run(recipe, {"outputs.h": path})
     else:
         volmorph.save(source, path, **options)
-    slot = slot_at(source, path)
-    slot.key = slot.provenance()["key"]
-    return slot
+    target = target_at(source, path)
+    target.key = target.provenance()["key"]
+    return target
 
 
 def data_in(home):
@@ -67,40 +66,43 @@ def data_in(home):
     return {name: name.endswith(rewritten) or file for name, file in files(place_of(home)).items()}
 
 
-def fingerprints(slot):
-    return [fingerprint(slot.target), *(fingerprint(slot.target / level) for level in levels_of(slot.target))]
+def fingerprints(target):
+    return [
+        fingerprint(target.place),
+        *(fingerprint(target.place / level) for level in levels_of(target.place)),
+    ]
 
 
-def rekey(slot):
-    with working_beside(slot.target):
-        slot.rekey(PROVENANCE)
+def rekey(target):
+    with working_beside(target.place):
+        target.publisher.rekey(target.kind, PROVENANCE)
 
 
-def assert_rekeyed(slot, home):
-    before = data_in(home), fingerprints(slot)
-    rekey(slot)
-    assert (data_in(home), fingerprints(slot)) == before
-    assert not slot.is_current()
-    slot.key = KEY
-    assert slot.is_current()
-    assert slot.provenance().items() > PROVENANCE.items()
-    assert "versions" not in slot.provenance()
+def assert_rekeyed(target, home):
+    before = data_in(home), fingerprints(target)
+    rekey(target)
+    assert (data_in(home), fingerprints(target)) == before
+    assert not target.is_current()
+    target.key = KEY
+    assert target.is_current()
+    assert target.provenance().items() > PROVENANCE.items()
+    assert "versions" not in target.provenance()
 
 
 @pytest.mark.parametrize("kind", OUTPUTS)
 def test_it_is_current_under_the_new_key_alone(source, home, kind):
-    slot = published(source, home, kind)
-    assert slot.is_current()
-    assert_rekeyed(slot, home)
+    target = published(source, home, kind)
+    assert target.is_current()
+    assert_rekeyed(target, home)
 
 
 @pytest.mark.parametrize("kind", ["array", "0.5"])
 def test_an_output_that_has_replaced_another(source, home, kind):
     """Under a URL, its chunks or levels have the other names."""
-    slot = published(source, home, kind)
-    volmorph.save(source + 1, slot.output.path, overwrite=True)
-    assert_rekeyed(slot, home)
-    assert_same(np.asarray(volmorph.open(slot.output.path)), VOXELS + 1)
+    target = published(source, home, kind)
+    volmorph.save(source + 1, target.output.path, overwrite=True)
+    assert_rekeyed(target, home)
+    assert_same(np.asarray(volmorph.open(target.output.path)), VOXELS + 1)
 
 
 @pytest.mark.parametrize("name", sorted(p.name for p in RELEASED.iterdir() if p.suffix != ".json"))
@@ -108,9 +110,9 @@ def test_outputs_of_a_release(source, tmp_path, name):
     home = shutil.copytree(RELEASED, tmp_path / "out")
     for chunk in home.glob("**/[0-9]"):  # a copy may be made in any order
         os.utime(chunk, (2**32, 2**32))
-    slot = slot_at(source, f"{home}/{name}")
-    assert_rekeyed(slot, home)
-    if not isinstance(slot.output, Table):
+    target = target_at(source, f"{home}/{name}")
+    assert_rekeyed(target, home)
+    if not isinstance(target.output, Table):
         now, then = volmorph.open(home / name), volmorph.open(RELEASED / name)
         assert_same(np.asarray(now), np.asarray(then))
         assert (now.spacing, now.units, now.origin) == (then.spacing, then.units, then.origin)
@@ -118,25 +120,25 @@ def test_outputs_of_a_release(source, tmp_path, name):
 
 @pytest.mark.parametrize("kind", ["0.5", "0.4"])
 def test_a_stop_leaves_the_old_key_on_an_image(source, home, monkeypatch, kind):
-    slot = published(source, home, kind)
+    target = published(source, home, kind)
 
     def put_until_stopped(*arguments, **options):
         if not next(allowed):
             raise KeyboardInterrupt
         put(*arguments, **options)
 
-    for writes in range(len(levels_of(slot.target)) + 1):
+    for writes in range(len(levels_of(target.place)) + 1):
         allowed = iter(range(writes, -1, -1))
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
             patch.setattr(kinds, "put", put_until_stopped)
-            rekey(slot)
-        assert slot.provenance()["key"] == slot.key
-    assert_rekeyed(slot, home)
+            rekey(target)
+        assert target.provenance()["key"] == target.key
+    assert_rekeyed(target, home)
 
 
 def test_a_kill_leaves_no_draft_in_the_output(source, tmp_path, python):
     home = tmp_path / "home"
-    slot = published(source, home, "array")
+    target = published(source, home, "array")
     before = data_in(home)
     script = """
         import os, pathlib, signal, sys
@@ -148,8 +150,8 @@ def test_a_kill_leaves_no_draft_in_the_output(source, tmp_path, python):
         with publisher.working():
             publisher.rekey(ARRAY, {"key": "new"})
     """
-    assert python(script, slot.target).wait() == -signal.SIGKILL
-    slot.require_writable(True)
+    assert python(script, target.place).wait() == -signal.SIGKILL
+    target.require_writable(True)
     published(source, home, "array")
     assert data_in(home) == before
 
@@ -157,14 +159,12 @@ def test_a_kill_leaves_no_draft_in_the_output(source, tmp_path, python):
 @pytest.mark.parametrize("kind", OUTPUTS)
 def test_an_absent_output_gets_no_provenance(source, home, kind):
     with pytest.raises(FileNotFoundError):
-        rekey(slot_at(source, f"{home}/{OUTPUTS[kind][0]}"))
+        rekey(target_at(source, f"{home}/{OUTPUTS[kind][0]}"))
     assert data_in(home) == {}
 
 
 @pytest.mark.parametrize("kind", OUTPUTS)
-def test_a_key_with_a_prefix_is_published(source, home, monkeypatch, kind):
-    real = Keys.of
-    monkeypatch.setattr(Keys, "of", lambda *parts: (key := real(*parts)) and f"v2-{key[-32:]}")
+def test_a_key_with_a_prefix_is_published(source, home, kind):
     assert published(source, home, kind).key.startswith("v2-")
     before = data_in(home)
     assert published(source, home, kind).is_current()

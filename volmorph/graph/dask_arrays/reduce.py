@@ -10,7 +10,7 @@ import numpy as np
 from volmorph import config
 from volmorph.graph.dask_arrays.map_overlap import map_broadcast, placed
 from volmorph.graph.executors.tree_reduce import Tree
-from volmorph.graph.passes.reduction import Reduction
+from volmorph.graph.passes.summaries import Reduction
 from volmorph.kernels.core.blocks import Block
 from volmorph.windows import Shape
 

@@ -18,8 +18,10 @@ from volmorph import config
 from volmorph.graph.executors.workers import Cluster, Workers, inside_task
 from volmorph.graph.nodes.evaluate import Chain
 from volmorph.graph.nodes.nodes import Node, Stored, flat_state
-from volmorph.graph.passes.deferred import needs_passes, resolve, workers_for
-from volmorph.graph.passes.run import new_run, scratch_folder
+from volmorph.graph.passes.deferred import is_deferred, resolved
+from volmorph.graph.passes.loop import complete, filled
+from volmorph.graph.passes.repeats import may_repeat, without_repeats
+from volmorph.graph.passes.run import new_run, scratch_folder, workers_for
 from volmorph.graph.passes.write import restaged
 from volmorph.graph.planning.block_shape import badly_chunked, default_chunks, plan_pieces
 from volmorph.kernels.core.blocks import Block
@@ -44,7 +46,7 @@ def as_dask(node: Node) -> Any:
     name, plan_key = f"volume-{token}", f"volume-plan-{token}"
     budget = config.get("block_memory")
     plan: Any
-    if needs_passes(node) or _slices_in(node, grid, budget):
+    if is_deferred(node) or may_repeat(node) or _slices_in(node, grid, budget):
         plan = Task(plan_key, _Passes(node, grid, chunks).run)
     else:
         plan = DataNode(plan_key, _Blocks(node, grid, chunks, budget))
@@ -74,9 +76,7 @@ class _Blocks:
         self.edges = [[0, *itertools.accumulate(axis)] for axis in chunks]
 
     def at(self, *index: int) -> Block:
-        return self.chain.own_block(
-            tuple(slice(e[i], e[i + 1]) for e, i in zip(self.edges, index, strict=True))
-        )
+        return self.chain.block(tuple(slice(e[i], e[i + 1]) for e, i in zip(self.edges, index, strict=True)))
 
 
 class _Passes:
@@ -95,13 +95,12 @@ class _Passes:
     def run(self) -> _Blocks:
         folder = self.prefix.parent / f"{self.prefix.name}-{secrets.token_hex(8)}"
         try:
-            with (
-                config.pinned(self.settings),
-                self._workers() as workers,
-                new_run(workers, folder, self.node).entered() as run,
-            ):
-                node = resolve(self.node, run, self.grid, grow=False)
-                node = restaged(node, _slices_in(node, self.grid, run.budget.block), run)
+            with config.pinned(self.settings), self._workers() as workers:
+                run = new_run(workers, folder, self.node)
+                node = without_repeats(complete(resolved(self.node, run), run), run, self.grid, grow=False)
+                node = complete(
+                    filled(restaged(node, _slices_in(node, self.grid, run.budget.block), run)), run
+                )
                 blocks = _Blocks(node, self.grid, self.chunks, run.budget.block)
         except BaseException:
             remove_tree(folder)

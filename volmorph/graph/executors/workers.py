@@ -18,6 +18,7 @@ from volmorph.kernels.core.threads import split
 from volmorph.windows import Window
 
 T = TypeVar("T")
+Held = Callable[[Window, Any, Any], None]
 
 _MOST_TASKS = 1024
 """For each local thread. Beyond that a task takes several blocks, so that the graph stays small."""
@@ -78,22 +79,25 @@ class Threads:
             finally:
                 stopped.set()
 
-    def reduce(
+    def hold(
         self,
         task: Callable[[Window], T],
         windows: Sequence[Window],
-        combine: Combine[T],
-        done: Callable[[Window], None],
-    ) -> T:
-        """Combine the results of at least one window, in any order."""
-        tree = Tree(combine)
+        done: Held,
+        peek: Callable[[T], Any] | None,
+    ) -> None:
+        """As `run`, for results that stay where they were made, to be combined there.
 
-        def add(window: Window, result: T) -> None:
-            tree.add(result)
-            done(window)
+        `done` gets the window, what `peek` takes from the result, and a handle for `tree` and `fetch`.
+        """
+        self.run(task, windows, lambda window, result: done(window, peek and peek(result), result))
 
-        self.run(task, windows, add)
-        return tree.result()
+    def tree(self, combine: Combine[Any]) -> Tree[Any]:
+        """A tree that combines handles into a handle."""
+        return Tree(combine)
+
+    def fetch(self, handle: Any) -> Any:
+        return handle
 
     def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
         """As `run`, for delayed objects that share a graph. `done` gets their numbers and results."""
@@ -135,28 +139,28 @@ class Cluster:
     ) -> None:
         """As `Threads.run`."""
         with self._futures(task, windows) as finished:
-            for window, future in finished:
+            for window, future, _ in finished:
                 done(window, future.result())
 
-    def reduce(
+    def hold(
         self,
         task: Callable[[Window], T],
         windows: Sequence[Window],
-        combine: Combine[T],
-        done: Callable[[Window], None],
-    ) -> T:
-        """As `Threads.reduce`. Results are combined on the workers; only the last one comes here."""
-        tree: Tree[Any] = Tree(
+        done: Held,
+        peek: Callable[[T], Any] | None,
+    ) -> None:
+        """As `Threads.hold`. A handle is a future."""
+        with self._futures(task, windows, peek) as finished:
+            for window, watched, future in finished:
+                done(window, watched.result() if peek or watched.status != "finished" else None, future)
+
+    def tree(self, combine: Combine[Any]) -> Tree[Any]:
+        return Tree(
             lambda parts: self.client.submit(_combine, _Sealed(combine), *parts, priority=1, pure=False)
         )
-        with self._futures(task, windows) as finished:
-            for window, future in finished:
-                if future.status != "finished":
-                    future.result()
-                tree.add(future)
-                done(window)
-            result: T = tree.result().result()
-        return result
+
+    def fetch(self, handle: Any) -> Any:
+        return handle.result()
 
     def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
         """As `Threads.compute`."""
@@ -169,31 +173,39 @@ class Cluster:
 
     @contextlib.contextmanager
     def _futures(
-        self, task: Callable[[Window], T], windows: Sequence[Window]
-    ) -> Iterator[Iterator[tuple[Window, Any]]]:
-        """The tasks as they end. Only a few for each thread are submitted at a time."""
+        self, task: Callable[[Window], T], windows: Sequence[Window], peek: Callable[[T], Any] | None = None
+    ) -> Iterator[Iterator[tuple[Window, Any, Any]]]:
+        """The tasks as they end: the window, a future of `peek` or else of the result, and one of the result.
+
+        Only a few tasks for each thread are submitted at a time.
+        """
         import distributed
 
         name = f"volmorph-block-{secrets.token_hex(8)}"
         # The task travels once, and the scheduler can send it again if a worker dies.
         shared = self.client.submit(_Sealed(task).open, key=f"volmorph-plan-{secrets.token_hex(8)}")
         numbered = enumerate(windows)
-        running: dict[Any, Window] = {}
+        running: dict[Any, tuple[Window, Any]] = {}
         finished = distributed.as_completed(loop=self.client.loop)
 
-        def as_they_end() -> Iterator[tuple[Window, Any]]:
+        def as_they_end() -> Iterator[tuple[Window, Any, Any]]:
             while True:
                 room = max(4 * self.count, 16) - len(running)
                 for number, window in itertools.islice(numbered, max(room, 0)):
                     future = self.client.submit(
                         _call, shared, _Sealed(window), self._at_once, key=(name, number)
                     )
-                    running[future] = window
-                    finished.add(future)
+                    watched = (
+                        self.client.submit(peek, future, key=(f"{name}-peek", number), priority=1)
+                        if peek
+                        else future
+                    )
+                    running[watched] = window, future
+                    finished.add(watched)
                 if not running:
                     return
-                future = next(finished)
-                yield running.pop(future), future
+                window, future = running.pop(watched := next(finished))
+                yield window, watched, future
                 self._notice_workers()
 
         with _ending([shared]), _ending(running):

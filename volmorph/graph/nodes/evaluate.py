@@ -4,7 +4,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +17,14 @@ from volmorph.kernels.core.devices import to_host, uses_gpu, working_on
 from volmorph.storage import ChunkCache
 from volmorph.windows import Shape, Window, contains, corner_of, hull, shape_of, size_of, tiles, within
 
-T = TypeVar("T")
-
 _LARGE_TASK = 2**25
 
-Job = tuple[Node, Window]
+Call = tuple[Node, Window]
 """One call of `Node.compute`."""
 
 
-def schedule(roots: Sequence[Need]) -> Iterator[tuple[Job, list[tuple[Job, Window]]]]:
-    """The jobs that give `roots`, in order. Each comes with its parts: an earlier job, and a window of it.
+def schedule(roots: Sequence[Need]) -> Iterator[tuple[Call, list[tuple[Call, Window]]]]:
+    """The calls that give `roots`, in order. Each comes with its parts: an earlier call, and a window of it.
 
     A step that several others need is computed once, on a window that covers them all.
     """
@@ -55,26 +53,26 @@ def _merge(windows: list[Window], new: Window) -> None:
     return windows.append(new)
 
 
-def key_of(job: Job) -> tuple[Node, Shape, Shape]:
+def key_of(call: Call) -> tuple[Node, Shape, Shape]:
     """Slices cannot be hashed before Python 3.12."""
-    return job[0], corner_of(job[1]), shape_of(job[1])
+    return call[0], corner_of(call[1]), shape_of(call[1])
 
 
 def evaluate(roots: Sequence[Need], setting: Setting) -> list[Block]:
     """Windows of several steps, on the device. Each block is dropped after its last use."""
-    jobs = list(schedule(roots))
-    results = [next(j for j, _ in jobs if j[0] is node and contains(j[1], window)) for node, window in roots]
-    uses = Counter(key_of(job) for job in (*results, *(part for _, parts in jobs for part, _ in parts)))
+    calls = list(schedule(roots))
+    results = [next(j for j, _ in calls if j[0] is node and contains(j[1], window)) for node, window in roots]
+    uses = Counter(key_of(call) for call in (*results, *(part for _, parts in calls for part, _ in parts)))
     held: dict[tuple[Node, Shape, Shape], Block] = {}
 
-    def take(job: Job, window: Window) -> Block:
-        key = key_of(job)
+    def take(call: Call, window: Window) -> Block:
+        key = key_of(call)
         uses[key] -= 1
-        return crop(held[key] if uses[key] else held.pop(key), within(job[1], window))
+        return crop(held[key] if uses[key] else held.pop(key), within(call[1], window))
 
-    for job, parts in jobs:
-        held[key_of(job)] = job[0].compute(job[1], [take(*part) for part in parts], setting)
-    return [take(job, window) for job, (_, window) in zip(results, roots, strict=True)]
+    for call, parts in calls:
+        held[key_of(call)] = call[0].compute(call[1], [take(*part) for part in parts], setting)
+    return [take(call, window) for call, (_, window) in zip(results, roots, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -97,29 +95,23 @@ class Chain:
     def __getstate__(self) -> dict[str, Any]:
         return flat_state(self.node, vars(self))
 
+    def feed(self, window: Window, take: Callable[[Window, Sequence[Block]], None]) -> None:
+        """Give `take` each piece of the window, with what the node needs for that piece, on the device."""
+        with self._working() as on_gpu:
+            for piece in self.pieces(window):
+                take(piece, evaluate(self.node.needs(piece), Setting(on_gpu, self.cache)))
+
     def block(self, window: Window) -> Block:
-        """On the host. It may be a view, or lie in pinned memory."""
-        shape = shape_of(window)
-        if 0 in shape:
-            return np.empty(shape, self.node.dtype)
-        with self._working() as on_gpu:
-            setting = Setting(on_gpu, self.cache)
-            pieces = self.pieces(window)
-            if len(pieces) == 1:
-                return to_host(evaluate([(self.node, window)], setting)[0])
-            block = np.empty(shape, self.node.dtype)
-            for piece in pieces:
-                block[within(window, piece)] = to_host(evaluate([(self.node, piece)], setting)[0])
+        """The node on a window, on the host, in ordinary memory of its own."""
+        block = np.empty(shape_of(window), self.node.dtype)
+        if not block.size:
             return block
-
-    def own_block(self, window: Window) -> Block:
-        """`block`, in ordinary memory of its own."""
-        return np.array(self.block(window), order="C")
-
-    def summary(self, summarise: Callable[..., T], window: Window) -> T:
-        """`summarise` of what the node needs for the whole window."""
         with self._working() as on_gpu:
-            return summarise(*evaluate(self.node.needs(window), Setting(on_gpu, self.cache)))
+            for piece in self.pieces(window):
+                block[within(window, piece)] = to_host(
+                    evaluate([(self.node, piece)], Setting(on_gpu, self.cache))[0]
+                )
+        return block
 
     def pieces(self, window: Window) -> list[Window]:
         return [
@@ -140,7 +132,7 @@ class Chain:
             yield on_gpu
 
 
-def device_for_task(clients: str, places: Collection[str]) -> str:
+def device_for_task(clients: str, places: Collection[str | None]) -> str:
     """For stencils with these places. Only "cuda" takes those that run anywhere to the GPU by themselves."""
     device: str = config.get("device") if clients == "auto" else clients
     return device if "device" in places or (device == "cuda" and "anywhere" in places) else "cpu"

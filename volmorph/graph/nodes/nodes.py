@@ -3,36 +3,51 @@
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType, array_module, crop
 from volmorph.kernels.core.devices import host_buffer, to_device, to_gpu, to_host
+from volmorph.reshapes import Reshape
 from volmorph.storage import ChunkCache, Source
-from volmorph.windows import Reach, Shape, Window, broadcast_window, grow, shape_of, within
+from volmorph.windows import Reach, Shape, Window, broadcast_window, grow, shape_of, whole, within
 
 Need = tuple["Node", Window]
 
 
 @dataclass(frozen=True)
 class Setting:
-    """What the steps of one task share."""
+    """What the steps of one task share: its device, and the decoded chunks."""
 
     on_gpu: bool
     cache: ChunkCache | None
 
 
 @dataclass(frozen=True, eq=False)
+class Origin:
+    """A call of an operator, in terms that outlast any change to its code."""
+
+    name: str
+    revision: int
+    arguments: Mapping[str, Any]
+    """Plain data, and nodes for volumes."""
+
+
+@dataclass(frozen=True, eq=False)
 class Node:
+    """One step of a lazy volume. Nodes are compared by identity, and never change."""
+
     shape: Shape
     dtype: DType
     chunks: Shape | None
     """The chunk grid that a result should keep, if there is one."""
     inputs: tuple["Node", ...]
-    label: str | None = field(default=None, kw_only=True)
+    label: str | None = field(default=None, kw_only=True, compare=False)
     """What plans call it. It has no bearing on the result."""
+    origin: Origin | None = field(default=None, kw_only=True, compare=False)
+    """The call whose result it is. An output has a key only if origins lead back to its sources."""
     is_local: ClassVar[bool] = True
     """Whether a window of it follows from windows of its inputs, with no pass before."""
 
@@ -52,6 +67,11 @@ class Node:
         return 0
 
     @property
+    def assembled(self) -> int:
+        """Bytes a voxel that a task holds of the whole block while it evaluates the node in pieces."""
+        return self.dtype.itemsize
+
+    @property
     def place(self) -> str | None:
         """As for a `Stencil`; None for a step that only fetches or rearranges voxels."""
         return None
@@ -67,14 +87,24 @@ class Node:
         """What `compute` works on in order to give `window`."""
         return window
 
+    def made_by(self, name: str, revision: int = 1, /, **arguments: Any) -> "Node":
+        """The same step, with this call as its origin."""
+        return replace(self, origin=Origin(name, revision, arguments))
+
+    def on(self, inputs: tuple["Node", ...]) -> "Node":
+        """The same step on other inputs."""
+        return self if inputs == self.inputs else replace(self, inputs=inputs, origin=None)
+
 
 @dataclass(frozen=True, eq=False)
 class Stored(Node):
     source: Source
 
     @classmethod
-    def of(cls, source: Source) -> "Stored":
-        return cls(source.shape, source.dtype, source.chunks if source.gridded else None, (), source)
+    def of(cls, source: Source, label: str | None = None) -> "Stored":
+        return cls(
+            source.shape, source.dtype, source.chunks if source.gridded else None, (), source, label=label
+        )
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         block = host_buffer(shape_of(window), self.dtype, setting.on_gpu)
@@ -94,6 +124,47 @@ class InMemory(Node):
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         return to_device(crop(self.array, window), setting.on_gpu)
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign(Node):
+    """A dask array. It cannot give arbitrary windows cheaply, so a run first copies it to scratch."""
+
+    array: Any
+    is_local = False
+
+    @classmethod
+    def of(cls, array: Any) -> "Foreign":
+        chunks = tuple(max(n, 1) for n in array.chunksize)
+        return cls(array.shape, array.dtype.newbyteorder("="), chunks, (), array)
+
+
+@dataclass(frozen=True, eq=False)
+class Reshaped(Node):
+    """A change of shape: the `reshape` says where voxels go, and the stencil computes them."""
+
+    reshape: Reshape
+    stencil: Stencil
+    """It has no reach. Its function goes from a window of the source to one of the result."""
+
+    @classmethod
+    def of(cls, reshape: Reshape, stencil: Stencil, node: Node) -> "Reshaped":
+        chunks = node.chunks and reshape.shape(node.chunks)
+        return cls(reshape.shape(node.shape), stencil.dtype, chunks, (node,), reshape, stencil)
+
+    @property
+    def scratch(self) -> int:
+        return self.stencil.scratch
+
+    @property
+    def place(self) -> str | None:
+        return self.stencil.place
+
+    def needs(self, window: Window) -> list[Need]:
+        return [(self.inputs[0], self.reshape.source_window(window, self.inputs[0].shape))]
+
+    def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
+        return _computed(self.stencil, window, whole(shape_of(window)), parts, setting)
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,7 +245,7 @@ class Applied(Node):
         return self.stencil.scratch
 
     @property
-    def place(self) -> str:
+    def place(self) -> str | None:
         return self.stencil.place
 
     @property
@@ -197,10 +268,46 @@ class Applied(Node):
         return [(node, broadcast_window(grown, node.shape)) for node in self.inputs]
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        inner = within(self.extent(window), window)
-        if self.stencil.place == "host" and setting.on_gpu:
-            return to_gpu(crop(self.stencil.function(*map(to_host, parts)), inner))
-        return crop(self.stencil.function(*parts), inner)
+        extent = self.extent(window)
+        return _computed(self.stencil, extent, within(extent, window), parts, setting)
+
+    def outputs(self) -> list[Node]:
+        """A node for each result of a stencil with several. A task computes them all at once."""
+        count = len(self.dtype.names or ())
+        return [_Output(self.shape, self.dtype[k], self.chunks, (self,), k) for k in range(count)]
+
+
+@dataclass(frozen=True, eq=False)
+class _Output(Node):
+    number: int
+
+    def needs(self, window: Window) -> list[Need]:
+        return [(self.inputs[0], window)]
+
+    def compute(self, window: Window, parts: Sequence[Any], setting: Setting) -> Block:
+        block: Block = parts[0].blocks[self.number]
+        return block
+
+
+@dataclass(frozen=True)
+class _Several:
+    """The results of a stencil with several, which are cropped as one block."""
+
+    blocks: Sequence[Block]
+
+    def __getitem__(self, index: Any) -> "_Several":
+        return _Several([block[index] for block in self.blocks])
+
+
+def _computed(
+    stencil: Stencil, window: Window, inner: Window, parts: Sequence[Block], setting: Setting
+) -> Block:
+    """The `inner` part of a stencil's result, on the task's device."""
+    is_away = stencil.place == "host" and setting.on_gpu
+    result = stencil.on(window, inner, *(map(to_host, parts) if is_away else parts))
+    blocks = [crop(block, inner) for block in (result if stencil.dtype.names else [result])]
+    blocks = list(map(to_gpu, blocks)) if is_away else blocks
+    return cast(Block, _Several(blocks)) if stencil.dtype.names else blocks[0]
 
 
 def bundle(nodes: Sequence[Node]) -> Node:
@@ -226,11 +333,16 @@ def flat_state(node: Node, state: dict[str, Any]) -> dict[str, Any]:
     return {"_steps": in_order(node), **state}
 
 
-def rewrite(root: Node, change: Callable[[Node], Node] | Mapping[Any, Node]) -> Node:
-    """The chain with each step replaced by `change(step)`, its inputs first, or by its entry in a mapping."""
-    new: dict[Node, Node] = {}
+def rewrite(
+    root: Node, change: Callable[[Node], Node] | Mapping[Any, Node], memo: dict[Node, Node] | None = None
+) -> Node:
+    """The chain with each step replaced by `change(step)`, its inputs first, or by its entry in a mapping.
+
+    Chains that are rewritten with one `memo` go on sharing their steps.
+    """
+    new = {} if memo is None else memo
     for node in in_order(root):
-        inputs = tuple(new[source] for source in node.inputs)
-        step = node if inputs == node.inputs else replace(node, inputs=inputs)
-        new[node] = change(step) if callable(change) else change.get(node, step)
+        if node not in new:
+            step = node.on(tuple(new[source] for source in node.inputs))
+            new[node] = change(step) if callable(change) else change.get(node, step)
     return new[root]

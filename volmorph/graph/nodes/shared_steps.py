@@ -1,4 +1,4 @@
-"""Finds the steps that several passes would each compute, and has them stored once instead."""
+"""Finds the steps that several passes would each compute, so that they can be stored once instead."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,18 +7,17 @@ from volmorph.graph.nodes.nodes import Node, Sliced, in_order
 
 
 def shared_steps(roots: Sequence[Node]) -> set[Node]:
-    """The last steps that feed more than one pass: that of a root, or that of an input of a deferred step."""
+    """The inputs of deferred steps, which read them in two passes or more, and the last steps that feed
+    more than one root or such input."""
+    steps = in_order(*roots)
+    shared = {source for node in steps if not node.is_local for source in node.inputs}
     users: dict[Node, set[object]] = defaultdict(set)
     for number, node in enumerate(roots):
         users[node].add(number)
-    shared = set()
-    for node in reversed(in_order(*roots)):
-        passes = users[node]
-        if len(passes) > 1:
+    for node in reversed(steps):
+        if len(users[node]) > 1 and not node.dtype.names:  # several results are stored one by one
             shared.add(node)
-            passes = {node}
-        if isinstance(node, Sliced):
-            continue  # it may need little of its input
-        for number, source in enumerate(node.inputs):
-            users[source] |= passes if node.is_local else {(node, number)}
+        if node.is_local and not isinstance(node, Sliced):  # a slice may need little of its input
+            for source in node.inputs:
+                users[source] |= {node} if node in shared else users[node]
     return shared

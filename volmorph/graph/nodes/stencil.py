@@ -2,26 +2,33 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from volmorph.kernels.core.blocks import Block, DType
-from volmorph.windows import Reach
+from volmorph.windows import Reach, Window
 
 
 @dataclass(frozen=True)
 class Stencil:
     name: str
-    function: Callable[..., Block]
-    """From windows of the inputs to a new block of that shape, as if the window were the whole volume.
+    function: Callable[..., Any]
+    """From windows of the inputs to a block of that shape, as if the window were the whole volume.
     It leaves its inputs as they are, and can be pickled."""
     dtype: DType
+    """That of the result. With `several(...)` here, the function returns a tuple of blocks."""
     reach: Reach
     periodic: tuple[int, ...] = ()
     """The axes along which the halo goes on from the other side of the volume."""
     scratch: int = 0
     """Bytes a voxel that `function` needs besides its inputs and its result."""
-    place: str = "device"
+    place: str | None = "device"
     """Where it runs: on the `"device"` of the task, always on the `"host"`, or `"anywhere"` that its
-    inputs happen to be, because it is not worth a trip to the GPU by itself."""
+    inputs happen to be, because it is not worth a trip to the GPU by itself. None if it only makes a view."""
+    located: bool = False
+    """Whether `function` takes two more arguments before the blocks: their window in the volume, and the
+    index of the part of its result that is kept. The rest is halo."""
 
     @classmethod
     def pointwise(
@@ -29,3 +36,11 @@ class Stencil:
     ) -> "Stencil":
         """Light work on each voxel by itself. Its inputs may broadcast."""
         return cls(name, function, dtype, Reach.none(ndim), scratch=scratch, place="anywhere")
+
+    def on(self, window: Window, inner: Window, *blocks: Block) -> Any:
+        return self.function(window, inner, *blocks) if self.located else self.function(*blocks)
+
+
+def several(*dtypes: DType) -> DType:
+    """The dtype of a stencil with several results. Its size is that of all together."""
+    return np.dtype([("", dtype) for dtype in dtypes])

@@ -6,18 +6,22 @@ replace an input, and a failure leaves every old output as it was.
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from volmorph.graph.executors.preflight import check_reach
-from volmorph.graph.nodes.nodes import Node, Stored, bundle, in_order
+from volmorph.graph.nodes.nodes import Foreign, Node, Stored, bundle, in_order
 from volmorph.graph.outputs.specs import Output, Table
-from volmorph.graph.outputs.targets import Slot, slot_for
-from volmorph.graph.passes.deferred import Foreign, solve_all, workers_for
-from volmorph.graph.passes.run import NotRun, Run, SourceChanged, new_run, scratch_folder
-from volmorph.graph.resume.keys import Keys
+from volmorph.graph.outputs.targets import Provenance, Target, target_for
+from volmorph.graph.passes.deferred import Resolver
+from volmorph.graph.passes.loop import complete
+from volmorph.graph.passes.run import Run, new_run, scratch_folder, workers_for
+from volmorph.graph.passes.work import Passes, Work, together
+from volmorph.graph.resume.inputs import Inputs, SourceChanged
+from volmorph.graph.resume.keys import is_old_key, key_of
+from volmorph.graph.resume.tags import Tags
 from volmorph.storage import Source
 from volmorph.storage.base.fingerprint import FORMAT, digest, plain
 from volmorph.storage.files.paths import SCRATCH
@@ -25,85 +29,114 @@ from volmorph.storage.files.places import Place, files, remove, remove_tree
 from volmorph.storage.publish import tidy
 from volmorph.storage.publish.destination import workspace_of
 
+T = TypeVar("T")
+Targets = Sequence[Target[Any]]
+
 _PACKAGES = ("numpy", "numba", "dask", "zarr", "tensorstore")
 
 
 class Job:
     def __init__(self, outputs: Sequence[Output], overwrite: bool, recipe: Any = None) -> None:
-        self.slots = [slot_for(output) for output in outputs]
+        self.targets = [target_for(output) for output in outputs]
         inputs = {source.place for output in outputs for source in _sources(output.node)}
-        self._in_place = [
-            slot for slot in self.slots if any(_lies_in(place, slot.target) for place in inputs)
-        ]
+        self._in_place = [t for t in self.targets if any(_lies_in(place, t.place) for place in inputs)]
         if len(self._in_place) > 1:
             raise ValueError("only one output may replace an input, as two cannot be published in one step")
         self.run: Run | None = None
-        """Once there has been something to do."""
-        self._overwrite, self._recipe, self._keys = overwrite, recipe, Keys()
+        """The run, or None until an output needs computing."""
+        self._overwrite, self._recipe, self._inputs = overwrite, recipe, Inputs()
 
     def plan(self) -> Run:
-        """The passes of the outputs that are not known to be current, from metadata alone.
+        """List the passes of the outputs that are not known to be current, from metadata alone.
 
         It raises what would make a run refuse to start.
         """
-        slots = [slot for slot in self.slots if not slot.was_current]
-        root = bundle([slot.output.node for slot in slots])
-        for slot in slots:
-            slot.require_writable(True)
-        with new_run(workers_for(root), scratch_folder(), root, is_dry=True).entered() as run:
-            for slot, node in zip(slots, _solved(slots, run), strict=True):
-                with contextlib.suppress(NotRun), run.serving(slot.output.node.label):
-                    slot.compute(node, run)
+        targets = self._pending()
+        for target in targets:
+            target.require_writable(True)
+        run = _new_run(targets, is_dry=True)
+        _build(targets, run)
         return run
 
     def perform(self) -> None:
-        for slot in self.slots:
-            slot.key = self._key(slot)
-            slot.was_current = slot.is_current()
-            if not slot.was_current:
-                slot.require_writable(self._overwrite)
-        for slot in self.slots:
-            if slot.was_current and tidy(slot.target):
-                remove_tree(_homes(slot.target)[0])
-        if not (pending := [slot for slot in self.slots if not slot.was_current]):
+        for target in self.targets:
+            target.key = self._key(target)
+            target.was_current = target.is_current()
+        old = [target for target in self._pending() if self._may_be_current(target)]
+        for target in self._pending():
+            target.require_writable(self._overwrite or target in old)
+        if old:
+            self._confirm(old)
+        for target in self.targets:
+            if target.was_current and tidy(target.place):
+                remove_tree(_homes(target.place)[0])
+        if not (pending := self._pending()):
             return
         planned = self.plan()
         # Once an input is replaced, the same command is other work. So all else is published before.
-        pending.sort(key=lambda slot: slot not in self._in_place)
+        pending.sort(key=lambda target: target not in self._in_place)
         try:
             with contextlib.ExitStack() as held:
                 # The first is published last, so scratch can lie in its workspace.
-                left = [slot for slot in pending if slot.open(held, self._overwrite)]
-                with self._running(planned, pending[0].target) as run:
-                    self._build(left, run, planned.scratch_peak > 0)
+                for target in pending:
+                    target.open(held, self._overwrite, functools.partial(self._provenance, target))
+                with self._running(planned, pending[0].place, self._inputs) as run:
+                    self._finish(self._pending(), run, planned.scratch_peak > 0)
         except SourceChanged:
-            for slot in pending:
-                tidy(slot.target)
+            for target in pending:
+                tidy(target.place)
             raise
 
-    def _key(self, slot: Slot[Any]) -> str | None:
+    def _pending(self) -> list[Target[Any]]:
+        return [target for target in self.targets if not target.was_current]
+
+    def _key(self, target: Target[Any]) -> str | None:
         """Arrays in memory alone are not worth reading twice in order to tell them from others, unless
         they are a recipe's, and so small."""
-        node = slot.output.node
-        return self._keys.of(node, slot.form()) if _sources(node) or node.label is not None else None
+        node = target.output.node
+        return key_of(node, target.form(), self._inputs) if _sources(node) or node.label is not None else None
+
+    def _may_be_current(self, target: Target[Any]) -> bool:
+        """Whether an earlier release made it from these very inputs. Its key does not tell by which steps."""
+        if target.key is None or target in self._in_place:
+            return False
+        found, wanted = target.provenance(), self._provenance(target)["inputs"]
+        return is_old_key(found.get("key")) and sorted(map(digest, found.get("inputs") or ())) == sorted(
+            map(digest, wanted)
+        )
+
+    def _confirm(self, old: Targets) -> None:
+        """Compute these outputs again, and give their new keys to those that agree."""
+        with contextlib.ExitStack() as held:
+            for target in old:
+                held.enter_context(target.publisher.working(target.key))
+            inputs = Inputs()  # this run also reads the outputs, which are about to change
+            with self._running(_new_run(old), old[0].place, inputs) as run:
+                agree = complete(_for_each(old, run, lambda target, node: target.agrees(node, run), {}), run)
+                inputs.require_unchanged()
+                self._inputs.require_unchanged()
+            if self._overwrite or all(agree):
+                for target in (target for target, is_same in zip(old, agree, strict=True) if is_same):
+                    target.publisher.rekey(target.kind, self._provenance(target))
+                    target.was_current = True
+        for target in (target for target, is_same in zip(old, agree, strict=True) if not is_same):
+            target.require_writable(self._overwrite)
 
     @contextlib.contextmanager
-    def _running(self, planned: Run, first: Place) -> Iterator[Run]:
+    def _running(self, planned: Run, first: Place, inputs: Inputs) -> Iterator[Run]:
         """Its scratch is kept only if the run fails and can be resumed."""
-        keys = [slot.key for slot in self.slots]
+        keys = [target.key for target in self.targets]
         key = digest(keys) if all(keys) else None
         homes = _homes(first)
         for home in set(homes):
             with contextlib.suppress(OSError):  # what is left of other work is never taken for this
                 remove(home, [name for name in files(home) if name.partition("/")[0] != key])
         scratch, records = (home / (key or "run") for home in homes)
-        self.run = Run(
-            planned.workers, planned.budget, scratch, self._keys if key else None, records / "records"
-        )
+        tags, earlier = Tags(inputs) if key else None, self.run.passes if self.run else []
+        self.run = Run(planned.workers, planned.budget, scratch, tags, records / "records", passes=earlier)
         is_resumable = False
         try:
-            with self.run.entered():
-                yield self.run
+            yield self.run
         except BaseException as error:
             is_resumable = key is not None and not isinstance(error, SourceChanged)
             raise
@@ -111,39 +144,36 @@ class Job:
             for home in () if is_resumable else set(homes):
                 remove_tree(home)
 
-    def _build(self, slots: list[Slot[Any]], run: Run, uses_scratch: bool) -> None:
-        check_reach(run.workers, [slot.marker for slot in slots if slot.marker], "an output")
+    def _finish(self, targets: Targets, run: Run, uses_scratch: bool) -> None:
+        if all(target.is_built for target in targets):
+            return self._inputs.require_unchanged()
+        check_reach(run.workers, [target.marker for target in targets if target.marker], "an output")
         if uses_scratch:
             run.check_scratch()
-        for slot, node in zip(slots, _solved(slots, run), strict=True):
-            with run.serving(slot.output.node.label):
-                slot.compute(node, run)
-        if (source := self._keys.changed_source()) is not None:
-            raise SourceChanged(f"{source.place} changed during the run; nothing was published")
-        tables = [slot for slot in slots if isinstance(slot.output, Table)]
-        for slot in slots:
-            if slot not in tables:
-                slot.finish(self._provenance(slot, run))
-        for slot in self.slots:  # all or none, as far as that can be known
-            if not slot.was_current:
-                slot.require_writable(self._overwrite)
-        for slot in tables:
-            slot.finish(self._provenance(slot, run))
+        _build(targets, run)
+        self._inputs.require_unchanged()
+        tables = [target for target in targets if isinstance(target.output, Table)]
+        for target in targets:
+            if target not in tables:
+                target.finish()
+        for target in targets:  # all or none, as far as that can be known
+            target.require_writable(self._overwrite)
+        for target in tables:
+            target.finish()
+        return None
 
-    def _provenance(self, slot: Slot[Any], run: Run) -> dict[str, Any]:
+    def _provenance(self, target: Target[Any]) -> Provenance:
         """Nothing in it depends on how the run went, so that equal work gives equal bytes."""
-        node = slot.output.node
-        finds = {name for step in (slot.output, *in_order(node)) for name in getattr(step, "finds", ())}
-        inputs = {
-            str(source.place): self._keys.sources.get(source) for source in _sources(node) if source.place
-        }
+        node, found = target.output.node, self.run.found if self.run else {}
+        finds = {name for step in (target.output, *in_order(node)) for name in getattr(step, "finds", ())}
+        inputs = {str(source.place): self._inputs.seen(source) for source in _sources(node) if source.place}
         return {
             "format": FORMAT,
-            "key": slot.key,
+            "key": target.key,
             "versions": versions(),
             "inputs": [{"path": path, "fingerprint": seen} for path, seen in inputs.items()],
             **({} if self._recipe is None else {"recipe": plain(self._recipe), "step": node.label}),
-            "found": {step: plain(run.found[step]) for step in sorted(finds) if step in run.found},
+            "found": {step: plain(found[step]) for step in sorted(finds) if step in found},
         }
 
 
@@ -158,16 +188,38 @@ def versions() -> dict[str, str]:
     return found
 
 
+def _new_run(targets: Targets, is_dry: bool = False) -> Run:
+    root = bundle([target.output.node for target in targets])
+    return new_run(workers_for(root), scratch_folder(), root, is_dry)
+
+
+def _build(targets: Targets, run: Run) -> None:
+    keepers = {target.output.node: keeper for target in targets if (keeper := target.keeper(run))}
+    complete(_for_each(targets, run, lambda target, node: target.passes(node, run), keepers), run)
+
+
+def _for_each(
+    targets: Targets,
+    run: Run,
+    passes: Callable[[Target[Any], Node], Passes[T]],
+    keepers: dict[Node, Callable[[Node], Node]],
+) -> Passes[list[T]]:
+    """The passes of all targets at once, each from its node as soon as nothing in that is deferred."""
+    resolver = Resolver([target.output.node for target in targets], run, keepers)
+
+    def one(target: Target[Any]) -> Passes[T]:
+        node = target.output.node
+        # A dask array that is saved as it is needs no copy in scratch.
+        ready = node if isinstance(node, Foreign) else (yield from resolver.resolved(node))
+        return (yield from Work(passes(target, ready), node.label))
+
+    return together(*map(one, targets))
+
+
 def _homes(first: Place) -> tuple[Place, Place]:
-    """Of the stores and of the records of a job, by its first output. They are one unless scratch is set."""
+    """The folders of a job's stores and of its records. They are one unless scratch is set."""
     name, workspace = digest(str(first))[:16], workspace_of(first)
     return scratch_folder(workspace, name), workspace / f"{SCRATCH}{name}"
-
-
-def _solved(slots: Sequence[Slot[Any]], run: Run) -> list[Node]:
-    nodes = [slot.output.node for slot in slots]
-    # A dask array that is saved as it is needs no copy in scratch.
-    return nodes if all(isinstance(node, Foreign) for node in nodes) else solve_all(nodes, run)
 
 
 def _lies_in(place: Place | None, target: Place) -> bool:

@@ -1,119 +1,143 @@
-"""Writing an OME-Zarr image: the volume, and then each level from the one before, a pass for each."""
+"""The passes of an OME-Zarr image: the volume, and each coarser level from the one before.
 
-import contextlib
+A level is a store like any other, so the planner makes it from the block in hand while such blocks fit.
+"""
+
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
 
 import numpy as np
 
-from volmorph import config
-from volmorph.graph.nodes.nodes import Need, Node, Setting, Sliced, Stored
-from volmorph.graph.passes.reduction import Reduction, reduce_nodes
-from volmorph.graph.passes.run import NotRun, Planned, Run, SourceChanged
-from volmorph.graph.passes.write import store_node
+from volmorph.graph.nodes.nodes import Node, Reshaped, Stored, in_order
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.outputs.specs import Image
+from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.sinks import Grid
+from volmorph.graph.passes.stores import Store
+from volmorph.graph.passes.summaries import Reduce, Reduction
+from volmorph.graph.passes.work import Passes, Work, together
+from volmorph.graph.passes.write import Write, is_cheap
 from volmorph.kernels.core.blocks import Block, DType
+from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.resample.halving import count_changes, mean_of_cells, mode_of_cells
-from volmorph.storage import Layout, open_source
-from volmorph.storage.formats.zarr.ome_writer import ImageWriter, Level, Pyramid, space_axes
-from volmorph.windows import Shape, Window
+from volmorph.reshapes import Binning
+from volmorph.storage import Layout, ZarrWriter
+from volmorph.storage.formats.zarr.ome_writer import ImageWriter, Pyramid, space_axes
+from volmorph.windows import Reach, Shape
 
 _HALVINGS = {"mean": mean_of_cells, "mode": mode_of_cells}
+_USUAL = "mean"
+_REDONE = "if {} turns out to hold labels, its coarser levels are made again, by the mode"
 
 
-@dataclass(frozen=True, eq=False)
-class Halved(Node):
-    axes: Shape
-    method: str
+class LevelStore(Store):
+    def __init__(
+        self,
+        pyramid: Pyramid,
+        dtype: DType,
+        writer: ImageWriter | None,
+        number: int,
+        method: str | None = None,
+    ) -> None:
+        """A plan has no writer, and the first level no method."""
+        level = pyramid.levels[number]
+        super().__init__(Layout(level.shape, dtype, level.chunks, level.shards))
+        self._writer, self._number, self._method = writer, number, method
+        self.is_skipped = False
 
-    @property
-    def scratch(self) -> int:
-        # A padded copy, the corners, and a few sums.
-        return (2 * self.dtype.itemsize << len(self.axes)) + (40 if self.dtype.kind == "f" else 8)
+    def open(self, run: Run, *content: object) -> ZarrWriter | None:
+        assert self._writer is not None
+        self.place = self._writer.places[self._number]
+        if self.is_skipped or self._writer.holds(self._number, self._method):
+            return None
+        return self._writer.start_level(self._number)
 
-    @property
-    def place(self) -> str:
-        return "host"
+    def seal(self, writer: ZarrWriter) -> None:
+        assert self._writer is not None
+        self._writer.finish_level(self._number, writer, self._method)
 
-    def needs(self, window: Window) -> list[Need]:
-        (finer,) = self.inputs
-        doubled = (
-            slice(2 * span.start, min(2 * span.stop, finer.shape[k])) if k in self.axes else span
-            for k, span in enumerate(window)
-        )
-        return [(finer, tuple(doubled))]
-
-    def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        return _HALVINGS[self.method](parts[0], self.axes)
+    def is_whole(self) -> bool:
+        return self._writer is not None and self._writer.holds(self._number)
 
 
-def store_pyramid(
-    fill: Callable[[Layout], None],
-    dtype: DType,
-    pyramid: Pyramid,
-    method: str | None,
-    writer: ImageWriter | None,
-    run: Run,
-) -> str:
-    """`fill` writes the first level. Gives the `method`, which the voxels decide if it is None.
+def write_levels(first: Write, image: Image, writer: ImageWriter | None) -> Passes[str]:
+    """Write all levels, and give their method, which the voxels decide if the image has none."""
+    pyramid, method = image.pyramid, image.method
 
-    A dry run has no writer.
-    """
+    def coarser(method: str, kept: Sequence[Write] = ()) -> list[Write]:
+        sinks = [first, *kept]
+        for number, level in list(enumerate(pyramid.levels))[len(sinks) :]:
+            finer = Stored.of(sinks[-1].store, f"level {number - 1}")
+            store = LevelStore(pyramid, first.dtype, writer, number, method)
+            node = halved(finer, level.binning, method)
+            sinks.append(Write(f"level {number}", (node,), store, variant=method, grid=Grid.REQUIRED))
+        return sinks[1:]
 
-    def stored(number: int, level: Level, fill: Callable[[Layout], None]) -> Stored:
-        if writer is None:
-            fill(layout := Layout(level.shape, dtype, level.chunks, level.shards))
-            node = Stored.of(Planned(layout))
-        else:
-            if number >= writer.whole:
-                fill(store := writer.start_level(number))
-                # Chunks that are gone would have been read as zeros.
-                if number and not writer.holds(number - 1):
-                    raise SourceChanged(
-                        f"{writer.places[number - 1]} was deleted, or part of it, during the run"
-                    )
-                writer.finish_level(number, store)
-            node = Stored.of(open_source(writer.places[number]))
-        return replace(node, label=f"level {number}")
-
-    first, *coarser = pyramid.levels
-    finer = stored(0, first, fill)
-    with config.pinned({"device": "cpu"}):  # this is less work than a trip to the GPU
-        if method is None:
-            method = "mean" if not coarser or _is_grey(finer, space_axes(pyramid.calibration)) else "mode"
-        for number, level in enumerate(coarser, 1):
-            halved = Halved(level.shape, dtype, level.chunks, (finer,), level.halved, method)
-            finer = stored(
-                number, level, functools.partial(store_node, halved, run=run, name=f"level {number}")
-            )
+    guessed: list[Write] = []
+    if method is None:
+        # Raw scans and floats are nearly always grey, so levels that join the first pass are made on that
+        # guess. What an operator gives in integers is too often not, and waits.
+        is_raw = is_cheap(image.node) and all(step.is_local for step in in_order(image.node))
+        guessed = coarser(_USUAL) if is_raw or first.dtype.kind == "f" else []
+        # If an earlier run has come further, it may have found otherwise, and its levels are left alone.
+        is_late = writer is not None and writer.holds(0)
+        for sink in guessed:
+            assert isinstance(sink.store, LevelStore)
+            sink.store.is_skipped = is_late
+        note = _REDONE if guessed else None
+        deciding = Work(together(first, method_for(Stored.of(first.store, "level 0"), pyramid, note)))
+        while sinks := deciding.waits_for():
+            yield [*sinks, *(sink for sink in guessed if not sink.is_done)]
+        method = deciding.value[1]
+        guessed = [sink for sink in guessed if sink.is_done and method == _USUAL and not is_late]
+    yield from together(first, *coarser(method, guessed))
     return method
 
 
-def _is_grey(node: Node, space: Shape) -> bool:
-    """Whether, along every axis, most voxels that are not zero are followed by another such value.
+def halved(node: Node, binning: Binning, method: str) -> Node:
+    """On the host, since that is less work than a trip to the GPU."""
+    # A padded copy, the corners, and a few sums.
+    scratch = (2 * node.dtype.itemsize << len(binning.axes)) + (40 if node.dtype.kind == "f" else 8)
+    function = functools.partial(_HALVINGS[method], axes=binning.axes)
+    stencil = Stencil(
+        method, function, node.dtype, Reach.none(len(node.shape)), scratch=scratch, place="host"
+    )
+    return Reshaped.of(binning, stencil, node)
+
+
+def method_for(node: Node, pyramid: Pyramid, note: str | None = None) -> Passes[str]:
+    """Means, if along every axis most voxels that are not zero are followed by another such value.
 
     Labels are constant over their objects, so that takes objects less than two voxels across. They are
     whole numbers too, even in floats, which is how Fiji stores more than 65,535 of them.
     """
-    long = [k for k in space if node.shape[k] > 1]
+    if len(pyramid.levels) == 1:
+        return _USUAL
+    long = tuple(k for k in space_axes(pyramid.calibration) if node.shape[k] > 1)
+    count, none = functools.partial(_count, long), (0,) * len(node.shape)
+    fractions, filled, *changes = yield from Reduce.of(
+        Reduction(
+            "telling labels from grey", count, _total, scratch=4 + node.dtype.itemsize, assumed=(1, 1, 1)
+        ),
+        [node],
+        reach=Reach(none, tuple(int(k in long) for k in range(len(none)))),
+        place="host",
+        note=note,
+    )
+    return "mean" if fractions or 2 * min(changes) > filled else "mode"
 
-    def shifted(axis: int | None) -> Node:
-        starts = [int(k == axis) for k in range(len(node.shape))]
-        spans = (
-            range(at, at + n - (k in long)) for k, (at, n) in enumerate(zip(starts, node.shape, strict=True))
-        )
-        return Sliced.of(node, tuple(spans))
 
-    reduction = Reduction("telling labels from grey", _count, _total, scratch=4 + node.dtype.itemsize)
-    with contextlib.suppress(NotRun):  # either way, the levels take the same passes
-        fractions, filled, *changes = reduce_nodes(reduction, [shifted(axis) for axis in (None, *long)])
-        return bool(fractions or 2 * min(changes) > filled)
-    return False
+def _count(long: Shape, block: Block) -> Block:
+    """Along the `long` axes, the last voxel is halo or the end of the volume, and only a neighbour."""
+    block = to_host(block)
 
+    def shifted(axis: int | None) -> Block:
+        spans = (slice(1, None) if k == axis else slice(-1 if k in long else None) for k in range(block.ndim))
+        return block[tuple(spans)]
 
-def _count(voxels: Block, *neighbours: Block) -> Block:
+    voxels = shifted(None)
     fractions = np.count_nonzero(np.floor(voxels) != voxels) if voxels.dtype.kind == "f" else 0
-    return np.append(fractions, count_changes(voxels, *neighbours))
+    return np.append(fractions, count_changes(voxels, *map(shifted, long)))
 
 
 def _total(counts: Sequence[Block]) -> Block:

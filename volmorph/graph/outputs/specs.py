@@ -1,16 +1,20 @@
 """What a job can make."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from volmorph.calibration import Calibration
-from volmorph.graph.nodes.nodes import Need, Node, Setting
+from volmorph.graph.nodes.nodes import Node, Reshaped
+from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block
+from volmorph.reshapes import Transposition
 from volmorph.storage.files.paths import StrPath
 from volmorph.storage.formats.tiff.writer import Stack
 from volmorph.storage.formats.zarr.ome_writer import Pyramid
-from volmorph.windows import Shape, Window
+from volmorph.windows import Reach, Shape
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,8 @@ class Table:
     path: StrPath
     node: Node
     """A `bundle` of what `make` takes."""
-    make: Callable[..., Any]
-    """From the run and the nodes to a DataFrame, by reductions."""
+    make: Callable[..., Passes[Any]]
+    """A generator from the run and the nodes to a DataFrame."""
     finds: tuple[str, ...]
     """As for a `Deferred`."""
 
@@ -56,23 +60,16 @@ class Table:
 Output = Array | Image | Tiff | Table
 
 
-@dataclass(frozen=True, eq=False)
-class Transposed(Node):
+def transposed(node: Node, order: Shape) -> Node:
     """A volume with its axes in the order that a format wants."""
+    if list(order) == sorted(order):
+        return node
+    view = Stencil(
+        "transposing", functools.partial(_view, order), node.dtype, Reach.none(len(order)), place=None
+    )
+    result = replace(Reshaped.of(Transposition(order), view, node), label=node.label)
+    return result.made_by("transpose", x=node, order=order)
 
-    order: Shape
 
-    @classmethod
-    def of(cls, node: Node, order: Shape) -> Node:
-        if list(order) == sorted(order):
-            return node
-        shape, chunks = (
-            lengths and tuple(lengths[k] for k in order) for lengths in (node.shape, node.chunks)
-        )
-        return cls(shape or (), node.dtype, chunks, (node,), order, label=node.label)
-
-    def needs(self, window: Window) -> list[Need]:
-        return [(self.inputs[0], tuple(window[self.order.index(k)] for k in range(len(window))))]
-
-    def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        return parts[0].transpose(self.order)
+def _view(order: Shape, block: Block) -> Block:
+    return block.transpose(order)

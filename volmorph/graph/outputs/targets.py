@@ -1,183 +1,281 @@
-"""For each kind of output, how it is checked, built and published, and how far it has come."""
+"""For each kind of output, the passes that build it, how it is published, and how far it has come."""
 
 import contextlib
-import functools
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from volmorph.graph.nodes.nodes import Node
-from volmorph.graph.outputs.pyramid import store_pyramid
+from volmorph.graph.nodes.nodes import Foreign, Node, Stored
+from volmorph.graph.outputs.compare import same_voxels
+from volmorph.graph.outputs.pyramid import LevelStore, halved, method_for, write_levels
 from volmorph.graph.outputs.specs import Array, Image, Output, Table, Tiff
-from volmorph.graph.outputs.tiff import store_tiff
-from volmorph.graph.passes.deferred import Foreign, settled, solve_all
+from volmorph.graph.outputs.tiff import TiffWrite
+from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.write import store_dask, store_node
-from volmorph.storage import Layout, ZarrWriter
-from volmorph.storage.base.fingerprint import CALIBRATION
+from volmorph.graph.passes.sinks import NotKnown
+from volmorph.graph.passes.stores import Store
+from volmorph.graph.passes.work import Passes, together
+from volmorph.graph.passes.write import Write, write
+from volmorph.graph.resume.inputs import SourceChanged
+from volmorph.storage import Layout, ZarrWriter, open_source
+from volmorph.storage.base.fingerprint import CALIBRATION, attributes_of, is_intact, levels_of
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, read
-from volmorph.storage.formats.tables import TABLE, check_table_path, save_table
-from volmorph.storage.formats.tiff.writer import TIFF, TiffWriter
+from volmorph.storage.formats.tables import TABLE, check_table_path, holds_table, save_table
+from volmorph.storage.formats.tiff.writer import TIFF, TiffWriter, content_digest
 from volmorph.storage.formats.zarr.kinds import ARRAY, IMAGE
-from volmorph.storage.formats.zarr.ome_writer import ImageWriter
+from volmorph.storage.formats.zarr.ome_writer import ImageWriter, describes
 from volmorph.storage.publish import publisher_for
 from volmorph.storage.publish.destination import destination
 from volmorph.storage.publish.publisher import FileKind, FolderKind
 
 K = TypeVar("K", bound=Output)
+Provenance = dict[str, Any]
 
 
-class Slot(ABC, Generic[K]):
+class Target(ABC, Generic[K]):
+    """One output of a job, at its `place`."""
+
     kind: FolderKind | FileKind
 
     def __init__(self, output: K) -> None:
         self.output = output
-        self.target = (
+        self.place = (
             check_table_path(output.path, True) if isinstance(output, Table) else destination(output.path)
         )
-        self.publisher = publisher_for(self.target)
+        self.publisher = publisher_for(self.place)
         self.key: str | None = None
         self.was_current = False
+        self.is_built = False
+        """Whether only publishing is left to do."""
         self.marker: Place | None = None
         """Once it is open, a file that workers see if they can write the output."""
 
     @abstractmethod
     def form(self) -> Any:
-        """All that decides the result besides the node."""
+        """All that decides the result besides the node, as plain data for its key."""
 
-    def provenance(self) -> dict[str, Any]:
-        """Return the provenance of what is published, which is empty if there is none."""
-        return self.kind.provenance(self.target)
+    def provenance(self) -> Provenance:
+        """That of what is published; empty if there is none."""
+        return self.kind.provenance(self.place)
 
     def is_current(self) -> bool:
         self.publisher.recover()
-        return self.kind.holds(self.target, self.key)
+        return self.kind.holds(self.place, self.key)
 
     def require_writable(self, overwrite: bool) -> None:
         self.publisher.check(self.kind, overwrite)
 
-    def rekey(self, provenance: dict[str, Any]) -> None:
-        """Give what is published this provenance and its key, in place. The caller holds the lock."""
-        self.publisher.rekey(self.kind, provenance)
+    @abstractmethod
+    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
+        """Lock it until `held` ends, which publishes it. `provenance` is known once it is computed."""
+
+    def keeper(self, run: Run) -> Callable[[Node], Node] | None:
+        """If later passes can read the output while it is unpublished: from its node to its store."""
+        return None
 
     @abstractmethod
-    def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
-        """Lock it until `held` ends, which publishes it. False if an earlier run has left only that to do."""
+    def passes(self, node: Node, run: Run) -> Passes[None]:
+        """Build it from its node with nothing deferred, or from a dask array. A plan needs no `open`."""
 
     @abstractmethod
-    def compute(self, node: Node, run: Run) -> None:
-        """From the output's node with nothing deferred, or from a dask array. A dry run needs no `open`."""
+    def finish(self) -> None: ...
 
     @abstractmethod
-    def finish(self, provenance: dict[str, Any]) -> None: ...
+    def agrees(self, node: Node, run: Run) -> Passes[bool]:
+        """Whether what is published is what `passes` would build. The caller holds the lock."""
 
 
-class ArraySlot(Slot[Array]):
+class _ZarrTarget(Target[K]):
+    @abstractmethod
+    def _store(self, run: Run) -> Store:
+        """That of the full-size voxels."""
+
+    def _sink(self, node: Node, run: Run) -> Write:
+        if self not in run.once:
+            store = self._store(run)
+            ready = node if isinstance(node, Foreign) else without_repeats(node, run, store.layout.unit)
+            run.once[self] = write("writing", ready, store, run)
+            store.sink.purpose = self.output.node.label
+        sink: Write = run.once[self]
+        return sink
+
+    def keeper(self, run: Run) -> Callable[[Node], Node] | None:
+        return lambda node: self._sink(node, run).stored
+
+
+class ArrayTarget(_ZarrTarget[Array]):
+    """It is sealed as soon as it is written, so that later passes can read it."""
+
     kind = ARRAY
-    _writer: ZarrWriter
+    writer: ZarrWriter | None = None
 
     def form(self) -> Any:
-        return (*self._layout(), *self._attributes().values())
+        return self.output.chunks, self.output.shards, *self._attributes().values()
 
-    def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
-        folder = held.enter_context(self.publisher.folder(ARRAY, overwrite, self.key))
-        if ARRAY.holds(folder, self.key) and read(folder / UNFINISHED) is None:
+    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
+        self.folder = folder = held.enter_context(self.publisher.folder(ARRAY, overwrite, self.key))
+        self.is_built = ARRAY.holds(folder, self.key) and read(folder / UNFINISHED) is None
+        self._provenance, self._sealed_in = provenance, -1
+        if not self.is_built:
+            node, self.marker = self.output.node, folder / UNFINISHED
+            layout = node.shape, node.dtype, self.output.chunks, self.output.shards
+            self.writer = ZarrWriter(folder, *layout, resume=True)
+
+    def keeper(self, run: Run) -> Callable[[Node], Node] | None:
+        # In an object store, its chunks lie apart from its metadata until it is published.
+        return super().keeper(run) if self.publisher.keeps_drafts else None
+
+    def passes(self, node: Node, run: Run) -> Passes[None]:
+        self._run = run
+        yield from self._sink(node, run)
+        self._sealed_in = len(run.passes)
+
+    def seal(self, writer: ZarrWriter) -> None:
+        writer.finish(self._provenance(), self._attributes())
+
+    def finish(self) -> None:
+        if self._sealed_in < len(self._run.passes) and not is_intact(self.folder):
+            raise SourceChanged(f"part of {self.folder} was deleted or changed before it was published")
+
+    def agrees(self, node: Node, run: Run) -> Passes[bool]:
+        if attributes_of(self.place).get(CALIBRATION) != self._attributes().get(CALIBRATION):
             return False
-        self._writer, self.marker = ZarrWriter(folder, *self._layout(), resume=True), folder / UNFINISHED
-        return True
+        return (yield from same_voxels(node, open_source(self.place), self._store(run).layout))
 
-    def compute(self, node: Node, run: Run) -> None:
-        _store(node, run, Layout(*self._layout()) if run.is_dry else self._writer)
-
-    def finish(self, provenance: dict[str, Any]) -> None:
-        self._writer.finish(provenance, self._attributes())
-
-    def _layout(self) -> tuple[Any, Any, Any, Any]:
-        return self.output.node.shape, self.output.node.dtype, self.output.chunks, self.output.shards
+    def _store(self, run: Run) -> Store:
+        return _ArrayStore(self)
 
     def _attributes(self) -> dict[str, Any]:
         calibration = self.output.calibration
         return {} if calibration.is_plain else {CALIBRATION: calibration.to_json()}
 
 
-class ImageSlot(Slot[Image]):
+class _ArrayStore(Store):
+    def __init__(self, target: ArrayTarget) -> None:
+        output, self._target = target.output, target
+        super().__init__(Layout(output.node.shape, output.node.dtype, output.chunks, output.shards))
+
+    def open(self, run: Run, *content: Any) -> ZarrWriter | None:
+        self.place = self._target.folder
+        return self._target.writer
+
+    def seal(self, writer: ZarrWriter) -> None:
+        self._target.seal(writer)
+
+    def is_whole(self) -> bool:
+        return is_intact(self._target.folder)
+
+
+class ImageTarget(_ZarrTarget[Image]):
     kind = IMAGE
-    _writer: ImageWriter
+    _writer: ImageWriter | None = None
 
     def form(self) -> Any:
-        return self.output.pyramid, self.output.method
+        pyramid = self.output.pyramid
+        levels = [(level.chunks, level.shards, level.binning.factors) for level in pyramid.levels]
+        return levels, pyramid.calibration.to_json(), pyramid.version, pyramid.is_mask, self.output.method
 
-    def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
+    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
         folder = held.enter_context(self.publisher.folder(IMAGE, overwrite, self.key))
-        self.marker = folder / UNFINISHED
-        if IMAGE.holds(folder, self.key) and read(self.marker) is None:
+        self.is_built = IMAGE.holds(folder, self.key) and read(folder / UNFINISHED) is None
+        self._provenance = provenance
+        if not self.is_built:
+            self._writer = ImageWriter(folder, self.output.pyramid, self.output.node.dtype, self.key)
+            self.marker = folder / UNFINISHED
+
+    def keeper(self, run: Run) -> Callable[[Node], Node] | None:
+        return None if self.is_built else super().keeper(run)
+
+    def passes(self, node: Node, run: Run) -> Passes[None]:
+        if not self.is_built:
+            self._method = yield from write_levels(self._sink(node, run), self.output, self._writer)
+
+    def finish(self) -> None:
+        if self._writer is not None:
+            self._writer.finish(
+                Path(self.output.path).name[: -len(".ome.zarr")], self._method, self._provenance()
+            )
+
+    def agrees(self, node: Node, run: Run) -> Passes[bool]:
+        """Each coarser level is compared with what the stored one before it gives."""
+        pyramid, paths = self.output.pyramid, levels_of(self.place)
+        if len(paths) != len(pyramid.levels):
             return False
-        self._writer = ImageWriter(folder, self.output.pyramid, self.output.node.dtype, self.key)
-        return True
+        stored = [open_source(self.place / path) for path in paths]
+        method = self.output.method or (yield from method_for(node, pyramid))
+        if not describes(self.place, pyramid, node.dtype, method) or any(
+            (source.shape, source.dtype) != (level.shape, node.dtype)
+            for source, level in zip(stored, pyramid.levels, strict=True)
+        ):
+            return False
+        finer = zip(stored, pyramid.levels[1:], strict=False)
+        nodes = [node, *(halved(Stored.of(source), level.binning, method) for source, level in finer)]
+        layouts = (LevelStore(pyramid, node.dtype, None, number).layout for number in range(len(paths)))
+        return all((yield from together(*map(same_voxels, nodes, stored, layouts))))
 
-    def compute(self, node: Node, run: Run) -> None:
-        fill, writer = functools.partial(_store, node, run), None if run.is_dry else self._writer
-        self._method = store_pyramid(fill, node.dtype, self.output.pyramid, self.output.method, writer, run)
-
-    def finish(self, provenance: dict[str, Any]) -> None:
-        self._writer.finish(Path(self.output.path).name[: -len(".ome.zarr")], self._method, provenance)
+    def _store(self, run: Run) -> Store:
+        return LevelStore(self.output.pyramid, self.output.node.dtype, self._writer, 0)
 
 
-class TiffSlot(Slot[Tiff]):
+class TiffTarget(Target[Tiff]):
     kind = TIFF
-    _writer: TiffWriter
+    _writer: TiffWriter | None = None
 
     def form(self) -> Any:
-        return self.output.stack
+        return self.output.stack.calibration.to_json(), self.output.stack.asks_for_ome
 
-    def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
+    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
         draft = held.enter_context(self.publisher.file(TIFF, overwrite, self.key))
-        if TIFF.provenance(draft) and read(draft.parent / UNFINISHED) is None:
-            return False
-        self._writer = TiffWriter(draft, self.output.stack, self.key)
-        return True
+        self.is_built = bool(TIFF.provenance(draft)) and read(draft.parent / UNFINISHED) is None
+        self._provenance = provenance
+        self._writer = None if self.is_built else TiffWriter(draft, self.output.stack, self.key)
 
-    def compute(self, node: Node, run: Run) -> None:
-        node = solve_all([node], run)[0] if isinstance(node, Foreign) else node
-        writer = None if run.is_dry else self._writer
-        store_tiff(node, self.output.stack.row, writer, run, self.publisher.keeps_drafts)
+    def passes(self, node: Node, run: Run) -> Passes[None]:
+        if not self.is_built:
+            yield from self._sink(node, self._writer)
 
-    def finish(self, provenance: dict[str, Any]) -> None:
-        self._writer.finish()
-        TIFF.seal(self._writer.file, provenance)
+    def finish(self) -> None:
+        if self._writer is not None:
+            self._writer.finish()
+            TIFF.seal(self._writer.file, self._provenance())
+
+    def agrees(self, node: Node, run: Run) -> Passes[bool]:
+        with self.publisher.draft(self.key) as draft:
+            yield from self._sink(node, TiffWriter(draft, self.output.stack, self.key))
+            return content_digest(draft) == content_digest(self.place)
+
+    def _sink(self, node: Node, writer: TiffWriter | None) -> TiffWrite:
+        return TiffWrite("writing", (node,), self.output.stack.row, writer, self.publisher.keeps_drafts)
 
 
-class TableSlot(Slot[Table]):
+class TableTarget(Target[Table]):
     """It is published by `finish`."""
 
     kind = TABLE
 
     def form(self) -> Any:
-        return self.output.make
+        return None
 
-    def open(self, held: contextlib.ExitStack, overwrite: bool) -> bool:
+    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
         held.enter_context(self.publisher.working(self.key))
-        self._overwrite = overwrite
-        return True
+        self._overwrite, self._provenance = overwrite, provenance
 
-    def compute(self, node: Node, run: Run) -> None:
-        self._table = self.output.make(run, *node.inputs)
+    def passes(self, node: Node, run: Run) -> Passes[None]:
+        with contextlib.suppress(NotKnown):
+            self._table = yield from self.output.make(run, *node.inputs)
 
-    def finish(self, provenance: dict[str, Any]) -> None:
-        save_table(self._table, self.output.path, self._overwrite, provenance)
+    def finish(self) -> None:
+        save_table(self._table, self.output.path, self._overwrite, self._provenance())
 
-
-_SLOTS: dict[type, Any] = {Array: ArraySlot, Image: ImageSlot, Tiff: TiffSlot, Table: TableSlot}
-
-
-def slot_for(output: Output) -> Slot[Any]:
-    slot: Slot[Any] = _SLOTS[type(output)](output)
-    return slot
+    def agrees(self, node: Node, run: Run) -> Passes[bool]:
+        return holds_table(self.place, (yield from self.output.make(run, *node.inputs)))
 
 
-def _store(node: Node, run: Run, writer: Layout) -> None:
-    if isinstance(node, Foreign):
-        store_dask(node.array, writer, run)
-    else:
-        store_node(settled(node, run, writer.unit), writer, run)
+_TARGETS: dict[type, Any] = {Array: ArrayTarget, Image: ImageTarget, Tiff: TiffTarget, Table: TableTarget}
+
+
+def target_for(output: Output) -> Target[Any]:
+    target: Target[Any] = _TARGETS[type(output)](output)
+    return target

@@ -1,53 +1,75 @@
-"""Writing a lazy volume to a TIFF file, which only this process touches."""
+"""The sink that writes a TIFF file, which only this process touches."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from volmorph.graph.executors.workers import Threads, local_threads
-from volmorph.graph.nodes.nodes import Node, in_order
-from volmorph.graph.passes.deferred import settled
-from volmorph.graph.passes.loop import ToDo, chain_for, plan_for
+from volmorph.graph.nodes.nodes import in_order
+from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.sinks import Consumer, Deliver, Grid, Sink
+from volmorph.graph.passes.stores import stores_in
 from volmorph.graph.passes.write import MOSTLY_HALO, stage, well_chunked
 from volmorph.graph.planning.block_shape import default_chunks, plan_blocks
+from volmorph.graph.resume.records import Records
 from volmorph.storage.formats.tiff.writer import TiffWriter
 from volmorph.windows import Shape, Window
 
 
-def store_tiff(node: Node, row: Shape, writer: TiffWriter | None, run: Run, is_kept: bool) -> None:
-    """In blocks of whole rows. A dry run has no writer.
+@dataclass(eq=False)
+class TiffWrite(Sink[None]):
+    """It takes blocks of whole rows."""
 
-    What must be computed goes through scratch if a cluster does it, if such blocks would be mostly halo,
-    or unless the unfinished file `is_kept` for the next run.
-    """
-    if is_direct := is_kept and isinstance(run.workers, Threads):
-        node = settled(node, run, _band(node, row, run))
-        is_direct = plan_blocks(node, _band(node, row, run), run.budget.block, 1).overhead <= MOSTLY_HALO
-    if not is_direct and any(step.place for step in in_order(node)):
-        node = stage("computing", settled(node, run, default_chunks(node.shape, node.dtype.itemsize)), run)
-    node = well_chunked(node, _band(node, row, run), run)
-    plan = plan_for(node, _band(node, row, run), run)
-    with run.passing("writing", node, plan) as entry:
-        entry.bytes_written = math.prod(node.shape) * node.dtype.itemsize
-        if writer is None:
-            return
-        to_do = ToDo(node.shape, plan.block, row)
-        with (
-            run.records(writer.token, run.stores_in(node)) as records,
-            chain_for(node, plan, run) as (chain, _),
-        ):
-            for windows, _result in records.earlier():
-                to_do.take(windows)
-            left, advance = to_do.start(entry, node.dtype.itemsize)
+    row: Shape
+    writer: TiffWriter | None
+    """A plan has none."""
+    is_kept: bool
+    """Whether the unfinished file is kept for the next run."""
 
-            def done(window: Window, _: None) -> None:
-                records.add([window])
-                advance(window)
+    @property
+    def unit(self) -> Shape:
+        return self._band
 
-            threads = Threads(local_threads()).at_most(run.budget.at_once(plan))
-            threads.run(lambda window: writer.write(window, chain.block(window)), left, done)
+    @property
+    def bytes_written(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
+    def prepare(self, run: Run) -> None:
+        """What must be computed goes through scratch if a cluster does it, if such blocks would be mostly
+        halo, or if the file is not kept."""
+        (node,) = self.inputs
+        self.dtype, self.grid = node.dtype, Grid.REQUIRED
+        self.workers = None if isinstance(run.workers, Threads) else Threads(local_threads())
+        # Whole chunks side by side, so that none is decoded twice, if there is room for that.
+        band = tuple(map(min, map(max, self.row, node.chunks or self.row), node.shape))
+        self._band = band if 3 * math.prod(band) * node.dtype.itemsize <= run.budget.block else self.row
+        if is_direct := self.is_kept and self.workers is None:
+            node = without_repeats(node, run, self.unit)
+            is_direct = plan_blocks(node, self.unit, run.budget.block, 1).overhead <= MOSTLY_HALO
+        if not is_direct and any(step.place for step in in_order(node)):
+            node = stage(
+                "computing", without_repeats(node, run, default_chunks(node.shape, node.dtype.itemsize))
+            )
+        self.inputs = (well_chunked(node, self.unit, run),)
 
-def _band(node: Node, row: Shape, run: Run) -> Shape:
-    """Whole chunks side by side, so that none is decoded twice, if there is room for that."""
-    band = tuple(map(min, map(max, row, node.chunks or row), node.shape))
-    return band if 3 * math.prod(band) * node.dtype.itemsize <= run.budget.block else row
+    def assumed(self, block: Shape) -> None:
+        return None
+
+    def recorded_in(self, block: Shape) -> Shape:
+        return self.row
+
+    def start(self, run: Run, block: Shape) -> Records:
+        assert self.writer is not None
+        return run.records(stores_in(*self.inputs), writer=self.writer.token)
+
+    def consumer(self) -> Consumer:
+        assert self.writer is not None
+        return Deliver(self.writer.write)
+
+    def add(self, windows: Sequence[Window], result: Any) -> None:
+        pass
+
+    def finish(self) -> None:
+        pass

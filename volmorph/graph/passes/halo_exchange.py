@@ -17,7 +17,7 @@ from volmorph.graph.executors.workers import Workers
 from volmorph.graph.memory.limiter import HOST
 from volmorph.graph.nodes.evaluate import Chain
 from volmorph.graph.nodes.grid import block_index, blocks_per_axis
-from volmorph.graph.nodes.nodes import Node, Setting, Sliced, Stored, in_order, rewrite
+from volmorph.graph.nodes.nodes import Node, Reshaped, Setting, Sliced, Stored, in_order, rewrite
 from volmorph.graph.planning.block_shape import Plan
 from volmorph.graph.planning.budget import BASE, SLACK, Budget
 from volmorph.graph.reporting.pass_report import summed_halo
@@ -62,7 +62,7 @@ class Exchange:
         halo = tuple(
             min(h, b) * (n > 1) for h, b, n in zip(summed_halo(node), plan.block, counts, strict=False)
         )
-        if not sources or not any(halo) or any(isinstance(step, Sliced) for step in steps):
+        if not sources or not any(halo) or any(isinstance(step, Sliced | Reshaped) for step in steps):
             return None
         itemsize, tasks = sum(source.dtype.itemsize for source in sources), budget.at_once(plan) * plan.memory
 
@@ -91,11 +91,11 @@ class Exchange:
 
     def run(
         self,
-        task: Callable[[Chain, Window], Block],
+        task: Callable[[Chain, Window], Any],
         chain: Chain,
         windows: Sequence[Window],
         workers: Workers,
-        done: Callable[[Window, Block], None],
+        done: Callable[[Window, Any], None],
     ) -> None:
         import dask
 
@@ -171,7 +171,7 @@ class _Held(Stored):
 class _Work:
     def __init__(
         self,
-        task: Callable[[Chain, Window], Block],
+        task: Callable[[Chain, Window], Any],
         chain: Chain,
         sources: tuple[Stored, ...],
         halo: Shape,
@@ -179,7 +179,7 @@ class _Work:
     ) -> None:
         self.task, self.chain, self.sources, self.halo, self.at_once = task, chain, sources, halo, at_once
 
-    def at(self, starts: Shape, shape: Shape, *padded: Block) -> Block:
+    def at(self, starts: Shape, shape: Shape, *padded: Block) -> Any:
         held = tuple(
             slice(s - h, s - h + n) for s, h, n in zip(starts, self.halo, padded[0].shape, strict=True)
         )

@@ -1,218 +1,152 @@
-"""Passes over a whole volume, block by block: into memory, into a store, or to a function of each block."""
+"""The one loop that runs, records, resumes and reports every pass."""
 
 import contextlib
-import functools
-import math
-import secrets
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from volmorph import config
-from volmorph.graph.executors.workers import Threads, Workers
-from volmorph.graph.memory.limiter import GPU_SLACK
-from volmorph.graph.memory.malloc import return_free_memory
-from volmorph.graph.nodes.evaluate import Chain
-from volmorph.graph.nodes.grid import blocks_per_axis
-from volmorph.graph.nodes.nodes import Applied, Node, Sliced, Stored, in_order
-from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.nodes.nodes import Node, Stored, bundle, in_order
+from volmorph.graph.passes.deferred import is_deferred, resolved
 from volmorph.graph.passes.halo_exchange import Exchange
-from volmorph.graph.passes.run import NotRun, Run
-from volmorph.graph.planning.block_shape import Plan, plan_blocks
-from volmorph.graph.reporting.pass_report import Pass
+from volmorph.graph.passes.planner import JOINED_MEMORY, Pass, next_pass, pass_for
+from volmorph.graph.passes.run import Run, running
+from volmorph.graph.passes.sinks import roots_of
+from volmorph.graph.passes.stores import Scratch, Store, stores_in
+from volmorph.graph.passes.tasks import Ledger, run_tasks
+from volmorph.graph.passes.work import Passes, Work, blamed_on, together
+from volmorph.graph.passes.write import DaskWrite, Write
+from volmorph.graph.reporting.pass_report import PassReport, SinkReport
 from volmorph.graph.reporting.progress import start_pass
-from volmorph.kernels.core.blocks import Block, DType
-from volmorph.storage import ChunkCache, Layout, ZarrWriter, drop_cache
-from volmorph.windows import Reach, Shape, Window, ceil_div, size_of, tiles
+from volmorph.graph.resume.inputs import SourceChanged
+from volmorph.windows import Window, shape_of, size_of, tiles, whole
 
 T = TypeVar("T")
 
 
-def plan_for(node: Node, unit: Shape, run: Run) -> Plan:
-    """It refuses what cannot fit the budget."""
-    budget, threads = run.budget, run.workers.count
-    plan = plan_blocks(node, unit, budget.block, threads)
-    if plan.memory > max(budget.block, 2**27) and plan.overhead > 8:
-        # The halo alone is over a task's share. Twice the memory then saves most of the work.
-        most = min(budget.room, (budget.gpu or 2**62) // GPU_SLACK)
-        plan = plan_blocks(node, unit, min(2 * plan.memory, most), threads)
-    budget.check(plan)
-    return plan
+def complete(passes: Passes[T], run: Run | None = None) -> T:
+    """Run passes until the generator returns. Without a run, its first pass starts one."""
+    work = Work(passes)
+    if not (waiting := work.waits_for()):
+        return work.value
+    with contextlib.ExitStack() as held:
+        while waiting:
+            run = run or held.enter_context(running(roots_of(waiting[:1])))
+            for sink in waiting:
+                if not sink.is_prepared and not isinstance(sink, DaskWrite) and is_deferred(*sink.inputs):
+                    sink.inputs = complete(resolved(bundle(sink.inputs), run), run).inputs
+            chosen = next_pass(waiting, run)
+            sinks = chosen.sinks if isinstance(chosen, Pass) else [chosen]
+            with blamed_on(sink.purpose for sink in sinks):
+                _serve(chosen, run)
+            for sink in sinks:
+                sink.is_done = True
+                if isinstance(sink, Write) and isinstance(sink.store, Scratch):
+                    run.count_scratch(sink.bytes_written)
+            waiting = work.waits_for()
+    return work.value
 
 
-def reading_unit(node: Node) -> Shape:
-    """What blocks should be multiples of when no output constrains them."""
-    if isinstance(node, Stored):
-        return node.source.chunks
-    if any(isinstance(step, Sliced) for step in in_order(node)):
-        return (1,) * len(node.shape)  # its grid need not lie on the stored one
-    return node.chunks or (1,) * len(node.shape)
+def filled(node: Node) -> Passes[Node]:
+    """Wait until the stores that a chain reads are written, for a reader that is no sink."""
+    yield from together(*(store.sink for store in stores_in(node)))
+    return node
 
 
-def stand_in(
-    name: str,
-    inputs: Sequence[Node],
-    dtype: DType | None = None,
-    reach: Reach | None = None,
-    scratch: int = 0,
-) -> Node:
-    """A step that is never computed. It tells the planner what a pass over the inputs needs."""
-    reach = reach or Reach.none(len(inputs[0].shape))
-    dtype = np.dtype(bool) if dtype is None else dtype
-    return Applied.of(Stencil(name, _never, dtype, reach, scratch=scratch), inputs)
+def _serve(chosen: Pass | DaskWrite, run: Run) -> None:
+    if isinstance(chosen, DaskWrite):
+        chosen.value = chosen.stored
+        if not run.is_dry:
+            chosen.compute(run)
+    elif run.is_dry:
+        _assume(chosen, run)
+    else:
+        _run(chosen, run)
 
 
-@contextlib.contextmanager
-def chain_for(node: Node, plan: Plan, run: Run) -> Iterator[tuple[Chain, Workers]]:
-    """What the tasks of a pass take, and as many workers as have room for them."""
-    cache = ChunkCache(secrets.token_hex(8), run.budget.cache_for(plan))
-    try:
-        chain = Chain(
-            node,
-            plan.piece,
-            config.get("device"),
-            cache,
-            plan.memory,
-            config.get("gpu_memory"),
-            run.budget.is_strict,
-        )
-        yield chain, run.workers.at_most(run.budget.at_once(plan))
-    finally:
-        drop_cache(cache)
+def _assume(chosen: Pass, run: Run) -> None:
+    run.passes.append(report := _report(chosen, run)[0])
+    for sink in chosen.sinks:
+        sink.value = sink.assumed(chosen.plan.block)
+        if sink.note:
+            run.notes.append(sink.note.format(sink.purpose))
+        if sink.decides_passes:
+            report.memory = max(report.memory, run.budget.peak_up_to(JOINED_MEMORY * run.budget.block))
 
 
-class ToDo:
-    """The blocks of a pass that earlier runs have not done, and the progress through them."""
-
-    def __init__(self, shape: Shape, block: Shape, unit: Shape | None = None) -> None:
-        """What is done is kept by the `unit`, so it may have been done in other blocks."""
-        self._shape, self._block, self._unit = shape, block, tuple(max(n, 1) for n in unit or block)
-        self._done = np.zeros(blocks_per_axis(shape, self._unit), bool)
-
-    def take(self, windows: Sequence[Window]) -> bool:
-        """Count these as done. False, with no change, if any of them is already."""
-        if any(map(self._is_done, windows)):
-            return False
-        for window in windows:
-            self._done[self.units(window)] = True
-        return True
-
-    def _is_done(self, window: Window) -> bool:
-        return bool(self._done[self.units(window)].all())
-
-    def start(self, entry: Pass, itemsize: int) -> tuple[list[Window], Callable[[Window], None]]:
-        """The blocks that are left, and what to call as each ends."""
-        left = list(tiles(self._shape, self._block)) if entry.tasks else []
-        if self._done.any():
-            left = [window for window in left if not self._is_done(window)]
-        entry.tasks_resumed = entry.tasks - len(left)
-        advance = start_pass(entry.title, sum(map(size_of, left)) * itemsize)
-        return left, lambda window: advance(size_of(window) * itemsize)
-
-    def units(self, window: Window) -> Window:
-        return tuple(
-            slice(s.start // u, ceil_div(s.stop, u)) for s, u in zip(window, self._unit, strict=True)
-        )
+def _run(chosen: Pass, run: Run) -> None:
+    stores, started = stores_in(chosen.roots), time.perf_counter()
+    if run.tags:
+        run.tags.made |= {store: store.fingerprint() for store in stores if store not in run.tags.made}
+    with contextlib.ExitStack() as held:
+        ledgers = []
+        for sink, demand in zip(chosen.sinks, chosen.roots.demands, strict=True):
+            block = shape_of(demand.window(whole(chosen.plan.block)))
+            if (records := sink.start(run, block)) is not None:
+                ledgers.append(Ledger(sink, demand, block, held.enter_context(records)))
+        left = _blocks_left(chosen, ledgers)
+        if left:
+            _refill([store for store in stores if store.lacks_blocks(but_for_freed=True)], run)
+        if ledgers:
+            report, exchange = _report(chosen, run)
+            run.passes.append(report)
+            report.tasks_resumed = report.tasks - sum(map(len, left.values()))
+            itemsize = chosen.sinks[0].inputs[0].dtype.itemsize
+            advance = start_pass(report.title, sum(size_of(w) for ws in left.values() for w in ws) * itemsize)
+            for some, windows in left.items():
+                part = chosen.only([ledger.sink for ledger in some])
+                run_tasks(part, some, windows, run, exchange, lambda w: advance(size_of(w) * itemsize))
+    if left and (lost := next((store for store in stores if not store.is_whole()), None)):
+        raise SourceChanged(f"the intermediate store {lost.place} was deleted, or part of it, during the run")
+    for sink in chosen.sinks:
+        sink.value = sink.finish()
+    if ledgers:
+        report.seconds = round(time.perf_counter() - started, 3)
 
 
-def gather(node: Node, run: Run) -> Block:
-    """The whole of a node, in memory."""
-    if run.is_dry:
-        raise NotRun
-    result = np.empty(node.shape, node.dtype)
-    plan = plan_for(node, reading_unit(node), run)
-    with run.passing("computing", node, plan) as entry, chain_for(node, plan, run) as (chain, workers):
-        left, advance = ToDo(node.shape, plan.block).start(entry, node.dtype.itemsize)
-        shared = isinstance(workers, Threads)
-
-        def done(window: Window, block: Block | None) -> None:
-            if block is not None:
-                result[window] = block
-            advance(window)
-
-        workers.run(functools.partial(_copy_block, chain, result) if shared else chain.own_block, left, done)
-    return result
+def _blocks_left(chosen: Pass, ledgers: Sequence[Ledger]) -> dict[tuple[Ledger, ...], list[Window]]:
+    """The blocks that earlier runs have not done, by the sinks that still lack them."""
+    windows = list(tiles(chosen.roots.shape, chosen.plan.block)) if ledgers and chosen.plan.tasks else []
+    if windows and (only := chosen.sinks[0].only) is not None:
+        windows = [windows[number] for number in only]
+    if not any(ledger.is_resumed for ledger in ledgers):
+        return {tuple(ledgers): windows} if windows else {}
+    left = defaultdict(list)
+    for window in windows:
+        if some := tuple(ledger for ledger in ledgers if not ledger.has(window)):
+            left[some].append(window)
+    return left
 
 
-def write(name: str, node: Node, writer: Layout, plan: Plan, run: Run) -> None:
-    """Fill a store. Blocks are whole chunks or shards, so each of those has one owner."""
-    exchange = Exchange.of(node, plan, run.budget) if config.get("overlap") == "exchange" else None
-    with run.passing(name, node, plan) as entry:
-        entry.bytes_written = math.prod(node.shape) * node.dtype.itemsize
-        entry.to_scratch = run.is_staging
-        if exchange:
-            entry.memory, entry.bytes_read = exchange.memory, exchange.bytes_read
-        if not isinstance(writer, ZarrWriter):
-            return
-        to_do, present = ToDo(node.shape, plan.block, writer.unit), writer.present()
-        expected = np.zeros_like(present)
-        with (
-            run.records(writer.token, run.stores_in(node)) as records,
-            chain_for(node, plan, run) as (chain, workers),
-        ):
-            for (window,), filled in records.earlier():
-                if np.array_equal(present[to_do.units(window)], filled) and to_do.take([window]):
-                    expected[to_do.units(window)] = filled
-            left, advance = to_do.start(entry, node.dtype.itemsize)
-
-            def done(window: Window, filled: Block) -> None:
-                expected[to_do.units(window)] = filled
-                records.add([window], filled)
-                advance(window)
-
-            if exchange:
-                exchange.run(functools.partial(_write_block, writer), chain, left, workers, done)
-            else:
-                workers.run(functools.partial(_write_block, writer, chain), left, done)
-        writer.require(expected)
+def _refill(stores: list[Store], run: Run) -> None:
+    """Write again the stores that an earlier run freed, if the records of what it made from them are lost."""
+    while stores:
+        store = stores[-1]
+        if earlier := [
+            each for each in stores_in(*store.sink.inputs) if each.lacks_blocks(but_for_freed=False)
+        ]:
+            stores += earlier
+        elif stores.pop().lacks_blocks(but_for_freed=False):
+            alone = pass_for([store.sink], run)
+            assert alone is not None
+            _run(alone, run)
 
 
-def survey(
-    name: str,
-    node: Node,
-    plan: Plan,
-    run: Run,
-    summarise: Callable[..., T],
-    done: Callable[[Window, T], None],
-) -> None:
-    """A pass that gives `done` the result of `summarise(window, *inputs)` for each block of a `stand_in`."""
-    with run.passing(name, node, plan) as entry:
-        if run.is_dry:
-            return
-        to_do = ToDo(node.shape, plan.block)
-        with (
-            run.records(node, plan.block, summarise) as records,
-            chain_for(node, plan, run) as (chain, workers),
-        ):
-            for (window,), summary in records.earlier():
-                if to_do.take([window]):
-                    done(window, summary)
-            left, advance = to_do.start(entry, node.dtype.itemsize)
-
-            def note(window: Window, summary: T) -> None:
-                records.add([window], summary)
-                done(window, summary)
-                advance(window)
-
-            workers.run(functools.partial(_summary, chain, summarise), left, note)
-
-
-def _never(*_: Block) -> Block:
-    raise NotImplementedError("a stand-in is never computed")
-
-
-def _copy_block(chain: Chain, out: Block, window: Window) -> None:
-    out[window] = chain.block(window)
-
-
-def _write_block(writer: ZarrWriter, chain: Chain, window: Window) -> Block:
-    filled = writer.write(window, chain.block(window))
-    return_free_memory()
-    return filled
-
-
-def _summary(chain: Chain, summarise: Callable[..., T], window: Window) -> T:
-    summary = chain.summary(functools.partial(summarise, window), window)
-    return_free_memory()
-    return summary
+def _report(chosen: Pass, run: Run) -> tuple[PassReport, Exchange | None]:
+    sinks = [
+        SinkReport(s.name, s.purpose, s.bytes_written, isinstance(s, Write) and isinstance(s.store, Scratch))
+        for s in chosen.sinks
+    ]
+    reads = [
+        step.label or (step.source.sink.purpose if isinstance(step.source, Store) else None)
+        for step in in_order(chosen.roots)
+        if isinstance(step, Stored)
+    ]
+    report = PassReport.of(sinks, reads, chosen.roots, chosen.plan, run.budget.peak(chosen.plan))
+    first, exchange = chosen.sinks[0], None
+    if config.get("overlap") == "exchange" and isinstance(first, Write) and first.block is None:
+        exchange = Exchange.of(chosen.roots, chosen.plan, run.budget)
+    if exchange:
+        report.memory, report.bytes_read = exchange.memory, exchange.bytes_read
+    return report, exchange

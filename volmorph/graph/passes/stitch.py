@@ -2,33 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from volmorph.graph.nodes.grid import block_number, blocks_meeting
 from volmorph.graph.nodes.nodes import Need, Node, Setting
-from volmorph.graph.passes.loop import plan_for, stand_in, survey
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.write import well_chunked
-from volmorph.graph.planning.block_shape import default_chunks, estimate
+from volmorph.graph.passes.sinks import Grid
+from volmorph.graph.passes.summaries import Solver, Survey
+from volmorph.graph.passes.work import Passes
+from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.kernels.core.blocks import Block, DType, array_module, crop
 from volmorph.windows import Reach, Shape, Window, ceil_div, corner_of, grow, overlap, shape_of, within
 
 S = TypeVar("S")
 A = TypeVar("A")
-S_contra = TypeVar("S_contra", contravariant=True)
-A_co = TypeVar("A_co", covariant=True)
-
-
-class Solver(Protocol[S_contra, A_co]):
-    """Runs on the client."""
-
-    def add(self, window: Window, summary: S_contra) -> None:
-        """Blocks come roughly in C order, so what only joins one to its neighbours can soon go."""
-
-    def answers(self) -> Sequence[A_co]:
-        """One for each block, in C order."""
 
 
 class Stitch(ABC, Generic[S, A]):
@@ -53,7 +42,8 @@ class Stitch(ABC, Generic[S, A]):
         """Something small, on the host."""
 
     @abstractmethod
-    def solver(self, block: Shape) -> Solver[S, A]: ...
+    def solver(self, block: Shape) -> Solver[S, Sequence[A]]:
+        """Its answers are one for each block, in C order."""
 
     @abstractmethod
     def finish(self, window: Window, answer: A, *blocks: Block) -> Block:
@@ -117,29 +107,37 @@ class Finished(Node):
         return out
 
 
-def stitched(stitch: Stitch[S, A], run: Run, *inputs: Node) -> Finished:
-    """Summarise and solve. The inputs have one shape, which is not empty."""
-    block, solver = solved(stitch, run, *inputs)
-    if run.is_dry:
-        run.notes.append(f"what joins the blocks of {run.purpose} takes memory on the client, by its data")
-    return Finished.of(stitch, inputs, block, () if run.is_dry else solver.answers())
+def stitched(stitch: Stitch[S, A], run: Run | None, *inputs: Node) -> Passes[Finished]:
+    """Summarise and solve. The inputs have one shape, which is not empty. A plan gets no answers."""
+    block, answers = yield from Survey[Sequence[A]](
+        stitch.name,
+        inputs,
+        stitch.summarise,
+        stitch.solver,
+        lambda _: (),
+        reach=stitch.reach,
+        scratch=stitch.scratch,
+        dtype=stitch.dtype,
+        grid=Grid.REQUIRED,
+        chunks=thick_unit(inputs, stitch.joins),
+        note="what joins the blocks of {} takes memory on the client, by its data",
+    )
+    return Finished.of(stitch, inputs, block, answers)
 
 
-def solved(stitch: Stitch[S, A], run: Run, *inputs: Node) -> tuple[Shape, Solver[S, A]]:
-    """The shape of the blocks, and a solver that has seen them all."""
-    node = stand_in(stitch.name, inputs, stitch.dtype, stitch.reach, stitch.scratch)
-    # On the grid of the result's chunks, the pass that writes it can take the same blocks.
-    unit = node.chunks
-    if unit is None or _mostly_faces(stitch, unit, node.shape):
-        unit = default_chunks(node.shape, node.dtype.itemsize)
-    node = well_chunked(node, unit, run)
-    plan = plan_for(node, unit, run)
-    if plan.piece != plan.block:  # these blocks cannot be taken in pieces
-        plan = replace(plan, piece=plan.block, memory=estimate(node, plan.block, plan.block).memory)
-        run.budget.check(plan)
-    solver = stitch.solver(plan.block)
-    survey(stitch.name, node, plan, run, stitch.summarise, solver.add)
-    return plan.block, solver
+def thick_unit(inputs: Sequence[Node], joins: Callable[[int], bool]) -> Shape:
+    """What blocks should be multiples of if their faces cost something.
+
+    That is the result's chunks, so that the pass which writes it can take the same blocks, unless those are
+    large slices, which leave a block no room to grow thick.
+    """
+    shape, chunks = inputs[0].shape, next((node.chunks for node in inputs if node.chunks), None)
+    is_thin = (
+        chunks
+        and math.prod(chunks) > 2**18
+        and any(chunks[axis] < min(shape[axis], 16) and joins(axis) for axis in range(len(shape))[-3:])
+    )
+    return chunks if chunks and not is_thin else default_chunks(shape, 4)
 
 
 def require_unchanged(found: Shape, expected: Shape, name: str, window: Window) -> None:
@@ -149,10 +147,3 @@ def require_unchanged(found: Shape, expected: Shape, name: str, window: Window) 
             f"the input changed between the two passes of {name}, in the block at {corner_of(window)}; "
             "save it first, and leave it as it is until the result is computed"
         )
-
-
-def _mostly_faces(stitch: Stitch[S, A], chunks: Shape, shape: Shape) -> bool:
-    """Large slices leave a block no room to grow thick."""
-    return math.prod(chunks) > 2**18 and any(
-        chunks[axis] < min(shape[axis], 16) and stitch.joins(axis) for axis in range(len(shape))[-3:]
-    )

@@ -1,18 +1,20 @@
 """Sources that can be decoded only from their start, such as `.nii.gz`. A run copies each to scratch once."""
 
-import contextlib
-import functools
-import math
+from collections.abc import Generator
 from dataclasses import replace
+from typing import Any
 
-import numpy as np
+from numpy.typing import NDArray
 
+from volmorph.graph.executors.workers import Threads
 from volmorph.graph.nodes.nodes import Node, Stored
-from volmorph.graph.passes.loop import ToDo
 from volmorph.graph.passes.run import Run
-from volmorph.graph.planning.block_shape import Plan, default_chunks
-from volmorph.storage import Layout, ZarrWriter
-from volmorph.windows import Shape, ceil_div, stretch
+from volmorph.graph.passes.sinks import Grid
+from volmorph.graph.passes.stores import Scratch
+from volmorph.graph.passes.write import Write
+from volmorph.graph.planning.block_shape import default_chunks
+from volmorph.storage import ChunkCache, Layout, Source
+from volmorph.windows import Shape, Window, stretch, tiles
 
 _COPIES = 3
 """Of a slab: the one being decoded, the one before it, and the chunks of that."""
@@ -23,26 +25,51 @@ def is_stream(node: Node) -> bool:
 
 
 def decoded(stream: Stored, run: Run) -> Node:
-    """A copy that can be read by window. Decoding cannot be shared out, so it runs where the run does."""
+    """A copy that can be read by window. One thread of the client decodes it."""
     slab = stretch(stream.shape, run.budget.block // (_COPIES * stream.dtype.itemsize))
     chunks = default_chunks(slab, stream.dtype.itemsize)
     slab = tuple(s if s == n else s // c * c for s, c, n in zip(slab, chunks, stream.shape, strict=True))
-    copy = run.staged(stream, chunks, functools.partial(_decode, stream, slab, run))
-    return replace(copy, chunks=stream.chunks)
+    sink = Write(
+        "decoding",
+        (replace(stream, source=_Slabs(stream.source, slab)),),
+        Scratch(Layout(stream.shape, stream.dtype, chunks)),
+        grid=Grid.REQUIRED,
+        block=slab,
+        workers=Threads(1),
+        scratch=stream.dtype.itemsize,
+        purpose=stream.label,
+        is_prepared=True,
+    )
+    return replace(sink.stored, chunks=stream.chunks, label=stream.label)
 
 
-def _decode(stream: Stored, slab: Shape, run: Run, writer: Layout) -> None:
-    itemsize, tasks = stream.dtype.itemsize, math.prod(map(ceil_div, stream.shape, slab))
-    plan = Plan(slab, slab, _COPIES * math.prod(slab) * itemsize, tasks, 1)
-    with run.passing("decoding", stream, plan) as entry:
-        entry.bytes_written, entry.to_scratch = math.prod(stream.shape) * itemsize, True
-        if not isinstance(writer, ZarrWriter):
-            return
-        to_do, filled = ToDo(stream.shape, slab, writer.unit), np.zeros_like(writer.present())
-        windows, advance = to_do.start(entry, itemsize)
-        with contextlib.closing(stream.source.read_through(windows)) as blocks:
-            # Being strict, `zip` lets the stream come to its checksum.
-            for window, block in zip(windows, blocks, strict=True):
-                filled[to_do.units(window)] = writer.write(window, block)
-                advance(window)
-        writer.require(filled)
+class _Slabs(Source):
+    """A stream whose slabs, all or some, are read in C order and in a single decoding."""
+
+    gridded = False
+
+    def __init__(self, stream: Source, slab: Shape) -> None:
+        self.shape, self.dtype, self.chunks, self.place = stream.shape, stream.dtype, slab, stream.place
+        self._stream = stream
+        self._slabs: Generator[tuple[Window, NDArray[Any]], None, None] | None = None
+
+    def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
+        slabs, self._slabs = self._slabs or self._decode(), None  # after an error, the file is let go
+        out[...] = next(block for at, block in slabs if at == window)
+        if tuple(span.stop for span in window) == self.shape:
+            next(slabs, None)  # the stream comes to its checksum
+        else:
+            self._slabs = slabs
+
+    def _decode(self) -> Generator[tuple[Window, NDArray[Any]], None, None]:
+        windows = list(tiles(self.shape, self.chunks))
+        yield from zip(windows, self._stream.read_through(windows), strict=True)
+
+    def fingerprint(self) -> str | None:
+        return self._stream.fingerprint()
+
+    def stamp(self) -> Any:
+        return self._stream.stamp()
+
+    def describe(self) -> dict[str, str]:
+        return self._stream.describe()

@@ -1,109 +1,222 @@
-"""Writing a lazy volume or a dask array to a store in bounded memory, through scratch where that needs it."""
+"""The sink that fills a store, and the detours through scratch that keep a pass within its budget."""
 
 import functools
 import math
 import secrets
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from volmorph.graph.executors.workers import local_threads
-from volmorph.graph.nodes.nodes import InMemory, Node, Stored, in_order, rewrite
-from volmorph.graph.passes.loop import plan_for, write
+from volmorph.graph.nodes.grid import block_count
+from volmorph.graph.nodes.nodes import Foreign, InMemory, Node, Stored, in_order, rewrite
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.sinks import Consumer, Deliver, Grid, Sink, plan_for
+from volmorph.graph.passes.stores import Scratch, Store, stores_in
 from volmorph.graph.planning.block_shape import badly_chunked, default_chunks
+from volmorph.graph.resume.records import Records
 from volmorph.kernels.core.blocks import Block, on_gpu
 from volmorph.kernels.core.devices import to_host
 from volmorph.storage import Layout, ZarrWriter
-from volmorph.windows import Shape, ceil_div, largest_divisor
+from volmorph.windows import Shape, Window, ceil_div, coarser, largest_divisor
 
 MOSTLY_HALO = 4
 """A plan with more overhead than this is worse than a copy through scratch."""
 
 
-def store_node(node: Node, writer: Layout, run: Run, name: str = "writing") -> None:
-    plan = plan_for(node, writer.unit, run)
-    if plan.overhead > MOSTLY_HALO:
-        # The output's chunks, slices say, force thin blocks. Compute in thick ones, and copy.
-        cubes = default_chunks(node.shape, node.dtype.itemsize)
-        copy = InMemory.of(np.broadcast_to(np.zeros((), node.dtype), node.shape))
-        chunks = tuple(map(min, cubes, plan_for(copy, writer.unit, run).block))
-        if plan_for(node, chunks, run).overhead < plan.overhead / 2:
-            node = run.staged(node, chunks, functools.partial(_write_node, "computing", node, run=run))
-    _write_node(name, node, writer, run)
+@dataclass(eq=False)
+class Write(Sink[Stored]):
+    """Fills a store with its one input. Blocks are whole chunks or shards, so each of those has one owner."""
+
+    store: Store
+    variant: Any = None
+    """What else decides the voxels, if the same store may be filled in more than one way."""
+    slab: Shape | None = None
+    """A multiple of the store's files that blocks should be multiples of, if not the files themselves."""
+    _writer: ZarrWriter | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        self.store.sink, self.dtype = self, self.store.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.store.shape
+
+    @property
+    def unit(self) -> Shape:
+        return self.slab or self.store.layout.unit
+
+    @property
+    def bytes_written(self) -> int:
+        size = math.prod(self.shape) * self.dtype.itemsize
+        if self.only is None or self.block is None:
+            return size
+        return size * len(self.only) // block_count(self.shape, self.block)
+
+    @property
+    def stored(self) -> Stored:
+        """The store as a node."""
+        return Stored.of(self.store)
+
+    def prepare(self, run: Run) -> None:
+        (node,) = self.inputs
+        is_chosen = isinstance(self.store, Scratch) and self.grid is Grid.REQUIRED
+        if not is_chosen and (plan := plan_for(node, self.unit, run)).overhead > MOSTLY_HALO:
+            # The store's chunks, slices say, force thin blocks. Compute in thick ones, and copy.
+            copy = InMemory.of(np.broadcast_to(np.zeros((), node.dtype), node.shape))
+            cubes = default_chunks(node.shape, node.dtype.itemsize)
+            chunks = tuple(map(min, cubes, plan_for(copy, self.unit, run).block))
+            if plan_for(node, chunks, run).overhead < plan.overhead / 2:
+                node = stage("computing", node, chunks=chunks)
+        self.inputs = (well_chunked(node, self.unit, run),)
+
+    def fit(self, block: Shape) -> None:
+        """Where its grid was only preferred, take chunks that tile the blocks of the pass."""
+        spans = zip(self.store.chunks, block, self.shape, strict=True)
+        chunks = tuple(c if b >= n or b % c == 0 else _divisor_near(b, c) for c, b, n in spans)
+        self.store.lay_out(Layout(self.shape, self.dtype, chunks))
+
+    def assumed(self, block: Shape) -> Stored:
+        return self.stored
+
+    def recorded_in(self, block: Shape) -> Shape:
+        return self.store.layout.unit
+
+    def start(self, run: Run, block: Shape) -> Records | None:
+        self._writer = writer = self.store.open(run, self.inputs, self.only)
+        if writer is None:
+            return None
+        self._present = writer.present()
+        self._expected = np.zeros_like(self._present)
+        return run.records(self.variant, stores_in(*self.inputs), writer=writer.token)
+
+    def consumer(self) -> Consumer:
+        assert self._writer is not None
+        return Deliver(self._writer.write)
+
+    def trusts(self, windows: Sequence[Window], result: Any) -> bool:
+        """The result says which chunks or shards have a file."""
+        return np.array_equal(self._present[coarser(windows[0], self.store.layout.unit)], result)
+
+    def add(self, windows: Sequence[Window], result: Any) -> None:
+        self._expected[coarser(windows[0], self.store.layout.unit)] = result
+
+    def finish(self) -> Stored:
+        if self._writer is not None:
+            self._writer.require(self._expected)
+            self.store.seal(self._writer)
+        return self.stored
 
 
-def store_dask(array: Any, writer: Layout, run: Run) -> None:
-    blocks = array.chunksize
+@dataclass(eq=False)
+class DaskWrite(Write):
+    """Fills a store with a dask array. That takes no pass of ours: dask runs the array's own graph."""
+
+    def prepare(self, run: Run) -> None:
+        pass
+
+    def compute(self, run: Run) -> None:
+        import dask.base
+        import dask.threaded
+
+        (node,) = self.inputs
+        assert isinstance(node, Foreign)
+        array, writer = node.array, self.store.open(run, node)
+        if writer is None:
+            return
+        if array.size:
+            spans = zip(array.chunksize, writer.unit, strict=True)
+            written = array.rechunk(tuple(max(round(b / u), 1) * u for b, u in spans)).map_blocks(
+                functools.partial(_write_dask_block, writer),
+                chunks=(1,) * array.ndim,
+                meta=np.empty((0,) * array.ndim, bool),
+                name=f"write-{secrets.token_hex(8)}",
+            )
+            # On a pool of its own, no task is still writing when an error arrives here.
+            with ThreadPoolExecutor(local_threads(), "volmorph") as pool:
+                threaded = dask.base.get_scheduler(collections=[written]) is dask.threaded.get
+                written.compute(**({"pool": pool} if threaded else {}))
+        self.store.seal(writer)
+
+
+def write(name: str, node: Node, store: Store, run: Run) -> Write:
+    """The sink that fills an output's store, from a node with nothing deferred or from a dask array."""
+    if not isinstance(node, Foreign):
+        return Write(name, (node,), store, grid=Grid.REQUIRED)
+    blocks, unit = node.array.chunksize, store.layout.unit
     # dask regroups chunks in memory. Where that would hold many of them for each file, go through scratch.
-    held = math.prod(min(max(b, u), n) for b, u, n in zip(blocks, writer.unit, array.shape, strict=True))
-    if held > 2 * math.prod(blocks) and held * array.itemsize > run.budget.block:
-        chunks = tuple(map(min, blocks, writer.unit))
-        store_node(run.staged(array, chunks, functools.partial(_write_dask, array)), writer, run)
-    else:
-        _write_dask(array, writer)
+    held = math.prod(min(max(b, u), n) for b, u, n in zip(blocks, unit, node.shape, strict=True))
+    if held > 2 * math.prod(blocks) and held * node.dtype.itemsize > run.budget.block:
+        return write(name, copied(node, tuple(map(min, blocks, unit))), store, run)
+    return DaskWrite(name, (node,), store)
 
 
-def stage(name: str, node: Node, run: Run, block: Shape | None = None, chunks: Shape | None = None) -> Stored:
-    """A node computed into scratch, in multiples of `block` if that is given."""
-    chunks = chunks or default_chunks(block or node.shape, node.dtype.itemsize)
-    if block is None:
-        return run.staged(node, chunks, lambda writer: store_node(node, writer, run, name))
-    # Blocks own whole files, so chunks divide them, except along an axis that one block spans.
-    chunks = tuple(
-        c if b >= n else largest_divisor(b, c) for c, b, n in zip(chunks, block, node.shape, strict=True)
-    )
-    shards = tuple(ceil_div(b, c) * c for b, c in zip(block, chunks, strict=True))
-    fill = functools.partial(_write_node, name, node, run=run)
-    return run.staged(node, chunks, fill, None if shards == chunks else shards)
+def copied(node: Foreign, chunks: Shape | None = None) -> Stored:
+    """A dask array in scratch. By default it keeps its chunks, unless they are tiny or huge."""
+    if chunks is None:
+        chunks = default_chunks(node.shape, node.dtype.itemsize)
+        if node.chunks and math.prod(node.chunks) >= math.prod(chunks) // 64:
+            chunks = tuple(map(min, chunks, node.chunks))
+    return DaskWrite("copying", (node,), Scratch(Layout(node.shape, node.dtype, chunks))).stored
+
+
+def stage(
+    name: str,
+    node: Node,
+    block: Shape | None = None,
+    chunks: Shape | None = None,
+    *,
+    can_be_bypassed: bool = False,
+) -> Stored:
+    """A node in scratch, computed in multiples of `block` if that is given.
+
+    Nothing is written until a pass needs it. `can_be_bypassed` is as for a `Store`.
+    """
+    grid = Grid.PREFERRED if block is None and chunks is None else Grid.REQUIRED
+    chunks, shards = chunks or default_chunks(block or node.shape, node.dtype.itemsize), None
+    if block is not None:
+        # Blocks own whole files, so chunks divide them, except along an axis that one block spans.
+        spans = zip(chunks, block, node.shape, strict=True)
+        chunks = tuple(c if b >= n else largest_divisor(b, c) for c, b, n in spans)
+        shards = tuple(ceil_div(b, c) * c for b, c in zip(block, chunks, strict=True))
+    layout = Layout(node.shape, node.dtype, chunks, None if shards == chunks else shards)
+    sink = Write(name, (node,), Scratch(layout, can_be_bypassed), grid=grid, purpose=node.label)
+    return Stored.of(sink.store, node.label)
 
 
 def is_cheap(node: Node) -> bool:
-    """Whether it is no more than pointwise work."""
+    """Whether a chain is no more than pointwise work."""
     return all(step.place in (None, "anywhere") for step in in_order(node))
 
 
 def well_chunked(node: Node, unit: Shape, run: Run) -> Node:
-    """With a copy in place of each source that blocks of `unit` would decode many times over."""
+    """The chain, with a copy in place of each source that blocks of `unit` would decode many times over."""
     plan = plan_for(node, unit, run)
     return restaged(node, badly_chunked(node, plan) if plan.tasks else {}, run)
 
 
 def restaged(node: Node, sources: dict[Stored, Shape], run: Run) -> Node:
-    """With a copy of each of these sources, in chunks that suit windows of its shape."""
-    return rewrite(node, {source: _restage(source, window, run) for source, window in sources.items()})
+    """The chain, with a copy of each of these sources in chunks that suit windows of the given shape."""
+    return rewrite(node, {source: _restaged(source, window, run) for source, window in sources.items()})
 
 
-def _write_node(name: str, node: Node, writer: Layout, run: Run) -> None:
-    node = well_chunked(node, writer.unit, run)
-    write(name, node, writer, plan_for(node, writer.unit, run), run)
-
-
-def _restage(stored: Stored, window: Shape, run: Run) -> Node:
-    """A copy of a source in chunks that suit both its own chunks and windows of this shape."""
+def _restaged(stored: Stored, window: Shape, run: Run) -> Node:
     slab = plan_for(stored, stored.source.chunks, run).block
     chunks = tuple(min(s, ceil_div(w, 2)) for s, w in zip(slab, window, strict=True))
     unit = tuple(ceil_div(s, c) * c for s, c in zip(slab, chunks, strict=True))
-    plan = plan_for(stored, unit, run)
-    return run.staged(stored, chunks, lambda writer: write("restaging", stored, writer, plan, run))
+    store = Scratch(Layout(stored.shape, stored.dtype, chunks))
+    sink = Write("restaging", (stored,), store, slab=unit, grid=Grid.REQUIRED, is_prepared=True)
+    copy: Node = run.once.setdefault((stored.source, chunks), Stored.of(sink.store, stored.label))
+    return copy
 
 
-def _write_dask(array: Any, writer: Layout) -> None:
-    import dask.base
-    import dask.threaded
-
-    if array.size and isinstance(writer, ZarrWriter):
-        blocks = tuple(max(round(b / u), 1) * u for b, u in zip(array.chunksize, writer.unit, strict=True))
-        task = functools.partial(_write_dask_block, writer)
-        meta = np.empty((0,) * array.ndim, bool)
-        written = array.rechunk(blocks).map_blocks(
-            task, chunks=(1,) * array.ndim, meta=meta, name=f"write-{secrets.token_hex(8)}"
-        )
-        # On a pool of its own, no task is still writing when an error arrives here.
-        with ThreadPoolExecutor(local_threads(), "volmorph") as pool:
-            threaded = dask.base.get_scheduler(collections=[written]) is dask.threaded.get
-            written.compute(**({"pool": pool} if threaded else {}))
+def _divisor_near(length: int, chunk: int) -> int:
+    """The divisor of `length` that is nearest to `chunk` by their ratio."""
+    divisors = (d for d in range(1, length + 1) if length % d == 0)
+    return min(divisors, key=lambda d: max(d / chunk, chunk / d))
 
 
 def _write_dask_block(writer: ZarrWriter, block: Block, block_info: Any = None) -> Block:

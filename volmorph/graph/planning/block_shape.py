@@ -3,6 +3,7 @@
 import functools
 import math
 from collections import Counter
+from collections.abc import Sized
 from dataclasses import dataclass
 
 from volmorph.graph.nodes.evaluate import key_of, schedule
@@ -89,19 +90,40 @@ def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
         if not useful:
             break
         cost, piece = min(useful, key=lambda option: option[0].work / math.prod(option[1]))
-    buffer = math.prod(block) * node.dtype.itemsize * (piece != block)
+    buffer = math.prod(block) * node.assembled * (piece != block)
     return Plan(
         block, piece, cost.memory + buffer, block_count(node.shape, block), cost.widest / math.prod(piece)
     )
 
 
+def plan_whole(node: Node, block: Shape, only: Sized | None = None) -> Plan:
+    """The plan for these very blocks, or `only` some of them, each evaluated in one piece."""
+    cost, tasks = estimate(node, block, block), block_count(node.shape, block) if only is None else len(only)
+    return Plan(block, block, cost.memory, tasks, cost.widest / math.prod(block))
+
+
+def total_work(node: Node, plan: Plan) -> float:
+    """About how many bytes a whole pass decodes and computes.
+
+    The cache spares a block much of the decoding beyond its window, but not all. So that counts as the
+    geometric mean of the window and the chunks that it meets.
+    """
+    if not plan.tasks:
+        return 0
+    cost, spared = estimate(node, plan.piece, plan.block), 0.0
+    for stored, window in cost.reads:
+        decoded = decoded_voxels(window, stored.source.chunks, stored.shape)
+        spared += (decoded - math.sqrt(decoded * size_of(window))) * stored.dtype.itemsize
+    return (cost.work - spared) * math.prod(node.shape) / math.prod(plan.piece) + plan.tasks * _TASK_OVERHEAD
+
+
 def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
     """The cost of the block that starts on the grid of `unit`, nearest to the middle."""
-    jobs = list(schedule([(node, _middle(node.shape, block, unit))]))
-    uses = Counter(key_of(part) for _, parts in jobs for part, _ in parts)
+    calls = list(schedule([(node, _middle(node.shape, block, unit))]))
+    uses = Counter(key_of(part) for _, parts in calls for part, _ in parts)
     sizes, reads = {}, []
     live = peak = work = widest = 0
-    for (step, window), parts in jobs:
+    for (step, window), parts in calls:
         voxels = size_of(step.extent(window))
         size = sizes[key_of((step, window))] = voxels * step.dtype.itemsize
         scratch = voxels * step.scratch

@@ -3,6 +3,7 @@
 A process takes `BASE`, and `SLACK` times what its tasks and its chunk cache hold.
 """
 
+import math
 from dataclasses import dataclass
 
 from volmorph import config
@@ -71,7 +72,15 @@ class Budget:
     def peak(self, plan: Plan) -> int:
         return int(BASE + SLACK * (self.at_once(plan) * plan.memory + self.cache_for(plan)))
 
+    def peak_up_to(self, memory: int) -> int:
+        """The most that a process takes in any pass whose tasks need no more than `memory`."""
+        return int(BASE + SLACK * min(self.threads * memory + self.cache, self.room))
+
+    def holds(self, plan: Plan) -> bool:
+        return plan.memory <= self.room and GPU_SLACK * plan.memory <= (self.gpu or math.inf)
+
     def check(self, plan: Plan) -> None:
+        """Refuse a plan that cannot run."""
         block = f"one block of {plan.block} with its halo"
         if plan.memory > (self.room if self.is_strict else self.present or plan.memory):
             raise MemoryError(

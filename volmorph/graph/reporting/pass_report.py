@@ -1,18 +1,30 @@
 """What a pass does and costs, for plans and reports."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+from volmorph.graph.nodes.grid import block_count
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
 from volmorph.graph.planning.block_shape import Plan, estimate
 from volmorph.windows import Reach, Shape, size_of
 
 
 @dataclass
-class Pass:
+class SinkReport:
     name: str
     purpose: str | None
     """The step or output that it serves."""
+    bytes_written: int
+    to_scratch: bool
+
+
+@dataclass
+class PassReport:
+    name: str
+    """Those of its sinks, joined by plus signs."""
+    purpose: str | None
+    """Those of its sinks, joined by commas."""
     steps: list[str]
     """The named steps that it fuses."""
     reads: list[str]
@@ -23,8 +35,10 @@ class Pass:
     """The peak of each process."""
     bytes_read: int
     """Halos included. Like the other sizes, it is before compression."""
-    bytes_written: int = 0
-    to_scratch: bool = False
+    bytes_written: int
+    to_scratch: bool
+    """Whether it writes, and only to scratch."""
+    sinks: list[SinkReport]
     tasks_resumed: int = 0
     """Those that an earlier run had done."""
     seconds: float | None = None
@@ -34,17 +48,32 @@ class Pass:
         return self.name if self.purpose is None else f"{self.purpose}: {self.name}"
 
     @classmethod
-    def of(cls, name: str, purpose: str | None, node: Node, plan: Plan, memory: int) -> "Pass":
-        steps = in_order(node)
-        fused, reads = (
-            list(dict.fromkeys(s.label for s in steps if s.label and isinstance(s, Stored) == stored))
-            for stored in (False, True)
+    def of(
+        cls, sinks: list[SinkReport], reads: Iterable[str | None], node: Node, plan: Plan, memory: int
+    ) -> "PassReport":
+        windows = estimate(node, plan.piece, plan.block).reads if plan.tasks else ()
+        read = sum(size_of(window) * source.dtype.itemsize for source, window in windows)
+        share = plan.tasks / block_count(node.shape, plan.block) if plan.tasks else 0
+        spans = zip(summed_halo(node), node.shape, plan.block, strict=True)
+        writing = [sink for sink in sinks if sink.bytes_written]
+        return cls(
+            name=" + ".join(_distinct(sink.name for sink in sinks)),
+            purpose=", ".join(_distinct(sink.purpose for sink in sinks)) or None,
+            steps=_distinct(step.label for step in in_order(node) if not isinstance(step, Stored)),
+            reads=_distinct(reads),
+            halo=tuple(min(h, n - b) for h, n, b in spans),
+            block=plan.block,
+            tasks=plan.tasks,
+            memory=memory,
+            bytes_read=int(share * (read * math.prod(node.shape) // max(math.prod(plan.piece), 1))),
+            bytes_written=sum(sink.bytes_written for sink in writing),
+            to_scratch=bool(writing) and all(sink.to_scratch for sink in writing),
+            sinks=sinks,
         )
-        cost = estimate(node, plan.piece, plan.block).reads if plan.tasks else ()
-        read = sum(size_of(window) * source.dtype.itemsize for source, window in cost)
-        whole = read * math.prod(node.shape) // max(math.prod(plan.piece), 1)
-        halo = tuple(min(h, n - b) for h, n, b in zip(summed_halo(node), node.shape, plan.block, strict=True))
-        return cls(name, purpose, fused, reads, halo, plan.block, plan.tasks, memory, whole)
+
+
+def _distinct(names: Iterable[str | None]) -> list[str]:
+    return list(dict.fromkeys(name for name in names if name))
 
 
 def summed_halo(root: Node) -> Shape:

@@ -26,7 +26,10 @@ class _DataOnly(pickle.Unpickler):
         is_array = module.partition(".")[0] == "numpy" and name in _ARRAYS
         if is_array or (module, name) == ("builtins", "slice"):
             return super().find_class(module, name)
-        if module.startswith(("volmorph.kernels.", "volmorph.ops.")) and "." not in name:
+        if (
+            module.startswith(("volmorph.kernels.", "volmorph.ops.", "volmorph.graph.passes.rounds"))
+            and "." not in name
+        ):
             found = super().find_class(module, name)
             if (
                 isinstance(found, type)

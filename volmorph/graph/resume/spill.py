@@ -13,7 +13,7 @@ from volmorph.storage.files.places import Place, put, read, remove
 Arrays = Sequence[NDArray[Any]]
 
 
-class Shelf:
+class Spill:
     """One thread fills it. A pickled copy can `get` wherever the scratch folder can be reached."""
 
     def __init__(self, scratch: Place, budget: int) -> None:

@@ -52,8 +52,11 @@ def seeds(metric: Metric, x: Block) -> Block:
     return field
 
 
-def carried(metric: Metric, axes: Sequence[int], missing: int, field: Block, load: Block) -> Block:
-    """Return the feature transform: the `load`, such as a label, of each voxel's nearest site, or `missing`.
+def carried(
+    metric: Metric, axes: Sequence[int], missing: int, field: Block, load: Block
+) -> tuple[Block, Block]:
+    """Return the field continued along `axes`, and the feature transform: the `load`, such as a label, of
+    each voxel's nearest site, or `missing`.
 
     Along each axis a tie goes to the lower index, and so in all to the first site in Fortran order.
     """
@@ -65,7 +68,7 @@ def carried(metric: Metric, axes: Sequence[int], missing: int, field: Block, loa
         field, moved = (
             x.reshape(load.shape) for x in kernels_for(field).feature_pass(*lines, metric, axis, nothing)
         )
-    return moved.view(load.dtype)
+    return field, moved.view(load.dtype)
 
 
 def ended(metric: Metric, ending: Ending, field: Block) -> Block:
@@ -93,11 +96,10 @@ def upper_bound(metric: Metric, x: Block) -> float:
     if coarse.is_exact:
         coarse = coarse.below(2 * coarse.length(cells.shape))
     most = float(field_of(coarse, coarse.axes, cells).max())
-    diagonal = metric.length([min(side, n) - 1 for side, n in zip(sides, x.shape, strict=True)])
     if most >= coarse.far:
         return math.inf
-    bound = (math.sqrt(most) + math.sqrt(diagonal)) ** 2 if euclidean else max(sides) * most + diagonal
-    return bound * (1 + 1e-9) + 0.5
+    diagonal = [min(side, n) - 1 for side, n in zip(sides, x.shape, strict=True)]
+    return metric.beyond(most if euclidean else max(sides) * most, diagonal)
 
 
 def halved(block: Block, axis: int, pick: Any, out: Block | None = None) -> Block:

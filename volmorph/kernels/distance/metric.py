@@ -76,6 +76,12 @@ class Metric:
         terms = [weight * offset**power for weight, offset in zip(self.weights, offsets, strict=True)]
         return max(terms) if self.kind == Kind.CHESSBOARD else sum(terms)
 
+    def beyond(self, value: float, offsets: Sequence[int]) -> float:
+        """More than the field anywhere within `offsets` of a voxel where it is `value`."""
+        step = self.length(offsets)
+        bound = (math.sqrt(value) + math.sqrt(step)) ** 2 if self.kind == Kind.EUCLIDEAN else value + step
+        return bound * (1 + 1e-9) + 0.5
+
     def below(self, limit: int | float) -> "Metric":
         """Return the metric that saturates at `limit`, if that is below `far`."""
         if limit >= self.far:

@@ -5,16 +5,18 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Concatenate, TypeVar, get_origin, overload
+from typing import Annotated, Any, Concatenate, TypeVar, get_args, get_origin, overload
 
 from volmorph.calibration import Calibration
+from volmorph.graph.passes.work import Passes
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.array_types import ArrayOperator, P
 from volmorph.ops.core.roles import Role
-from volmorph.ops.core.wrapper import adapted
+from volmorph.ops.core.wrapper import adapted, completing, traced_only
 
 F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=Role)
+T = TypeVar("T")
 
 Arguments = Mapping[str, Any]
 CalibrationMap = Callable[[Calibration, Arguments], Calibration]
@@ -48,9 +50,15 @@ class Operator:
     @functools.cached_property
     def call(self) -> Callable[..., Any]:
         """The public function, which also takes tensors, units and the names of axes."""
-        call = self.function if self.adapts_itself else adapted(self)
+        function = completing(self.function) if inspect.isgeneratorfunction(self.function) else self.function
+        call = traced_only(self) if self.adapts_itself else adapted(self, function)
         vars(call).update(__signature__=self.signature, operator=self)
         return call
+
+    @functools.cached_property
+    def passes(self) -> Callable[..., Passes[Any]]:
+        """For one that gives numbers or tables: `call` as a generator, whose passes can join others."""
+        return adapted(self, self.function)
 
     @functools.cached_property
     def subject(self) -> str:
@@ -68,11 +76,6 @@ class Operator:
         """Whether a recipe can give all that it needs, and hold its result."""
         needed = {name for name, p in self.signature.parameters.items() if p.default is p.empty}
         return type(self.result) is not gives.Result and needed.isdisjoint(self.having(roles.InMemory))
-
-    @property
-    def keyed_by(self) -> tuple[str, int]:
-        """What identifies it in the keys of stored work."""
-        return self.name, self.revision
 
     def having(self, kind: type[R]) -> dict[str, R]:
         """The parameters whose role is of this kind, each with its role."""
@@ -106,6 +109,10 @@ def operator(
     result: gives.Voxels, *examples: Arguments, **options: Any
 ) -> Callable[[Callable[Concatenate[Any, P], Any]], ArrayOperator[P]]: ...
 @overload
+def operator(
+    result: gives.Numbers | gives.Tables, *examples: Arguments, **options: Any
+) -> Callable[[Callable[P, Passes[T]]], Callable[P, T]]: ...
+@overload
 def operator(result: gives.Result, *examples: Arguments, **options: Any) -> Callable[[F], F]: ...
 def operator(result: gives.Result, *examples: Arguments, **options: Any) -> Callable[[Any], Any]:
     """Declare a function as an operator. Its parameters declare their roles with `typing.Annotated`.
@@ -116,14 +123,14 @@ def operator(result: gives.Result, *examples: Arguments, **options: Any) -> Call
     Parameters
     ----------
     result : gives.Result
-        What it returns.
+        What it returns. One that gives numbers or tables is a generator of `Passes`.
     *examples : dict
         The arguments of small calls, for the doctor and the tests; `ops.core.examples` adds the volumes.
         By default there is one call with no other arguments.
     name : str, optional
         Its name in recipes, commands and keys, which never changes. By default the function's.
     revision : int, optional
-        Raise it when a result changes, so that stored work is done again. By default 1.
+        Raise it when a result changes, which gives its outputs other keys. By default 1.
     calibration : callable, optional
         Gives the result's calibration from the input's and from all the arguments, in voxels and with
         their defaults. By default it is kept.
@@ -158,6 +165,10 @@ def _declare(
         raise ValueError(f"the name {name!r} is taken by {_place(DECLARED[name].function)}; pass name=")
     function.__doc__ = _documented(function, descriptions)
     signature = signature.replace(parameters=plain)
+    if isinstance(result, gives.Numbers | gives.Tables):
+        if not inspect.isgeneratorfunction(function):
+            raise TypeError(f"{name} gives {result.noun}, so it must yield its passes; use `yield from`")
+        signature = signature.replace(return_annotation=(get_args(signature.return_annotation) or [Any])[-1])
     DECLARED[name] = Operator(
         name, revision, function, signature, found, result, calibration, examples, adapts_itself
     )

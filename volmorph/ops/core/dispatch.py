@@ -11,14 +11,15 @@ from volmorph.graph.dask_arrays.reduce import reduce_dask
 from volmorph.graph.executors.workers import local_threads
 from volmorph.graph.nodes.nodes import Applied, Node
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.deferred import Deferred
-from volmorph.graph.passes.reduction import Reduction, reduce_nodes
+from volmorph.graph.passes.deferred import Deferred, Solve
+from volmorph.graph.passes.summaries import Reduce, Reduction
+from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, DType, on_gpu
 from volmorph.kernels.core.devices import gpu, to_device
 from volmorph.kernels.core.threads import BYTES_PER_THREAD, allow_threads
 from volmorph.ops.core.arguments import is_lazy
 from volmorph.volume import Volume, is_dask_array, node_of
-from volmorph.windows import Reach
+from volmorph.windows import Reach, whole
 
 T = TypeVar("T")
 
@@ -28,7 +29,8 @@ def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
     first = inputs[0]
     if not is_lazy(first):
         if on_gpu(first) or stencil.place == "host" or config.get("device") != "cuda":
-            return deliver(in_memory(stencil.function, inputs), out)
+            everywhere = [whole(first.shape)] * 2 if stencil.located else ()
+            return deliver(in_memory(stencil.function, inputs, *everywhere), out)
         # In blocks, because the GPU may have less memory than the host.
         nodes = [node_of(x.compute() if is_dask_array(x) else x) for x in inputs]
         return deliver(np.asarray(Volume(Applied.of(stencil, nodes))), out)
@@ -40,7 +42,7 @@ def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
 def run_global(
     name: str,
     function: Callable[..., Block],
-    solve: Callable[..., Node],
+    solve: Solve,
     dtype: DType,
     inputs: Sequence[Any],
     out: Any = None,
@@ -55,12 +57,12 @@ def run_global(
 
 
 def global_node(
-    name: str, function: Callable[..., Block], solve: Callable[..., Node], dtype: DType, inputs: Sequence[Any]
+    name: str, function: Callable[..., Block], solve: Solve, dtype: DType, inputs: Sequence[Any]
 ) -> Node:
     nodes = [node_of(x) for x in inputs]
     if inputs[0].size == 0:
         return Applied.of(Stencil(name, function, dtype, Reach.none(inputs[0].ndim)), nodes)
-    return Deferred.of(name, solve, dtype, nodes)
+    return Deferred.of(solve, dtype, nodes)
 
 
 def is_whole(x: Any) -> bool:
@@ -78,8 +80,11 @@ def like(inputs: Sequence[Any], node: Node) -> Any:
     return result.rechunk(result.chunks[: result.ndim - len(chunks)] + chunks)
 
 
-def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> T:
-    """Computed at the call. Inputs after the first broadcast to it, and it must not be empty."""
+def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> Passes[T]:
+    """Reduce arrays of any kind. Only those that are taken in blocks need a pass.
+
+    Inputs after the first broadcast to it, and it must not be empty.
+    """
     first = inputs[0]
     if any(map(is_dask_array, inputs)):
         return reduce_dask(reduction, [_as_dask(x, inputs) for x in inputs])
@@ -87,19 +92,19 @@ def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> T:
         with gpu().device_of(first):
             return reduction.summarise(*map(load, inputs))
     if any(map(is_lazy, inputs)) or config.get("device") == "cuda":
-        return reduce_nodes(reduction, [node_of(x) for x in inputs])
+        return (yield from Reduce.of(reduction, [node_of(x) for x in inputs]))
     with allow_threads(local_threads()):
         return reduction.summarise(*inputs)
 
 
-def in_memory(function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
-    """Call `function` once on whole arrays, where the first lies."""
+def in_memory(function: Callable[..., Any], inputs: Sequence[Any], *leading: Any) -> Any:
+    """Call `function` once on whole arrays, where the first lies, after any `leading` arguments."""
     first, arrays = inputs[0], [load(x) for x in inputs]
     if on_gpu(first):
         with gpu().device_of(first):
-            return function(*(to_device(x, True) for x in arrays))
+            return function(*leading, *(to_device(x, True) for x in arrays))
     with allow_threads(local_threads() if first.size * 8 >= BYTES_PER_THREAD else 1):
-        return function(*(to_device(x, False) for x in arrays))
+        return function(*leading, *(to_device(x, False) for x in arrays))
 
 
 def load(x: Any) -> Block:

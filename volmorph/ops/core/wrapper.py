@@ -5,7 +5,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from volmorph.calibration import Calibration
+from volmorph.graph.passes.loop import complete
+from volmorph.graph.passes.work import Passes
 from volmorph.ops.core import roles
+from volmorph.ops.core.origins import traced
 from volmorph.ops.core.physical_units import in_voxels, with_units
 from volmorph.storage import is_zarr_array
 from volmorph.tensors import call_with_tensors, is_tensor
@@ -15,9 +18,9 @@ if TYPE_CHECKING:
     from volmorph.ops.core.declaration import Operator
 
 
-def adapted(operator: "Operator") -> Callable[..., Any]:
-    """The public function of an operator. The declared one sees voxels and axis numbers only."""
-    function, subject = operator.function, operator.subject
+def adapted(operator: "Operator", function: Callable[..., Any]) -> Callable[..., Any]:
+    """An operator's function for callers. The declared one sees voxels and axis numbers only."""
+    subject, inputs = operator.subject, operator.having(roles.Input)
     positional = [p.name for p in operator.signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
     physical, filled = operator.having(roles.Physical), tuple(operator.having(roles.Output))
 
@@ -30,9 +33,11 @@ def adapted(operator: "Operator") -> Callable[..., Any]:
         calibration = shared_calibration(list(arguments.values()), x.shape) if is_stored else None
         converted = in_voxels(operator, arguments, calibration or calibration_of(x), x.shape)
         # Without their calibrations, so that the operators that this one calls convert nothing a second time.
-        result = function(
-            **{k: Volume(node_of(v)) if isinstance(v, Volume) else v for k, v in converted.items()}
-        )
+        bare = {
+            k: Volume(node_of(v)) if isinstance(v, Volume) or (k in inputs and is_zarr_array(v)) else v
+            for k, v in converted.items()
+        }
+        result = traced(operator, bare, function(**bare))
         if operator.calibration is not None:
             defaults = {name: p.default for name, p in operator.signature.parameters.items()}
             calibration = operator.calibration(calibration or calibration_of(x), defaults | converted)
@@ -48,6 +53,29 @@ def adapted(operator: "Operator") -> Callable[..., Any]:
         if any(map(is_tensor, arguments.values())):
             return call_with_tensors(on_arrays, {subject: None} | arguments, filled)
         return on_arrays(**arguments)
+
+    return call
+
+
+def traced_only(operator: "Operator") -> Callable[..., Any]:
+    """The public function of an operator that adapts its arguments by itself."""
+
+    @functools.wraps(operator.function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = operator.function(*args, **kwargs)
+        if not isinstance(result, Volume | list):
+            return result
+        return traced(operator, operator.signature.bind(*args, **kwargs).arguments, result)
+
+    return call
+
+
+def completing(generator: Callable[..., Passes[Any]]) -> Callable[..., Any]:
+    """A function that runs the generator's passes at the call."""
+
+    @functools.wraps(generator)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return complete(generator(*args, **kwargs))
 
     return call
 

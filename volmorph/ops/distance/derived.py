@@ -8,6 +8,7 @@ import numpy as np
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.work import Passes, together
 from volmorph.kernels.core.blocks import BOOL, Block
 from volmorph.kernels.core.pointwise import subtract
 from volmorph.kernels.distance import field as kernels
@@ -95,8 +96,9 @@ def _signed(metric: Metric, ending: Ending, x: Block) -> Block:
     return subtract(*(kernels.field_of(metric, metric.axes, side, ending) for side in (is_zero(x), x)))
 
 
-def _signed_by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
-    sides = [ended_field(metric, ending, run, side) for side in (mapped("distance", is_zero, BOOL, x), x)]
+def _signed_by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Passes[Node]:
+    masks = mapped("distance", is_zero, BOOL, x), x
+    sides = yield from together(*(ended_field(metric, ending, run, mask) for mask in masks))
     return mapped("distance", subtract, ending.dtype, *sides)
 
 
@@ -104,5 +106,5 @@ def _expanded(metric: Metric, labels: Block) -> Block:
     return passes.carried_from_mask(metric, 0, is_zero(labels), labels)
 
 
-def _expanded_by_passes(metric: Metric, run: Run, labels: Node) -> Node:
+def _expanded_by_passes(metric: Metric, run: Run, labels: Node) -> Passes[Node]:
     return passes.carry(metric, 0, run, mapped("distance", is_zero, BOOL, labels), labels)

@@ -7,16 +7,18 @@ an ordinary stencil. If not, the axes are taken a few at a time, in blocks that 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting, Stored
-from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.deferred import Wide
-from volmorph.graph.passes.loop import plan_for, reading_unit, stand_in, survey
+from volmorph.graph.nodes.nodes import Applied, Node, Setting, Stored
+from volmorph.graph.nodes.stencil import Stencil, several
+from volmorph.graph.passes.repeats import Wide
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.stores import store_of
+from volmorph.graph.passes.summaries import Survey
+from volmorph.graph.passes.work import Passes, together
 from volmorph.graph.passes.write import stage
 from volmorph.graph.planning.block_shape import default_chunks, plan_blocks
 from volmorph.graph.planning.whole_axes import Sweep, sweeps
@@ -25,7 +27,7 @@ from volmorph.kernels.core.devices import gpu
 from volmorph.kernels.distance import field as distance
 from volmorph.kernels.distance.metric import Metric
 from volmorph.ops.core.pointwise import mapped
-from volmorph.windows import Reach, Shape, Window
+from volmorph.windows import Reach, Shape, Window, with_entry
 
 _SHORT_OVERHEAD = 5
 """A chunk with its halo, over the chunk."""
@@ -45,21 +47,6 @@ class Positions(Node):
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         return distance.positions(gpu().xp if setting.on_gpu else np, self.shape, window)
-
-
-@dataclass(frozen=True, eq=False)
-class _FullBlocks(Node):
-    """Widens the thin blocks at the far edges, which might hold no zero by chance."""
-
-    block: Shape
-
-    @property
-    def place(self) -> str:
-        return "anywhere"
-
-    def needs(self, window: Window) -> list[Need]:
-        spans = zip(window, self.block, strict=True)
-        return [(self.inputs[0], tuple(slice(max(s.stop - n, 0), s.stop) for s, n in spans))]
 
 
 def is_short(metric: Metric, x: Any) -> bool:
@@ -83,54 +70,51 @@ def field_stencil(metric: Metric, shape: Shape) -> Stencil:
 
 
 def carry_stencil(metric: Metric, shape: Shape, missing: int, dtype: DType) -> Stencil:
-    """Of a mask and a load."""
+    """Gives each voxel of a mask the value that a second input, the load, has at the nearest zero."""
     function = functools.partial(carried_from_mask, metric, missing)
     return Stencil("nearest", function, dtype, metric.reach(shape), scratch=2 * metric.dtype.itemsize + 1)
 
 
 def carried_from_mask(metric: Metric, missing: int, x: Block, load: Block) -> Block:
-    return distance.carried(metric, metric.axes, missing, distance.seeds(metric, x), load)
+    return distance.carried(metric, metric.axes, missing, distance.seeds(metric, x), load)[1]
 
 
-def field(metric: Metric, run: Run, x: Node) -> tuple[Node, Metric]:
+def field(metric: Metric, run: Run, x: Node) -> Passes[tuple[Node, Metric]]:
     """The field whose sites are the zeros of `x`, and the metric that tells its `far`."""
-    near = _surveyed(metric, run, x, lambda m: field_stencil(m, x.shape))
+    near = yield from _surveyed(metric, run, x, lambda m: field_stencil(m, x.shape))
     if near is not None:
         return Wide.of(field_stencil(near, x.shape), [x]), near
     # Any order gives the same bits if nothing rounds. Rows first suits the way that chunks lie.
     order = metric.axes[:: -1 if metric.is_exact else 1]
-    first, *others = _sweeps(x, order, 4 * metric.dtype.itemsize, run)
-    values = _swept(functools.partial(distance.field_of, metric, first.axes), metric.dtype, [x], first, run)
-    for sweep in others:
-        spent = values
-        values = _swept(
-            functools.partial(distance.continued, metric, sweep.axes), metric.dtype, [spent], sweep, run
-        )
-        run.discard(spent)
+    values, spent = x, list[Stored]()
+    for sweep in _sweeps(x, order, 4 * metric.dtype.itemsize, run):
+        function = functools.partial(distance.continued if spent else distance.field_of, metric, sweep.axes)
+        spent = yield from _stored([_swept(function, metric.dtype, [values], sweep)], sweep, spent, run)
+        (values,) = spent
     return values, metric
 
 
-def carry(metric: Metric, missing: int, run: Run, x: Node, load: Node) -> Node:
-    """For each voxel, the load of the nearest zero of `x`."""
-    near = _surveyed(metric, run, x, lambda m: carry_stencil(m, x.shape, missing, load.dtype))
+def carry(metric: Metric, missing: int, run: Run, x: Node, load: Node) -> Passes[Node]:
+    """For each voxel, the value that `load` has at the nearest zero of `x`."""
+    near = yield from _surveyed(metric, run, x, lambda m: carry_stencil(m, x.shape, missing, load.dtype))
     if near is not None:
         return Wide.of(carry_stencil(near, x.shape, missing, load.dtype), [x, load])
-    values = mapped("distance", functools.partial(distance.seeds, metric), metric.dtype, x)
+    both: Sequence[Node] = (
+        mapped("distance", functools.partial(distance.seeds, metric), metric.dtype, x),
+        load,
+    )
     plan = _sweeps(x, metric.axes, 3 * metric.dtype.itemsize + 4 * load.dtype.itemsize, run)
+    spent = list[Stored]()
     for sweep in plan:
-        spent = [values, load]
-        load = _swept(
-            functools.partial(distance.carried, metric, sweep.axes, missing), load.dtype, spent, sweep, run
-        )
-        if sweep is not plan[-1]:
-            spread = functools.partial(distance.continued, metric, sweep.axes)
-            values = _swept(spread, metric.dtype, [values], sweep, run)
-        for node in () if sweep is plan[0] else spent:
-            run.discard(node)
-    return load
+        function = functools.partial(distance.carried, metric, sweep.axes, missing)
+        results = _swept(function, several(metric.dtype, load.dtype), both, sweep).outputs()
+        both = spent = yield from _stored(results[1:] if sweep is plan[-1] else results, sweep, spent, run)
+    return both[-1]
 
 
-def _surveyed(metric: Metric, run: Run, x: Node, stencil: Callable[[Metric], Stencil]) -> Metric | None:
+def _surveyed(
+    metric: Metric, run: Run, x: Node, stencil: Callable[[Metric], Stencil]
+) -> Passes[Metric | None]:
     """A metric with the same field and a modest halo, if there is one."""
 
     def is_near(candidate: Metric) -> bool:
@@ -142,19 +126,21 @@ def _surveyed(metric: Metric, run: Run, x: Node, stencil: Callable[[Metric], Ste
 
     if _saturates(metric, x.shape) and is_near(metric):
         return metric
-    node, bounds = stand_in("surveying", [x], scratch=1), [0.0]
-    plan = plan_for(node, reading_unit(x), run)
-
-    blocks = _FullBlocks(node.shape, node.dtype, node.chunks, node.inputs, plan.block)
-    bound = functools.partial(_upper_bound, metric)
-    survey("surveying", blocks, plan, run, bound, lambda _, found: bounds.append(max(bounds.pop(), found)))
-    if run.is_dry:
-        run.notes.append(f"if the distances of {run.purpose} are short, a halo takes the place of its sweeps")
-        run.passes[-1].memory = max(
-            run.passes[-1].memory, run.budget.peak(replace(plan, memory=run.budget.block))
-        )
-        return None
-    bounded = metric.below(bounds[0])
+    block, bounds = yield from Survey.of_numbers(
+        "surveying",
+        x,
+        functools.partial(_upper_bound, metric),
+        guess=math.inf,
+        scratch=1,
+        note="if the distances of {} are short, a halo takes the place of its sweeps",
+        decides_passes=True,
+    )
+    # The last block along an axis may be thin, and hold no zero by chance. Its neighbour bounds it too.
+    for axis in (axis for axis in metric.axes if bounds.shape[axis] > 1):
+        thickness = with_entry((0,) * bounds.ndim, axis, (x.shape[axis] - 1) % block[axis] + 1)
+        along = np.moveaxis(bounds, axis, 0)
+        along[-1] = np.minimum(along[-1], np.vectorize(metric.beyond, excluded={1})(along[-2], thickness))
+    bounded = metric.below(float(bounds.max()))
     return bounded if math.isfinite(bounded.far) and is_near(bounded) else None
 
 
@@ -173,12 +159,19 @@ def _sweeps(x: Node, order: Shape, voxel_bytes: int, run: Run) -> list[Sweep]:
     return sweeps(tuple(shape), order, voxel_bytes, run.budget.block, run.workers.count)
 
 
-def _swept(
-    function: Callable[..., Block], dtype: DType, inputs: list[Node], sweep: Sweep, run: Run
-) -> Stored:
-    shape = inputs[0].shape
-    spans = tuple(n if axis in sweep.axes else 0 for axis, n in enumerate(shape))
-    node = Applied.of(
+def _swept(function: Callable[..., Any], dtype: DType, inputs: Sequence[Node], sweep: Sweep) -> Applied:
+    spans = tuple(n if axis in sweep.axes else 0 for axis, n in enumerate(inputs[0].shape))
+    return Applied.of(
         Stencil("distance", function, dtype, Reach(spans, spans), scratch=dtype.itemsize), inputs
     )
-    return stage(f"sweeping axes {sorted(sweep.axes)}", node, run, sweep.block, sweep.chunks)
+
+
+def _stored(results: Sequence[Node], sweep: Sweep, spent: Sequence[Stored], run: Run) -> Passes[list[Stored]]:
+    """Write the results of a sweep to scratch, and then free those of the sweep before."""
+    stores = [
+        stage(f"sweeping axes {sorted(sweep.axes)}", node, sweep.block, sweep.chunks) for node in results
+    ]
+    yield from together(*(store_of(node).sink for node in stores))
+    for node in spent:
+        store_of(node).discard(run)
+    return stores

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.nodes.evaluate import evaluate
-from volmorph.graph.nodes.grid import block_index, blocks_meeting, blocks_per_axis
+from volmorph.graph.nodes.grid import block_index, blocks_meeting
 from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored
-from volmorph.graph.passes.loop import plan_for, stand_in, survey
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.summaries import Survey
+from volmorph.graph.passes.work import Passes
 from volmorph.graph.passes.write import stage
 from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.kernels.core.blocks import Block, array_module, crop
@@ -67,22 +68,21 @@ def _in_memory(metric: Metric, ending: Ending, x: Block) -> Block:
     return distance.ended(metric, ending, field)
 
 
-def _by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
-    field, metric = passes.field(metric, run, x)
+def _by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Passes[Node]:
+    field, metric = yield from passes.field(metric, run, x)
     if not isinstance(field, Stored):
-        field = stage("distances", field, run)
-    node = stand_in("surveying", [field], scratch=4 * field.dtype.itemsize)
-    plan = plan_for(node, default_chunks(x.shape, 8) if x.chunks is None else x.chunks, run)
-    peaks = np.zeros(blocks_per_axis(x.shape, plan.block))
-
-    def note(window: Window, peak: float) -> None:
-        peaks[block_index(window, plan.block)] = peak
-
-    survey("surveying", node, plan, run, functools.partial(_peak, metric), note)
-    if run.is_dry or peaks.any():
-        assumed = tuple(_HALO if weight else 0 for weight in metric.weights)
-        reach = Reach(assumed, assumed) if run.is_dry else metric.reach(x.shape, peaks.max())
-        field = _Covered(x.shape, field.dtype, x.chunks, (field,), metric, reach, plan.block, peaks)
+        field = stage("distances", field, can_be_bypassed=True)
+    tile, peaks = yield from Survey.of_numbers(
+        "surveying",
+        field,
+        functools.partial(_peak, metric),
+        guess=min(filter(None, metric.weights)) * _HALO**2 + 1,  # the widest halo
+        scratch=4 * field.dtype.itemsize,
+        chunks=x.chunks or default_chunks(x.shape, 8),
+    )
+    if peaks.any():
+        reach = metric.reach(x.shape, peaks.max())
+        field = _Covered(x.shape, field.dtype, x.chunks, (field,), metric, reach, tile, peaks)
     return mapped("distance", functools.partial(distance.ended, metric, ending), ending.dtype, field)
 
 

@@ -1,15 +1,18 @@
 """Distance transforms, with the signatures of `scipy.ndimage`."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
 
-from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting
+from volmorph.graph.nodes.nodes import Applied, Node, Reshaped
 from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.deferred import Solve
+from volmorph.graph.passes.loop import filled
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.work import Passes
 from volmorph.graph.passes.write import stage
 from volmorph.kernels.core.blocks import Block, DType, array_module, index_dtype
 from volmorph.kernels.core.pointwise import cast
@@ -38,7 +41,8 @@ from volmorph.ops.distance.arguments import (
     limited,
     spatial_axes,
 )
-from volmorph.windows import Reach, Window
+from volmorph.reshapes import Stacking
+from volmorph.windows import Reach, Shape, Window
 
 _KINDS = {kind.name.lower(): kind for kind in Kind} | {"cityblock": Kind.TAXICAB, "manhattan": Kind.TAXICAB}
 _INT32 = np.dtype(np.int32)
@@ -176,8 +180,8 @@ def distance_transform_bf(
     )
 
 
-def ended_field(metric: Metric, ending: Ending, run: Run, x: Node) -> Node:
-    values, used = passes.field(metric, run, x)
+def ended_field(metric: Metric, ending: Ending, run: Run, x: Node) -> Passes[Node]:
+    values, used = yield from passes.field(metric, run, x)
     return mapped("distance", functools.partial(distance.ended, used, ending), ending.dtype, values)
 
 
@@ -206,17 +210,6 @@ class _Wanted:
         return tuple(returned) if len(returned) == 2 else returned[0] if returned else None
 
 
-@dataclass(frozen=True, eq=False)
-class _Coordinates(Node):
-    """Turns flat positions in the volume into an index for each axis, along a new first axis."""
-
-    def needs(self, window: Window) -> list[Need]:
-        return [(self.inputs[0], window[1:])]
-
-    def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        return distance.coordinates(self.shape[1:], parts[0])[window[0]]
-
-
 def _nearest(metric: Metric, x: Any) -> Any:
     function, solve = (
         functools.partial(_position_in_memory, metric),
@@ -225,20 +218,24 @@ def _nearest(metric: Metric, x: Any) -> Any:
     return _as_indices(function, solve, index_dtype(x.size), x)
 
 
-def _as_indices(function: Callable[..., Block], solve: Callable[..., Node], dtype: DType, x: Any) -> Any:
+def _as_indices(function: Callable[..., Block], solve: Solve, dtype: DType, x: Any) -> Any:
     if is_whole(x):
         return in_memory(lambda block: distance.coordinates(block.shape, function(block)), [x])
     flat = global_node("nearest", function, solve, dtype, [x])
-    return like(
-        [x], _Coordinates((x.ndim, *x.shape), _INT32, flat.chunks and (x.ndim, *flat.chunks), (flat,))
-    )
+    indices = functools.partial(_coordinates, x.shape)
+    stencil = Stencil("indices", indices, _INT32, Reach.none(x.ndim), place=None, located=True)
+    return like([x], Reshaped.of(Stacking(x.ndim), stencil, flat))
+
+
+def _coordinates(shape: Shape, window: Window, inner: Window, positions: Block) -> Block:
+    return distance.coordinates(shape, positions)[window[0]]
 
 
 def _position_in_memory(metric: Metric, x: Block) -> Block:
     return passes.carried_from_mask(metric, -1, x, distance.positions(array_module(x), x.shape))
 
 
-def _position_by_passes(metric: Metric, run: Run, x: Node) -> Node:
+def _position_by_passes(metric: Metric, run: Run, x: Node) -> Passes[Node]:
     return passes.carry(metric, -1, run, x, passes.Positions.of(x.shape))
 
 
@@ -246,8 +243,8 @@ def _steps_in_memory(metric: Metric, x: Block) -> Block:
     return _steps(metric, distance.field_of(metric, metric.axes, x))
 
 
-def _steps_by_passes(metric: Metric, run: Run, x: Node) -> Node:
-    values, used = passes.field(metric, run, x)
+def _steps_by_passes(metric: Metric, run: Run, x: Node) -> Passes[Node]:
+    values, used = yield from passes.field(metric, run, x)
     return mapped("distance", functools.partial(_steps, used), _INT32, values)
 
 
@@ -259,9 +256,9 @@ def _part(search: Callable[[Block], tuple[Block, Block]], which: int, dtype: DTy
     return cast(search(x)[which], dtype)
 
 
-def _at_once(function: Callable[..., Block], dtype: DType, run: Run, x: Node) -> Node:
+def _at_once(function: Callable[..., Block], dtype: DType, run: Run, x: Node) -> Passes[Node]:
     node = Applied.of(Stencil("brute force", function, dtype, Reach(x.shape, x.shape), scratch=18), [x])
-    return stage("searching", node, run, x.shape)
+    return filled(stage("searching", node, x.shape))
 
 
 def _kind(metric: Any, choices: str) -> Kind:

@@ -2,21 +2,18 @@
 
 import contextlib
 import functools
-import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from volmorph import config
-from volmorph.graph.dask_arrays.map_overlap import placed
-from volmorph.graph.nodes.nodes import Need, Node, Setting
+from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType, on_gpu
 from volmorph.kernels.core.devices import gpu, to_host
 from volmorph.kernels.erase.boxes import Boxes
 from volmorph.ops.core.arguments import check_input, is_lazy
-from volmorph.ops.core.dispatch import deliver
+from volmorph.ops.core.dispatch import deliver, run
 from volmorph.ops.erase.arguments import Patch
 from volmorph.volume import Volume, node_of
 from volmorph.windows import Window
@@ -75,43 +72,14 @@ def _is_same_view(a: Block, b: Block) -> bool:
 def _lazily(paint: Paint, x: Any) -> Any:
     if on_gpu(paint.values):
         paint = replace(paint, values=np.array(to_host(paint.values)))
-    if isinstance(x, Volume):
-        return Volume(_Painted(x.shape, x.dtype, node_of(x).chunks, (node_of(x),), paint), x._calibration)
-    edges = [np.cumsum((0, *lengths)).tolist() for lengths in x.chunks]
-    task = functools.partial(_chunk, paint, edges, config.get("device"))
-    return x.map_blocks(
-        task, meta=x._meta.astype(x.dtype.newbyteorder("=")), name=f"erase-{secrets.token_hex(16)}"
-    )
+    function, dtype = functools.partial(_painted_copy, paint), x.dtype.newbyteorder("=")
+    result = run(replace(Stencil.pointwise("erase", function, dtype, x.ndim), located=True), [x])
+    return Volume(node_of(result), x._calibration) if isinstance(x, Volume) else result
 
 
-@dataclass(frozen=True, eq=False)
-class _Painted(Node):
-    """Unlike a stencil, it knows where its window lies."""
-
-    paint: Paint
-
-    @property
-    def place(self) -> str:
-        return "anywhere"
-
-    def needs(self, window: Window) -> list[Need]:
-        return [(self.inputs[0], window)]
-
-    def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        part = self.paint.within(window)
-        return parts[0] if part is None else _in_copy(part, parts[0])
-
-
-def _chunk(paint: Paint, edges: list[list[int]], device: str, block: Block, block_id: Any = None) -> Block:
-    part = paint.within(tuple(slice(e[k], e[k + 1]) for e, k in zip(edges, block_id, strict=True)))
-    if part is None:
-        return block.astype(block.dtype.newbyteorder("="), copy=False)
-    with placed([block], device, "anywhere") as (moved,):
-        result = _in_copy(part, moved)
-        return np.array(to_host(result)) if on_gpu(result) and not on_gpu(block) else result
-
-
-def _in_copy(paint: Paint, block: Block) -> Block:
+def _painted_copy(paint: Paint, window: Window, inner: Window, block: Block) -> Block:
+    if (part := paint.within(window)) is None:
+        return block
     result = block.copy()
-    paint.paint(result)
+    part.paint(result)
     return result

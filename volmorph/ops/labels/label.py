@@ -6,8 +6,11 @@ from typing import Annotated, Any, overload
 
 from numpy.typing import NDArray
 
-from volmorph.graph.passes.deferred import solved_now
-from volmorph.graph.passes.stitch import Finished, stitched
+from volmorph.graph.nodes.nodes import Node
+from volmorph.graph.passes.loop import complete
+from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.stitch import stitched
+from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, DType, empty_like
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.ops.core import gives, takes
@@ -17,7 +20,7 @@ from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import deliver, in_memory, is_whole, like, run_global
 from volmorph.ops.core.elements import generate_binary_structure, mask_from
 from volmorph.ops.core.neighbourhood import place
-from volmorph.ops.labels.numbering import INT32, Numberer, Numbering, dtype_for, painted, require_room
+from volmorph.ops.labels.numbering import INT32, Numbering, count_in, dtype_for, painted, require_room
 from volmorph.volume import node_of
 from volmorph.windows import Reach, Shape
 
@@ -76,12 +79,10 @@ def label(
     elif is_whole(x):
         labels, count = in_memory(functools.partial(_whole, numbering, dtype), [x])
     else:
-        nodes = [node_of(x)]
-        block, solver = solved_now(numbering, nodes)
-        assert isinstance(solver, Numberer)
-        answers, count = solver.labels(), solver.count
-        numbering = replace(numbering, dtype=_settled(dtype, count))
-        labels = like([x], Finished.of(numbering, nodes, block, answers))
+        finished = complete(stitched(numbering, None, node_of(x)))
+        count = count_in(finished.answers)
+        numbering = replace(numbering, dtype=_roomy(dtype, count))
+        labels = like([x], replace(finished, stitch=numbering, dtype=numbering.dtype))
     deliver(labels, out)
     return (labels, count) if out is None else count
 
@@ -105,7 +106,7 @@ def lazy_label(
     [1, 0, 2, 2]
     """
     x, numbering, out = _checked(input, structure, output, axes)
-    function, solve = functools.partial(_labels, numbering), functools.partial(stitched, numbering)
+    function, solve = functools.partial(_labels, numbering), functools.partial(_numbered, numbering)
     return run_global(numbering.name, function, solve, numbering.dtype, [x], out)
 
 
@@ -140,7 +141,7 @@ def _checked(input: Any, structure: Any, output: Any, axes: takes.Axes) -> tuple
     return x, Numbering(x.shape, check_connectivity(structure, x.ndim, axes), dtype, Reach.none(x.ndim)), out
 
 
-def _settled(dtype: DType | None, count: int) -> DType:
+def _roomy(dtype: DType | None, count: int) -> DType:
     dtype = dtype_for(count) if dtype is None else dtype
     require_room(count, dtype)
     return dtype
@@ -148,7 +149,13 @@ def _settled(dtype: DType | None, count: int) -> DType:
 
 def _whole(numbering: Numbering, dtype: DType | None, x: Block) -> tuple[Block, int]:
     components = numbering.components(x)
-    return painted(components, _settled(dtype, components.count)), components.count
+    return painted(components, _roomy(dtype, components.count)), components.count
+
+
+def _numbered(numbering: Numbering, run: Run, x: Node) -> Passes[Node]:
+    finished = yield from stitched(numbering, run, x)
+    require_room(count_in(finished.answers), numbering.dtype)
+    return finished
 
 
 def _labels(numbering: Numbering, x: Block) -> Block:

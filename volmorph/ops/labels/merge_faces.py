@@ -8,19 +8,24 @@ has come, so the work and the memory go by the runs on a face and not by its vox
 import functools
 import itertools
 import math
+from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.graph.executors.tree_reduce import Tree
 from volmorph.graph.nodes.grid import block_count, block_index, block_number
+from volmorph.graph.passes.stitch import Stitch
 from volmorph.kernels.core.blocks import backend_named
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.labels.components import Components, Side
 from volmorph.windows import Shape, Window, shape_of
 
 Array = NDArray[Any]
+A = TypeVar("A")
 
 SCRATCH = 8
 """Bytes a voxel for the runs of a block and its tables of components. A checkerboard needs more."""
@@ -58,19 +63,61 @@ class Rim:
         return cls(narrow(numbers), contacts, None if values is None else values[numbers])
 
 
-class Seams:
-    """Takes the rims of all blocks, in any order."""
+@dataclass(frozen=True)
+class Merged:
+    """The components of all blocks, once those that touch across faces have been joined into objects."""
 
-    def __init__(self, shape: Shape, block: Shape, connectivity: Connectivity) -> None:
-        self._shape, self._block, self._connectivity = shape, block, connectivity
+    block: Shape
+    notes: dict[int, Any]
+    """What each block said of its own components, by the block's number."""
+    objects: list[Array]
+    """For each block, the object that each of its open components is part of, from 1."""
+    count: int
+    """How many objects those are."""
+    total: Any
+
+
+class AcrossFaces(Stitch[tuple[Rim, Any, Any], A]):
+    """A stitch of connected components.
+
+    A block's summary is its `Rim`, a note that is kept until all blocks are merged, and a part of a total,
+    which is combined with others as they come. That is None if the operator needs no total.
+    """
+
+    shape: Shape
+    connectivity: Connectivity
+
+    def joins(self, axis: int) -> bool:
+        return axis in self.connectivity.active
+
+    def solver(self, block: Shape) -> "FaceMerge[A]":
+        return FaceMerge(self, block)
+
+    def combine(self, parts: Sequence[Any]) -> Any:
+        return None
+
+    @abstractmethod
+    def answers(self, merged: Merged) -> Sequence[A]:
+        """One for each block, in C order."""
+
+
+class FaceMerge(Generic[A]):
+    """Union-find over the open components of all blocks, which may come in any order."""
+
+    def __init__(self, stitch: AcrossFaces[A], block: Shape) -> None:
+        shape = stitch.shape
+        self._stitch, self._shape, self._block, self._connectivity = stitch, shape, block, stitch.connectivity
+        self._notes: dict[int, Any] = {}
+        self._total = Tree(stitch.combine)
         self._parents, self._size = np.empty(1024, np.int64), 0
         self._spans = np.zeros((block_count(shape, block), 2), np.int64)
         self._waiting: dict[tuple[Shape, Shape], tuple[Array, int, Array | None]] = {}
 
-    def add(self, window: Window, rim: Rim) -> int:
-        """Gives the block's number."""
+    def add(self, window: Window, summary: tuple[Rim, Any, Any]) -> None:
+        rim, note, part = summary
         number, base = block_number(window, self._shape, self._block), self._grow(len(rim.open))
-        self._spans[number] = base, self._size
+        self._spans[number], self._notes[number] = (base, self._size), note
+        self._total.add(part)
         index = block_index(window, self._block)
         cut = cut_axes(window, self._shape)
         for direction, runs in rim.contacts.items():
@@ -81,13 +128,12 @@ class Seams:
                 shifts = _shifts(self._connectivity, cut, direction, shape_of(window))
                 ours = _placed(runs, base, rim.values)
                 forest().join_runs(self._parents, ours, _placed(*theirs), shifts)
-        return number
 
-    def joined(self) -> tuple[list[Array], int]:
-        """Once: the object that each block's open components are part of, from 1; and their count."""
-        objects = self._parents[: self._size]
-        count = forest().number_trees(objects)
-        return [objects[start:stop] for start, stop in self._spans], count
+    def answers(self) -> Sequence[A]:
+        roots = self._parents[: self._size]
+        count = forest().number_trees(roots)
+        objects = [roots[start:stop] for start, stop in self._spans]
+        return self._stitch.answers(Merged(self._block, self._notes, objects, count, self._total.result()))
 
     def _grow(self, more: int) -> int:
         base, self._size = self._size, self._size + more

@@ -13,13 +13,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volmorph.graph.passes.stitch import Stitch, require_unchanged
+from volmorph.graph.passes.stitch import require_unchanged
 from volmorph.kernels.core.blocks import Block, DType
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.labels.components import Components, packed
 from volmorph.ops.core.errors import ArgumentValueError
-from volmorph.ops.labels.merge_faces import SCRATCH, Array, Rim, Seams, cut_axes, forest, in_volume, narrow
+from volmorph.ops.labels.merge_faces import (
+    SCRATCH,
+    AcrossFaces,
+    Array,
+    Merged,
+    Rim,
+    cut_axes,
+    forest,
+    in_volume,
+    narrow,
+)
 from volmorph.windows import Reach, Shape, Window, shape_of, tiles
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
@@ -34,7 +44,7 @@ class Groups(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Numbering(Stitch[tuple[Rim, Groups], Groups]):
+class Numbering(AcrossFaces[Groups]):
     shape: Shape
     connectivity: Connectivity
     dtype: DType
@@ -42,13 +52,10 @@ class Numbering(Stitch[tuple[Rim, Groups], Groups]):
     name: str = "labelling"
     scratch: int = SCRATCH
 
-    def joins(self, axis: int) -> bool:
-        return axis in self.connectivity.active
-
     def components(self, x: Block) -> Components:
         return Components.of(packed(x), x.shape, self.connectivity)
 
-    def summarise(self, window: Window, *blocks: Block) -> tuple[Rim, Groups]:
+    def summarise(self, window: Window, *blocks: Block) -> tuple[Rim, Groups, None]:
         components = self.components(*blocks)
         rim = Rim.of(components, window, self.shape, self.connectivity)
         lines = components.firsts() // math.prod(shape_of(window)[_line_axis(window, self.shape) :])
@@ -56,10 +63,7 @@ class Numbering(Stitch[tuple[Rim, Groups], Groups]):
         is_open[rim.open] = True
         heads = 1 + np.flatnonzero((lines[1:] != lines[:-1]) | is_open[1:] | is_open[:-1])
         sizes = np.diff(heads, append=len(lines)) * ~is_open[heads]
-        return rim, Groups(components.fingerprint(), narrow(sizes), narrow(lines[heads]))
-
-    def solver(self, block: Shape) -> "Numberer":
-        return Numberer(self, block)
+        return rim, Groups(components.fingerprint(), narrow(sizes), narrow(lines[heads])), None
 
     def finish(self, window: Window, answer: Groups, *blocks: Block) -> Block:
         components = self.components(*blocks)
@@ -69,42 +73,33 @@ class Numbering(Stitch[tuple[Rim, Groups], Groups]):
         table[1:] += np.repeat(answer.places.astype(np.int64) - (np.cumsum(sizes) - sizes + 1), sizes)
         return painted(components, self.dtype, table)
 
-
-class Numberer:
-    def __init__(self, numbering: Numbering, block: Shape) -> None:
-        self._shape, self._block, self._dtype = numbering.shape, block, numbering.dtype
-        self._seams = Seams(numbering.shape, block, numbering.connectivity)
-        self._groups: dict[int, Groups] = {}
-        self.count = 0
-        """Of all objects, once the answers are known."""
-
-    def add(self, window: Window, summary: tuple[Rim, Groups]) -> None:
-        self._groups[self._seams.add(window, summary[0])] = summary[1]
-
-    def answers(self) -> Sequence[Groups]:
-        answers = self.labels()
-        require_room(self.count, self._dtype)
-        return answers
-
-    def labels(self) -> Sequence[Groups]:
-        """The answers, whether or not the dtype has room for them."""
-        objects, count = self._seams.joined()
-        given, answers = np.zeros(count + 1, np.int64), []
+    def answers(self, merged: Merged) -> Sequence[Groups]:
+        """Whether the dtype has room for them is for the caller to check, by `count_in`."""
+        given, count, answers = np.zeros(merged.count + 1, np.int64), 0, []
         # No line of one layer of blocks lies between those of another, so each is sorted by itself.
-        axis = next((axis for axis, n in enumerate(self._shape) if n > 1), 0)
-        blocks = enumerate(tiles(self._shape, self._block))
-        for _, layer in itertools.groupby(blocks, lambda block: block[1][: axis + 1]):
-            answers += self._number([(w, self._groups.pop(k), objects[k]) for k, w in layer], given)
+        first = next((axis for axis, n in enumerate(self.shape) if n > 1), 0)
+        blocks = enumerate(tiles(self.shape, merged.block))
+        for _, layer in itertools.groupby(blocks, lambda block: block[1][: first + 1]):
+            numbers, windows = zip(*layer, strict=True)
+            groups, axis = [merged.notes.pop(k) for k in numbers], _line_axis(windows[0], self.shape)
+            lines = [
+                in_volume(g.places, w[:axis], self.shape[:axis]) for g, w in zip(groups, windows, strict=True)
+            ]
+            entries = np.concatenate([g.sizes for g in groups], dtype=np.int64)
+            entries[entries == 0] = -np.concatenate([merged.objects[k] for k in numbers])
+            count = forest().hand_out(np.argsort(np.concatenate(lines), kind="stable"), entries, given, count)
+            parts = np.split(entries, np.cumsum([len(g.sizes) for g in groups[:-1]], dtype=int))
+            answers += [g._replace(places=narrow(part)) for g, part in zip(groups, parts, strict=True)]
         return answers
 
-    def _number(self, layer: list[tuple[Window, Groups, Array]], given: Array) -> list[Groups]:
-        axis = _line_axis(layer[0][0], self._shape)
-        lines = np.concatenate([in_volume(g.places, w[:axis], self._shape[:axis]) for w, g, _ in layer])
-        entries = np.concatenate([groups.sizes for _, groups, _ in layer], dtype=np.int64)
-        entries[entries == 0] = -np.concatenate([objects for _, _, objects in layer])
-        self.count = forest().hand_out(np.argsort(lines, kind="stable"), entries, given, self.count)
-        parts = np.split(entries, np.cumsum([len(groups.sizes) for _, groups, _ in layer[:-1]], dtype=int))
-        return [g._replace(places=narrow(part)) for (_, g, _), part in zip(layer, parts, strict=True)]
+
+def count_in(answers: Sequence[Groups]) -> int:
+    """The number of objects, which is the greatest label."""
+    lasts = (
+        groups.places.astype(np.int64) + np.maximum(groups.sizes, 1).astype(np.int64) - 1
+        for groups in answers
+    )
+    return max((int(last.max(initial=0)) for last in lasts), default=0)
 
 
 def painted(components: Components, dtype: DType, table: Array | None = None) -> Block:

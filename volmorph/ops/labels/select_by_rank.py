@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,36 +13,45 @@ from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.labels.components import Components, Objects, packed
-from volmorph.ops.labels.merge_faces import SCRATCH_FOR_IDS, Array, Rim, Seams, in_volume, narrow
+from volmorph.ops.labels.merge_faces import (
+    SCRATCH_FOR_IDS,
+    AcrossFaces,
+    Array,
+    Merged,
+    Rim,
+    in_volume,
+    narrow,
+)
 from volmorph.ops.labels.select_by_weight import Filter, Note, kept_labels, total_weights
 from volmorph.windows import Shape, Window, tiles
 
 _NOWHERE = np.iinfo(np.int64).max
 
 
-class Entrants(NamedTuple):
+class Candidates(NamedTuple):
     """Objects by their size and by the flat index of their first voxel. Each entry is ranked by itself."""
 
     entries: Array
     sizes: Array
     firsts: Array
 
-    def only(self, which: Array | slice) -> "Entrants":
-        return Entrants(*(column[which] for column in self))
+    def only(self, which: Array | slice) -> "Candidates":
+        return Candidates(*(column[which] for column in self))
 
-    def best(self, n: int, *others: "Entrants") -> "Entrants":
-        """`n` of each entry, in order: the larger first, and of equal ones the earlier."""
-        field = Entrants(*map(np.concatenate, zip(self, *others, strict=True)))
-        if n < len(field.sizes) and not np.ptp(field.entries):
-            field = field.only(field.sizes >= np.partition(field.sizes, -n)[-n])
-        field = field.only(np.lexsort((field.firsts, -field.sizes, field.entries)))
-        return field.only(np.arange(len(field.sizes)) - field.entries.searchsorted(field.entries) < n)
+    def best(self, n: int, *others: "Candidates") -> "Candidates":
+        """The top `n` of each entry, in order: the larger first, and of equal ones the earlier."""
+        pool = Candidates(*map(np.concatenate, zip(self, *others, strict=True)))
+        if n < len(pool.sizes) and not np.ptp(pool.entries):
+            pool = pool.only(pool.sizes >= np.partition(pool.sizes, -n)[-n])
+        pool = pool.only(np.lexsort((pool.firsts, -pool.sizes, pool.entries)))
+        return pool.only(np.arange(len(pool.sizes)) - pool.entries.searchsorted(pool.entries) < n)
 
-    def last(self) -> "Entrants":
-        """Of each entry, from the `best`."""
+    def last(self) -> "Candidates":
+        """Of what `best` gave, the last of each entry."""
         return self.only(np.diff(self.entries, append=-1) != 0)
 
-    def up_to(self, last: "Entrants") -> Array:
+    def up_to(self, last: "Candidates") -> Array:
+        """Whether each ranks no lower than the `last` of its entry."""
         _, sizes, firsts = last.only(last.entries.searchsorted(self.entries))
         kept: Array = (self.sizes > sizes) | ((self.sizes == sizes) & (self.firsts <= firsts))
         return kept
@@ -51,82 +60,62 @@ class Entrants(NamedTuple):
         return self.up_to(self.best(n).last())
 
 
-Heat = tuple[Rim, Note, Array, Entrants]
-"""A block's rim, the sizes and the first voxels of its open components, and the best of its closed ones."""
-Placing = tuple[Note, Entrants]
+Verdict = tuple[Note, Candidates]
 """The fate of a block's open components, and the last object that is kept in each of its entries."""
 
 
 @dataclass(frozen=True)
-class Largest(Filter):
+class Largest(Filter, AcrossFaces[Any]):
+    """Keeps the `n` largest objects of each entry: a top-k over the closed components and the merged ones."""
+
     connectivity: Connectivity
     batch: Batch
     n: int
 
-    def joins(self, axis: int) -> bool:
-        return axis in self.connectivity.active
-
-    def summarise(self, window: Window, *blocks: Block) -> Heat:
-        components, entrants = self._entrants(window, *blocks)
+    def summarise(self, window: Window, *blocks: Block) -> tuple[Rim, tuple[Note, Array], Candidates]:
+        """The note has the open components' sizes and first voxels; the total has the best closed ones."""
+        components, candidates = self._candidates(window, *blocks)
         rim = Rim.of(components, window, self.shape, self.connectivity)
         closed = np.ones(components.count, bool)
         closed[rim.open - 1] = False
-        _, sizes, firsts = entrants.only(~closed)
+        _, sizes, firsts = candidates.only(~closed)
         note = Note(components.fingerprint(), rim.open, narrow(sizes))
-        return rim, note, firsts, entrants.only(closed).best(self.n)
+        return rim, (note, firsts), candidates.only(closed).best(self.n)
 
-    def solver(self, block: Shape) -> "_Podium":
-        return _Podium(self, block)
+    def combine(self, parts: Sequence[Candidates]) -> Candidates:
+        return parts[0].best(self.n, *parts[1:])
 
-    def finish(self, window: Window, answer: Placing | None, *blocks: Block) -> Block:
-        components, entrants = self._entrants(window, *blocks)
+    def answers(self, merged: Merged) -> Sequence[Verdict]:
+        firsts = np.full(merged.count + 1, _NOWHERE)
+        for number, found in enumerate(merged.objects):
+            np.minimum.at(firsts, found, merged.notes[number][1])
+        notes = {number: note for number, (note, _) in merged.notes.items()}
+        joined = Candidates(self.batch.of(firsts), total_weights(notes, merged), firsts).only(slice(1, None))
+        last = joined.best(self.n, merged.total).last()
+        kept, answers = joined.up_to(last), []
+        for number, window in enumerate(tiles(self.shape, merged.block)):
+            own = last.entries.searchsorted(self.batch.within(window).reshape(-1))
+            note = notes[number]._replace(entries=kept[merged.objects[number] - 1])
+            answers.append((note, last.only(own[own < len(last.entries)])))
+        return answers
+
+    def finish(self, window: Window, answer: Verdict | None, *blocks: Block) -> Block:
+        components, candidates = self._candidates(window, *blocks)
         if answer is None:
-            kept = entrants.among_best(self.n)
+            kept = candidates.among_best(self.n)
         else:
             note, last = answer
             require_unchanged(components.fingerprint(), note.fingerprint, self.name, window)
-            kept = entrants.up_to(last)
+            kept = candidates.up_to(last)
             kept[note.open - 1] = note.entries
         return components.select(components.beside(np.append(False, kept)))
 
-    def _entrants(self, window: Window, x: Block) -> tuple[Components, Entrants]:
+    def _candidates(self, window: Window, x: Block) -> tuple[Components, Candidates]:
         components = Components.of(packed(x), x.shape, self.connectivity)
         firsts = in_volume(components.firsts()[1:], window, self.shape)
-        return components, Entrants(self.batch.of(firsts), np.array(to_host(components.sizes())[1:]), firsts)
-
-
-class _Podium:
-    def __init__(self, stitch: Largest, block: Shape) -> None:
-        self._seams = Seams(stitch.shape, block, stitch.connectivity)
-        self._batch, self._n, self._block = stitch.batch, stitch.n, block
-        self._notes: dict[int, Note] = {}
-        self._firsts: dict[int, Array] = {}
-        self._closed: list[Entrants] = []
-        self._held = 0
-
-    def add(self, window: Window, summary: Heat) -> None:
-        number = self._seams.add(window, summary[0])
-        _, self._notes[number], self._firsts[number], best = summary
-        self._closed.append(best)
-        self._held += len(best.sizes)
-        if self._held > 2 * len(self._closed[0].sizes) + 64:
-            self._closed = [best.best(self._n, *self._closed[:-1])]
-            self._held = len(self._closed[0].sizes)
-
-    def answers(self) -> Sequence[Placing]:
-        objects, count = self._seams.joined()
-        firsts = np.full(count + 1, _NOWHERE)
-        for number, found in enumerate(objects):
-            np.minimum.at(firsts, found, self._firsts.pop(number))
-        sizes = total_weights(self._notes, objects, count)
-        joined = Entrants(self._batch.of(firsts), sizes, firsts).only(slice(1, None))
-        last = joined.best(self._n, *self._closed).last()
-        kept, answers = joined.up_to(last), []
-        for number, window in enumerate(tiles(self._batch.shape, self._block)):
-            own = last.entries.searchsorted(self._batch.within(window).reshape(-1))
-            note = self._notes.pop(number)._replace(entries=kept[objects[number] - 1])
-            answers.append((note, last.only(own[own < len(last.entries)])))
-        return answers
+        return components, Candidates(
+            self.batch.of(firsts), np.array(to_host(components.sizes())[1:]), firsts
+        )
 
 
 class Count(NamedTuple):
@@ -154,15 +143,15 @@ class ById(Filter):
         """For objects in order of entry and then of id."""
         if self.n is None:
             return sizes >= self.least
-        return Entrants(entries, sizes, np.arange(len(sizes))).among_best(self.n)
+        return Candidates(entries, sizes, np.arange(len(sizes))).among_best(self.n)
 
     def summarise(self, window: Window, *blocks: Block) -> Count:
         components, (entries, ids) = Components.of_ids(blocks[0], self.batch.within(window))
         sizes = narrow(to_host(components.sizes())[1:])
         return Count(components.fingerprint(), Objects(narrow(entries), ids), sizes)
 
-    def solver(self, block: Shape) -> "_Ledger":
-        return _Ledger(self, block)
+    def solver(self, block: Shape) -> "_IdCounts":
+        return _IdCounts(self, block)
 
     def finish(self, window: Window, answer: tuple[Shape, Array] | None, *blocks: Block) -> Block:
         components, objects = Components.of_ids(blocks[0], self.batch.within(window))
@@ -174,7 +163,7 @@ class ById(Filter):
         return kept_labels(components, components.beside(np.append(False, kept)), blocks[0])
 
 
-class _Ledger:
+class _IdCounts:
     def __init__(self, stitch: ById, block: Shape) -> None:
         self._stitch, self._block = stitch, block
         self._counts: dict[int, Count] = {}

@@ -19,7 +19,16 @@ from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.labels.components import Components, packed
 from volmorph.ops.core.dispatch import run_global
-from volmorph.ops.labels.merge_faces import SCRATCH, SCRATCH_FOR_IDS, Array, Rim, Seams, narrow, outer_sides
+from volmorph.ops.labels.merge_faces import (
+    SCRATCH,
+    SCRATCH_FOR_IDS,
+    AcrossFaces,
+    Array,
+    Merged,
+    Rim,
+    narrow,
+    outer_sides,
+)
 from volmorph.windows import Reach, Shape, Window, whole
 
 Weighed = tuple[Components, Block, list[Block]]
@@ -56,11 +65,10 @@ class Filter(Stitch[Any, Any]):
 
 
 @dataclass(frozen=True)
-class Selection(Filter):
-    connectivity: Connectivity
+class Selection(Filter, AcrossFaces[Any]):
+    """Keeps the components whose weight passes a test."""
 
-    def joins(self, axis: int) -> bool:
-        return axis in self.connectivity.active
+    connectivity: Connectivity
 
     @abstractmethod
     def weigh(self, window: Window, *blocks: Block) -> Weighed: ...
@@ -71,13 +79,14 @@ class Selection(Filter):
     @abstractmethod
     def result(self, components: Components, kept: Block, x: Block) -> Block: ...
 
-    def summarise(self, window: Window, *blocks: Block) -> tuple[Rim, Note]:
+    def summarise(self, window: Window, *blocks: Block) -> tuple[Rim, Note, None]:
         components, weights, others = self.weigh(window, *blocks)
         rim = Rim.of(components, window, self.shape, self.connectivity)
-        return rim, Note(components.fingerprint(*others), rim.open, narrow(to_host(weights)[rim.open]))
+        return rim, Note(components.fingerprint(*others), rim.open, narrow(to_host(weights)[rim.open])), None
 
-    def solver(self, block: Shape) -> "Scales":
-        return Scales(Seams(self.shape, block, self.connectivity), self.keeps)
+    def answers(self, merged: Merged) -> Sequence[Note]:
+        kept = self.keeps(total_weights(merged.notes, merged))
+        return [merged.notes.pop(k)._replace(entries=kept[found]) for k, found in enumerate(merged.objects)]
 
     def finish(self, window: Window, answer: Note | None, *blocks: Block) -> Block:
         components, weights, others = self.weigh(window, *blocks)
@@ -90,23 +99,10 @@ class Selection(Filter):
         return self.result(components, kept, blocks[0])
 
 
-class Scales:
-    def __init__(self, seams: Seams, keeps: Callable[[Array], Array]) -> None:
-        self._seams, self._keeps = seams, keeps
-        self._notes: dict[int, Note] = {}
-
-    def add(self, window: Window, summary: tuple[Rim, Note]) -> None:
-        self._notes[self._seams.add(window, summary[0])] = summary[1]
-
-    def answers(self) -> Sequence[Note]:
-        objects, count = self._seams.joined()
-        kept = self._keeps(total_weights(self._notes, objects, count))
-        return [self._notes.pop(k)._replace(entries=kept[found]) for k, found in enumerate(objects)]
-
-
-def total_weights(notes: dict[int, Note], objects: list[Array], count: int) -> Array:
-    totals = np.zeros(count + 1, np.int64)
-    for number, found in enumerate(objects):
+def total_weights(notes: dict[int, Note], merged: Merged) -> Array:
+    """The weight of each object that spans blocks."""
+    totals = np.zeros(merged.count + 1, np.int64)
+    for number, found in enumerate(merged.objects):
         np.add.at(totals, found, notes[number].entries.astype(np.int64))
     return totals
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.graph.passes.reduction import Reduction
+from volmorph.graph.passes.summaries import Reduction
+from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.measure.objects import object_table
 from volmorph.kernels.measure.tables import LIMB, Intensities, Table, combine, no_objects
@@ -35,7 +36,7 @@ def measure(
     *,
     spacing: takes.Spacing = None,
     axes: takes.Axes = None,
-) -> "pandas.DataFrame":
+) -> Passes["pandas.DataFrame"]:
     """The size, place and intensity of each object, computed at the call in one pass.
 
     An object is all the voxels of one label other than zero, whether or not they touch. Each block is
@@ -116,7 +117,9 @@ def measure(
         of_block = functools.partial(object_table, batch=batch)
         merged = functools.partial(combine, batch=batch)
         scratch = SCRATCH_FOR_IDS if batch.axes else _SCRATCH
-        table = summarise(Reduction("measuring", of_block, merged, located=True, scratch=scratch), inputs)
+        table = yield from summarise(
+            Reduction("measuring", of_block, merged, located=True, scratch=scratch), inputs
+        )
     columns = _geometry(table, labels.shape, lengths)
     if table.intensities is not None:
         columns |= _statistics(table.intensities, table.voxels)

@@ -28,7 +28,7 @@ from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.elements import Mask, check_cell_count, generate_binary_structure, mask_from
 from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.ops.core.neighbourhood import place
-from volmorph.ops.morphology.until_stable import Step, fill_holes, settle
+from volmorph.ops.morphology.until_stable import Step, fill_holes, repeat_until_stable
 from volmorph.windows import Reach
 
 _ERODE, _DILATE = False, True
@@ -302,7 +302,7 @@ def _apply(
     outside = _outside(border_value)
     if times < 1:
         steps = [Step(footprint.mirrored if dilate else footprint, outside, dilate) for dilate in stages]
-        return settle(steps, dtype, inputs, out)
+        return repeat_until_stable(steps, dtype, inputs, out)
     function = functools.partial(_stages, stages, footprint, outside, times, dtype)
     reaches = [footprint.reach.mirrored() if dilate else footprint.reach for dilate in stages]
     reach = sum(reaches, Reach.none(x.ndim)) * times

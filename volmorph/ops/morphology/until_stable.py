@@ -1,11 +1,11 @@
 """Binary erosion or dilation, repeated until nothing changes.
 
-If the element is symmetric and has its centre, that is a flood, which takes two passes. Any other goes
-through scratch in rounds, each of which asks whether any block would still change and then moves them on.
+If the element is symmetric and has its centre, that is a flood, which takes two passes. Any other takes
+rounds over the blocks that still change.
 """
 
+import contextlib
 import functools
-import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.graph.nodes.grid import block_number
-from volmorph.graph.nodes.nodes import Applied, Node, Stored
+from volmorph.graph.nodes.nodes import Applied, Node
 from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.rounds import NeverStable, until_stable
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.stitch import Finished, Stitch, solved, stitched
+from volmorph.graph.passes.stitch import stitched
+from volmorph.graph.passes.summaries import Reduce, Reduction
+from volmorph.graph.passes.work import Passes
 from volmorph.graph.passes.write import stage
 from volmorph.kernels.core.blocks import (
     BOOL,
@@ -39,7 +41,7 @@ from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.pointwise import is_nonzero, is_zero, mapped
 from volmorph.ops.labels.select_by_weight import Flood
 from volmorph.ops.reconstruction.stitch import Problem
-from volmorph.windows import Reach, Shape, Window, grow, within
+from volmorph.windows import Shape, Window
 
 _NAME = "propagating"
 _STEPS = {False: 256, True: 2048}
@@ -71,7 +73,7 @@ class Step:
         regions = functools.partial(_spreading, self.dilate)
         return Flood(_NAME, shape, BOOL, connectivity, regions, self.outside == self.dilate, not self.dilate)
 
-    def settled(self, x: Block, mask: Block | None = None) -> Block:
+    def stable(self, x: Block, mask: Block | None = None) -> Block:
         """Each step takes the whole block, so a long way is finished voxel by voxel, on the host."""
         if not self.has_centre:
             return self.repeated(0, x, mask)
@@ -85,13 +87,23 @@ class Step:
         backend_named("morphology.cpu.flood").flood(free, to_host(front), self.footprint.offsets)
         return to_device((spread | (allowed & ~free)) == self.dilate, on_gpu(x))
 
+    def stable_within(self, window: Window, inner: Window, x: Block, mask: Block | None = None) -> Block:
+        """`stable`, with the halo held still, as that does not see all that it reads."""
+        allowed = array_module(x).zeros(x.shape, bool)
+        crop(allowed, inner)[...] = True if mask is None else cast(crop(mask, inner), BOOL)
+        return self.stable(x, allowed)
+
+    def stencil(self, times: int) -> Stencil:
+        function = functools.partial(self.repeated, times)
+        return Stencil(_NAME, function, BOOL, self.footprint.reach * times, scratch=2)
+
     def repeated(self, times: int, x: Block, mask: Block | None = None) -> Block:
         bits = Bits.pack(x, self.footprint.active)
         allowed = None if mask is None else Bits.pack(mask, self.footprint.active)
         return repeat(bits, self.footprint, self.outside, self.dilate, times, allowed).unpack()
 
 
-def settle(steps: Sequence[Step], dtype: DType, inputs: Sequence[Any], out: Any) -> Any:
+def repeat_until_stable(steps: Sequence[Step], dtype: DType, inputs: Sequence[Any], out: Any) -> Any:
     """Repeat each step in turn on the first input. If there is a second, only its voxels may change."""
     whole, solve = functools.partial(_whole, steps, dtype), functools.partial(_solve, steps, dtype)
     return run_global(_NAME, whole, solve, dtype, inputs, out)
@@ -116,23 +128,22 @@ def _whole(steps: Sequence[Step], dtype: DType, x: Block, *mask: Block) -> Block
         return empty_like(x, dtype)
     for step in steps:
         flood = step.flood(x.shape)
-        x = flood.whole(x, *mask) if flood else step.settled(x, *mask)
+        x = flood.whole(x, *mask) if flood else step.stable(x, *mask)
     return cast(x, dtype)
 
 
-def _solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node, *mask: Node) -> Node:
+def _solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node, *mask: Node) -> Passes[Node]:
     for step in steps:
-        if isinstance(x, Finished):
-            x = _staged(x, run)
+        if x.grain:
+            x = replace(stage(_NAME, x, x.grain), chunks=x.chunks)
         if flood := step.flood(x.shape):
-            x = stitched(flood, run, x, *mask)
+            x = yield from stitched(flood, run, x, *mask)
         elif step.has_centre and step.footprint == step.footprint.mirrored:
             # The first step brings in what lies outside.
-            first = Stencil(_NAME, functools.partial(step.repeated, 1), BOOL, step.footprint.reach, scratch=2)
             problem = _Spreading(_NAME, x.shape, BOOL, step.footprint, not step.dilate)
-            x = problem.in_blocks(run, Applied.of(first, [x, *mask]), *mask)
+            x = yield from problem.in_blocks(run, Applied.of(step.stencil(1), [x, *mask]), *mask)
         else:
-            x = _in_rounds(step, run, x, *mask)
+            x = yield from _in_rounds(step, run, mapped(_NAME, is_nonzero, BOOL, x), *mask)
     return x if x.dtype == dtype else mapped(_NAME, functools.partial(cast, dtype=dtype), dtype, x)
 
 
@@ -150,94 +161,31 @@ def _fill_whole(steps: Sequence[Step], dtype: DType, x: Block) -> Block:
     return _whole(steps, dtype, _everything(x), is_zero(x))
 
 
-def _fill_solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node) -> Node:
+def _fill_solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node) -> Passes[Node]:
     return _solve(steps, dtype, run, mapped(_NAME, _everything, BOOL, x), mapped(_NAME, is_zero, BOOL, x))
 
 
-def _in_rounds(step: Step, run: Run, x: Node, *mask: Node) -> Node:
-    x, stitch = mapped(_NAME, is_nonzero, BOOL, x), _Round.of(step, x.shape)
-    seen: set[tuple[Shape, int]] = set()
-    while True:
-        block, watch = solved(stitch, run, x, *mask)
-        assert isinstance(watch, _Watch)
-        if run.is_dry:
-            run.notes.append(f"{run.purpose} repeats its two passes until nothing changes")
-            return _staged(Finished.of(stitch, [x, *mask], block, ()), run)
-        if not any(watch.answers()):
+def _in_rounds(step: Step, run: Run, x: Node, *mask: Node) -> Passes[Node]:
+    """With a centre, each block becomes stable against its halo. Without one, all step together."""
+    reach = step.footprint.reach
+    if step.has_centre:
+        stencil = Stencil(_NAME, step.stable_within, BOOL, reach, scratch=4, located=True)
+        return (yield from until_stable(stencil, run, x, *mask))
+    times = math.ceil(_ROUND_REACH / max((1, *reach.before, *reach.after)))
+    with contextlib.suppress(NeverStable):
+        x = yield from until_stable(step.stencil(times), run, x, *mask, may_cycle=True)
+        # A cycle whose length divides `times` looks stable from round to round.
+        reduction = Reduction(_NAME, _differ, any, scratch=1, assumed=False)
+        if not (yield from Reduce.of(reduction, [x, Applied.of(step.stencil(1), [x, *mask])])):
             return x
-        if not step.has_centre and (block, watch.digest) in seen:
-            raise ValueError(
-                "iterations below 1 never settles: the result oscillates, because the structure does "
-                "not contain its own origin. Give a positive number of iterations."
-            )
-        previous, x = x, _staged(Finished.of(stitch, [x, *mask], block, watch.answers()), run)
-        # The first may be a store that other steps read too.
-        if seen and isinstance(previous, Stored):
-            run.discard(previous)
-        seen.add((block, watch.digest))
+    raise ValueError(
+        "iterations below 1 never settles: the result oscillates, because the structure does "
+        "not contain its own origin. Give a positive number of iterations."
+    )
 
 
-@dataclass(frozen=True)
-class _Round(Stitch[tuple[bool, int], bool]):
-    """With a centre, each block settles against its halo. Without one, all take `times` steps together."""
-
-    step: Step
-    shape: Shape
-    times: int
-    reach: Reach
-    name = _NAME
-    dtype = BOOL
-    scratch = 4
-
-    @classmethod
-    def of(cls, step: Step, shape: Shape) -> "_Round":
-        reach = step.footprint.reach
-        times = 1 if step.has_centre else math.ceil(_ROUND_REACH / max((1, *reach.before, *reach.after)))
-        return cls(step, shape, times, reach * times)
-
-    def summarise(self, window: Window, *blocks: Block) -> tuple[bool, int]:
-        """Whether one more step changes the block, and a digest of it if it could oscillate."""
-        before = crop(blocks[0], self._inner(window))
-        moving = bool((crop(self.step.repeated(1, *blocks), self._inner(window)) != before).any())
-        if self.step.has_centre:
-            return moving, 0
-        voxels = np.packbits(to_host(before)).tobytes()
-        return moving, int.from_bytes(hashlib.blake2b(repr(window).encode() + voxels).digest())
-
-    def solver(self, block: Shape) -> "_Watch":
-        return _Watch(self.shape, block)
-
-    def finish(self, window: Window, answer: bool, *blocks: Block) -> Block:
-        x, inner = blocks[0], self._inner(window)
-        if not self.step.has_centre:
-            return crop(self.step.repeated(self.times, *blocks), inner)
-        if not answer:
-            return crop(x, inner)
-        # The halo is held still, as it does not see all that it reads.
-        allowed = array_module(x).zeros(x.shape, bool)
-        crop(allowed, inner)[...] = cast(crop(blocks[1], inner), BOOL) if blocks[1:] else True
-        return crop(self.step.settled(x, allowed), inner)
-
-    def _inner(self, window: Window) -> Window:
-        return within(grow(window, self.reach, self.shape), window)
-
-
-class _Watch:
-    def __init__(self, shape: Shape, block: Shape) -> None:
-        self._shape, self._block = shape, block
-        self._moving: dict[int, bool] = {}
-        self.digest = 0
-
-    def add(self, window: Window, summary: tuple[bool, int]) -> None:
-        self._moving[block_number(window, self._shape, self._block)] = summary[0]
-        self.digest ^= summary[1]
-
-    def answers(self) -> Sequence[bool]:
-        return [self._moving[number] for number in range(len(self._moving))]
-
-
-def _staged(node: Finished, run: Run) -> Node:
-    return replace(stage(_NAME, node, run, node.block), chunks=node.chunks)
+def _differ(a: Block, b: Block) -> bool:
+    return bool((a != b).any())
 
 
 def _spreading(dilate: bool, x: Block, mask: Block | None = None) -> tuple[Block, Block]:

@@ -2,7 +2,7 @@
 
 Two regions are merged as soon as both are there, in any order. The gates that then lie inside are cut off
 the forest and put aside, so that a region is no more than its surface. When the last merge leaves none, the
-levels go back down the same tree. Only one merge is in memory at a time; the rest is on a `Shelf`.
+levels go back down the same tree. Only one merge is in memory at a time; the rest is in a `Spill`.
 """
 
 import itertools
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.nodes.grid import block_index, blocks_per_axis
-from volmorph.graph.resume.spill import Shelf
+from volmorph.graph.resume.spill import Spill
 from volmorph.kernels.core.blocks import backend_named, index_dtype, strides_of
 from volmorph.kernels.reconstruction.seed_and_mask import Edges
 from volmorph.windows import Shape, Window, ceil_div, with_entry
@@ -50,13 +50,13 @@ class Answer(NamedTuple):
 
 
 class Answers(Sequence[Answer]):
-    """Each is read from the shelf by the task that needs it."""
+    """Each is read from the spill by the task that needs it."""
 
     def __init__(
-        self, shelf: Shelf, digests: NDArray[np.int64], batch: Shape, extremes: dict[Shape, NDArray[Any]]
+        self, spill: Spill, digests: NDArray[np.int64], batch: Shape, extremes: dict[Shape, NDArray[Any]]
     ) -> None:
-        self.shelf, self.digests, self.batch, self.extremes = shelf, digests, batch, extremes
-        self.keyed_by = digests
+        self.spill, self.digests, self.batch, self.extremes = spill, digests, batch, extremes
+        self.tagged_by = digests
 
     def __len__(self) -> int:
         return self.digests.size
@@ -64,14 +64,14 @@ class Answers(Sequence[Answer]):
     def __getitem__(self, number: Any) -> Any:
         digest, index = int(self.digests.flat[number]), np.unravel_index(number, self.digests.shape)
         extremes = self.extremes[tuple(int(index[axis]) for axis in self.batch)]
-        return Answer(self.shelf.get(number)[0], digest, extremes)
+        return Answer(self.spill.get(number)[0], digest, extremes)
 
 
 class GateSolver:
     """A region is known by its tier, which is 0 for a block, and its index in that tier's grid."""
 
-    def __init__(self, shape: Shape, block: Shape, reach: Shape, batch: Shape, shelf: Shelf) -> None:
-        self.shape, self.reach, self.batch, self.shelf = shape, reach, batch, shelf
+    def __init__(self, shape: Shape, block: Shape, reach: Shape, batch: Shape, spill: Spill) -> None:
+        self.shape, self.reach, self.batch, self.spill = shape, reach, batch, spill
         self.cells, self.axes = [block], []
         """The shape of each tier's regions, and the axis along which they pair up."""
         while cut := [axis for axis, n in enumerate(shape) if self.cells[-1][axis] < n]:
@@ -93,7 +93,7 @@ class GateSolver:
         self._put_region(0, index, summary.region)
         for tier, axis in enumerate(self.axes, 1):
             index = with_entry(index, axis, index[axis] // 2)
-            if not all(("region", tier - 1, part) in self.shelf for part in self._parts(tier, index)):
+            if not all(("region", tier - 1, part) in self.spill for part in self._parts(tier, index)):
                 return
             self._put_region(tier, index, self._merge(tier, index))
 
@@ -106,8 +106,8 @@ class GateSolver:
                 parts = zip(self._parts(tier, index), self._split(tier, index, levels), strict=True)
                 waiting += [(tier - 1, *part) for part in parts]
             else:
-                self.shelf.put(int(strides_of(self.digests.shape) @ np.array(index, int)), [levels])
-        return Answers(self.shelf, self.digests, self.batch, self.extremes)
+                self.spill.put(int(strides_of(self.digests.shape) @ np.array(index, int)), [levels])
+        return Answers(self.spill, self.digests, self.batch, self.extremes)
 
     def _merge(self, tier: int, index: Shape) -> Region:
         gates, levels, edges, members = _united(
@@ -121,7 +121,7 @@ class GateSolver:
         forest = forest.only(forest.weights > levels[forest.children])
         outer = kept[forest.children]
         flags = np.packbits([kept, *members], axis=1)
-        self.shelf.put(("merge", tier, index), [flags, levels[~kept].astype(keys), *forest.only(~outer)])
+        self.spill.put(("merge", tier, index), [flags, levels[~kept].astype(keys), *forest.only(~outer)])
         numbers = np.cumsum(kept, dtype=index_dtype(len(kept))) - 1
         children, parents, weights = forest.only(outer)
         return Region(
@@ -130,7 +130,7 @@ class GateSolver:
 
     def _split(self, tier: int, index: Shape, outer: NDArray[Any]) -> list[NDArray[Any]]:
         """From the final levels on a region's surface to those on the surfaces of its parts."""
-        flags, inner, *forest = self.shelf.take(("merge", tier, index))
+        flags, inner, *forest = self.spill.take(("merge", tier, index))
         kept, *members = np.unpackbits(flags, axis=1, count=len(inner) + len(outer)).view(bool)
         levels = np.empty(len(kept), np.int64)
         levels[kept], levels[~kept] = outer, inner
@@ -153,10 +153,10 @@ class GateSolver:
         return shared
 
     def _put_region(self, tier: int, index: Shape, region: Region) -> None:
-        self.shelf.put(("region", tier, index), [region.gates, region.levels, *region.edges])
+        self.spill.put(("region", tier, index), [region.gates, region.levels, *region.edges])
 
     def _take_region(self, tier: int, index: Shape) -> Region:
-        gates, levels, *edges = self.shelf.take(("region", tier, index))
+        gates, levels, *edges = self.spill.take(("region", tier, index))
         return Region(gates, levels, Edges(*edges))
 
 

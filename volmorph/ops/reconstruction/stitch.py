@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.stitch import Stitch, require_unchanged, stitched
-from volmorph.graph.resume.spill import Shelf
+from volmorph.graph.passes.work import Passes
+from volmorph.graph.resume.spill import Spill
 from volmorph.kernels.core.blocks import Block, DType, crop, empty_like, on_gpu, strides_of
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.footprint import Footprint
@@ -57,7 +58,7 @@ class Problem(ABC):
         relief.spread()
         return self.conclude(relief.result(), relief.extremes_by_entry(self.batch), *blocks)
 
-    def in_blocks(self, run: Run, *inputs: Node) -> Node:
+    def in_blocks(self, run: Run, *inputs: Node) -> Passes[Node]:
         itemsize = max(self.dtype.itemsize, *(node.dtype.itemsize for node in inputs))
         return stitched(_InBlocks(self, itemsize, run.scratch, run.budget.block // 4), run, *inputs)
 
@@ -68,9 +69,9 @@ class _InBlocks(Stitch[Summary, Answer]):
     block: Shape
     """Gates depend on the grid, which is known once the solver has been asked for."""
 
-    def __init__(self, problem: Problem, itemsize: int, folder: Place, shelf_budget: int) -> None:
-        self.problem = self.keyed_by = problem
-        self.folder, self.shelf_budget = folder, shelf_budget
+    def __init__(self, problem: Problem, itemsize: int, folder: Place, spill_budget: int) -> None:
+        self.problem = self.tagged_by = problem
+        self.folder, self.spill_budget = folder, spill_budget
         self.name, self.dtype, self.scratch = problem.name, problem.dtype, 5 * itemsize + 12
         self.reach = Reach((0,) * len(problem.shape), problem.footprint.reach.after)
 
@@ -79,8 +80,8 @@ class _InBlocks(Stitch[Summary, Answer]):
 
     def solver(self, block: Shape) -> GateSolver:
         self.block = block
-        shelf = Shelf(self.folder, self.shelf_budget)
-        return GateSolver(self.problem.shape, block, self.reach.after, self.problem.batch, shelf)
+        spill = Spill(self.folder, self.spill_budget)
+        return GateSolver(self.problem.shape, block, self.reach.after, self.problem.batch, spill)
 
     def summarise(self, window: Window, *blocks: Block) -> Summary:
         relief, gates, digest = self._posed(window, blocks)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, DType
 from volmorph.kernels.core.pointwise import apply_ufunc, cast
 from volmorph.kernels.histogram import counting
@@ -17,7 +18,7 @@ from volmorph.ops.core.arguments import check_input, real_number, with_mask
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.thresholds.otsu import MOST_CLASSES, threshold_otsu
-from volmorph.ops.thresholds.value_counts import Census
+from volmorph.ops.thresholds.value_counts import ValueCounts
 
 
 class ClassStatistics(NamedTuple):
@@ -75,13 +76,15 @@ def binarize(
     if isinstance(threshold, str):
         if threshold != "otsu":
             raise ValueError(f"threshold={threshold!r} must be a number or 'otsu'")
-        threshold = threshold_otsu(x, mask=mask)
+        return binarize(x, threshold_otsu(x, mask=mask), mask)
     function = functools.partial(above_in_mask, least_above(threshold, dtype))
     return run(Stencil.pointwise("binarize", function, np.dtype(bool), x.ndim, scratch=2), inputs)
 
 
 @operator(gives.table(_class_columns), {"x": lambda x: x.astype(np.int32), "thresholds": [25000, 40000]})
-def class_statistics(x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Mask = None) -> ClassStatistics:
+def class_statistics(
+    x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Mask = None
+) -> Passes[ClassStatistics]:
     """The number of voxels and their mean in each class of `classify`, computed at the call in one pass.
 
     Parameters
@@ -104,7 +107,7 @@ def class_statistics(x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Ma
     >>> counts.tolist(), means.tolist()
     ([3, 1], [2.0, 9.0])
     """
-    counts, sums = Census(x, mask).class_sums(_check_thresholds(thresholds))
+    counts, sums = yield from ValueCounts(x, mask).class_sums(_check_thresholds(thresholds))
     return ClassStatistics(counts, np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0))
 
 

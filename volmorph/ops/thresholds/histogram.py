@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from volmorph.graph.passes.work import Passes
 from volmorph.ops.core import gives, takes
 from volmorph.ops.core.arguments import real_number, small_array, whole_number
 from volmorph.ops.core.declaration import operator
-from volmorph.ops.thresholds.value_counts import Census, Counts
+from volmorph.ops.thresholds.value_counts import Counts, ValueCounts
 
 MOST_BINS = 2**24
 
@@ -23,7 +24,7 @@ def _bin_columns(result: tuple[Counts, NDArray[Any]]) -> dict[str, Any]:
 @operator(gives.table(_bin_columns), {"mask": ...}, {"x": lambda x: x.astype(np.float32), "bins": 50})
 def histogram(
     x: takes.Grey, bins: int | ArrayLike = 256, range: Sequence[float] | None = None, mask: takes.Mask = None
-) -> tuple[Counts, NDArray[Any]]:
+) -> Passes[tuple[Counts, NDArray[Any]]]:
     """`numpy.histogram` of the finite voxels inside a mask, computed at the call.
 
     Each block is counted where it lies. It takes one pass, or two for data of more than 16 bits if the
@@ -51,12 +52,14 @@ def histogram(
     >>> counts.tolist(), edges.tolist()
     ([3, 1], [0.0, 2.0, 4.0])
     """
-    census = Census(x, mask)
+    valid = ValueCounts(x, mask)
     if np.iterable(bins) and not isinstance(bins, str):
         edges = _check_edges(bins, "bins")
     else:
-        edges = equal_edges(census, check_bins(bins, "bins"), None if range is None else _check_range(range))
-    return census.counts(edges), edges
+        edges = yield from equal_edges(
+            valid, check_bins(bins, "bins"), None if range is None else _check_range(range)
+        )
+    return (yield from valid.counts(edges)), edges
 
 
 def check_bins(bins: Any, name: str) -> int:
@@ -73,10 +76,10 @@ def _check_edges(edges: Any, name: str) -> NDArray[Any]:
     return array
 
 
-def equal_edges(census: Census, bins: int, span: tuple[Any, Any] | None = None) -> NDArray[Any]:
+def equal_edges(valid: ValueCounts, bins: int, span: tuple[Any, Any] | None = None) -> Passes[NDArray[Any]]:
     """The edges of equal bins, as NumPy gives them. They are float64 if the data's dtype is too coarse."""
-    sample = census.extremes if span is None else np.empty(0, census.dtype)
-    for dtype in (np.uint8 if census.dtype == bool else census.dtype, np.float64):
+    sample = (yield from valid.extremes()) if span is None else np.empty(0, valid.dtype)
+    for dtype in (np.uint8 if valid.dtype == bool else valid.dtype, np.float64):
         try:
             with np.errstate(all="ignore"):
                 edges = np.histogram_bin_edges(sample.astype(dtype), bins, span)

@@ -5,11 +5,12 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.graph.passes.work import Passes
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import small_array, whole_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.thresholds.histogram import check_bins, equal_edges
-from volmorph.ops.thresholds.value_counts import Census
+from volmorph.ops.thresholds.value_counts import ValueCounts
 
 MOST_CLASSES = 256
 _MOST_INTEGERS = 2**22
@@ -27,7 +28,7 @@ def multi_threshold_otsu(
     valid_mask: takes.Mask = None,
     *,
     hist: ReadyHistogram = None,
-) -> list[float]:
+) -> Passes[list[float]]:
     """The thresholds that give the least within-class variance, computed at the call.
 
     Parameters
@@ -54,8 +55,6 @@ def multi_threshold_otsu(
     >>> multi_threshold_otsu([0, 1, 10, 11, 19, 20], classes=3, num_bins=10)
     [2.0, 12.0]
     """
-    from volmorph.kernels.histogram.cpu.otsu import partition
-
     classes = whole_number(classes, "classes", 2)
     if classes > MOST_CLASSES:
         raise ValueError(f"classes={classes} is over the limit of {MOST_CLASSES}")
@@ -64,12 +63,12 @@ def multi_threshold_otsu(
     else:
         if check_bins(num_bins, "num_bins") < classes:
             raise ValueError(f"num_bins={num_bins} is fewer than classes={classes}")
-        census = Census(image, valid_mask, ("image", "valid_mask"))
-        low, high = census.extremes
+        valid = ValueCounts(image, valid_mask, ("image", "valid_mask"))
+        low, high = yield from valid.extremes()
         if low == high:
             raise ValueError(f"only one bin is occupied, too few for {classes} classes: all values are {low}")
-        edges = equal_edges(census, int(num_bins))
-        counts, centres = census.counts(edges), np.arange(len(edges) - 1)
+        edges = yield from equal_edges(valid, int(num_bins))
+        counts, centres = (yield from valid.counts(edges)), np.arange(len(edges) - 1)
     occupied = np.flatnonzero(counts)
     if len(occupied) < classes:
         raise ValueError(
@@ -78,6 +77,10 @@ def multi_threshold_otsu(
     positions = _grid_positions(centres)[occupied]
     if (np.diff(positions) == 0).any():
         raise ValueError("the bins of hist are too uneven: some lie within 2⁻²⁴ of its range of each other")
+    from volmorph.kernels.histogram.cpu.otsu import (
+        partition,  # numba is slow to import, and a plan needs none
+    )
+
     cuts = partition(_whole_counts(counts[occupied]), positions, classes)
     return [float(edges[occupied[cut - 1] + 1]) for cut in cuts]
 
@@ -85,7 +88,7 @@ def multi_threshold_otsu(
 @operator(gives.NUMBER)
 def threshold_otsu(
     image: takes.Grey = None, nbins: int = 256, mask: takes.Mask = None, *, hist: ReadyHistogram = None
-) -> Any:
+) -> Passes[Any]:
     """scikit-image's threshold, of the finite voxels inside a mask, computed at the call.
 
     The foreground is ``image > threshold``. To give scikit-image's very value, the search runs in its
@@ -115,21 +118,23 @@ def threshold_otsu(
     if _is_ready(image, mask, hist):
         counts, _, centres = _read_histogram(hist)
         return _best_centre(counts, centres)
-    bins, census = check_bins(nbins, "nbins"), Census(image, mask, ("image", "mask"))
-    low, high = census.extremes
+    bins, valid = check_bins(nbins, "nbins"), ValueCounts(image, mask, ("image", "mask"))
+    low, high = yield from valid.extremes()
     if low == high:
         return low
-    if census.dtype.kind in "iu" and census.dtype.itemsize <= 2:
-        values, counts = census.values
+    if valid.dtype.kind in "iu" and valid.dtype.itemsize <= 2:
+        values, counts = yield from valid.values()
         return _best_centre(counts, values.astype(np.int64))
-    if census.dtype.kind in "iu" and int(high) - int(low) < _MOST_INTEGERS:
+    if valid.dtype.kind in "iu" and int(high) - int(low) < _MOST_INTEGERS:
         steps = np.arange(int(high) - int(low) + 1)
-        centres = np.add(low, steps, dtype=f"{census.dtype.kind}8", casting="unsafe")
+        centres = np.add(low, steps, dtype=f"{valid.dtype.kind}8", casting="unsafe")
         if max(-int(low), int(high)) >= 2**53:  # floats could not tell these apart
-            return centres[_best_centre(census.counts(np.r_[centres, centres[-1:]]), steps)]
-        return _best_centre(census.counts(np.r_[centres, centres[-1:] + 1]), centres.astype(np.int64))
-    edges = equal_edges(census, max(bins, 2))
-    return _best_centre(census.counts(edges), _midpoints(edges))
+            return centres[_best_centre((yield from valid.counts(np.r_[centres, centres[-1:]])), steps)]
+        return _best_centre(
+            (yield from valid.counts(np.r_[centres, centres[-1:] + 1])), centres.astype(np.int64)
+        )
+    edges = yield from equal_edges(valid, max(bins, 2))
+    return _best_centre((yield from valid.counts(edges)), _midpoints(edges))
 
 
 def _best_centre(counts: NDArray[Any], centres: NDArray[Any]) -> Any:

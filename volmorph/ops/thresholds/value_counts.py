@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.graph.passes.reduction import Reduction
-from volmorph.graph.passes.run import NotRun
+from volmorph.graph.passes.summaries import Reduction
+from volmorph.graph.passes.work import Passes
 from volmorph.kernels.histogram import counting
 from volmorph.kernels.histogram.bins import Bins, class_starts
 from volmorph.ops.core.arguments import check_input, with_mask
@@ -17,8 +17,8 @@ from volmorph.ops.core.dispatch import summarise
 Counts = NDArray[np.int64]
 
 
-class Census:
-    """Valid voxels are finite and inside the mask.
+class ValueCounts:
+    """Answers questions about the valid voxels, which are finite and inside the mask.
 
     8- and 16-bit data is counted value by value, once, and every question is answered from that. Wider
     data takes one pass for each question.
@@ -28,27 +28,31 @@ class Census:
         x, self.dtype = check_input(x, names[0])
         self._inputs, self._names = with_mask(x, mask, names[1]), names
         self._by_value = self.dtype.itemsize <= 2
+        self._extremes: NDArray[Any] | None = None
+        self._values: tuple[NDArray[Any], Counts] | None = None
         if x.size == 0:
             raise ValueError(f"{names[0]} of shape {x.shape} has no voxels")
 
-    @functools.cached_property
-    def extremes(self) -> NDArray[Any]:
+    def extremes(self) -> Passes[NDArray[Any]]:
         """The least and the greatest value."""
         if self._by_value:
-            return self.values[0][[0, -1]]
-        try:
-            found = summarise(Reduction("finding the range", counting.extremes, _outermost), self._inputs)
-        except NotRun:
-            _ = self.values  # so that a plan lists the pass that counts, too
-            raise
-        if not len(found):
+            return (yield from self.values())[0][[0, -1]]
+        if self._extremes is None:
+            # With some range, a plan goes on to the pass that counts.
+            assumed = np.array([0, 2**30], self.dtype)
+            reduction = Reduction("finding the range", counting.extremes, _outermost, assumed=assumed)
+            self._extremes = yield from summarise(reduction, self._inputs)
+        if not len(self._extremes):
             raise self._nothing_valid()
-        return found
+        return self._extremes
 
-    @functools.cached_property
-    def values(self) -> tuple[NDArray[Any], Counts]:
+    def values(self) -> Passes[tuple[NDArray[Any], Counts]]:
         """For 8- and 16-bit data, the values that occur, in order, and how often."""
-        counts = summarise(Reduction("counting", counting.value_counts, counting.total), self._inputs)
+        if self._values is not None:
+            return self._values
+        counts = yield from summarise(
+            Reduction("counting", counting.value_counts, counting.total), self._inputs
+        )
         occupied = np.flatnonzero(counts > 0)
         values, counts = counting.values_of(occupied, self.dtype), counts[occupied]
         if self.dtype.kind in "if":
@@ -57,34 +61,35 @@ class Census:
             values, counts = values[order], counts[order]
         if not len(values):
             raise self._nothing_valid()
-        return values, counts
+        self._values = values, counts
+        return self._values
 
-    def counts(self, edges: NDArray[Any]) -> Counts:
-        """Each bin holds its left edge, and the last one its right edge too."""
+    def counts(self, edges: NDArray[Any]) -> Passes[Counts]:
+        """The histogram. Each bin holds its left edge, and the last one its right edge too."""
         if self._by_value:
-            values, counts = self.values
+            values, counts = yield from self.values()
             exact = values.astype(np.float64)
             ends = np.r_[exact.searchsorted(edges[:-1], "left"), exact.searchsorted(edges[-1:], "right")]
             return np.asarray(np.diff(np.r_[0, counts.cumsum()][ends]))
         count = functools.partial(counting.bin_counts, Bins.of(edges, self.dtype))
-        counts = summarise(Reduction("counting", count, counting.total), self._inputs)
+        counts = yield from summarise(Reduction("counting", count, counting.total), self._inputs)
         if beyond := len(edges) - 1 - len(counts):  # bins that start beyond the dtype
             counts = np.pad(counts, (0, beyond))
         if not counts.any():
-            _ = self.extremes  # tells voxels that all lie outside the edges from there being none
+            yield from self.extremes()  # tells voxels that all lie outside the edges from there being none
         return counts
 
-    def class_sums(self, thresholds: Sequence[int | float]) -> tuple[Counts, NDArray[np.float64]]:
+    def class_sums(self, thresholds: Sequence[int | float]) -> Passes[tuple[Counts, NDArray[np.float64]]]:
+        """How many voxels each class has, and the sum of their values."""
         if self._by_value:
-            values, counts = self.values
+            values, counts = yield from self.values()
             classes = class_starts(thresholds, self.dtype).searchsorted(values, "right")
             totals = np.zeros(len(thresholds) + 1, np.int64)
             np.add.at(totals, classes, counts)
-            return totals, np.bincount(classes, counts * values.astype(np.float64), len(totals)).astype(
-                np.float64
-            )
+            sums = np.bincount(classes, counts * values.astype(np.float64), len(totals))
+            return totals, sums.astype(np.float64)
         add = functools.partial(counting.class_sums, tuple(thresholds))
-        records = summarise(Reduction("summing", add, counting.add_records), self._inputs)
+        records = yield from summarise(Reduction("summing", add, counting.add_records), self._inputs)
         if not records["count"].any():
             raise self._nothing_valid()
         return records["count"].copy(), records["sum"].copy()

@@ -109,8 +109,12 @@ def _mapping(value: Any) -> dict[str, Any]:
 
 def holds(folder: Place, key: str | None) -> bool:
     """Whether the folder is the whole result of the work with this key, and has not been written to since."""
-    provenance = provenance_of(folder) if key else {}
-    if not key or provenance.get("key") != key:
+    return key is not None and provenance_of(folder).get("key") == key and is_intact(folder)
+
+
+def is_intact(folder: Place) -> bool:
+    """Whether an array that volmorph wrote is as its provenance says, and has not been written to since."""
+    if not (provenance := provenance_of(folder)):
         return False
     metadata, listed = metadata_of(folder) or {}, files(chunks_home(folder))
     chunks = chunks_among(listed, encoding_of(metadata))

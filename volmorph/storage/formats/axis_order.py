@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import CHANNEL, SAMPLE, TIME, Calibration
+from volmorph.reshapes import Transposition
 from volmorph.storage.publish.destination import Format
 from volmorph.windows import Shape
 
@@ -58,7 +59,7 @@ def _space(calibration: Calibration, shape: Shape, most: int, kind: Format) -> l
 
 def _arranged(calibration: Calibration, names: list[str]) -> tuple[Shape, Calibration]:
     order = tuple(calibration.names.index(name) for name in names if name in calibration.names)
-    return order, replace(calibration, axes=tuple(calibration.axes[k] for k in order))
+    return order, Transposition(order).calibration(calibration)
 
 
 def _no_room(calibration: Calibration, shape: Shape, kind: Format, why: str) -> ValueError:

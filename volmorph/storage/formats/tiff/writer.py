@@ -1,8 +1,10 @@
 """Writing a calibrated TIFF by window. tifffile lays out an empty, uncompressed file for tasks to fill."""
 
+import hashlib
 import json
 import math
 import os
+import re
 import secrets
 import uuid
 from dataclasses import dataclass
@@ -145,6 +147,25 @@ class TiffWriter:
                         f"{value}; save to .ome.zarr instead"
                     )
         return np.ascontiguousarray(rows, dtype)
+
+
+def content_digest(file: Place) -> str:
+    """Digest the voxels and the metadata of a TIFF that volmorph wrote, but not its UUID or its software."""
+    import tifffile
+
+    def digested(opened: Any) -> str:
+        with tifffile.TiffFile(opened) as tiff:
+            page, series = tiff.pages.first, tiff.series[0]
+            description = re.sub(r'(UUID|Creator)="[^"]*"', "", page.description)
+            state = hashlib.sha256(
+                repr((series.shape, series.dtype.str, page.resolution, description)).encode()
+            )
+            opened.seek(page.dataoffsets[0])
+            for start in range(0, series.nbytes, 2**24):
+                state.update(opened.read(min(2**24, series.nbytes - start)))
+        return state.hexdigest()
+
+    return read_with(file, digested)
 
 
 def _sync(file: Path) -> None:

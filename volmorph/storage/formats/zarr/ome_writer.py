@@ -5,12 +5,19 @@ from dataclasses import dataclass
 from typing import Any
 
 from volmorph.calibration import CHANNEL, TIME, Calibration
-from volmorph.storage.base.fingerprint import PROVENANCE, digest
+from volmorph.reshapes import Binning
+from volmorph.storage.base.fingerprint import (
+    PROVENANCE,
+    attributes_of,
+    digest,
+    levels_of,
+    multiscales_of,
+    provenance_of,
+)
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, Staging, put, read, remove, remove_tree, sync_folder
 from volmorph.storage.formats.zarr.ome_contents import holds_level, level_key
 from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter, put_metadata
-from volmorph.units import exact
 from volmorph.windows import Shape, ceil_div
 
 ZARR_FORMATS = {"0.5": 3, "0.4": 2}
@@ -26,8 +33,8 @@ class Level:
     shape: Shape
     chunks: Shape
     shards: Shape | None
-    halved: Shape
-    """The axes along which it is half of the level before."""
+    binning: Binning
+    """How it is made from the level before."""
 
 
 @dataclass(frozen=True)
@@ -54,18 +61,22 @@ def plan_levels(first: Layout, calibration: Calibration, count: int) -> tuple[Le
         k: calibration.spacing[k] if calibration.units[k] or not measured else min(measured) for k in space
     }
     least = 1 if count else math.prod(min(first.chunks[k], first.shape[k]) for k in space)
-    shape, levels = first.shape, [Level(first.shape, first.chunks, first.shards, ())]
+    shape, levels = (
+        first.shape,
+        [Level(first.shape, first.chunks, first.shards, Binning((1,) * len(first.shape)))],
+    )
     while len(levels) != count and math.prod(shape[k] for k in space) > least:
         finest = min(spacing[k] for k in space if shape[k] > 1)
         # Beyond the root of two, an axis is nearer to the finest if that alone is halved.
         halved = tuple(k for k in space if shape[k] > 1 and spacing[k] < math.sqrt(2) * finest)
         spacing |= {k: 2 * spacing[k] for k in halved}
-        shape = tuple(ceil_div(n, 2) if k in halved else n for k, n in enumerate(shape))
+        binning = Binning(tuple(1 + (k in halved) for k in range(len(shape))))
+        shape = binning.shape(shape)
         chunks = tuple(map(min, first.chunks, shape))
         shards = first.shards and tuple(
             ceil_div(min(s, n), c) * c for s, n, c in zip(first.shards, shape, chunks, strict=True)
         )
-        levels.append(Level(shape, chunks, shards, halved))
+        levels.append(Level(shape, chunks, shards, binning))
     return tuple(levels)
 
 
@@ -79,17 +90,19 @@ class ImageWriter:
         self.folder, self._pyramid, self._dtype, self._key = folder, pyramid, dtype, key
         home, prefix = (folder.chunks_in, folder.prefix) if isinstance(folder, Staging) else (folder, "")
         self.places: list[Place] = [home / f"{prefix}{k}" for k in range(len(pyramid.levels))]
-        self.whole = next((k for k in range(len(self.places)) if not self.holds(k)), len(self.places))
-        """How many levels earlier runs have left whole."""
+        whole = next((k for k in range(len(self.places)) if not self.holds(k)), len(self.places))
         put(folder / UNFINISHED, b"", durable=True)
         remove(folder, ["zarr.json", ".zattrs", ".zgroup"])
-        # These were made from a level that has been damaged since, perhaps while it was read.
-        for place in reversed(self.places[self.whole + 1 :]):
-            remove(place, [UNFINISHED, "zarr.json", ".zattrs"])
-            remove_tree(place)
+        # If these are finished, a level before them has been damaged since, perhaps while it was read.
+        for place in reversed(self.places[whole + 1 :]):
+            if read(place / UNFINISHED) is None:
+                remove(place, ["zarr.json", ".zattrs"])
+                remove_tree(place)
 
-    def holds(self, number: int) -> bool:
-        return holds_level(self.places[number], self._key, number)
+    def holds(self, number: int, method: str | None = None) -> bool:
+        """Whether a level is whole, and was made by the `method` if one is given."""
+        place = self.places[number]
+        return holds_level(place, self._key, number) and method in (None, provenance_of(place).get("method"))
 
     def start_level(self, number: int) -> ZarrWriter:
         level = self._pyramid.levels[number]
@@ -105,32 +118,44 @@ class ImageWriter:
             is_mask=self._pyramid.is_mask,
         )
 
-    def finish_level(self, number: int, writer: ZarrWriter) -> None:
-        writer.finish({"key": level_key(self._key, number)})
+    def finish_level(self, number: int, writer: ZarrWriter, method: str | None) -> None:
+        writer.finish({"key": level_key(self._key, number), **({"method": method} if method else {})})
 
     def finish(self, name: str, method: str, provenance: dict[str, Any]) -> None:
         if read(self.folder / UNFINISHED) is None or not all(map(self.holds, range(len(self.places)))):
             raise OSError(f"part of {self.folder} was deleted or changed while it was written; run again")
-        calibration, version = self._pyramid.calibration, self._pyramid.version
-        image = {
-            **({"version": version} if version == "0.4" else {}),
-            "name": name,
-            "axes": _axes(calibration),
-            "datasets": _datasets(self._pyramid, [place.name for place in self.places]),
-            "type": method,
-            "metadata": {"description": _METHODS[method]},
-        }
-        ome: dict[str, Any] = {"multiscales": [image]}
-        if calibration.is_labels and self._dtype.kind in "iu":  # the specification allows no other
-            ome["image-label"] = {"version": version}
-        own = {PROVENANCE: {**provenance, "multiscales": digest([image])}}
+        paths, version = [place.name for place in self.places], self._pyramid.version
+        ome = _ome(self._pyramid, self._dtype, name, method, paths)
+        own = {PROVENANCE: {**provenance, "multiscales": digest(ome["multiscales"])}}
         if version == "0.4":
             put_metadata(self.folder, {"zarr_format": 2}, ome | own, True)
         else:
             group = {"zarr_format": 3, "node_type": "group"}
-            put_metadata(self.folder, group, {"ome": {"version": version, **ome}, **own}, True)
+            put_metadata(self.folder, group, {"ome": ome, **own}, True)
         remove(self.folder, [UNFINISHED])
         sync_folder(self.folder)
+
+
+def describes(folder: Place, pyramid: Pyramid, dtype: Any, method: str) -> bool:
+    """Tell whether an image's metadata is this pyramid's, whatever it and its levels are named."""
+    found, name = attributes_of(folder), multiscales_of(folder)[0].get("name")
+    expected = _ome(pyramid, dtype, name, method, levels_of(folder))
+    return all(found.get("ome", found).get(key) == expected.get(key) for key in ("image-label", *expected))
+
+
+def _ome(pyramid: Pyramid, dtype: Any, name: str, method: str, paths: list[str]) -> dict[str, Any]:
+    version = {"version": pyramid.version}
+    inner, outer = (version, {}) if pyramid.version == "0.4" else ({}, version)
+    image = {
+        **inner,
+        "name": name,
+        "axes": _axes(pyramid.calibration),
+        "datasets": _datasets(pyramid, paths),
+        "type": method,
+        "metadata": {"description": _METHODS[method]},
+    }
+    is_labels = pyramid.calibration.is_labels and dtype.kind in "iu"  # the specification allows no other
+    return {**outer, "multiscales": [image], **({"image-label": version} if is_labels else {})}
 
 
 def _axes(calibration: Calibration) -> list[dict[str, str]]:
@@ -143,15 +168,13 @@ def _axes(calibration: Calibration) -> list[dict[str, str]]:
 
 
 def _datasets(pyramid: Pyramid, paths: list[str]) -> list[dict[str, Any]]:
-    axes = pyramid.calibration.axes
-    found, scale, origin = [], [exact(a.spacing) for a in axes], [exact(a.origin) for a in axes]
+    found, binning = [], pyramid.levels[0].binning
     for path, level in zip(paths, pyramid.levels, strict=True):
-        for k in level.halved:
-            origin[k] += scale[k] / 2  # a voxel's centre lies between those of the two that it stands for
-            scale[k] *= 2
+        binning = binning.then(level.binning)  # from the first level, so that nothing is rounded twice
+        calibration = binning.calibration(pyramid.calibration)
         transformations = [
-            {"type": "scale", "scale": list(map(float, scale))},
-            {"type": "translation", "translation": list(map(float, origin))},
+            {"type": "scale", "scale": list(calibration.spacing)},
+            {"type": "translation", "translation": list(calibration.origin)},
         ]
         found.append({"path": path, "coordinateTransformations": transformations})
     return found

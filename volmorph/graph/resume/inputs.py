@@ -1,0 +1,41 @@
+"""Watches the stored inputs of a run, so that nothing made from one that has changed is kept."""
+
+from typing import Any
+
+from volmorph.storage import Source
+
+
+class SourceChanged(OSError):
+    """What a run was reading changed under it, so none of its work can be trusted."""
+
+
+class Inputs:
+    """For one run. It takes the fingerprint of each source once."""
+
+    def __init__(self) -> None:
+        self._fingerprints: dict[Source, str | None] = {}
+        self._stamps: dict[Source, Any] = {}
+
+    def identity(self, source: Source) -> tuple[Any, ...] | None:
+        """What tells a source from all others, and from itself once it has changed. None if nothing does."""
+        if source not in self._fingerprints:
+            self._fingerprints[source] = source.fingerprint()
+            if self._fingerprints[source] and source.place:
+                self._stamps[source] = source.stamp()
+        seen = self._fingerprints[source]
+        return (str(source.place), source.shape, source.dtype, seen) if seen else None
+
+    def seen(self, source: Source) -> str | None:
+        """Its fingerprint, if that was taken."""
+        return self._fingerprints.get(source)
+
+    def require_unchanged(self) -> None:
+        for source, seen in self._fingerprints.items():
+            if seen and source.fingerprint() != seen:
+                raise SourceChanged(f"{source.place} changed during the run; nothing was published")
+
+    def require_in_place(self) -> None:
+        """A quick look at the inputs. While one is away, as between two mounts, its chunks read as zeros."""
+        for source, seen in self._stamps.items():
+            if source.stamp() != seen:
+                raise OSError(f"{source.place} was moved or changed during the run; run again")

@@ -1,0 +1,88 @@
+"""Notes on a lazy result which call made it, so that an output's key can be made from that."""
+
+import numbers
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from volmorph.graph.nodes.nodes import InMemory, Node, Origin, Stored
+from volmorph.ops.core import roles
+from volmorph.ops.core.arguments import small_array
+from volmorph.volume import Volume, node_of
+
+if TYPE_CHECKING:
+    from volmorph.ops.core.declaration import Operator
+
+
+def origin_of(operator: "Operator", arguments: Mapping[str, Any]) -> Origin:
+    """Defaults are left out, so that a parameter which a later release adds changes no key."""
+    given = {}
+    for name, value in arguments.items():
+        default, role = operator.signature.parameters[name].default, operator.roles[name]
+        if type(value) is type(default) and value == default:
+            continue
+        if isinstance(role, roles.Input):
+            given[name] = value.shape if isinstance(role, roles.Like) else _nodes(value)
+        else:
+            given[name] = value if isinstance(value, Origin) else _snapshot(value)
+    return Origin(operator.name, operator.revision, given)
+
+
+def traced(operator: "Operator", arguments: Mapping[str, Any], result: Any) -> Any:
+    """The result of a call, with an origin on each `Volume` in it.
+
+    The origin of a composite is that of the operators it is made of, so it follows their revisions, and holds
+    any threshold that was found at the call.
+    """
+    parts = result if type(result) in (tuple, list) else [result]
+    if not any(isinstance(part, Volume) for part in parts):
+        return result
+    own = origin_of(operator, arguments)
+    inputs = [value for value in own.arguments.values() if isinstance(value, Node)]
+
+    def noted(number: int, volume: Volume) -> Volume:
+        node = node_of(volume)
+        given = {"": node} if inputs and _leads_back(node, inputs) else {"": number, **own.arguments}
+        return Volume(replace(node, origin=replace(own, arguments=given)), volume._calibration)
+
+    parts = [noted(k, part) if isinstance(part, Volume) else part for k, part in enumerate(parts)]
+    return type(result)(parts) if type(result) in (tuple, list) else parts[0]
+
+
+def _leads_back(node: Node, inputs: Collection[Node]) -> bool:
+    """Whether origins account for every step between a node and these inputs."""
+    waiting: list[Any] = [node]
+    seen = set(inputs)
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, tuple | list):
+            waiting += value
+        elif isinstance(value, Node) and value not in seen:
+            seen.add(value)
+            if value.origin is not None:
+                waiting += value.origin.arguments.values()
+            elif not isinstance(value, InMemory | Stored):
+                return False
+    return True
+
+
+def _nodes(value: Any) -> Any:
+    is_batch = isinstance(value, list | tuple) and any(isinstance(item, Volume) for item in value)
+    return tuple(map(node_of, value)) if is_batch else node_of(value)
+
+
+def _snapshot(value: Any) -> Any:
+    """A copy in plain types, since the caller may change a list or an array afterwards."""
+    if value is None or isinstance(value, int | float | str | range | np.generic | np.dtype):
+        return value
+    if isinstance(value, type):
+        return np.dtype(value)
+    if isinstance(value, numbers.Real):
+        return "real", float(value)
+    if isinstance(value, list | tuple):
+        return tuple(map(_snapshot, value))
+    if hasattr(value, "shape"):
+        return small_array(value, "an argument").copy()
+    return Ellipsis  # it stands for a function or the like, and so the result has no key
