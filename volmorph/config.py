@@ -12,7 +12,7 @@ gpu_memory
 overlap
     ``"windows"``: each task reads its own halo. ``"exchange"``: tasks pass halos to each other.
 block_memory
-    The most that one task aims for. A tight `memory` lowers it.
+    What one task aims for. A tight `memory` lowers it, and a task of joined passes may take twice as much.
 chunk_cache
     Likewise, the decoded chunks that a process keeps during a run, for each of its threads.
 scratch
