@@ -20,7 +20,7 @@ class Axis(NamedTuple):
     spacing: float = 1.0
     unit: str | None = None
     origin: float = 0.0
-    """Of the centre of the first voxel."""
+    """The position of the centre of the first voxel."""
 
     @property
     def is_batch(self) -> bool:
@@ -37,7 +37,7 @@ class Calibration:
 
     @classmethod
     def plain(cls, ndim: int) -> "Calibration":
-        """Of an array that says nothing of itself. No axis is a batch."""
+        """The calibration of an array that says nothing of itself. No axis is a batch."""
         return cls(tuple(Axis("xyz"[k] if k < 3 else f"dim_{ndim - 1 - k}") for k in reversed(range(ndim))))
 
     @classmethod
@@ -49,7 +49,7 @@ class Calibration:
         origin: Sequence[Any] | None = None,
         is_labels: bool = False,
     ) -> "Calibration":
-        """From a file, with an entry for each axis. What is missing or makes no sense counts as unstated."""
+        """Read what a file says of each axis. What is missing or makes no sense counts as unstated."""
         axes, blank = [], [None] * len(names)
         given = (blank if values is None else values for values in (spacing, units, origin))
         for name, step, word, start in zip(_named(names), *given, strict=True):
@@ -62,7 +62,7 @@ class Calibration:
 
     @classmethod
     def from_json(cls, data: Any, ndim: int) -> "Calibration | None":
-        """None unless it is what `to_json` gives for this rank."""
+        """Read what `to_json` gives for this rank. Anything else gives None."""
         keys = ("axes", "spacing", "units", "origin")
         if isinstance(data, dict) and all(
             isinstance(data.get(k), list) and len(data[k]) == ndim for k in keys
@@ -112,7 +112,7 @@ class Calibration:
         )
 
     def is_spaced_like(self, other: "Calibration", shape: Shape) -> bool:
-        """Along the axes of our `shape` that have several voxels, and a length in both.
+        """Whether the spacings agree along the axes that have several voxels, and a length in both.
 
         Files round their spacings, so a thousandth is no difference.
         """
@@ -143,13 +143,13 @@ class Calibration:
         return replace(self, axes=_renamed(axes, _named([axis.name for axis in axes])))
 
     def widened(self, ndim: int) -> "Calibration":
-        """With new axes in front, as broadcasting adds them."""
+        """The calibration with new axes in front, as broadcasting adds them."""
         return self.sliced([None] * (ndim - len(self.axes)) + [range(1)] * len(self.axes))
 
     def overridden(
         self, axes: Any, spacing: Any, units: Any, origin: Any, spare: Sequence[Axis] = ()
     ) -> "Calibration":
-        """With what a user gave, where that is not None. Each is checked.
+        """The calibration with a user's values, which are checked, in place of its own. None keeps one.
 
         An axis that stops being a batch, or becomes one, takes the scale of the `spare` axis of its new name.
         """

@@ -98,7 +98,7 @@ def array_output(
     labels: Any = None,
     ome_version: Any = None,
 ) -> Output:
-    """With the format and the layout that `save` describes."""
+    """The output of a job for these arguments, with the format and the layout that `save` describes."""
     require_known_shape(x := as_array(x), "x")
     node, calibration, kind = node_of(x), calibration_of(x), format_of(path)
     given = {
@@ -130,7 +130,7 @@ def array_output(
 
 
 def in_cubes(x: Volume) -> Volume:
-    """With chunks that are near a cube in space: its own if they are, and else 1 along other axes."""
+    """The volume with chunks that are near a cube in space: its own if they are, else 1 along other axes."""
     node, calibration = node_of(x), calibration_of(x)
     return Volume(replace(node, chunks=_cubic_chunks(node, calibration)), calibration)
 

@@ -23,7 +23,7 @@ def is_tensor(x: object) -> bool:
 
 
 def needs_gradient(x: Any) -> bool:
-    """In the backward or the forward mode."""
+    """Whether autograd tracks it, in the backward or the forward mode."""
     if not is_tensor(x):
         return False
     torch = sys.modules["torch"]

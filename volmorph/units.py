@@ -86,7 +86,7 @@ def exact(number: float) -> Fraction:
 
 
 def quantity(text: object, name: str) -> Quantity | None:
-    """None unless it is a number with a word after it."""
+    """Read a number with a unit after it. Anything else gives None."""
     if not isinstance(text, str) or not (match := _QUANTITY.fullmatch(text)):
         return None
     number, word, digit, raised = match.groups()

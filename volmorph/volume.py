@@ -284,12 +284,12 @@ def node_of(x: Any) -> Node:
 
 
 def calibration_of(x: Any) -> Calibration:
-    """Of any array. One that says nothing of its axes is plain, and stays so however it is sliced."""
+    """The calibration of any array. One that says nothing of its axes is plain, however it is sliced."""
     return (x._calibration if isinstance(x, Volume) else None) or Calibration.plain(len(x.shape))
 
 
 def facts_of(volume: Volume) -> dict[str, str]:
-    """For a person to read. Nothing is computed."""
+    """Describe a volume for a person to read. Nothing is computed."""
     from rich import filesize
 
     node, calibration = volume._node, calibration_of(volume)
@@ -309,7 +309,7 @@ def facts_of(volume: Volume) -> dict[str, str]:
 
 
 def shared_calibration(inputs: Sequence[Any], shape: Shape) -> Calibration | None:
-    """For a result of this shape: that of the input with the most axes, and then with a scale."""
+    """The calibration for a result of this shape: that of the input with the most axes, and then a scale."""
     known = [(x._calibration, x.shape) for x in inputs if isinstance(x, Volume) and x._calibration]
     if not (known := [(each, lengths) for each, lengths in known if len(lengths) <= len(shape)]):
         return None

@@ -127,7 +127,7 @@ def test_killed_while_publishing(job, undisturbed, moment):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("call", range(1, 5))
-@pytest.mark.parametrize("name", ["exchange", "_clear"])
+@pytest.mark.parametrize("name", ["swap", "_clear"])
 def test_killed_while_replacing_old_outputs(job, undisturbed, name, call):
     finish(start(job, "--set", "steps.smooth.sigma=3"))
     old = bytes_in(job.parent / "out")

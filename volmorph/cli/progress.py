@@ -18,7 +18,7 @@ LOG_EVERY = 10.0
 
 @contextlib.contextmanager
 def showing_progress(every_pass: bool = False) -> Iterator[None]:
-    """With `every_pass`, a log also gets a line as each starts."""
+    """Show the progress of passes. With `every_pass`, a log also gets a line as each starts."""
     with contextlib.ExitStack() as bars, observed_by(functools.partial(_start, bars, every_pass)):
         yield
 

@@ -15,7 +15,7 @@ def describe(volume: Volume) -> str:
 
 
 def written(output: Output, report: dict[str, Any]) -> str:
-    """From the report of a run with one output."""
+    """Say what was written, from the report of a run with one output."""
     volume, path = Volume(output.node), output.path
     if all(each["was_current"] for each in report["outputs"].values()):
         return f"{path} is up to date"

@@ -34,7 +34,7 @@ def kornias(name: str, otherwise: type[Exception]) -> type[Exception]:
 
 
 def dtype_name(x: Any) -> str:
-    """In any byte order. NumPy's own `name` is put together anew at each call."""
+    """The dtype's name, in any byte order. NumPy's own `name` is put together anew at each call."""
     name: str = x.dtype.type.__name__ if isinstance(x.dtype, np.dtype) else numpy_dtype(x.dtype)
     return name
 

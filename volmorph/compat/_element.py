@@ -27,7 +27,7 @@ from volmorph.windows import Shape
 
 @dataclass(frozen=True)
 class Element:
-    """For images whose first two axes are a batch."""
+    """A structuring element, for images whose first two axes are a batch."""
 
     shape: Shape
     cells: bytes
@@ -138,7 +138,7 @@ class OnBlocks:
         return subtract(cast(a, self.dtype), cast(b, self.dtype))
 
     def apply(self, operator: Operator, x: Any) -> Any:
-        """On any kind of array."""
+        """Run the operator on any kind of array."""
         return run(_stencil(self, operator), [x])
 
 

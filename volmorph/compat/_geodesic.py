@@ -34,7 +34,7 @@ _CHECK_EVERY = 16
 
 
 def reconstruct(seed: Any, mask: Any, cells: Mask, erode: bool, times: int | None) -> Any:
-    """Of arrays whose first two axes are a batch. `cells` has its centre."""
+    """Reconstruct arrays whose first two axes are a batch. `cells` has its centre."""
     cells = cells[None, None]
     if times is None and np.array_equal(cells, np.flip(cells)):
         return reconstruction(seed, mask, "erosion" if erode else "dilation", cells)
@@ -71,7 +71,7 @@ class _Steps:
         return cast(level, self.dtype)
 
     def stencil(self, reach: Reach) -> Stencil:
-        return Stencil(_NAME, self.on_block, self.dtype, reach, scratch=5 * max(self.dtype.itemsize, 4))
+        return Stencil(_NAME, self.on_block, self.dtype, reach, extra_bytes=5 * max(self.dtype.itemsize, 4))
 
     def in_rounds(self, run: Run, seed: Node, mask: Node) -> Passes[Node]:
         """Each window becomes stable by itself, until none changes. The end does not depend on blocks."""
@@ -80,5 +80,5 @@ class _Steps:
 
 
 def _differ(a: Block, b: Block) -> bool:
-    """By their bits, since NaN equals nothing."""
+    """Whether two blocks differ in their bits. Values would not do, since NaN equals nothing."""
     return bool((signed(a) != signed(b)).any())

@@ -345,7 +345,7 @@ def _apply(
 
 
 def _calibrated(result: Any, name: str, options: Any, *inputs: Any) -> Any:
-    """A `Volume` gets the calibration of its inputs, and the origin from which its key is made."""
+    """A `Volume` gets the calibration of its inputs, and the lineage from which its key is made."""
     if not isinstance(result, Volume):
         return result
     node = node_of(result).made_by(f"kornia.{name}", inputs=list(map(node_of, inputs)), options=options)

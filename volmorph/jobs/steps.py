@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import Calibration
-from volmorph.graph.nodes.nodes import Node, Origin, bundle
+from volmorph.graph.nodes.nodes import Lineage, Node, bundle
 from volmorph.graph.outputs.specs import Table
 from volmorph.graph.passes.deferred import Deferred, resolved
 from volmorph.graph.passes.run import Run
@@ -19,7 +19,7 @@ from volmorph.graph.passes.work import Passes, Work, together
 from volmorph.ops import catalogue
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.declaration import Operator, operator_of
-from volmorph.ops.core.origins import origin_of
+from volmorph.ops.core.lineage import lineage_of
 from volmorph.volume import Volume, calibration_of, node_of
 
 
@@ -55,13 +55,13 @@ class Call:
         thresholds = yield from together(*finders)
         return self.arguments(nodes, dict(zip(self.stand_ins(), thresholds, strict=True)))
 
-    def origin(self, nodes: Sequence[Node]) -> Origin:
+    def lineage(self, nodes: Sequence[Node]) -> Lineage:
         """Its options may still have units, so the calibrations are part of it."""
         pairs = zip(self.awaited, self._awaited_nodes(nodes), strict=True)
-        finders = {parameter: call.origin(own) for (parameter, _, call), own in pairs}
-        origin = origin_of(self.operator, self.arguments(nodes, finders))
+        finders = {parameter: call.lineage(own) for (parameter, _, call), own in pairs}
+        lineage = lineage_of(self.operator, self.arguments(nodes, finders))
         context = [calibration.to_json() for calibration in self.volumes.values()], self.finds
-        return replace(origin, arguments={"": context, **origin.arguments})
+        return replace(lineage, arguments={"": context, **lineage.arguments})
 
     def _awaited_nodes(self, nodes: Sequence[Node]) -> Iterator[Sequence[Node]]:
         start = len(self.volumes)
@@ -155,15 +155,15 @@ def build(name: str, operator: Operator, x: Volume, arguments: Mapping[str, Any]
         raise ValueError("a step gives one volume; for the indices, add return_distances=false")
     node = node_of(result)
     if awaited:
-        solve, origin = functools.partial(_volume, call), call.origin(nodes)
-        node = Deferred(node.shape, node.dtype, node.chunks, nodes, solve, finds=call.finds, origin=origin)
+        solve, lineage = functools.partial(_volume, call), call.lineage(nodes)
+        node = Deferred(node.shape, node.dtype, node.chunks, nodes, solve, finds=call.finds, lineage=lineage)
     return Volume(replace(node, label=name), calibration_of(result))
 
 
 def table_output(path: str, name: str, step: Pending, part: str) -> Table:
     """The output for one of the tables that a step gives."""
     node = replace(bundle(step.nodes), label=name).made_by(
-        "table", step=step.call.origin(step.nodes), part=part
+        "table", step=step.call.lineage(step.nodes), part=part
     )
     return Table(path, node, functools.partial(_table, step.name, step.call, part), step.call.finds)
 

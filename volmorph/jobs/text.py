@@ -89,7 +89,7 @@ class _Reader:
     def __init__(self, events: Iterator[Any]) -> None:
         self._events, self._count, self._deepest = events, 0, 0
         self._anchors: dict[str, tuple[Any, int, int]] = {}
-        """Each with its number of values and its height."""
+        """For each anchor: its value, how many values that holds, and how deep they are nested."""
 
     def node(self, event: Any, depth: int) -> Any:
         kind, line = type(event).__name__, event.start_mark.line + 1

@@ -13,7 +13,7 @@ class Picture(Figure):
         return buffer.getvalue()
 
     def _ipython_display_(self) -> None:
-        """As a cell's value. Closing it keeps the notebook from drawing it again when the cell ends."""
+        """Show it as a cell's value. Closing it keeps the notebook from drawing it a second time."""
         from IPython.display import display
         from matplotlib import pyplot
 
@@ -22,7 +22,7 @@ class Picture(Figure):
 
 
 def new_picture(size: tuple[float, float], with_pyplot: bool, **options: Any) -> Picture:
-    """Without pyplot, no window system is touched."""
+    """Make a figure. Without pyplot, no window system is touched."""
     options |= {"figsize": size, "dpi": 100}
     if not with_pyplot:
         return Picture(**options)

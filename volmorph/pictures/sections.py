@@ -20,7 +20,7 @@ from volmorph.volume import Volume, node_of
 from volmorph.windows import Shape, ceil_div
 
 MOST_PIXELS = 2048
-"""Along a side of a slice. A longer one is read at a stride."""
+"""The most pixels along a side of a slice. A longer one is read at a stride."""
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ def _checked_limits(limits: Any) -> tuple[float, float]:
 
 
 def _aligned(overlay: Any, x: Any) -> Any:
-    """With the axes of `x`."""
+    """The overlay, checked, with the axes of `x`."""
     spatial = calibration_of(x).spatial
     kept = spatial if overlay.ndim == len(spatial) else range(max(x.ndim - overlay.ndim, 0), x.ndim)
     if len(kept) == overlay.ndim:

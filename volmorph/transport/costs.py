@@ -17,7 +17,7 @@ from volmorph.tensors import is_tensor, plain, uncompiled
 from volmorph.windows import Shape, ceil_div
 
 MOST_ENTRIES = 2**28
-"""In a cost matrix, and in a batch of plans: 2 GiB of float64, or 128 x 128 pixels against as many."""
+"""The most entries of a cost matrix or of a batch of plans: 2 GiB of float64, as for 128 x 128 pixels."""
 USE_A_GRID = "for squared Euclidean cost on a grid, pass cost=GridCost(shape), which needs no matrix"
 
 

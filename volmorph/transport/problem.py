@@ -171,7 +171,7 @@ def _normalise(a: Block, b: Block, batch: Shape) -> Block:
 
 
 def _first_of(flags: Block, batch: Shape) -> str:
-    """For a message, the first pair that is flagged."""
+    """Name the first pair that is flagged, for a message."""
     index = ", ".join(map(str, np.unravel_index(flags.argmax(), batch)))
     return f" of pair [{index}]" if batch else ""
 

@@ -32,7 +32,7 @@ class Totals:
 
 
 class RunningSum(Stitch):
-    name, dtype, reach, scratch = "summing", np.dtype(int), Reach.none(2), 0
+    name, dtype, reach, extra_bytes = "summing", np.dtype(int), Reach.none(2), 0
     finished = 0
 
     def __init__(self, shape):

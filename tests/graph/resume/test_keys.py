@@ -126,6 +126,6 @@ def test_a_threshold_that_was_found_before_the_input_changed(x, tmp_path):
     assert_same(np.asarray(found), volmorph.binarize(GREY // 2))
 
 
-def test_a_step_of_unknown_origin_has_none(x):
+def test_a_step_of_unknown_lineage_has_none(x):
     assert key(volmorph.map_windows(np.flip, x, 0) + 1) is None
-    assert key(volmorph.Volume(dataclasses.replace(node_of(x + 1), origin=None))) is None
+    assert key(volmorph.Volume(dataclasses.replace(node_of(x + 1), lineage=None))) is None

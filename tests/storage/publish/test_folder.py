@@ -20,10 +20,10 @@ def out(tmp_path):
 
 @pytest.fixture
 def no_exchange(monkeypatch):
-    monkeypatch.setattr("volmorph.storage.publish.folder.exchange", lambda a, b: False)
+    monkeypatch.setattr("volmorph.storage.publish.folder.swap", lambda a, b: False)
 
 
-@pytest.fixture(params=["exchange", "two renames"])
+@pytest.fixture(params=["swap", "two renames"])
 def either_route(request):
     if request.param == "two renames":
         request.getfixturevalue("no_exchange")
@@ -145,7 +145,7 @@ def test_killed_between_the_renames(out, save, assert_holds, python, next_use):
             os.rename(self, target)
             os.kill(os.getpid(), signal.SIGKILL)
 
-        folder.exchange = lambda a, b: False
+        folder.swap = lambda a, b: False
         pathlib.Path.rename = rename_and_die
         with publishing(sys.argv[1], overwrite=True):
             pass

@@ -28,7 +28,7 @@ def map_stencil(stencil: Stencil, arrays: Sequence[Any]) -> Any:
     meta = first._meta.astype(stencil.dtype)
     if first.size == 0:
         return da.empty_like(first, dtype=stencil.dtype)
-    task = functools.partial(_apply, stencil.function, stencil.place, config.get("device"))
+    task = functools.partial(_apply, stencil.function, stencil.runs_on, config.get("device"))
     if not stencil.located and not any(stencil.reach.before + stencil.reach.after):
         return map_broadcast(task, arrays, meta, stencil.name).rechunk(first.chunks)
     # dask takes uneven depths only without a boundary.
@@ -76,21 +76,21 @@ def _apply_located(
     for axis in (axis for axis, kind in boundary.items() if kind == "periodic"):
         window[axis] = slice(own[axis].start - reach.before[axis], own[axis].stop + reach.after[axis])
     function = functools.partial(stencil.function, tuple(window), within(tuple(window), own))
-    return _apply(function, stencil.place, device, *blocks)
+    return _apply(function, stencil.runs_on, device, *blocks)
 
 
-def _apply(function: Callable[..., Block], place: str | None, device: str, *blocks: Block) -> Block:
-    with placed(blocks, device, place) as moved:
+def _apply(function: Callable[..., Block], runs_on: str | None, device: str, *blocks: Block) -> Block:
+    with placed(blocks, device, runs_on) as moved:
         result = function(*moved)
         return np.array(to_host(result)) if on_gpu(result) and not on_gpu(blocks[0]) else result
 
 
 @contextlib.contextmanager
-def placed(blocks: Sequence[Block], device: str, place: str | None = "device") -> Iterator[list[Block]]:
+def placed(blocks: Sequence[Block], device: str, runs_on: str | None = "device") -> Iterator[list[Block]]:
     """The blocks of a dask task on its device, or on the GPU where the first one lies already."""
     if on_gpu(blocks[0]):
         with gpu().device_of(blocks[0]):
             yield [to_device(block, True) for block in blocks]
     else:
-        with working_on(device_for_task(device, [place])) as use_gpu:
+        with working_on(device_for_task(device, [runs_on])) as use_gpu:
             yield [to_device(block, use_gpu) for block in blocks]

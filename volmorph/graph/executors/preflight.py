@@ -19,7 +19,7 @@ _NAMED = 5
 class _Facts(NamedTuple):
     version: str
     gpu: int | None
-    """Its budget, if the worker computes on one."""
+    """The budget of the worker's GPU, if it computes on one."""
     no_gpu: str | None
 
 
@@ -28,7 +28,7 @@ def check_workers(workers: Workers, node: Node) -> int | None:
     device, asked = config.get("device"), config.get("gpu_memory")
     if not isinstance(workers, Cluster):
         on_device = device == "cuda" or any(
-            step.place == "device" or not step.is_local for step in in_order(node)
+            step.runs_on == "device" or not step.is_local for step in in_order(node)
         )
         return gpu_budget() if on_device and uses_gpu(device) else None
     if not (found := _on_workers(workers, _facts, device, asked)):

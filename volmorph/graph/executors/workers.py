@@ -21,7 +21,7 @@ T = TypeVar("T")
 Held = Callable[[Window, Any, Any], None]
 
 _MOST_TASKS = 1024
-"""For each local thread. Beyond that a task takes several blocks, so that the graph stays small."""
+"""The most dask tasks for each local thread. Beyond that a task takes several blocks."""
 
 
 def local_threads() -> int:

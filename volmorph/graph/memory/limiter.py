@@ -11,7 +11,7 @@ GPU_SLACK = 3
 """A task's demand on a GPU over its plan's: CUDA kernels do not work in place, and the pool rounds up."""
 
 
-class Room:
+class Limiter:
     def __init__(self) -> None:
         self._taken: list[float] = []
         self._changed = threading.Condition()
@@ -30,7 +30,7 @@ class Room:
                 self._changed.notify_all()
 
 
-HOST, _GPU = Room(), Room()
+HOST, _GPU = Limiter(), Limiter()
 
 
 def gpu_budget(clients: int | None = None) -> int:
@@ -38,5 +38,5 @@ def gpu_budget(clients: int | None = None) -> int:
     return int(clients or config.get("gpu_memory") or 0.8 * gpu().memory)
 
 
-def room_on_gpu(demand: int, clients: int | None) -> contextlib.AbstractContextManager[None]:
+def share_of_gpu(demand: int, clients: int | None) -> contextlib.AbstractContextManager[None]:
     return _GPU.taken(min(GPU_SLACK * demand / gpu_budget(clients), 1))

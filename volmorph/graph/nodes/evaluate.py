@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from volmorph import config
-from volmorph.graph.memory.limiter import room_on_gpu
+from volmorph.graph.memory.limiter import share_of_gpu
 from volmorph.graph.memory.malloc import keep_little, share_arenas
 from volmorph.graph.nodes.nodes import Need, Node, Setting, flat_state, in_order
 from volmorph.kernels.core.blocks import Block, crop
@@ -125,14 +125,14 @@ class Chain:
             share_arenas()
         if self.is_strict:
             keep_little()
-        places = {node.place for node in in_order(self.node) if node.place}
-        device = device_for_task(self.device, places)
-        room = room_on_gpu(self.demand, self.gpu_memory) if uses_gpu(device) else contextlib.nullcontext()
+        where = {node.runs_on for node in in_order(self.node) if node.runs_on}
+        device = device_for_task(self.device, where)
+        room = share_of_gpu(self.demand, self.gpu_memory) if uses_gpu(device) else contextlib.nullcontext()
         with room, working_on(device) as on_gpu:
             yield on_gpu
 
 
-def device_for_task(clients: str, places: Collection[str | None]) -> str:
-    """For stencils with these places. Only "cuda" takes those that run anywhere to the GPU by themselves."""
+def device_for_task(clients: str, where: Collection[str | None]) -> str:
+    """The device for stencils that run there. Those that run anywhere go to a GPU only under "cuda"."""
     device: str = config.get("device") if clients == "auto" else clients
-    return device if "device" in places or (device == "cuda" and "anywhere" in places) else "cpu"
+    return device if "device" in where or (device == "cuda" and "anywhere" in where) else "cpu"

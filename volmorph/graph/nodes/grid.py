@@ -16,7 +16,7 @@ def block_count(shape: Shape, block: Shape) -> int:
 
 
 def block_index(window: Window, block: Shape) -> Shape:
-    """Of the block in which a window starts."""
+    """The index in the grid of the block in which a window starts."""
     return tuple(span.start // n for span, n in zip(window, block, strict=True))
 
 
@@ -29,7 +29,7 @@ def block_number(window: Window, shape: Shape, block: Shape) -> int:
 
 
 def blocks_meeting(window: Window, shape: Shape, block: Shape) -> Iterator[Window]:
-    """In C order."""
+    """The blocks that a window meets, in C order."""
     return itertools.product(
         *(
             [slice(start, min(start + b, n)) for start in range(span.start // b * b, span.stop, b)]

@@ -26,7 +26,7 @@ class Setting:
 
 
 @dataclass(frozen=True, eq=False)
-class Origin:
+class Lineage:
     """A call of an operator, in terms that outlast any change to its code."""
 
     name: str
@@ -46,8 +46,8 @@ class Node:
     inputs: tuple["Node", ...]
     label: str | None = field(default=None, kw_only=True, compare=False)
     """What plans call it. It has no bearing on the result."""
-    origin: Origin | None = field(default=None, kw_only=True, compare=False)
-    """The call whose result it is. An output has a key only if origins lead back to its sources."""
+    lineage: Lineage | None = field(default=None, kw_only=True, compare=False)
+    """The call whose result it is. An output has a key only if lineages lead back to its sources."""
     is_local: ClassVar[bool] = True
     """Whether a window of it follows from windows of its inputs, with no pass before."""
 
@@ -62,7 +62,7 @@ class Node:
         return None
 
     @property
-    def scratch(self) -> int:
+    def extra_bytes(self) -> int:
         """Bytes a voxel of `extent` that `compute` needs besides its parts and its result."""
         return 0
 
@@ -72,15 +72,15 @@ class Node:
         return self.dtype.itemsize
 
     @property
-    def place(self) -> str | None:
-        """As for a `Stencil`; None for a step that only fetches or rearranges voxels."""
+    def runs_on(self) -> str | None:
+        """Where it computes, as for a `Stencil`; None for a step that only fetches or rearranges voxels."""
         return None
 
     def needs(self, window: Window) -> list[Need]:
         return []
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        """From one block for each of `needs(window)`."""
+        """Compute the window from `parts`, which has one block for each of `needs(window)`."""
         raise NotImplementedError
 
     def extent(self, window: Window) -> Window:
@@ -88,12 +88,12 @@ class Node:
         return window
 
     def made_by(self, name: str, revision: int = 1, /, **arguments: Any) -> "Node":
-        """The same step, with this call as its origin."""
-        return replace(self, origin=Origin(name, revision, arguments))
+        """The same step, with this call as its lineage."""
+        return replace(self, lineage=Lineage(name, revision, arguments))
 
     def on(self, inputs: tuple["Node", ...]) -> "Node":
         """The same step on other inputs."""
-        return self if inputs == self.inputs else replace(self, inputs=inputs, origin=None)
+        return self if inputs == self.inputs else replace(self, inputs=inputs, lineage=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,12 +153,12 @@ class Reshaped(Node):
         return cls(reshape.shape(node.shape), stencil.dtype, chunks, (node,), reshape, stencil)
 
     @property
-    def scratch(self) -> int:
-        return self.stencil.scratch
+    def extra_bytes(self) -> int:
+        return self.stencil.extra_bytes
 
     @property
-    def place(self) -> str | None:
-        return self.stencil.place
+    def runs_on(self) -> str | None:
+        return self.stencil.runs_on
 
     def needs(self, window: Window) -> list[Need]:
         return [(self.inputs[0], self.reshape.source_window(window, self.inputs[0].shape))]
@@ -241,12 +241,12 @@ class Applied(Node):
         return cls(shape, stencil.dtype, chunks, sources, stencil)
 
     @property
-    def scratch(self) -> int:
-        return self.stencil.scratch
+    def extra_bytes(self) -> int:
+        return self.stencil.extra_bytes
 
     @property
-    def place(self) -> str | None:
-        return self.stencil.place
+    def runs_on(self) -> str | None:
+        return self.stencil.runs_on
 
     @property
     def halo(self) -> Reach:
@@ -303,7 +303,7 @@ def _computed(
     stencil: Stencil, window: Window, inner: Window, parts: Sequence[Block], setting: Setting
 ) -> Block:
     """The `inner` part of a stencil's result, on the task's device."""
-    is_away = stencil.place == "host" and setting.on_gpu
+    is_away = stencil.runs_on == "host" and setting.on_gpu
     result = stencil.on(window, inner, *(map(to_host, parts) if is_away else parts))
     blocks = [crop(block, inner) for block in (result if stencil.dtype.names else [result])]
     blocks = list(map(to_gpu, blocks)) if is_away else blocks
@@ -329,7 +329,7 @@ def in_order(*roots: Node) -> list[Node]:
 
 
 def flat_state(node: Node, state: dict[str, Any]) -> dict[str, Any]:
-    """For pickling what holds a node. Steps that come inputs first are not recursed into, however many."""
+    """The state for pickling what holds a node. It lists inputs first, so a long chain does not recurse."""
     return {"_steps": in_order(node), **state}
 
 

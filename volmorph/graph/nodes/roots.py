@@ -19,9 +19,9 @@ class Demand(NamedTuple):
     reach: Reach
     factors: Shape
     """How many voxels of the pass make one of the sink, along each axis. Only pyramids have more than one."""
-    scratch: int
+    extra_bytes: int
     itemsize: int
-    place: str | None
+    runs_on: str | None
 
     def window(self, block: Window) -> Window:
         """A block of the pass, in the sink's own voxels."""
@@ -35,17 +35,17 @@ class Roots(Node):
     demands: tuple[Demand, ...]
 
     @property
-    def scratch(self) -> int:
-        return max(demand.scratch for demand in self.demands)
+    def extra_bytes(self) -> int:
+        return max(demand.extra_bytes for demand in self.demands)
 
     @property
     def assembled(self) -> int:
         return sum(demand.itemsize for demand in self.demands)
 
     @property
-    def place(self) -> str | None:
-        places = {demand.place for demand in self.demands}
-        return next((place for place in ("device", "host") if place in places), None)
+    def runs_on(self) -> str | None:
+        where = {demand.runs_on for demand in self.demands}
+        return next((runs_on for runs_on in ("device", "host") if runs_on in where), None)
 
     @property
     def halo(self) -> Reach:

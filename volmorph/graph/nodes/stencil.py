@@ -21,9 +21,9 @@ class Stencil:
     reach: Reach
     periodic: tuple[int, ...] = ()
     """The axes along which the halo goes on from the other side of the volume."""
-    scratch: int = 0
+    extra_bytes: int = 0
     """Bytes a voxel that `function` needs besides its inputs and its result."""
-    place: str | None = "device"
+    runs_on: str | None = "device"
     """Where it runs: on the `"device"` of the task, always on the `"host"`, or `"anywhere"` that its
     inputs happen to be, because it is not worth a trip to the GPU by itself. None if it only makes a view."""
     located: bool = False
@@ -32,10 +32,10 @@ class Stencil:
 
     @classmethod
     def pointwise(
-        cls, name: str, function: Callable[..., Block], dtype: DType, ndim: int, scratch: int = 0
+        cls, name: str, function: Callable[..., Block], dtype: DType, ndim: int, extra_bytes: int = 0
     ) -> "Stencil":
         """Light work on each voxel by itself. Its inputs may broadcast."""
-        return cls(name, function, dtype, Reach.none(ndim), scratch=scratch, place="anywhere")
+        return cls(name, function, dtype, Reach.none(ndim), extra_bytes=extra_bytes, runs_on="anywhere")
 
     def on(self, window: Window, inner: Window, *blocks: Block) -> Any:
         return self.function(window, inner, *blocks) if self.located else self.function(*blocks)

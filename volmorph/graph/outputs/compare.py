@@ -14,7 +14,9 @@ def same_voxels(node: Node, stored: Source, layout: Layout) -> Passes[bool]:
         return False
     if 0 in node.shape:
         return True
-    return (yield from Reduce.of(Reduction("comparing", _same, all, scratch=3), [Stored.of(stored), node]))
+    return (
+        yield from Reduce.of(Reduction("comparing", _same, all, extra_bytes=3), [Stored.of(stored), node])
+    )
 
 
 def _same(a: Block, b: Block) -> bool:

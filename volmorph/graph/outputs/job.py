@@ -124,7 +124,7 @@ class Job:
 
     @contextlib.contextmanager
     def _running(self, planned: Run, first: Place, inputs: Inputs) -> Iterator[Run]:
-        """Its scratch is kept only if the run fails and can be resumed."""
+        """Start the job's run. Its scratch is kept only if it fails and can be resumed."""
         keys = [target.key for target in self.targets]
         key = digest(keys) if all(keys) else None
         homes = _homes(first)

@@ -95,12 +95,12 @@ def write_levels(first: Write, image: Image, writer: ImageWriter | None) -> Pass
 
 
 def halved(node: Node, binning: Binning, method: str) -> Node:
-    """On the host, since that is less work than a trip to the GPU."""
+    """The next level. It is made on the host, since that is less work than a trip to the GPU."""
     # A padded copy, the corners, and a few sums.
-    scratch = (2 * node.dtype.itemsize << len(binning.axes)) + (40 if node.dtype.kind == "f" else 8)
+    extra_bytes = (2 * node.dtype.itemsize << len(binning.axes)) + (40 if node.dtype.kind == "f" else 8)
     function = functools.partial(_HALVINGS[method], axes=binning.axes)
     stencil = Stencil(
-        method, function, node.dtype, Reach.none(len(node.shape)), scratch=scratch, place="host"
+        method, function, node.dtype, Reach.none(len(node.shape)), extra_bytes=extra_bytes, runs_on="host"
     )
     return Reshaped.of(binning, stencil, node)
 
@@ -117,11 +117,11 @@ def method_for(node: Node, pyramid: Pyramid, note: str | None = None) -> Passes[
     count, none = functools.partial(_count, long), (0,) * len(node.shape)
     fractions, filled, *changes = yield from Reduce.of(
         Reduction(
-            "telling labels from grey", count, _total, scratch=4 + node.dtype.itemsize, assumed=(1, 1, 1)
+            "telling labels from grey", count, _total, extra_bytes=4 + node.dtype.itemsize, assumed=(1, 1, 1)
         ),
         [node],
         reach=Reach(none, tuple(int(k in long) for k in range(len(none)))),
-        place="host",
+        runs_on="host",
         note=note,
     )
     return "mean" if fractions or 2 * min(changes) > filled else "mode"

@@ -54,7 +54,7 @@ class Table:
     make: Callable[..., Passes[Any]]
     """A generator from the run and the nodes to a DataFrame."""
     finds: tuple[str, ...]
-    """As for a `Deferred`."""
+    """The steps whose thresholds it depends on."""
 
 
 Output = Array | Image | Tiff | Table
@@ -65,7 +65,7 @@ def transposed(node: Node, order: Shape) -> Node:
     if list(order) == sorted(order):
         return node
     view = Stencil(
-        "transposing", functools.partial(_view, order), node.dtype, Reach.none(len(order)), place=None
+        "transposing", functools.partial(_view, order), node.dtype, Reach.none(len(order)), runs_on=None
     )
     result = replace(Reshaped.of(Transposition(order), view, node), label=node.label)
     return result.made_by("transpose", x=node, order=order)

@@ -48,7 +48,7 @@ class TiffWrite(Sink[None]):
         if is_direct := self.is_kept and self.workers is None:
             node = without_repeats(node, run, self.unit)
             is_direct = plan_blocks(node, self.unit, run.budget.block, 1).overhead <= MOSTLY_HALO
-        if not is_direct and any(step.place for step in in_order(node)):
+        if not is_direct and any(step.runs_on for step in in_order(node)):
             node = stage(
                 "computing", without_repeats(node, run, default_chunks(node.shape, node.dtype.itemsize))
             )

@@ -38,9 +38,9 @@ from volmorph.windows import (
 )
 
 _MOST_BLOCKS = 512
-"""In a region, at some thirty tasks each."""
+"""The most blocks in a region. Each takes some thirty dask tasks."""
 _COPIES = 2
-"""Of a region's voxels: the blocks, and their faces and padded forms."""
+"""How many copies of a region's voxels are alive: the blocks, and their faces and padded forms."""
 
 
 @dataclass(frozen=True)
@@ -49,13 +49,13 @@ class Exchange:
     block: Shape
     halo: Shape
     region: Shape
-    """In blocks."""
+    """The shape of a region, in blocks."""
     memory: int
     bytes_read: int
 
     @classmethod
     def of(cls, node: Node, plan: Plan, budget: Budget) -> "Exchange | None":
-        """None where blocks have no halo to pass on."""
+        """Plan the exchange for a pass, or give None where its blocks have no halo to pass on."""
         steps = in_order(node)
         counts = blocks_per_axis(node.shape, plan.block) if plan.tasks else ()
         sources = tuple(step for step in steps if isinstance(step, Stored) and step.shape == node.shape)

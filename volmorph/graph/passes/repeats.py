@@ -10,7 +10,7 @@ from volmorph.graph.planning.block_shape import computed_voxels, plan_blocks, pl
 from volmorph.windows import Shape
 
 _GRAIN_REPEATS = 2
-"""For a step that computes whole blocks of its own, whatever window is asked of it."""
+"""How often a pass may compute a step that makes whole blocks of its own, whatever window is asked of it."""
 
 
 class Wide(Applied):

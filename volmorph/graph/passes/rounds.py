@@ -68,7 +68,7 @@ def until_stable(
     def comparing(after: Node, before: Node) -> Survey[dict[int, Change]]:
         changes = functools.partial(_Changes, state.shape)
         note = "{} takes further rounds, over the blocks that still change"
-        return Survey(stencil.name, (after, before), compare, changes, lambda _: {}, scratch=2, note=note)
+        return Survey(stencil.name, (after, before), compare, changes, lambda _: {}, extra_bytes=2, note=note)
 
     unit = thick_unit([state, *others], lambda axis: bool(stencil.reach.symmetric().before[axis]))
     first = well_chunked(roots_of([comparing(Applied.of(stencil, [state, *others]), state)]), unit, run)

@@ -30,7 +30,7 @@ class Run:
     scratch: Place
     """The folder of intermediate stores. It is made when it is first used."""
     tags: Tags | None = None
-    """Only a run that can be resumed has them. It goes on with what scratch and the records hold."""
+    """They name its unfinished work. A run without them cannot be resumed."""
     records_in: Place | None = None
     is_dry: bool = False
     """A dry run only lists its passes. It reads no voxel, and writes nothing."""

@@ -74,10 +74,10 @@ class Sink(ABC, Generic[T]):
     _: KW_ONLY
     reach: Reach | None = None
     """The halo with which it takes its inputs."""
-    scratch: int = 0
+    extra_bytes: int = 0
     """Bytes a voxel that it needs besides its inputs and one block of `dtype`."""
     dtype: DType = BOOL
-    place: str | None = None
+    runs_on: str | None = None
     """Where it computes, as for a `Stencil`; None if it only moves voxels."""
     grid: Grid = Grid.PREFERRED
     block: Shape | None = None
@@ -167,7 +167,13 @@ def roots_of(sinks: Sequence[Sink[Any]], factors: Sequence[Shape] | None = None)
     shape = sinks[0].shape
     demands = tuple(
         Demand(
-            len(s.inputs), s.shape, s.reach or Reach.none(len(shape)), f, s.scratch, s.dtype.itemsize, s.place
+            len(s.inputs),
+            s.shape,
+            s.reach or Reach.none(len(shape)),
+            f,
+            s.extra_bytes,
+            s.dtype.itemsize,
+            s.runs_on,
         )
         for s, f in zip(sinks, factors or [(1,) * len(shape)] * len(sinks), strict=True)
     )

@@ -30,7 +30,7 @@ class Stitch(ABC, Generic[S, A]):
     name: str
     dtype: DType
     reach: Reach
-    scratch: int
+    extra_bytes: int
     """Bytes a voxel that a block needs besides its inputs and its result."""
 
     def joins(self, axis: int) -> bool:
@@ -66,11 +66,11 @@ class Finished(Node):
         return cls(inputs[0].shape, stitch.dtype, chunks, tuple(inputs), stitch, block, answers)
 
     @property
-    def scratch(self) -> int:
-        return self.stitch.scratch
+    def extra_bytes(self) -> int:
+        return self.stitch.extra_bytes
 
     @property
-    def place(self) -> str:
+    def runs_on(self) -> str:
         return "device"
 
     @property
@@ -116,7 +116,7 @@ def stitched(stitch: Stitch[S, A], run: Run | None, *inputs: Node) -> Passes[Fin
         stitch.solver,
         lambda _: (),
         reach=stitch.reach,
-        scratch=stitch.scratch,
+        extra_bytes=stitch.extra_bytes,
         dtype=stitch.dtype,
         grid=Grid.REQUIRED,
         chunks=thick_unit(inputs, stitch.joins),
@@ -141,7 +141,7 @@ def thick_unit(inputs: Sequence[Node], joins: Callable[[int], bool]) -> Shape:
 
 
 def require_unchanged(found: Shape, expected: Shape, name: str, window: Window) -> None:
-    """For `finish`, from checksums of a block in both passes."""
+    """Raise unless a block has the same checksums in both passes of a stitch."""
     if found != expected:
         raise RuntimeError(
             f"the input changed between the two passes of {name}, in the block at {corner_of(window)}; "

@@ -17,7 +17,7 @@ from volmorph.storage import ChunkCache, Layout, Source
 from volmorph.windows import Shape, Window, stretch, tiles
 
 _COPIES = 3
-"""Of a slab: the one being decoded, the one before it, and the chunks of that."""
+"""How many slabs are alive: the one being decoded, its copy for the task, and the chunks of that."""
 
 
 def is_stream(node: Node) -> bool:
@@ -36,7 +36,7 @@ def decoded(stream: Stored, run: Run) -> Node:
         grid=Grid.REQUIRED,
         block=slab,
         workers=Threads(1),
-        scratch=stream.dtype.itemsize,
+        extra_bytes=stream.dtype.itemsize,
         purpose=stream.label,
         is_prepared=True,
     )

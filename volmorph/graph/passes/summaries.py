@@ -36,7 +36,7 @@ class Reduction(Generic[T]):
     """Summaries come to it in any order and grouping."""
     located: bool = False
     """Whether `summarise` is told where a block starts, by the keyword `origin`. A whole array gets none."""
-    scratch: int = 0
+    extra_bytes: int = 0
     """Bytes a voxel that the planner allows for a summary and its making."""
     assumed: Any = NotKnown
     """The result with which a plan goes on. Without one, the plan of the operator ends here."""
@@ -78,7 +78,7 @@ class Reduce(_Reader[T]):
 
     @classmethod
     def of(cls, reduction: Reduction[T], inputs: Sequence[Node], **more: Any) -> "Reduce[T]":
-        options: dict[str, Any] = {"scratch": reduction.scratch, "place": "device"} | more
+        options: dict[str, Any] = {"extra_bytes": reduction.extra_bytes, "runs_on": "device"} | more
         return cls(reduction.name, tuple(inputs), reduction, **options)
 
     @property
@@ -109,11 +109,11 @@ class Survey(_Reader[tuple[Shape, T]]):
     summarise: Callable[..., Any]
     """From a block's window, and each input on that window grown by `reach`, to something small."""
     solver: Callable[[Shape], Solver[Any, T]]
-    """From the shape of the blocks."""
+    """It makes the solver, given the shape of the blocks."""
     guess: Callable[[Shape], T]
     """From the shape of the blocks to the answers with which a plan goes on."""
     _: KW_ONLY
-    place: str | None = "device"
+    runs_on: str | None = "device"
     chunks: Shape | None = None
     """What blocks should be multiples of, if not the chunks of the first input."""
     takes_pieces = False

@@ -26,7 +26,7 @@ from volmorph.storage import ChunkCache, drop_cache
 from volmorph.windows import Shape, Window, coarser
 
 _BATCH = 16
-"""Blocks for each thread. Only the sum of a batch comes to the client, so that is what can be recorded."""
+"""A batch has so many blocks for each thread. Only its sum comes to the client, and can be recorded."""
 
 
 class Ledger:
@@ -59,9 +59,9 @@ class Outcome(NamedTuple):
 
     blocks: list[Window]
     sent: list[Any]
-    """For each sink that takes the results of single blocks."""
+    """A result for each sink that takes those of single blocks."""
     kept: list[Any]
-    """For each sink whose results are combined on the workers."""
+    """A result for each sink whose results are combined on the workers."""
 
 
 def run_tasks(

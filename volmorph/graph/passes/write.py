@@ -189,7 +189,7 @@ def stage(
 
 def is_cheap(node: Node) -> bool:
     """Whether a chain is no more than pointwise work."""
-    return all(step.place in (None, "anywhere") for step in in_order(node))
+    return all(step.runs_on in (None, "anywhere") for step in in_order(node))
 
 
 def well_chunked(node: Node, unit: Shape, run: Run) -> Node:

@@ -126,11 +126,11 @@ def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
     for (step, window), parts in calls:
         voxels = size_of(step.extent(window))
         size = sizes[key_of((step, window))] = voxels * step.dtype.itemsize
-        scratch = voxels * step.scratch
-        widest = max(widest, voxels if step.place else 0)
+        extra_bytes = voxels * step.extra_bytes
+        widest = max(widest, voxels if step.runs_on else 0)
         live += size
-        peak = max(peak, live + scratch)
-        work += size + scratch
+        peak = max(peak, live + extra_bytes)
+        work += size + extra_bytes
         if isinstance(step, Stored):
             reads.append((step, window))
             work += decoded_voxels(window, step.source.chunks, step.shape) * step.dtype.itemsize
@@ -168,7 +168,7 @@ def badly_chunked(node: Node, plan: Plan) -> dict[Stored, Shape]:
 
 
 def default_chunks(shape: Shape, itemsize: int) -> Shape:
-    """As near to a cube as the last three axes allow, in powers of two, and at most 4 MiB."""
+    """Chunks as near to a cube as the last three axes allow, in powers of two, and of at most 4 MiB."""
     chunks = [1] * len(shape)
     for axes in (range(len(shape))[-3:], range(len(shape))[:-3]):
         while growing := [axis for axis in reversed(axes) if chunks[axis] < shape[axis]]:

@@ -15,7 +15,7 @@ from volmorph.units import in_bytes
 BASE = 400 * 2**20
 """Python with the libraries loaded, and the compiler at work."""
 SLACK = 1.4
-"""For the codecs' buffers, and for freed memory that the allocator has not given back."""
+"""This factor allows for the codecs' buffers, and for freed memory that the allocator has not given back."""
 _LEAST_SHARE = 32 * 2**20
 """Below this for each thread, it is better to use fewer."""
 LEAST = int(BASE + SLACK * _LEAST_SHARE)
@@ -25,16 +25,16 @@ _WAYS_OUT = "use a smaller footprint, fewer iterations, or smaller chunks or sha
 @dataclass(frozen=True)
 class Budget:
     total: int
-    """For each process."""
+    """The bytes that each process may take."""
     is_strict: bool
-    """Only a budget that was asked for is. The default gives way to a task that fits what is `present`."""
+    """Whether the user set the budget. The default gives way to a task that fits what is `present`."""
     present: int | None
     block: int
-    """What a task aims for."""
+    """The bytes that a task aims for."""
     cache: int
-    """For each process."""
+    """The bytes of decoded chunks that each process keeps."""
     threads: int
-    """In each process."""
+    """How many tasks a process runs at a time, at most."""
     gpu: int | None
 
     @classmethod
@@ -58,7 +58,7 @@ class Budget:
 
     @property
     def room(self) -> int:
-        """For tasks and cache together."""
+        """The bytes that tasks and the chunk cache may hold together."""
         return int((self.total - BASE) / SLACK)
 
     def cache_for(self, plan: Plan) -> int:

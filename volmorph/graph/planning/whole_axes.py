@@ -18,7 +18,7 @@ class Sweep:
     block: Shape
     """It spans `axes`."""
     chunks: Shape
-    """For its result: they tile its own blocks and those of the next sweep, so each is decoded once."""
+    """The chunks of its result. They tile its own blocks and the next sweep's, so each is decoded once."""
 
 
 def sweeps(shape: Shape, order: Sequence[int], voxel_bytes: int, budget: int, threads: int) -> list[Sweep]:
@@ -40,7 +40,7 @@ def sweeps(shape: Shape, order: Sequence[int], voxel_bytes: int, budget: int, th
 
 
 def _grown(limit: Shape, block: list[int], room: int) -> Shape:
-    """With its shortest side doubled for as long as it fits."""
+    """The block, with its shortest side doubled for as long as it fits in `room` voxels."""
     while short := [axis for axis in reversed(range(len(block))) if block[axis] < limit[axis]]:
         axis = min(short, key=block.__getitem__)
         longer = min(2 * block[axis], limit[axis])

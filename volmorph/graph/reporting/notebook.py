@@ -13,7 +13,7 @@ QUIET_FOR = 0.5
 
 
 def kernel_shell() -> Any:
-    """None unless this thread runs a cell of a notebook."""
+    """IPython's shell if this thread runs a cell of a notebook, and else None."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     return (
         shell if hasattr(shell, "kernel") and threading.current_thread() is threading.main_thread() else None

@@ -22,9 +22,9 @@ class SinkReport:
 @dataclass
 class PassReport:
     name: str
-    """Those of its sinks, joined by plus signs."""
+    """The names of its sinks, joined by plus signs."""
     purpose: str | None
-    """Those of its sinks, joined by commas."""
+    """The purposes of its sinks, joined by commas."""
     steps: list[str]
     """The named steps that it fuses."""
     reads: list[str]
@@ -40,7 +40,7 @@ class PassReport:
     """Whether it writes, and only to scratch."""
     sinks: list[SinkReport]
     tasks_resumed: int = 0
-    """Those that an earlier run had done."""
+    """How many tasks an earlier run had done."""
     seconds: float | None = None
 
     @property

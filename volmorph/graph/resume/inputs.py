@@ -10,7 +10,7 @@ class SourceChanged(OSError):
 
 
 class Inputs:
-    """For one run. It takes the fingerprint of each source once."""
+    """The inputs of one run. The fingerprint of each is taken once."""
 
     def __init__(self) -> None:
         self._fingerprints: dict[Source, str | None] = {}

@@ -7,7 +7,7 @@ the output's form. How the operators are implemented has no part in it, so it la
 import re
 from typing import Any
 
-from volmorph.graph.nodes.nodes import InMemory, Node, Origin, Stored
+from volmorph.graph.nodes.nodes import InMemory, Lineage, Node, Stored
 from volmorph.graph.resume.digests import Digester, Opaque
 from volmorph.graph.resume.inputs import Inputs
 
@@ -15,7 +15,7 @@ _PREFIX = "v2-"
 
 
 def key_of(node: Node, form: Any, inputs: Inputs) -> str | None:
-    """None if some part of the work cannot be told from a changed one."""
+    """The key, or None if some part of the work cannot be told from a changed one."""
     found = _Keys(inputs).digest(node, form)
     return found and _PREFIX + found
 
@@ -31,10 +31,10 @@ class _Keys(Digester):
         self._inputs = inputs
 
     def parts(self, value: Any) -> Any:
-        if isinstance(value, Origin):
+        if isinstance(value, Lineage):
             return value.name, value.revision, sorted(value.arguments.items())
-        if isinstance(value, Node) and value.origin is not None:
-            return value.shape, value.dtype, value.origin
+        if isinstance(value, Node) and value.lineage is not None:
+            return value.shape, value.dtype, value.lineage
         if isinstance(value, InMemory):
             return value.array
         if isinstance(value, Stored) and (identity := self._inputs.identity(value.source)):

@@ -20,7 +20,7 @@ from volmorph.storage.files.places import Place, files, put, read
 from volmorph.windows import Window
 
 _PATIENCE = 20
-"""Entries wait for company only while writing would take over a twentieth of the time."""
+"""Entries are written in batches, so that writing takes no more than one part in so many of the time."""
 
 
 class Records:

@@ -15,7 +15,7 @@ from volmorph.kernels.distance.metric import NARROW, Kind, Metric
 
 LEAST_CHORDS = {False: 2000, True: 1500}
 """The number of chords from which the field is quicker, on the CPU and on a GPU."""
-SCRATCH = 9
+EXTRA_BYTES = 9
 """Bytes of working memory for each voxel."""
 
 

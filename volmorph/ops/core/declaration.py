@@ -39,7 +39,7 @@ class Operator:
     function: Callable[..., Any]
     """The function as it was written, which takes voxels and axis numbers only."""
     signature: inspect.Signature
-    """With plain types, as `help` shows it."""
+    """The signature with plain types, as `help` shows it."""
     roles: Mapping[str, Role]
     """The role of each parameter, in the order of the signature."""
     result: gives.Result

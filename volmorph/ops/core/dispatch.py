@@ -28,7 +28,7 @@ def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
     """The result is of the first input's kind, except that a lazy one is dask if any input is."""
     first = inputs[0]
     if not is_lazy(first):
-        if on_gpu(first) or stencil.place == "host" or config.get("device") != "cuda":
+        if on_gpu(first) or stencil.runs_on == "host" or config.get("device") != "cuda":
             everywhere = [whole(first.shape)] * 2 if stencil.located else ()
             return deliver(in_memory(stencil.function, inputs, *everywhere), out)
         # In blocks, because the GPU may have less memory than the host.

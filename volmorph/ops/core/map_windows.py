@@ -69,8 +69,8 @@ def map_windows(
     expected = result if dtype is not None or is_lazy(x) else None
     function = functools.partial(_call, func, expected, dtype is not None)
     periodic = tuple(range(x.ndim)) if wrap else ()
-    scratch = source.itemsize + 2 * result.itemsize
-    return run(Stencil("map-windows", function, result, halo, periodic, scratch, place="host"), [x])
+    extra_bytes = source.itemsize + 2 * result.itemsize
+    return run(Stencil("map-windows", function, result, halo, periodic, extra_bytes, runs_on="host"), [x])
 
 
 def _probe(func: Callable[[Any], Any], x: Any, dtype: DType, reach: Reach) -> DType:

@@ -60,9 +60,11 @@ def neighbourhood(
     mask = footprint_mask(size, footprint, len(axes))
     if structure is not None:
         heights = _heights(structure, mask, len(axes))
-        placed = place(np.ones(heights.shape, bool) if mask is None else mask, origin, axes, ndim, heights)
+        placed = placed_footprint(
+            np.ones(heights.shape, bool) if mask is None else mask, origin, axes, ndim, heights
+        )
     elif mask is not None and not mask.all():
-        placed = place(mask, origin, axes, ndim)
+        placed = placed_footprint(mask, origin, axes, ndim)
     elif mask is not None or size is not None:
         placed = _box(size if mask is None else mask.shape, origin, axes, ndim)
     else:
@@ -90,7 +92,9 @@ def footprint_mask(size: Any, footprint: Any, ndim: int) -> Mask | None:
     return mask
 
 
-def place(mask: Mask, origin: Any, axes: Shape, ndim: int, heights: NDArray[Any] | None = None) -> Footprint:
+def placed_footprint(
+    mask: Mask, origin: Any, axes: Shape, ndim: int, heights: NDArray[Any] | None = None
+) -> Footprint:
     """An element as a footprint of rank `ndim`, moved by its origin.
 
     The mask's axes stand for `axes` in sorted order. As in SciPy, the origin's follow the order given, unless

@@ -11,7 +11,7 @@ from volmorph.kernels.core.pointwise import apply_ufunc, cast
 
 
 def mapped(name: str, function: Callable[..., Block], dtype: DType, *inputs: Node) -> Node:
-    return Applied.of(Stencil.pointwise(name, function, dtype, len(inputs[0].shape), scratch=4), inputs)
+    return Applied.of(Stencil.pointwise(name, function, dtype, len(inputs[0].shape), extra_bytes=4), inputs)
 
 
 def is_nonzero(x: Block) -> Block:

@@ -8,7 +8,7 @@ from volmorph.calibration import Calibration
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.work import Passes
 from volmorph.ops.core import roles
-from volmorph.ops.core.origins import traced
+from volmorph.ops.core.lineage import traced
 from volmorph.ops.core.physical_units import in_voxels, with_units
 from volmorph.storage import is_zarr_array
 from volmorph.tensors import call_with_tensors, is_tensor

@@ -54,7 +54,9 @@ def signed_distance(
     metric, ending = limited(euclidean(x.shape, sampling, axes), check_float(dtype), max_distance)
     function = functools.partial(_signed, metric, ending)
     if passes.is_short(metric, x):
-        return run(Stencil("signed distance", function, ending.dtype, metric.reach(x.shape), scratch=24), [x])
+        return run(
+            Stencil("signed distance", function, ending.dtype, metric.reach(x.shape), extra_bytes=24), [x]
+        )
     solve = functools.partial(_signed_by_passes, metric, ending)
     return run_global("signed distance", function, solve, ending.dtype, [x])
 
@@ -88,7 +90,7 @@ def expand_labels(
     metric = euclidean(x.shape, spacing, axes, "spacing").up_to(check_distance(distance, "distance"))
     function, dtype = functools.partial(_expanded, metric), x.dtype.newbyteorder("=")
     if passes.is_short(metric, x):
-        return run(Stencil("expand labels", function, dtype, metric.reach(x.shape), scratch=18), [x])
+        return run(Stencil("expand labels", function, dtype, metric.reach(x.shape), extra_bytes=18), [x])
     return run_global("expand labels", function, functools.partial(_expanded_by_passes, metric), dtype, [x])
 
 

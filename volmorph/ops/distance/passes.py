@@ -66,13 +66,13 @@ def _saturates(metric: Metric, shape: Shape) -> bool:
 
 def field_stencil(metric: Metric, shape: Shape) -> Stencil:
     function = functools.partial(distance.field_of, metric, metric.axes)
-    return Stencil("distance", function, metric.dtype, metric.reach(shape), scratch=1)
+    return Stencil("distance", function, metric.dtype, metric.reach(shape), extra_bytes=1)
 
 
 def carry_stencil(metric: Metric, shape: Shape, missing: int, dtype: DType) -> Stencil:
     """Gives each voxel of a mask the value that a second input, the load, has at the nearest zero."""
     function = functools.partial(carried_from_mask, metric, missing)
-    return Stencil("nearest", function, dtype, metric.reach(shape), scratch=2 * metric.dtype.itemsize + 1)
+    return Stencil("nearest", function, dtype, metric.reach(shape), extra_bytes=2 * metric.dtype.itemsize + 1)
 
 
 def carried_from_mask(metric: Metric, missing: int, x: Block, load: Block) -> Block:
@@ -131,7 +131,7 @@ def _surveyed(
         x,
         functools.partial(_upper_bound, metric),
         guess=math.inf,
-        scratch=1,
+        extra_bytes=1,
         note="if the distances of {} are short, a halo takes the place of its sweeps",
         decides_passes=True,
     )
@@ -162,7 +162,7 @@ def _sweeps(x: Node, order: Shape, voxel_bytes: int, run: Run) -> list[Sweep]:
 def _swept(function: Callable[..., Any], dtype: DType, inputs: Sequence[Node], sweep: Sweep) -> Applied:
     spans = tuple(n if axis in sweep.axes else 0 for axis, n in enumerate(inputs[0].shape))
     return Applied.of(
-        Stencil("distance", function, dtype, Reach(spans, spans), scratch=dtype.itemsize), inputs
+        Stencil("distance", function, dtype, Reach(spans, spans), extra_bytes=dtype.itemsize), inputs
     )
 
 

@@ -77,7 +77,7 @@ def _by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Passes[Node
         field,
         functools.partial(_peak, metric),
         guess=min(filter(None, metric.weights)) * _HALO**2 + 1,  # the widest halo
-        scratch=4 * field.dtype.itemsize,
+        extra_bytes=4 * field.dtype.itemsize,
         chunks=x.chunks or default_chunks(x.shape, 8),
     )
     if peaks.any():
@@ -101,11 +101,11 @@ class _Covered(Node):
     """The field's finite maximum on each tile."""
 
     @property
-    def scratch(self) -> int:
+    def extra_bytes(self) -> int:
         return (3 if max(self.reach.before) <= _HALO else 6) * self.dtype.itemsize
 
     @property
-    def place(self) -> str:
+    def runs_on(self) -> str:
         return "device"
 
     @property

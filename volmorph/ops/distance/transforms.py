@@ -89,7 +89,7 @@ def distance_transform_edt(
 
     def lengths() -> Any:
         if passes.is_short(metric, x):
-            return run(Stencil("distance", function, result, metric.reach(x.shape), scratch=9), [x])
+            return run(Stencil("distance", function, result, metric.reach(x.shape), extra_bytes=9), [x])
         return run_global("distance", function, functools.partial(ended_field, metric, ending), result, [x])
 
     return wanted.given(lengths, functools.partial(_nearest, metric, x))
@@ -223,7 +223,7 @@ def _as_indices(function: Callable[..., Block], solve: Solve, dtype: DType, x: A
         return in_memory(lambda block: distance.coordinates(block.shape, function(block)), [x])
     flat = global_node("nearest", function, solve, dtype, [x])
     indices = functools.partial(_coordinates, x.shape)
-    stencil = Stencil("indices", indices, _INT32, Reach.none(x.ndim), place=None, located=True)
+    stencil = Stencil("indices", indices, _INT32, Reach.none(x.ndim), runs_on=None, located=True)
     return like([x], Reshaped.of(Stacking(x.ndim), stencil, flat))
 
 
@@ -257,7 +257,7 @@ def _part(search: Callable[[Block], tuple[Block, Block]], which: int, dtype: DTy
 
 
 def _at_once(function: Callable[..., Block], dtype: DType, run: Run, x: Node) -> Passes[Node]:
-    node = Applied.of(Stencil("brute force", function, dtype, Reach(x.shape, x.shape), scratch=18), [x])
+    node = Applied.of(Stencil("brute force", function, dtype, Reach(x.shape, x.shape), extra_bytes=18), [x])
     return filled(stage("searching", node, x.shape))
 
 

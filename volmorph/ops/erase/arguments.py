@@ -16,7 +16,7 @@ from volmorph.storage import is_zarr_array
 from volmorph.windows import Shape, Window, broadcast_window, overlap, shape_of, size_of, within
 
 _FARTHEST = 2**61
-"""So that an anchor and a size can be added."""
+"""The limit of anchors and sizes, under which their sum cannot overflow."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Patch:
         return self
 
     def within(self, window: Window) -> "Patch | None":
-        """For the block that holds `window`. None if it misses that."""
+        """The part that falls in `window`, for the block that holds it. None if no part does."""
         both = overlap(self.window, window)
         if not size_of(both):
             return None
@@ -84,7 +84,7 @@ class Request:
     seed: Any
 
     def boxes(self, shapes: Sequence[Shape], is_list: bool, values: Any, dtype: DType) -> Boxes:
-        """For arrays of these shapes, which have one rank."""
+        """The boxes for arrays of these shapes, which have one rank."""
         anchors, sizes = _anchors_and_sizes(self.anchors, self.sizes)
         count, ndim = len(anchors), len(shapes[0])
         axes, channel_axis = _axes(ndim, anchors.shape[1], self.channel_axis, "anchors")

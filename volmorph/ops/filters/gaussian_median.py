@@ -31,7 +31,7 @@ from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.elements import box
 from volmorph.ops.core.errors import ArgumentValueError
-from volmorph.ops.core.neighbourhood import Neighbourhood, footprint_mask, place
+from volmorph.ops.core.neighbourhood import Neighbourhood, footprint_mask, placed_footprint
 from volmorph.warning import warn
 from volmorph.windows import Reach
 
@@ -89,9 +89,11 @@ def gaussian_filter(
         warn(message, RuntimeWarning)
     periodic = tuple(taps.axis for taps in passes if taps.border.mode == Mode.WRAP)
     function = functools.partial(filters.correlate, passes=tuple(passes), dtype=dtype)
-    scratch = source.itemsize + dtype.itemsize + 12 * (np.float16 in (source, dtype))
+    extra_bytes = source.itemsize + dtype.itemsize + 12 * (np.float16 in (source, dtype))
     return run(
-        Stencil("gaussian", function, dtype, Reach(tuple(reach), tuple(reach)), periodic, scratch), [x], out
+        Stencil("gaussian", function, dtype, Reach(tuple(reach), tuple(reach)), periodic, extra_bytes),
+        [x],
+        out,
     )
 
 
@@ -130,8 +132,8 @@ def median_filter(
         _median, around.footprint, border_in(source, around.modes[0][0], around.cval), dtype
     )
     in_network = around.footprint.mask.sum() <= MOST_IN_NETWORK and source != np.float16
-    scratch = source.itemsize * (3 if in_network else 8)
-    return run(Stencil("median", function, dtype, around.reach, around.periodic, scratch), [x], out)
+    extra_bytes = source.itemsize * (3 if in_network else 8)
+    return run(Stencil("median", function, dtype, around.reach, around.periodic, extra_bytes), [x], out)
 
 
 def _median_neighbourhood(
@@ -147,7 +149,9 @@ def _median_neighbourhood(
     if size is None and footprint is None:
         raise ArgumentValueError("give size or footprint")
     mask = footprint_mask(size, footprint, len(axes))
-    placed = place(box(per_axis(size, len(axes), "size")) if mask is None else mask, origin, axes, ndim)
+    placed = placed_footprint(
+        box(per_axis(size, len(axes), "size")) if mask is None else mask, origin, axes, ndim
+    )
     checked = _check_mode(mode)
     return Neighbourhood(placed, ((checked, axes),), check_cval(cval, dtype, checked == Mode.CONSTANT))
 

@@ -19,7 +19,7 @@ from volmorph.ops.core.array_types import Array
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import deliver, in_memory, is_whole, like, run_global
 from volmorph.ops.core.elements import generate_binary_structure, mask_from
-from volmorph.ops.core.neighbourhood import place
+from volmorph.ops.core.neighbourhood import placed_footprint
 from volmorph.ops.labels.numbering import INT32, Numbering, count_in, dtype_for, painted, require_room
 from volmorph.volume import node_of
 from volmorph.windows import Reach, Shape
@@ -121,7 +121,7 @@ def check_connectivity(structure: Any, ndim: int, axes: takes.Axes = None, defau
             f"structure has shape {mask.shape}, but a connectivity has length 3 along each axis, "
             "or 1 along an axis that joins nothing; box:3 joins all neighbours"
         )
-    connectivity = Connectivity.of(place(mask, 0, along, ndim))
+    connectivity = Connectivity.of(placed_footprint(mask, 0, along, ndim))
     if connectivity is None:
         raise ValueError(
             "structure is not centrosymmetric, so a voxel would not be its neighbour's neighbour; "

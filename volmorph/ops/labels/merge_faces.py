@@ -27,9 +27,9 @@ from volmorph.windows import Shape, Window, shape_of
 Array = NDArray[Any]
 A = TypeVar("A")
 
-SCRATCH = 8
+EXTRA_BYTES = 8
 """Bytes a voxel for the runs of a block and its tables of components. A checkerboard needs more."""
-SCRATCH_FOR_IDS = 40
+EXTRA_BYTES_FOR_IDS = 40
 """The same where each change of id starts a run."""
 
 
@@ -42,7 +42,7 @@ class Rim:
     contacts: dict[Shape, Array]
     """By the direction of the neighbour: a row of start, stop and index into `open` for each run."""
     values: Array | None
-    """Those of the open components, if only equal ones are joined."""
+    """The ids of the open components, if only equal ones are joined."""
 
     @classmethod
     def of(cls, components: Components, window: Window, shape: Shape, connectivity: Connectivity) -> "Rim":
@@ -154,7 +154,7 @@ def narrow(numbers: Array) -> Array:
 
 
 def cut_axes(window: Window, shape: Shape) -> Shape:
-    """Those along which there is more than one block."""
+    """The axes along which there is more than one block."""
     return tuple(axis for axis, n in enumerate(shape_of(window)) if n < shape[axis])
 
 
@@ -218,7 +218,7 @@ def _runs_on(slab: Array) -> Array:
 
 
 def _placed(runs: Array, base: int, values: Array | None) -> Array:
-    """As `join_runs` takes them."""
+    """The runs as `join_runs` takes them: start, stop, node of the forest, and id."""
     placed = np.empty((len(runs), 4), np.int64)
     placed[:, :3], placed[:, 3] = runs, 0 if values is None else values[runs[:, 2]]
     placed[:, 2] += base

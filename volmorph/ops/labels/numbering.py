@@ -20,7 +20,7 @@ from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.labels.components import Components, packed
 from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.ops.labels.merge_faces import (
-    SCRATCH,
+    EXTRA_BYTES,
     AcrossFaces,
     Array,
     Merged,
@@ -50,7 +50,7 @@ class Numbering(AcrossFaces[Groups]):
     dtype: DType
     reach: Reach
     name: str = "labelling"
-    scratch: int = SCRATCH
+    extra_bytes: int = EXTRA_BYTES
 
     def components(self, x: Block) -> Components:
         return Components.of(packed(x), x.shape, self.connectivity)

@@ -14,7 +14,7 @@ from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.labels.components import Components, Objects, packed
 from volmorph.ops.labels.merge_faces import (
-    SCRATCH_FOR_IDS,
+    EXTRA_BYTES_FOR_IDS,
     AcrossFaces,
     Array,
     Merged,
@@ -130,7 +130,7 @@ class Count(NamedTuple):
 class ById(Filter):
     """For labels: an object is the voxels of an entry with one id. Any may occur again, so each is open."""
 
-    scratch = SCRATCH_FOR_IDS
+    extra_bytes = EXTRA_BYTES_FOR_IDS
     batch: Batch
     least: int = 0
     n: int | None = None
@@ -140,7 +140,7 @@ class ById(Filter):
         return axis not in self.batch.axes
 
     def keeps(self, entries: Array, sizes: Array) -> Array:
-        """For objects in order of entry and then of id."""
+        """Whether each object is kept. They come in order of entry and then of id."""
         if self.n is None:
             return sizes >= self.least
         return Candidates(entries, sizes, np.arange(len(sizes))).among_best(self.n)

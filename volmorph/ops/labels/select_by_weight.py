@@ -20,8 +20,8 @@ from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.labels.components import Components, packed
 from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.labels.merge_faces import (
-    SCRATCH,
-    SCRATCH_FOR_IDS,
+    EXTRA_BYTES,
+    EXTRA_BYTES_FOR_IDS,
     AcrossFaces,
     Array,
     Merged,
@@ -50,7 +50,7 @@ class Filter(Stitch[Any, Any]):
     name: str
     shape: Shape
     dtype: DType
-    scratch = SCRATCH
+    extra_bytes = EXTRA_BYTES
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reach", Reach.none(len(self.shape)))
@@ -167,7 +167,7 @@ class Interior(Selection):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "scratch", SCRATCH_FOR_IDS if self.labels else SCRATCH)
+        object.__setattr__(self, "extra_bytes", EXTRA_BYTES_FOR_IDS if self.labels else EXTRA_BYTES)
 
     def weigh(self, window: Window, *blocks: Block) -> Weighed:
         (x,) = blocks

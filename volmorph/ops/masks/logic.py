@@ -62,7 +62,7 @@ def _of_two(ufunc: np.ufunc, input: Any, other: Any) -> Any:
 
 def _apply(ufunc: np.ufunc, inputs: list[Any]) -> Any:
     function = functools.partial(_on_masks, ufunc)
-    return run(Stencil.pointwise(ufunc.__name__, function, BOOL, inputs[0].ndim, scratch=2), inputs)
+    return run(Stencil.pointwise(ufunc.__name__, function, BOOL, inputs[0].ndim, extra_bytes=2), inputs)
 
 
 def _on_masks(ufunc: np.ufunc, *blocks: Block) -> Block:

@@ -17,7 +17,7 @@ from volmorph.ops.core import gives, takes
 from volmorph.ops.core.arguments import check_axes, check_input, check_spacing
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import summarise
-from volmorph.ops.labels.merge_faces import SCRATCH_FOR_IDS
+from volmorph.ops.labels.merge_faces import EXTRA_BYTES_FOR_IDS
 from volmorph.windows import Shape
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Columns = dict[str, NDArray[Any]]
 
-_SCRATCH = 16
+_EXTRA_BYTES = 16
 """Room for the records of a block, and their copies, where there is an object for every 30 voxels or so."""
 
 
@@ -116,9 +116,9 @@ def measure(
     else:
         of_block = functools.partial(object_table, batch=batch)
         merged = functools.partial(combine, batch=batch)
-        scratch = SCRATCH_FOR_IDS if batch.axes else _SCRATCH
+        extra_bytes = EXTRA_BYTES_FOR_IDS if batch.axes else _EXTRA_BYTES
         table = yield from summarise(
-            Reduction("measuring", of_block, merged, located=True, scratch=scratch), inputs
+            Reduction("measuring", of_block, merged, located=True, extra_bytes=extra_bytes), inputs
         )
     columns = _geometry(table, labels.shape, lengths)
     if table.intensities is not None:

@@ -27,7 +27,7 @@ from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.elements import Mask, check_cell_count, generate_binary_structure, mask_from
 from volmorph.ops.core.errors import ArgumentValueError
-from volmorph.ops.core.neighbourhood import place
+from volmorph.ops.core.neighbourhood import placed_footprint
 from volmorph.ops.morphology.until_stable import Step, fill_holes, repeat_until_stable
 from volmorph.windows import Reach
 
@@ -195,12 +195,14 @@ def binary_hit_or_miss(
     along = check_axes(axes, x.ndim)
     ones = _structure(structure1, len(along), "structure1")
     zeros = ~ones if structure2 is None else _structure(structure2, len(along), "structure2")
-    hits = place(np.asarray(ones), origin1, along, x.ndim)
-    misses = place(np.asarray(zeros), origin1 if origin2 is None else origin2, along, x.ndim)
+    hits = placed_footprint(np.asarray(ones), origin1, along, x.ndim)
+    misses = placed_footprint(np.asarray(zeros), origin1 if origin2 is None else origin2, along, x.ndim)
     dtype, out = check_output(output, BOOL, x.shape)
     function = functools.partial(_hit_or_miss, hits, misses, _outside(border_value), dtype)
     return run(
-        Stencil("hit-or-miss", function, dtype, hits.reach | misses.reach, scratch=_scratch(hits, misses)),
+        Stencil(
+            "hit-or-miss", function, dtype, hits.reach | misses.reach, extra_bytes=_extra_bytes(hits, misses)
+        ),
         [x],
         out,
     )
@@ -253,7 +255,7 @@ def binary_fill_holes(
     """
     x, _ = check_input(input)
     along = check_axes(axes, x.ndim)
-    footprint = place(_structure(structure, len(along), "structure"), origin, along, x.ndim)
+    footprint = placed_footprint(_structure(structure, len(along), "structure"), origin, along, x.ndim)
     dtype, out = check_output(output, BOOL, x.shape)
     return fill_holes(footprint.mirrored, dtype, x, out)
 
@@ -293,7 +295,7 @@ def _apply(
 ) -> Any:
     x, _ = check_input(input)
     axes = check_axes(axes, x.ndim)
-    footprint = place(_structure(structure, len(axes), "structure"), origin, axes, x.ndim)
+    footprint = placed_footprint(_structure(structure, len(axes), "structure"), origin, axes, x.ndim)
     times = whole_number(iterations, "iterations")
     inputs = [x] if mask is None else [x, check_input(mask, "mask")[0]]
     if inputs[-1].shape != x.shape:
@@ -307,7 +309,7 @@ def _apply(
     reaches = [footprint.reach.mirrored() if dilate else footprint.reach for dilate in stages]
     reach = sum(reaches, Reach.none(x.ndim)) * times
     name = "binary-" + "-".join("dilate" if dilate else "erode" for dilate in stages)
-    return run(Stencil(name, function, dtype, reach, scratch=_scratch(footprint)), inputs, out)
+    return run(Stencil(name, function, dtype, reach, extra_bytes=_extra_bytes(footprint)), inputs, out)
 
 
 def _stages(
@@ -335,9 +337,9 @@ def _hit_or_miss(hits: Footprint, misses: Footprint, outside: bool | None, dtype
     return cast((bits.fold(hits, outside, _ERODE) & ~bits.fold(misses, outside, _DILATE)).unpack(), dtype)
 
 
-def _scratch(*footprints: Footprint) -> int:
+def _extra_bytes(*footprints: Footprint) -> int:
     least = min(balls.LEAST_CHORDS.values())
-    return balls.SCRATCH if any(balls.ball_metric(footprint, least) for footprint in footprints) else 2
+    return balls.EXTRA_BYTES if any(balls.ball_metric(footprint, least) for footprint in footprints) else 2
 
 
 def _structure(structure: Any, rank: int, name: str) -> Mask:

@@ -132,11 +132,11 @@ def apply(
     working = np.promote_types(source, dtype) if definition.has_arithmetic and not wraps else dtype
     function = functools.partial(_in_dtype, definition, around, working, dtype)
     # One more block is for a transposed, padded or converted copy inside a stage.
-    scratch = (definition.temporaries + 1) * max(source.itemsize, working.itemsize)
+    extra_bytes = (definition.temporaries + 1) * max(source.itemsize, working.itemsize)
     if source == np.float16 or around.footprint.heights is not None:
-        scratch += 4 * max(source.itemsize, 4)
+        extra_bytes += 4 * max(source.itemsize, 4)
     reach = definition.reach(around.reach)
-    return run(Stencil(name, function, dtype, reach, around.periodic, scratch), [x], out)
+    return run(Stencil(name, function, dtype, reach, around.periodic, extra_bytes), [x], out)
 
 
 def _in_dtype(definition: Term, around: Neighbourhood, working: DType, dtype: DType, x: Block) -> Block:

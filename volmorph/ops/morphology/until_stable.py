@@ -95,7 +95,7 @@ class Step:
 
     def stencil(self, times: int) -> Stencil:
         function = functools.partial(self.repeated, times)
-        return Stencil(_NAME, function, BOOL, self.footprint.reach * times, scratch=2)
+        return Stencil(_NAME, function, BOOL, self.footprint.reach * times, extra_bytes=2)
 
     def repeated(self, times: int, x: Block, mask: Block | None = None) -> Block:
         bits = Bits.pack(x, self.footprint.active)
@@ -169,13 +169,13 @@ def _in_rounds(step: Step, run: Run, x: Node, *mask: Node) -> Passes[Node]:
     """With a centre, each block becomes stable against its halo. Without one, all step together."""
     reach = step.footprint.reach
     if step.has_centre:
-        stencil = Stencil(_NAME, step.stable_within, BOOL, reach, scratch=4, located=True)
+        stencil = Stencil(_NAME, step.stable_within, BOOL, reach, extra_bytes=4, located=True)
         return (yield from until_stable(stencil, run, x, *mask))
     times = math.ceil(_ROUND_REACH / max((1, *reach.before, *reach.after)))
     with contextlib.suppress(NeverStable):
         x = yield from until_stable(step.stencil(times), run, x, *mask, may_cycle=True)
         # A cycle whose length divides `times` looks stable from round to round.
-        reduction = Reduction(_NAME, _differ, any, scratch=1, assumed=False)
+        reduction = Reduction(_NAME, _differ, any, extra_bytes=1, assumed=False)
         if not (yield from Reduce.of(reduction, [x, Applied.of(step.stencil(1), [x, *mask])])):
             return x
     raise ValueError(

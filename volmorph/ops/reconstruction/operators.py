@@ -19,7 +19,7 @@ from volmorph.ops.core.arguments import check_axes, check_input, real_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.elements import box, mask_from
-from volmorph.ops.core.neighbourhood import place
+from volmorph.ops.core.neighbourhood import placed_footprint
 from volmorph.ops.reconstruction.stitch import Problem
 from volmorph.windows import Shape
 
@@ -228,7 +228,7 @@ def _neighbours(footprint: takes.Element, ndim: int, axes: takes.Axes) -> Footpr
             "the same when all its axes are reversed"
         )
     cells[tuple(n // 2 for n in cells.shape)] = True
-    return place(cells, 0, along, ndim)
+    return placed_footprint(cells, 0, along, ndim)
 
 
 def _run(problem: Problem, *inputs: Any) -> Any:

@@ -29,7 +29,7 @@ class Region(NamedTuple):
 
     @classmethod
     def reduced(cls, gates: NDArray[np.int64], levels: NDArray[Any], count: int, edges: Edges) -> "Region":
-        """From a graph of `count` nodes, of which the gates are the first, and which holds no rise."""
+        """Reduce a graph of `count` stable nodes to a forest on its first: the gates."""
         forest = _forest_type().spanning(np.arange(count) < len(gates), edges)
         return cls(gates, levels, forest.only(forest.children < len(gates)).edges())
 
@@ -37,7 +37,7 @@ class Region(NamedTuple):
 class Summary(NamedTuple):
     region: Region
     digest: int
-    """Of the block's input."""
+    """The checksum of the block's input."""
     extremes: NDArray[Any]
 
 
@@ -46,11 +46,11 @@ class Answer(NamedTuple):
     """The final one at each gate."""
     digest: int
     extremes: NDArray[Any]
-    """Of the whole mask, or of each entry that the block has a part of."""
+    """The least and greatest value of the whole mask, or of each entry that the block has a part of."""
 
 
 class Answers(Sequence[Answer]):
-    """Each is read from the spill by the task that needs it."""
+    """The answers of all blocks. Each is read from the spill by the task that needs it."""
 
     def __init__(
         self, spill: Spill, digests: NDArray[np.int64], batch: Shape, extremes: dict[Shape, NDArray[Any]]
@@ -82,7 +82,7 @@ class GateSolver:
             self.cells.append(with_entry(cell, axis, 2 * cell[axis]))
         self.digests = np.zeros(blocks_per_axis(shape, block), np.int64)
         self.extremes: dict[Shape, NDArray[Any]] = {}
-        """By the index of the blocks along the `batch` axes."""
+        """The extremes so far, by the index of the blocks along the `batch` axes."""
 
     def add(self, window: Window, summary: Summary) -> None:
         index = block_index(window, self.cells[0])

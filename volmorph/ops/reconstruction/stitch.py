@@ -34,7 +34,7 @@ class Problem(ABC):
     name: str
     shape: Shape
     dtype: DType
-    """Of the result."""
+    """The dtype of the result."""
     footprint: Footprint
     erode: bool
     batch: Shape = field(default=(), kw_only=True)
@@ -45,7 +45,7 @@ class Problem(ABC):
         """The seed and the mask, in one dtype, for windows of the inputs that start at `corner`."""
 
     def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
-        """From the reconstruction, and the least and greatest value of the whole mask or of each entry."""
+        """The operator's result, from the reconstruction and the extremes of the mask or of each entry."""
         return result
 
     def relief(self, corner: Shape, *blocks: Block) -> Relief:
@@ -72,7 +72,7 @@ class _InBlocks(Stitch[Summary, Answer]):
     def __init__(self, problem: Problem, itemsize: int, folder: Place, spill_budget: int) -> None:
         self.problem = self.tagged_by = problem
         self.folder, self.spill_budget = folder, spill_budget
-        self.name, self.dtype, self.scratch = problem.name, problem.dtype, 5 * itemsize + 12
+        self.name, self.dtype, self.extra_bytes = problem.name, problem.dtype, 5 * itemsize + 12
         self.reach = Reach((0,) * len(problem.shape), problem.footprint.reach.after)
 
     def joins(self, axis: int) -> bool:

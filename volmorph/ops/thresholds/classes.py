@@ -78,7 +78,7 @@ def binarize(
             raise ValueError(f"threshold={threshold!r} must be a number or 'otsu'")
         return binarize(x, threshold_otsu(x, mask=mask), mask)
     function = functools.partial(above_in_mask, least_above(threshold, dtype))
-    return run(Stencil.pointwise("binarize", function, np.dtype(bool), x.ndim, scratch=2), inputs)
+    return run(Stencil.pointwise("binarize", function, np.dtype(bool), x.ndim, extra_bytes=2), inputs)
 
 
 @operator(gives.table(_class_columns), {"x": lambda x: x.astype(np.int32), "thresholds": [25000, 40000]})

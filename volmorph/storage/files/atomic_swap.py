@@ -13,7 +13,7 @@ _RENAME_EXCHANGE = 2
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EPERM}
 
 
-def exchange(a: Path, b: Path) -> bool:
+def swap(a: Path, b: Path) -> bool:
     """Swap `a` and `b` atomically. False, with nothing changed, if the OS or the file system cannot."""
     if sys.platform != "linux":
         return False

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from volmorph.storage.base.fingerprint import provenance_of
-from volmorph.storage.files.atomic_swap import exchange
+from volmorph.storage.files.atomic_swap import swap
 from volmorph.storage.files.paths import LOCK, SCRATCH, UNFINISHED
 from volmorph.storage.files.places import files, sync_folder
 from volmorph.storage.publish.destination import already_there, being_written, workspace_of
@@ -159,7 +159,7 @@ def _swap_in(staging: Path, target: Path) -> None:
         with suppress(FileNotFoundError):
             target.rmdir()
         staging.rename(target)
-    elif not exchange(staging, target):
+    elif not swap(staging, target):
         target.rename(workspace_of(target) / _OLD)
         staging.rename(target)
     sync_folder(target.parent)

@@ -1,4 +1,4 @@
-"""Notes on a lazy result which call made it, so that an output's key can be made from that."""
+"""Notes on each lazy result the call that made it, its lineage, from which an output's key is made."""
 
 import numbers
 from collections.abc import Collection, Mapping
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from volmorph.graph.nodes.nodes import InMemory, Node, Origin, Stored
+from volmorph.graph.nodes.nodes import InMemory, Lineage, Node, Stored
 from volmorph.ops.core import roles
 from volmorph.ops.core.arguments import small_array
 from volmorph.volume import Volume, node_of
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from volmorph.ops.core.declaration import Operator
 
 
-def origin_of(operator: "Operator", arguments: Mapping[str, Any]) -> Origin:
+def lineage_of(operator: "Operator", arguments: Mapping[str, Any]) -> Lineage:
     """Defaults are left out, so that a parameter which a later release adds changes no key."""
     given = {}
     for name, value in arguments.items():
@@ -26,33 +26,33 @@ def origin_of(operator: "Operator", arguments: Mapping[str, Any]) -> Origin:
         if isinstance(role, roles.Input):
             given[name] = value.shape if isinstance(role, roles.Like) else _nodes(value)
         else:
-            given[name] = value if isinstance(value, Origin) else _snapshot(value)
-    return Origin(operator.name, operator.revision, given)
+            given[name] = value if isinstance(value, Lineage) else _snapshot(value)
+    return Lineage(operator.name, operator.revision, given)
 
 
 def traced(operator: "Operator", arguments: Mapping[str, Any], result: Any) -> Any:
-    """The result of a call, with an origin on each `Volume` in it.
+    """The result of a call, with a lineage on each `Volume` in it.
 
-    The origin of a composite is that of the operators it is made of, so it follows their revisions, and holds
-    any threshold that was found at the call.
+    The lineage of a composite is that of the operators it is made of, so it follows their revisions, and
+    holds any threshold that was found at the call.
     """
     parts = result if type(result) in (tuple, list) else [result]
     if not any(isinstance(part, Volume) for part in parts):
         return result
-    own = origin_of(operator, arguments)
+    own = lineage_of(operator, arguments)
     inputs = [value for value in own.arguments.values() if isinstance(value, Node)]
 
     def noted(number: int, volume: Volume) -> Volume:
         node = node_of(volume)
         given = {"": node} if inputs and _leads_back(node, inputs) else {"": number, **own.arguments}
-        return Volume(replace(node, origin=replace(own, arguments=given)), volume._calibration)
+        return Volume(replace(node, lineage=replace(own, arguments=given)), volume._calibration)
 
     parts = [noted(k, part) if isinstance(part, Volume) else part for k, part in enumerate(parts)]
     return type(result)(parts) if type(result) in (tuple, list) else parts[0]
 
 
 def _leads_back(node: Node, inputs: Collection[Node]) -> bool:
-    """Whether origins account for every step between a node and these inputs."""
+    """Whether lineages account for every step between a node and these inputs."""
     waiting: list[Any] = [node]
     seen = set(inputs)
     while waiting:
@@ -61,8 +61,8 @@ def _leads_back(node: Node, inputs: Collection[Node]) -> bool:
             waiting += value
         elif isinstance(value, Node) and value not in seen:
             seen.add(value)
-            if value.origin is not None:
-                waiting += value.origin.arguments.values()
+            if value.lineage is not None:
+                waiting += value.lineage.arguments.values()
             elif not isinstance(value, InMemory | Stored):
                 return False
     return True
