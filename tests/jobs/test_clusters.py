@@ -36,7 +36,7 @@ def stall(_):
     print("stalled", flush=True)
     time.sleep(999)
 def start_pass(name, total):
-    return stall if name.endswith(": writing") and {name!r} in name else real(name, total)
+    return stall if "writing" in name and {name!r} in name else real(name, total)
 passes.start_pass = start_pass
 """
 

@@ -52,11 +52,10 @@ def files_in(folder, with_metadata=True):
     }
 
 
-@pytest.mark.parametrize("overwrite", [False, True])
-def test_outputs_that_agree_are_kept_and_get_the_new_key(study, overwrite):
+def test_outputs_that_agree_are_kept_and_get_the_new_key(study):
     before = files_in(study.parent / "out", with_metadata=False)
     with volmorph.config.set(block_memory="8kB"):  # sums of other blocks differ in their last digits
-        report = volmorph.run(study, overwrite=overwrite)
+        report = volmorph.run(study)
     assert report["passes"]
     assert report["found"] == json.loads((RELEASE / "report.json").read_text())["found"]
     assert all(output["was_current"] for output in report["outputs"].values())
@@ -102,6 +101,10 @@ def one_voxel(path):
     array[-1, -1, -1] = array[-1, -1, -1] + 1
 
 
+def cut_short(path):
+    next(path.glob("c/*/*/*")).write_bytes(b"short")
+
+
 def one_pixel(path):
     provenance = TIFF.provenance(path)
     tifffile.memmap(path)[-1, -1, -1] += 1
@@ -120,6 +123,9 @@ def one_mean(path):
     [
         ("depth.zarr", one_voxel),
         ("smooth.ome.zarr/2", one_voxel),
+        ("depth.zarr", cut_short),
+        ("smooth.ome.zarr/1", cut_short),
+        ("smooth.ome.zarr/1", shutil.rmtree),
         ("stack.tif", one_pixel),
         ("sizes.csv", one_mean),
         ("depth.zarr", {"outputs.depth.chunks": 4}),
@@ -136,17 +142,16 @@ def test_an_output_that_differs_is_refused_and_nothing_changes(study, name, chan
         volmorph.run(study, overrides)
     assert files_in(study.parent / "out") == before
     outputs = volmorph.run(study, overrides, overwrite=True)["outputs"]
-    assert [step for step in outputs if not outputs[step]["was_current"]] == [name.partition(".")[0]]
+    assert not any(output["was_current"] for output in outputs.values())
 
 
-def test_another_calibration_is_other_work_for_every_volume(study):
-    outputs = volmorph.run(study, {"inputs.scan.origin": [11, 0, 0]}, overwrite=True)["outputs"]
-    assert [step for step in outputs if outputs[step]["was_current"]] == [
-        "sizes",
-        "columns",
-        "counts",
-        "means",
-    ]
+@pytest.mark.parametrize("step", ["solid", "smooth", "phases", "stack", "annotated"])
+def test_another_calibration_is_other_work(study, step):
+    for path in list(study.parent.glob("out/*")):
+        if not path.name.startswith(step):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    with pytest.raises(FileExistsError, match=rf"{step}\.\S+ exists"):
+        volmorph.run(study, {"inputs.scan.origin": [11, 0, 0]})
 
 
 def test_a_changed_input_is_refused_at_once(study, no_compute):

@@ -156,6 +156,8 @@ def build(name: str, operator: Operator, x: Volume, arguments: Mapping[str, Any]
     node = node_of(result)
     if awaited:
         solve, lineage = functools.partial(_volume, call), call.lineage(nodes)
+        # As it was built on stand-ins, it holds the revisions of a composite's parts.
+        lineage = replace(lineage, arguments={"call": lineage, "built": node})
         node = Deferred(node.shape, node.dtype, node.chunks, nodes, solve, finds=call.finds, lineage=lineage)
     return Volume(replace(node, label=name), calibration_of(result))
 

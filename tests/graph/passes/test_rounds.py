@@ -11,6 +11,7 @@ from tests.cases import assert_same, volume_of
 from tests.jobs import test_resume
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.rounds import until_stable
+from volmorph.graph.reporting.progress import observed_by
 from volmorph.ops.core.dispatch import run_global
 from volmorph.windows import Reach
 
@@ -67,6 +68,12 @@ def propagate(folder):
 @pytest.mark.parametrize("records", ["kept", "lost"])
 def test_a_run_resumes_in_the_round_where_it_ended(blocks, tmp_path, records):
     """Without their records, earlier rounds are done again, and need the blocks that they freed."""
+    files = []
+
+    def count(*_):
+        files.append(len(list(tmp_path.glob("stopped/.*/*scratch*/**/c/*"))))
+        return count
+
     for folder in ("whole", "stopped"):
         volmorph.save(np.arange(48) == 0, tmp_path / folder / "seed.zarr", chunks=4)
     with volmorph.config.set(block_memory=40):
@@ -76,6 +83,8 @@ def test_a_run_resumes_in_the_round_where_it_ended(blocks, tmp_path, records):
         assert found
         for record in found * (records == "lost"):
             record.unlink()
-        again = blocks.of(lambda: propagate(tmp_path / "stopped"))
+        with observed_by(count):
+            again = blocks.of(lambda: propagate(tmp_path / "stopped"))
+    assert 12 <= max(files) <= 4 * 12  # the state that the first run left, and the one that is made anew
     assert again == 18 if records == "kept" else again > total / 2
     assert np.asarray(volmorph.open(tmp_path / "stopped/out.zarr")).all()

@@ -111,6 +111,22 @@ def test_different_work_has_different_keys(x):
     assert len({None, *map(key, results)}) == len(results) + 1
 
 
+def test_sequences_of_any_kind(x):
+    modes = ["wrap"] * 3
+    for sigma, mode in (
+        (np.array([1, 2, 1], object), modes),
+        ({"z": 1, "y": 2, "x": 1}.values(), np.array(modes)),
+    ):
+        assert key(volmorph.gaussian_filter(x, sigma, mode=mode)) is not None
+
+
+def test_an_array_to_fill_is_no_part_of_the_key(x):
+    def indices(out):
+        return volmorph.distance_transform_edt(x > 21000, return_indices=True, distances=out)
+
+    assert None is not key(indices(np.zeros(x.shape))) == key(indices(np.ones(x.shape)))
+
+
 def test_an_element_that_is_changed_after_the_call(x):
     footprint = np.ones((3, 3, 3), bool)
     eroded, expected = (volmorph.grey_erosion(x, footprint=each) for each in (footprint, footprint.copy()))

@@ -290,3 +290,8 @@ def test_real_scans(real_scans, scan, spacing):
 def test_bad_arguments(function, arguments, message):
     with pytest.raises(ValueError, match=message):
         function(np.eye(2), **arguments)
+
+
+def test_a_stored_volume_without_axes(tmp_path):
+    x = volmorph.save(np.array(0), tmp_path / "x.zarr")
+    assert np.asarray(edt(x)).tolist() == np.asarray(volmorph.local_thickness(x)).tolist() == [0]

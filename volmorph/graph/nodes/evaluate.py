@@ -53,7 +53,7 @@ def _merge(windows: list[Window], new: Window) -> None:
     return windows.append(new)
 
 
-def key_of(call: Call) -> tuple[Node, Shape, Shape]:
+def hashable(call: Call) -> tuple[Node, Shape, Shape]:
     """Slices cannot be hashed before Python 3.12."""
     return call[0], corner_of(call[1]), shape_of(call[1])
 
@@ -62,16 +62,16 @@ def evaluate(roots: Sequence[Need], setting: Setting) -> list[Block]:
     """Windows of several steps, on the device. Each block is dropped after its last use."""
     calls = list(schedule(roots))
     results = [next(j for j, _ in calls if j[0] is node and contains(j[1], window)) for node, window in roots]
-    uses = Counter(key_of(call) for call in (*results, *(part for _, parts in calls for part, _ in parts)))
+    uses = Counter(hashable(call) for call in (*results, *(part for _, parts in calls for part, _ in parts)))
     held: dict[tuple[Node, Shape, Shape], Block] = {}
 
     def take(call: Call, window: Window) -> Block:
-        key = key_of(call)
+        key = hashable(call)
         uses[key] -= 1
         return crop(held[key] if uses[key] else held.pop(key), within(call[1], window))
 
     for call, parts in calls:
-        held[key_of(call)] = call[0].compute(call[1], [take(*part) for part in parts], setting)
+        held[hashable(call)] = call[0].compute(call[1], [take(*part) for part in parts], setting)
     return [take(call, window) for call, (_, window) in zip(results, roots, strict=True)]
 
 

@@ -211,12 +211,7 @@ class Periodic(Node):
         return [(self.inputs[0], source) for _, source in self._pieces(window)]
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        if len(parts) == 1:
-            return parts[0]
-        block: Block = array_module(parts[0]).empty(shape_of(window), self.dtype)
-        for (place, _), part in zip(self._pieces(window), parts, strict=True):
-            block[within(window, place)] = part
-        return block
+        return put_together(window, [piece for piece, _ in self._pieces(window)], parts)
 
     def _pieces(self, window: Window) -> Iterator[tuple[Window, Window]]:
         axes = []
@@ -308,6 +303,16 @@ def _computed(
     blocks = [crop(block, inner) for block in (result if stencil.dtype.names else [result])]
     blocks = list(map(to_gpu, blocks)) if is_away else blocks
     return cast(Block, _Several(blocks)) if stencil.dtype.names else blocks[0]
+
+
+def put_together(window: Window, pieces: Sequence[Window], parts: Sequence[Block]) -> Block:
+    """One block for a window, from a part for each of the pieces that tile it."""
+    if len(parts) == 1:
+        return parts[0]
+    block: Block = array_module(parts[0]).empty(shape_of(window), parts[0].dtype)
+    for piece, part in zip(pieces, parts, strict=True):
+        block[within(window, piece)] = part
+    return block
 
 
 def bundle(nodes: Sequence[Node]) -> Node:

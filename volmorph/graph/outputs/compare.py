@@ -1,6 +1,7 @@
 """Compares a stored array with the result that it should hold."""
 
 from volmorph.graph.nodes.nodes import Node, Stored
+from volmorph.graph.passes.stitch import thick_unit
 from volmorph.graph.passes.summaries import Reduce, Reduction
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block
@@ -14,9 +15,9 @@ def same_voxels(node: Node, stored: Source, layout: Layout) -> Passes[bool]:
         return False
     if 0 in node.shape:
         return True
-    return (
-        yield from Reduce.of(Reduction("comparing", _same, all, extra_bytes=3), [Stored.of(stored), node])
-    )
+    # The stored chunks may be slices, for which the node would compute mostly halo.
+    reduction, unit = Reduction("comparing", _same, all, extra_bytes=3), thick_unit([node], lambda _: True)
+    return (yield from Reduce.of(reduction, [node, Stored.of(stored)], chunks=unit))
 
 
 def _same(a: Block, b: Block) -> bool:

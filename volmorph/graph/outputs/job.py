@@ -27,7 +27,7 @@ from volmorph.storage.base.fingerprint import FORMAT, digest, plain
 from volmorph.storage.files.paths import SCRATCH
 from volmorph.storage.files.places import Place, files, remove, remove_tree
 from volmorph.storage.publish import tidy
-from volmorph.storage.publish.destination import workspace_of
+from volmorph.storage.publish.destination import already_there, workspace_of
 
 T = TypeVar("T")
 Targets = Sequence[Target[Any]]
@@ -54,7 +54,8 @@ class Job:
         targets = self._pending()
         for target in targets:
             target.require_writable(True)
-        run = _new_run(targets, is_dry=True)
+        root = bundle([target.output.node for target in targets])
+        run = new_run(workers_for(root), scratch_folder(), root, is_dry=True)
         _build(targets, run)
         return run
 
@@ -62,7 +63,7 @@ class Job:
         for target in self.targets:
             target.key = self._key(target)
             target.was_current = target.is_current()
-        old = [target for target in self._pending() if self._may_be_current(target)]
+        old = [target for target in self._pending() if not self._overwrite and self._may_be_current(target)]
         for target in self._pending():
             target.require_writable(self._overwrite or target in old)
         if old:
@@ -106,21 +107,23 @@ class Job:
         )
 
     def _confirm(self, old: Targets) -> None:
-        """Compute these outputs again, and give their new keys to those that agree."""
+        """Compute these outputs again. If all agree they get their new keys, and else the job is refused."""
+        planned = self.plan()
         with contextlib.ExitStack() as held:
             for target in old:
                 held.enter_context(target.publisher.working(target.key))
             inputs = Inputs()  # this run also reads the outputs, which are about to change
-            with self._running(_new_run(old), old[0].place, inputs) as run:
+            with self._running(planned, old[0].place, inputs) as run:
+                if planned.scratch_peak:
+                    run.check_scratch()
                 agree = complete(_for_each(old, run, lambda target, node: target.agrees(node, run), {}), run)
                 inputs.require_unchanged()
                 self._inputs.require_unchanged()
-            if self._overwrite or all(agree):
-                for target in (target for target, is_same in zip(old, agree, strict=True) if is_same):
-                    target.publisher.rekey(target.kind, self._provenance(target))
-                    target.was_current = True
-        for target in (target for target, is_same in zip(old, agree, strict=True) if not is_same):
-            target.require_writable(self._overwrite)
+            for target in old if all(agree) else ():
+                target.publisher.rekey(target.kind, self._provenance(target))
+                target.was_current = True
+        if not all(agree):
+            raise already_there(old[agree.index(False)].place)
 
     @contextlib.contextmanager
     def _running(self, planned: Run, first: Place, inputs: Inputs) -> Iterator[Run]:
@@ -186,11 +189,6 @@ def versions() -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
     return found
-
-
-def _new_run(targets: Targets, is_dry: bool = False) -> Run:
-    root = bundle([target.output.node for target in targets])
-    return new_run(workers_for(root), scratch_folder(), root, is_dry)
 
 
 def _build(targets: Targets, run: Run) -> None:

@@ -89,12 +89,12 @@ class Target(ABC, Generic[K]):
 
 class _ZarrTarget(Target[K]):
     @abstractmethod
-    def _store(self, run: Run) -> Store:
+    def _store(self) -> Store:
         """That of the full-size voxels."""
 
     def _sink(self, node: Node, run: Run) -> Write:
         if self not in run.once:
-            store = self._store(run)
+            store = self._store()
             ready = node if isinstance(node, Foreign) else without_repeats(node, run, store.layout.unit)
             run.once[self] = write("writing", ready, store, run)
             store.sink.purpose = self.output.node.label
@@ -140,11 +140,12 @@ class ArrayTarget(_ZarrTarget[Array]):
             raise SourceChanged(f"part of {self.folder} was deleted or changed before it was published")
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
-        if attributes_of(self.place).get(CALIBRATION) != self._attributes().get(CALIBRATION):
+        is_alike = attributes_of(self.place).get(CALIBRATION) == self._attributes().get(CALIBRATION)
+        if not is_alike or not is_intact(self.place, by_time=False):
             return False
-        return (yield from same_voxels(node, open_source(self.place), self._store(run).layout))
+        return (yield from same_voxels(node, open_source(self.place), self._store().layout))
 
-    def _store(self, run: Run) -> Store:
+    def _store(self) -> Store:
         return _ArrayStore(self)
 
     def _attributes(self) -> dict[str, Any]:
@@ -201,7 +202,9 @@ class ImageTarget(_ZarrTarget[Image]):
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
         """Each coarser level is compared with what the stored one before it gives."""
         pyramid, paths = self.output.pyramid, levels_of(self.place)
-        if len(paths) != len(pyramid.levels):
+        if len(paths) != len(pyramid.levels) or not all(
+            is_intact(self.place / p, by_time=False) for p in paths
+        ):
             return False
         stored = [open_source(self.place / path) for path in paths]
         method = self.output.method or (yield from method_for(node, pyramid))
@@ -215,7 +218,7 @@ class ImageTarget(_ZarrTarget[Image]):
         layouts = (LevelStore(pyramid, node.dtype, None, number).layout for number in range(len(paths)))
         return all((yield from together(*map(same_voxels, nodes, stored, layouts))))
 
-    def _store(self, run: Run) -> Store:
+    def _store(self) -> Store:
         return LevelStore(self.output.pyramid, self.output.node.dtype, self._writer, 0)
 
 

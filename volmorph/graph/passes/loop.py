@@ -121,16 +121,22 @@ def _blocks_left(chosen: Pass, ledgers: Sequence[Ledger]) -> dict[tuple[Ledger, 
 
 def _refill(stores: list[Store], run: Run) -> None:
     """Write again the stores that an earlier run freed, if the records of what it made from them are lost."""
+    order: dict[Store, list[Store]] = {}
     while stores:
-        store = stores[-1]
-        if earlier := [
-            each for each in stores_in(*store.sink.inputs) if each.lacks_blocks(but_for_freed=False)
-        ]:
-            stores += earlier
-        elif stores.pop().lacks_blocks(but_for_freed=False):
-            alone = pass_for([store.sink], run)
-            assert alone is not None
-            _run(alone, run)
+        earlier = [
+            each for each in stores_in(*stores[-1].sink.inputs) if each.lacks_blocks(but_for_freed=False)
+        ]
+        if unseen := [each for each in earlier if each not in order]:
+            stores += unseen
+        else:
+            order[stores.pop()] = earlier
+    last_reader = {each: store for store, earlier in order.items() for each in earlier}
+    for store, earlier in order.items():
+        alone = pass_for([store.sink], run)
+        assert alone is not None
+        _run(alone, run)
+        for spent in (each for each in earlier if last_reader[each] is store):
+            spent.free()
 
 
 def _report(chosen: Pass, run: Run) -> tuple[PassReport, Exchange | None]:

@@ -9,13 +9,13 @@ import functools
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.nodes.grid import block_number, blocks_meeting
-from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting, Stored
+from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting, Stored, put_together
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import plan_for, roots_of
@@ -24,9 +24,9 @@ from volmorph.graph.passes.stores import store_of
 from volmorph.graph.passes.summaries import Survey
 from volmorph.graph.passes.work import Passes, together
 from volmorph.graph.passes.write import stage, well_chunked
-from volmorph.kernels.core.blocks import Block, array_module
+from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.devices import to_host
-from volmorph.windows import Shape, Window, grow, overlap, shape_of, tiles, within
+from volmorph.windows import Shape, Window, grow, overlap, tiles
 
 Priority = Callable[[Block, Block], float]
 """From the new and the old values of the voxels that a visit has changed, to a number. Less is better."""
@@ -149,7 +149,7 @@ class _Latest(Node):
     """A volume whose blocks lie in the stores of different rounds."""
 
     block: Shape
-    owners: NDArray[np.int64]
+    owners: NDArray[Any]
     """For each block, which of the inputs holds it."""
 
     @classmethod
@@ -158,7 +158,7 @@ class _Latest(Node):
         stores = {store: k for k, store in enumerate(dict.fromkeys(in_order))}
         if len(stores) == 1:
             return replace(in_order[0], chunks=like.chunks)
-        numbers = np.array([stores[store] for store in in_order])
+        numbers = np.array([stores[store] for store in in_order], np.min_scalar_type(len(stores)))
         return cls(like.shape, like.dtype, like.chunks, tuple(stores), block, numbers)
 
     def needs(self, window: Window) -> list[Need]:
@@ -168,9 +168,4 @@ class _Latest(Node):
         ]
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
-        if len(parts) == 1:
-            return parts[0]
-        whole: Block = array_module(parts[0]).empty(shape_of(window), self.dtype)
-        for (_, piece), part in zip(self.needs(window), parts, strict=True):
-            whole[within(window, piece)] = part
-        return whole
+        return put_together(window, [piece for _, piece in self.needs(window)], parts)

@@ -60,6 +60,9 @@ class Store(Source):
         """Whether blocks of it were freed. With `but_for_freed`, those that this run freed do not count."""
         return False
 
+    def free(self) -> None:
+        """Remove the files that this run has discarded, again if the store was written anew since."""
+
     def fingerprint(self) -> str | None:
         return self.opened().fingerprint()
 
@@ -136,11 +139,13 @@ class Scratch(Store):
         doomed = list(tiles(self.shape, unit) if windows is None else windows)
         run.count_scratch(-sum(map(size_of, doomed)) * self.dtype.itemsize)
         self._freed |= {"/".join(["c", *map(str, block_index(window, unit))]) for window in doomed}
-        if self.place is None:
-            return
-        if not self._is_kept and len(self._freed) == len(self.sink.only or doomed):
+        if self.place and not self._is_kept and len(self._freed) == len(self.sink.only or doomed):
             remove_tree(self.place)
-        elif not self._freed.issubset((marker := self._marker() or {"freed": []})["freed"]):
+        else:
+            self.free()
+
+    def free(self) -> None:
+        if self.place and not self._freed.issubset((marker := self._marker() or {"freed": []})["freed"]):
             freed = sorted(self._freed.union(marker["freed"]))
             text = json.dumps({"freed": freed, "rest": self._rest(freed)})
             put(self.place / _DISCARDED, text.encode(), durable=self._is_kept)

@@ -60,7 +60,15 @@ class Solver(Protocol[S_contra, T_co]):
     def answers(self) -> T_co: ...
 
 
+@dataclass(eq=False, kw_only=True)
 class _Reader(Sink[T]):
+    chunks: Shape | None = None
+    """What blocks should be multiples of, if not the chunks of the first input."""
+
+    @property
+    def unit(self) -> Shape:
+        return self.chunks or super().unit
+
     def prepare(self, run: Run) -> None:
         self.inputs = without_repeats(roots_of([self]), run, self.unit).inputs
         # A source by itself is read in its own chunks.
@@ -114,8 +122,6 @@ class Survey(_Reader[tuple[Shape, T]]):
     """From the shape of the blocks to the answers with which a plan goes on."""
     _: KW_ONLY
     runs_on: str | None = "device"
-    chunks: Shape | None = None
-    """What blocks should be multiples of, if not the chunks of the first input."""
     takes_pieces = False
 
     @classmethod
@@ -125,10 +131,6 @@ class Survey(_Reader[tuple[Shape, T]]):
         """A survey whose answers are an array with the number of each block."""
         grid = functools.partial(_Numbers, node.shape, guess)
         return Survey(name, (node,), summarise, grid, lambda block: grid(block).answers(), **more)
-
-    @property
-    def unit(self) -> Shape:
-        return self.chunks or super().unit
 
     def assumed(self, block: Shape) -> tuple[Shape, T]:
         return block, self.guess(block)

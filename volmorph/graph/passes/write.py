@@ -108,6 +108,7 @@ class Write(Sink[Stored]):
         if self._writer is not None:
             self._writer.require(self._expected)
             self.store.seal(self._writer)
+            del self._present, self._expected  # the sink lives as long as what reads its store
         return self.stored
 
 

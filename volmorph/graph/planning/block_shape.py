@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sized
 from dataclasses import dataclass
 
-from volmorph.graph.nodes.evaluate import key_of, schedule
+from volmorph.graph.nodes.evaluate import hashable, schedule
 from volmorph.graph.nodes.grid import block_count
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
 from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of, with_entry
@@ -120,12 +120,12 @@ def total_work(node: Node, plan: Plan) -> float:
 def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
     """The cost of the block that starts on the grid of `unit`, nearest to the middle."""
     calls = list(schedule([(node, _middle(node.shape, block, unit))]))
-    uses = Counter(key_of(part) for _, parts in calls for part, _ in parts)
+    uses = Counter(hashable(part) for _, parts in calls for part, _ in parts)
     sizes, reads = {}, []
     live = peak = work = widest = 0
     for (step, window), parts in calls:
         voxels = size_of(step.extent(window))
-        size = sizes[key_of((step, window))] = voxels * step.dtype.itemsize
+        size = sizes[hashable((step, window))] = voxels * step.dtype.itemsize
         extra_bytes = voxels * step.extra_bytes
         widest = max(widest, voxels if step.runs_on else 0)
         live += size
@@ -135,8 +135,8 @@ def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
             reads.append((step, window))
             work += decoded_voxels(window, step.source.chunks, step.shape) * step.dtype.itemsize
         for part, _ in parts:
-            uses[key_of(part)] -= 1
-            live -= 0 if uses[key_of(part)] else sizes[key_of(part)]
+            uses[hashable(part)] -= 1
+            live -= 0 if uses[hashable(part)] else sizes[hashable(part)]
     # Encoding the result takes up to one more copy of it.
     return Cost(max(peak, live + math.prod(block) * node.dtype.itemsize), work, tuple(reads), widest)
 

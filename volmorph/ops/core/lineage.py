@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from volmorph.graph.nodes.nodes import InMemory, Lineage, Node, Stored
+from volmorph.kernels.core.devices import to_host
 from volmorph.ops.core import roles
-from volmorph.ops.core.arguments import small_array
-from volmorph.volume import Volume, node_of
+from volmorph.volume import Volume, as_array, node_of
 
 if TYPE_CHECKING:
     from volmorph.ops.core.declaration import Operator
@@ -25,6 +25,8 @@ def lineage_of(operator: "Operator", arguments: Mapping[str, Any]) -> Lineage:
             continue
         if isinstance(role, roles.Input):
             given[name] = value.shape if isinstance(role, roles.Like) else _nodes(value)
+        elif isinstance(role, roles.Output) and not isinstance(value, type) and hasattr(value, "dtype"):
+            given[name] = "filled", value.dtype  # what an array holds before it is filled has no bearing
         else:
             given[name] = value if isinstance(value, Lineage) else _snapshot(value)
     return Lineage(operator.name, operator.revision, given)
@@ -81,8 +83,10 @@ def _snapshot(value: Any) -> Any:
         return np.dtype(value)
     if isinstance(value, numbers.Real):
         return "real", float(value)
-    if isinstance(value, list | tuple):
-        return tuple(map(_snapshot, value))
+    if isinstance(value, np.ndarray):
+        return _snapshot(value.tolist()) if value.dtype.hasobject else np.array(value)
     if hasattr(value, "shape"):
-        return small_array(value, "an argument").copy()
+        return np.array(to_host(as_array(value)))
+    if isinstance(value, Collection):
+        return tuple(map(_snapshot, value))
     return Ellipsis  # it stands for a function or the like, and so the result has no key

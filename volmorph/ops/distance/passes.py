@@ -119,9 +119,7 @@ def _surveyed(
 
     def is_near(candidate: Metric) -> bool:
         node, budget = Applied.of(stencil(candidate), [x]), run.budget.block
-        plan = plan_blocks(
-            node, default_chunks(x.shape, 8) if x.chunks is None else x.chunks, budget, run.workers.count
-        )
+        plan = plan_blocks(node, x.chunks or default_chunks(x.shape, 8), budget, run.workers.count)
         return plan.overhead <= Wide.REPEATS and plan.memory <= budget
 
     if _saturates(metric, x.shape) and is_near(metric):

@@ -112,13 +112,13 @@ def holds(folder: Place, key: str | None) -> bool:
     return key is not None and provenance_of(folder).get("key") == key and is_intact(folder)
 
 
-def is_intact(folder: Place) -> bool:
-    """Whether an array that volmorph wrote is as its provenance says, and has not been written to since."""
+def is_intact(folder: Place, by_time: bool = True) -> bool:
+    """Whether an array has the files that its provenance says, and `by_time` none that was written since."""
     if not (provenance := provenance_of(folder)):
         return False
     metadata, listed = metadata_of(folder) or {}, files(chunks_home(folder))
     chunks = chunks_among(listed, encoding_of(metadata))
-    if isinstance(folder, Path):
+    if by_time and isinstance(folder, Path):
         sealed = listed.get("zarr.json") or listed[".zattrs"]
         if any(int(file.stamp) > int(sealed.stamp) for file in chunks.values()):
             return False
