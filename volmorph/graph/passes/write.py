@@ -196,7 +196,14 @@ def is_cheap(node: Node) -> bool:
 def well_chunked(node: Node, unit: Shape, run: Run) -> Node:
     """The chain, with a copy in place of each source that blocks of `unit` would decode many times over."""
     plan = plan_for(node, unit, run)
-    return restaged(node, badly_chunked(node, plan) if plan.tasks else {}, run)
+    found = badly_chunked(node, plan) if plan.tasks else {}
+    # An intermediate that is still to be written will take the chunks of the pass that it joins.
+    fitting = [
+        s for s in stores_in(node) if s.is_optional and s.sink.grid is Grid.PREFERRED and not s.sink.is_done
+    ]
+    return restaged(
+        node, {stored: window for stored, window in found.items() if stored.source not in fitting}, run
+    )
 
 
 def restaged(node: Node, sources: dict[Stored, Shape], run: Run) -> Node:
