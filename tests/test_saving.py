@@ -1,5 +1,7 @@
+import gc
 import subprocess
 import sys
+import weakref
 
 import dask
 import dask.array as da
@@ -200,3 +202,20 @@ def test_nothing_is_saved_inside_another_array(tmp_path):
     volmorph.save(X, tmp_path / "x.zarr")
     with pytest.raises(ValueError, match="inside the zarr array"):
         volmorph.save(X, tmp_path / "x.zarr" / "deep" / "y.zarr")
+
+
+@pytest.mark.parametrize("name", ["y.zarr", "y.ome.zarr", "y.tif", None])
+def test_an_array_is_let_go_without_the_garbage_collector(tmp_path, name):
+    def use(array):
+        stored = volmorph.save(np.ones(array.shape, "u1"), tmp_path / "x.zarr", overwrite=True)
+        result = volmorph.lazy_label(volmorph.grey_erosion(stored * array, 3))
+        volmorph.save(result, tmp_path / name, overwrite=True) if name else np.asarray(result)
+        return weakref.ref(array)
+
+    use(np.ones((4, 5, 6), "u1"))  # compiling leaves cycles of its own
+    gc.disable()
+    try:
+        reference = use(np.full((4, 5, 6), 2, "u1"))
+        assert reference() is None
+    finally:
+        gc.enable()

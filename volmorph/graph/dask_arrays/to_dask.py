@@ -102,6 +102,7 @@ class _Passes:
                     filled(restaged(node, _slices_in(node, self.grid, run.budget.block), run)), run
                 )
                 blocks = _Blocks(node, self.grid, self.chunks, run.budget.block)
+                run.close()
         except BaseException:
             remove_tree(folder)
             raise

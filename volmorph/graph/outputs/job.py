@@ -56,12 +56,14 @@ class Job:
             target.require_writable(True)
         root = bundle([target.output.node for target in targets])
         run = new_run(workers_for(root), scratch_folder(), root, is_dry=True)
-        _build(targets, run)
+        with contextlib.closing(run):
+            _build(targets, run)
         return run
 
     def perform(self) -> None:
         for target in self.targets:
             target.key = self._key(target)
+            target.known = self._provenance(target)
             target.was_current = target.is_current()
         old = [target for target in self._pending() if not self._overwrite and self._may_be_current(target)]
         for target in self._pending():
@@ -80,7 +82,7 @@ class Job:
             with contextlib.ExitStack() as held:
                 # The first is published last, so scratch can lie in its workspace.
                 for target in pending:
-                    target.open(held, self._overwrite, functools.partial(self._provenance, target))
+                    target.open(held, self._overwrite)
                 with self._running(planned, pending[0].place, self._inputs) as run:
                     self._finish(self._pending(), run, planned.scratch_peak > 0)
         except SourceChanged:
@@ -101,7 +103,7 @@ class Job:
         """Whether an earlier release made it from these very inputs. Its key does not tell by which steps."""
         if target.key is None or target in self._in_place:
             return False
-        found, wanted = target.provenance(), self._provenance(target)["inputs"]
+        found, wanted = target.provenance(), target.known["inputs"]
         return is_old_key(found.get("key")) and sorted(map(digest, found.get("inputs") or ())) == sorted(
             map(digest, wanted)
         )
@@ -120,7 +122,7 @@ class Job:
                 inputs.require_unchanged()
                 self._inputs.require_unchanged()
             for target in old if all(agree) else ():
-                target.publisher.rekey(target.kind, self._provenance(target))
+                target.publisher.rekey(target.kind, target.made(run))
                 target.was_current = True
         if not all(agree):
             raise already_there(old[agree.index(False)].place)
@@ -144,6 +146,7 @@ class Job:
             is_resumable = key is not None and not isinstance(error, SourceChanged)
             raise
         finally:
+            self.run.close()
             for home in () if is_resumable else set(homes):
                 remove_tree(home)
 
@@ -158,17 +161,15 @@ class Job:
         tables = [target for target in targets if isinstance(target.output, Table)]
         for target in targets:
             if target not in tables:
-                target.finish()
+                target.finish(run)
         for target in targets:  # all or none, as far as that can be known
             target.require_writable(self._overwrite)
         for target in tables:
-            target.finish()
+            target.finish(run)
         return None
 
     def _provenance(self, target: Target[Any]) -> Provenance:
-        """Nothing in it depends on how the run went, so that equal work gives equal bytes."""
-        node, found = target.output.node, self.run.found if self.run else {}
-        finds = {name for step in (target.output, *in_order(node)) for name in getattr(step, "finds", ())}
+        node = target.output.node
         inputs = {str(source.place): self._inputs.seen(source) for source in _sources(node) if source.place}
         return {
             "format": FORMAT,
@@ -176,7 +177,6 @@ class Job:
             "versions": versions(),
             "inputs": [{"path": path, "fingerprint": seen} for path, seen in inputs.items()],
             **({} if self._recipe is None else {"recipe": plain(self._recipe), "step": node.label}),
-            "found": {step: plain(found[step]) for step in sorted(finds) if step in found},
         }
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from volmorph.graph.nodes.nodes import Foreign, Node, Stored
+from volmorph.graph.nodes.nodes import Foreign, Node, Stored, in_order
 from volmorph.graph.outputs.compare import same_voxels
 from volmorph.graph.outputs.pyramid import LevelStore, halved, method_for, write_levels
 from volmorph.graph.outputs.specs import Array, Image, Output, Table, Tiff
@@ -19,7 +19,7 @@ from volmorph.graph.passes.work import Passes, together
 from volmorph.graph.passes.write import Write, write
 from volmorph.graph.resume.inputs import SourceChanged
 from volmorph.storage import Layout, ZarrWriter, open_source
-from volmorph.storage.base.fingerprint import CALIBRATION, attributes_of, is_intact, levels_of
+from volmorph.storage.base.fingerprint import CALIBRATION, attributes_of, is_intact, levels_of, plain
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, read
 from volmorph.storage.formats.tables import TABLE, check_table_path, holds_table, save_table
@@ -46,6 +46,8 @@ class Target(ABC, Generic[K]):
         )
         self.publisher = publisher_for(self.place)
         self.key: str | None = None
+        self.known: Provenance = {}
+        """The part of its new provenance that is known before the run."""
         self.was_current = False
         self.is_built = False
         """Whether only publishing is left to do."""
@@ -60,6 +62,12 @@ class Target(ABC, Generic[K]):
         """That of what is published; empty if there is none."""
         return self.kind.provenance(self.place)
 
+    def made(self, run: Run) -> Provenance:
+        """Its new provenance. Nothing in it depends on how the run went, so equal work gives equal bytes."""
+        steps = self.output, *in_order(self.output.node)
+        finds = sorted({name for step in steps for name in getattr(step, "finds", ())})
+        return {**self.known, "found": {step: plain(run.found[step]) for step in finds if step in run.found}}
+
     def is_current(self) -> bool:
         self.publisher.recover()
         return self.kind.holds(self.place, self.key)
@@ -68,8 +76,8 @@ class Target(ABC, Generic[K]):
         self.publisher.check(self.kind, overwrite)
 
     @abstractmethod
-    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
-        """Lock it until `held` ends, which publishes it. `provenance` is known once it is computed."""
+    def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
+        """Lock it until `held` ends, which publishes it."""
 
     def keeper(self, run: Run) -> Callable[[Node], Node] | None:
         """If later passes can read the output while it is unpublished: from its node to its store."""
@@ -80,7 +88,7 @@ class Target(ABC, Generic[K]):
         """Build it from its node with nothing deferred, or from a dask array. A plan needs no `open`."""
 
     @abstractmethod
-    def finish(self) -> None: ...
+    def finish(self, run: Run) -> None: ...
 
     @abstractmethod
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
@@ -114,10 +122,10 @@ class ArrayTarget(_ZarrTarget[Array]):
     def form(self) -> Any:
         return self.output.chunks, self.output.shards, *self._attributes().values()
 
-    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
+    def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         self.folder = folder = held.enter_context(self.publisher.folder(ARRAY, overwrite, self.key))
         self.is_built = ARRAY.holds(folder, self.key) and read(folder / UNFINISHED) is None
-        self._provenance, self._sealed_in = provenance, -1
+        self._sealed_in = -1
         if not self.is_built:
             node, self.marker = self.output.node, folder / UNFINISHED
             layout = node.shape, node.dtype, self.output.chunks, self.output.shards
@@ -128,15 +136,14 @@ class ArrayTarget(_ZarrTarget[Array]):
         return super().keeper(run) if self.publisher.keeps_drafts else None
 
     def passes(self, node: Node, run: Run) -> Passes[None]:
-        self._run = run
         yield from self._sink(node, run)
         self._sealed_in = len(run.passes)
 
-    def seal(self, writer: ZarrWriter) -> None:
-        writer.finish(self._provenance(), self._attributes())
+    def seal(self, writer: ZarrWriter, run: Run) -> None:
+        writer.finish(self.made(run), self._attributes())
 
-    def finish(self) -> None:
-        if self._sealed_in < len(self._run.passes) and not is_intact(self.folder):
+    def finish(self, run: Run) -> None:
+        if self._sealed_in < len(run.passes) and not is_intact(self.folder):
             raise SourceChanged(f"part of {self.folder} was deleted or changed before it was published")
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
@@ -159,11 +166,11 @@ class _ArrayStore(Store):
         super().__init__(Layout(output.node.shape, output.node.dtype, output.chunks, output.shards))
 
     def open(self, run: Run, *content: Any) -> ZarrWriter | None:
-        self.place = self._target.folder
+        self.place, self._run = self._target.folder, run
         return self._target.writer
 
     def seal(self, writer: ZarrWriter) -> None:
-        self._target.seal(writer)
+        self._target.seal(writer, self._run)
 
     def is_whole(self) -> bool:
         return is_intact(self._target.folder)
@@ -178,10 +185,9 @@ class ImageTarget(_ZarrTarget[Image]):
         levels = [(level.chunks, level.shards, level.binning.factors) for level in pyramid.levels]
         return levels, pyramid.calibration.to_json(), pyramid.version, pyramid.is_mask, self.output.method
 
-    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
+    def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         folder = held.enter_context(self.publisher.folder(IMAGE, overwrite, self.key))
         self.is_built = IMAGE.holds(folder, self.key) and read(folder / UNFINISHED) is None
-        self._provenance = provenance
         if not self.is_built:
             self._writer = ImageWriter(folder, self.output.pyramid, self.output.node.dtype, self.key)
             self.marker = folder / UNFINISHED
@@ -193,10 +199,10 @@ class ImageTarget(_ZarrTarget[Image]):
         if not self.is_built:
             self._method = yield from write_levels(self._sink(node, run), self.output, self._writer)
 
-    def finish(self) -> None:
+    def finish(self, run: Run) -> None:
         if self._writer is not None:
             self._writer.finish(
-                Path(self.output.path).name[: -len(".ome.zarr")], self._method, self._provenance()
+                Path(self.output.path).name[: -len(".ome.zarr")], self._method, self.made(run)
             )
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
@@ -229,20 +235,19 @@ class TiffTarget(Target[Tiff]):
     def form(self) -> Any:
         return self.output.stack.calibration.to_json(), self.output.stack.asks_for_ome
 
-    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
+    def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         draft = held.enter_context(self.publisher.file(TIFF, overwrite, self.key))
         self.is_built = bool(TIFF.provenance(draft)) and read(draft.parent / UNFINISHED) is None
-        self._provenance = provenance
         self._writer = None if self.is_built else TiffWriter(draft, self.output.stack, self.key)
 
     def passes(self, node: Node, run: Run) -> Passes[None]:
         if not self.is_built:
             yield from self._sink(node, self._writer)
 
-    def finish(self) -> None:
+    def finish(self, run: Run) -> None:
         if self._writer is not None:
             self._writer.finish()
-            TIFF.seal(self._writer.file, self._provenance())
+            TIFF.seal(self._writer.file, self.made(run))
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
         with self.publisher.draft(self.key) as draft:
@@ -261,16 +266,16 @@ class TableTarget(Target[Table]):
     def form(self) -> Any:
         return None
 
-    def open(self, held: contextlib.ExitStack, overwrite: bool, provenance: Callable[[], Provenance]) -> None:
+    def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         held.enter_context(self.publisher.working(self.key))
-        self._overwrite, self._provenance = overwrite, provenance
+        self._overwrite = overwrite
 
     def passes(self, node: Node, run: Run) -> Passes[None]:
         with contextlib.suppress(NotKnown):
             self._table = yield from self.output.make(run, *node.inputs)
 
-    def finish(self) -> None:
-        save_table(self._table, self.output.path, self._overwrite, self._provenance())
+    def finish(self, run: Run) -> None:
+        save_table(self._table, self.output.path, self._overwrite, self.made(run))
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
         return holds_table(self.place, (yield from self.output.make(run, *node.inputs)))

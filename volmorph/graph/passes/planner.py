@@ -51,6 +51,7 @@ class Pass:
 def next_pass(waiting: Sequence[Sink[Any]], run: Run) -> Pass | DaskWrite:
     """The first pass toward these sinks. It may serve only the stores that they read."""
     needs = _with_prerequisites(sorted(dict.fromkeys(waiting), key=lambda sink: not sink.is_early), run)
+    run.sinks.update(needs)
     first = next(iter(needs))
     if isinstance(first, DaskWrite):
         return first

@@ -41,9 +41,19 @@ class Run:
     """What a dry run cannot know."""
     once: dict[Any, Any] = field(default_factory=dict)
     """What several steps may ask for but is made once: a solved node, a source's copy, a threshold."""
+    sinks: set[Any] = field(default_factory=set)
+    """All that the planner has seen."""
     scratch_peak: int = 0
     _in_scratch: int = 0
     _names: Counter[str] = field(default_factory=Counter)
+
+    def close(self) -> None:
+        """Let go of the chains. A store and its sink refer to each other, and would keep arrays alive."""
+        for sink in self.sinks:
+            vars(sink).clear()
+        self.sinks.clear()
+        self.once.clear()
+        self.tags = None
 
     def scratch_for(self, *parts: Any) -> tuple[Place, bool]:
         """The folder for the store that these parts describe, and whether a later run would look there."""
@@ -105,4 +115,5 @@ def running(node: Node) -> Iterator[Run]:
     try:
         yield run
     finally:
+        run.close()
         remove_tree(run.scratch)
