@@ -5,8 +5,9 @@ planner fills it when a pass first needs it, and where it can, in that very pass
 """
 
 import json
+import math
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
@@ -130,16 +131,19 @@ class Scratch(Store):
         marker = self._marker()
         return marker is not None and not (but_for_freed and self._freed.issuperset(marker["freed"]))
 
-    def discard(self, run: Run, windows: Iterable[Window] | None = None) -> None:
+    def discard(self, run: Run, windows: Sequence[Window] | None = None) -> None:
         """Free the disk of these files of it, or of all, which no later pass reads.
 
         Its metadata stays, so that a later run can pass by it on the way to what was made from it.
         """
+        voxels = math.prod(self.shape) if windows is None else sum(map(size_of, windows))
+        run.count_scratch(-voxels * self.dtype.itemsize)
+        if self.place is None:
+            return
         unit = self.layout.unit
         doomed = list(tiles(self.shape, unit) if windows is None else windows)
-        run.count_scratch(-sum(map(size_of, doomed)) * self.dtype.itemsize)
         self._freed |= {"/".join(["c", *map(str, block_index(window, unit))]) for window in doomed}
-        if self.place and not self._is_kept and len(self._freed) == len(self.sink.only or doomed):
+        if not self._is_kept and len(self._freed) == len(self.sink.only or doomed):
             remove_tree(self.place)
         else:
             self.free()
