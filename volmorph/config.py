@@ -18,6 +18,8 @@ chunk_cache
 scratch
     A folder or URL for intermediate volumes that every worker can reach. By default they lie beside
     the output, or in the system's temporary folder if there is none.
+missing_chunks
+    ``"warn"`` or ``"error"``: what a run does if an input that volmorph wrote has lost chunks since.
 progress
     Whether a notebook shows a bar while a pass runs.
 """
@@ -56,6 +58,12 @@ def _overlap(value: Any) -> str:
     return str(value)
 
 
+def _reaction(value: Any) -> str:
+    if value not in ("warn", "error"):
+        raise ValueError("use 'warn' or 'error'")
+    return str(value)
+
+
 def _switch(value: Any) -> bool:
     if value not in (True, False):
         raise ValueError("use True or False")
@@ -76,6 +84,7 @@ _SETTINGS: dict[str, tuple[Any, Callable[[Any], Any]]] = {
     "block_memory": ("256MiB", _bytes),
     "chunk_cache": ("192MiB", _bytes),
     "scratch": (None, _folder),
+    "missing_chunks": ("warn", _reaction),
     "progress": (True, _switch),
 }
 

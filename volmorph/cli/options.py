@@ -49,6 +49,10 @@ def running(
         str | None,
         typer.Option(metavar="windows|exchange", help="How blocks get their halos.  [default: windows]"),
     ] = None,
+    missing_chunks: Annotated[
+        str | None,
+        typer.Option(metavar="warn|error", help="If an input has lost chunks.  [default: warn]"),
+    ] = None,
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS|FILE", help="Run on this dask scheduler's workers.")
     ] = None,
@@ -66,6 +70,7 @@ def running(
         "gpu_memory": gpu_memory,
         "scratch": scratch,
         "overlap": overlap,
+        "missing_chunks": missing_chunks,
     }
     with (
         config.set({key: value for key, value in settings.items() if value is not None}),

@@ -75,6 +75,7 @@ def perform(job: Job, names: list[str], facts: dict[str, Any]) -> None:
         job.perform()
     finally:
         facts |= {"passes": []} if job.run is None else _costs(job.run)
+        facts["warnings"] = job.warnings
     facts["outputs"] = {
         name: {
             "path": str(target.place),

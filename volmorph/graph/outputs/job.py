@@ -44,6 +44,7 @@ class Job:
             raise ValueError("only one output may replace an input, as two cannot be published in one step")
         self.run: Run | None = None
         """The run, or None until an output needs computing."""
+        self.warnings: list[str] = []
         self._overwrite, self._recipe, self._inputs = overwrite, recipe, Inputs()
 
     def plan(self) -> Run:

@@ -12,13 +12,14 @@ An output `name` is built in a hidden sibling, its workspace, which is on the sa
 import os
 import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from volmorph.storage.base.fingerprint import provenance_of
 from volmorph.storage.files.atomic_swap import swap
+from volmorph.storage.files.lock import locked
 from volmorph.storage.files.paths import LOCK, SCRATCH, UNFINISHED
 from volmorph.storage.files.places import files, sync_folder
 from volmorph.storage.publish.destination import already_there, being_written, workspace_of
@@ -37,7 +38,7 @@ class FolderPublisher(Publisher[Path]):
             names = os.listdir(self.workspace) if key else []
             return [name for name in names if name == key or name.startswith(SCRATCH)]
 
-        with _parents_of(self.target), _locked(self.target):
+        with _parents_of(self.target), _locked(self.target) as self._require_lock:
             _clear(self.target, resumable())
             try:
                 yield self.workspace
@@ -109,26 +110,14 @@ def _parents_of(target: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _locked(target: Path, wait: float = 0) -> Iterator[None]:
+def _locked(target: Path, wait: float = 0) -> Iterator[Callable[[], None]]:
     """Hold the lock in the workspace, which is removed afterwards if it is empty."""
-    import filelock
-
     workspace = workspace_of(target)
     workspace.mkdir(exist_ok=True)
-    lock = filelock.FileLock(workspace / LOCK, thread_local=False)
     try:
-        lock.acquire(timeout=wait)
-    except filelock.Timeout:
-        raise being_written(target) from None
-    try:
-        yield
+        with locked(workspace / LOCK, being_written(target), wait) as require_lock:
+            yield require_lock
     finally:
-        try:
-            # Unlinked while held, because afterwards it may be the next writer's lock.
-            with suppress(OSError):
-                (workspace / LOCK).unlink()
-        finally:
-            lock.release()
         with suppress(OSError):
             workspace.rmdir()
 
@@ -146,7 +135,7 @@ def _clear(target: Path, keep: Collection[str] = ()) -> None:
         # Never deleted under this name, or a kill could leave half of it to be put back.
         (workspace / _OLD).rename(target if _is_vacant(target) else workspace / secrets.token_hex(8))
     for name in os.listdir(workspace):
-        if name != LOCK and name not in keep:
+        if not name.startswith(LOCK) and name not in keep:
             # Tasks that are still running stop writing once the marker is gone.
             with suppress(OSError):
                 for marker in (workspace / name / UNFINISHED, *(workspace / name).glob(f"*/{UNFINISHED}")):
