@@ -26,7 +26,8 @@ from volmorph.storage.publish.folder import FolderPublisher
 _HEAD_BYTES = 4096
 _SUFFIXES = {
     "TIFF": TIFF_SUFFIXES,
-    "HDF5": (".h5", ".hdf5", ".nxs"),
+    "HDF5": (".h5", ".hdf5", ".nxs", ".ims"),
+    "zip": (".zip", ".ozx"),
     "NIfTI": (".nii", ".nii.gz", ".nii.bz2"),
     "NRRD": (".nrrd", ".nhdr"),
     "npy": (".npy",),
@@ -82,6 +83,8 @@ def _open_inside(outer: Path, rest: str, choice: Choice) -> Source:
     kind = _kind(outer) if outer.is_file() else None
     if kind == "HDF5":
         return open_hdf5(outer, choice._replace(array=f"{rest}/{choice.array}" if choice.array else rest))
+    if kind == "zip":
+        return _open_zip(outer, rest, choice)
     if kind == "TIFF" and (numbers := re.fullmatch(r"([0-9]{1,9})(?:/([0-9]{1,9}))?", rest)):
         allow(choice, outer / rest, "a part of a TIFF file", *(() if numbers[2] else ("level",)))
         return open_tiff(outer, Choice(series=int(numbers[1]), level=int(numbers[2] or choice.level or 0)))
@@ -108,10 +111,21 @@ def _open_file(path: Path, choice: Choice) -> Source:
         kind, path = "NIfTI", header
     if kind is None:
         return open_raw(path, choice)
+    if kind == "zip":
+        return _open_zip(path, "", choice)
     if kind in ("TIFF", "HDF5"):
         return (open_tiff if kind == "TIFF" else open_hdf5)(path, choice)
     allow(choice, path, f"in the {kind} format" if kind in _HEADERS else "a picture")
     return FlatSource(path, _HEADERS[kind]) if kind in _HEADERS else ImageSource(path)
+
+
+def _open_zip(path: Path, rest: str, choice: Choice) -> Source:
+    if path.suffix.lower() == ".npz":
+        raise ValueError(
+            f"{path} is a NumPy archive (.npz), which volmorph does not read; unzip it, and open one of its "
+            ".npy files"
+        )
+    return open_zarr(path / rest, choice)
 
 
 def _kind(path: Path, by_name: bool = True) -> str | None:
@@ -124,6 +138,7 @@ def _kind(path: Path, by_name: bool = True) -> str | None:
     signs = {
         "TIFF": is_tiff(head),
         "HDF5": is_hdf5(head),
+        "zip": head.startswith(b"PK\x03\x04"),
         "NRRD": head.startswith(b"NRRD000"),
         "npy": head.startswith(b"\x93NUMPY"),
         "picture": head.startswith(b"\x89PNG\r\n\x1a\n"),
