@@ -1,11 +1,20 @@
-"""Warnings that blame the line that called into the package."""
+"""Warnings that blame the line that called into the package, in text that is safe to show."""
 
+import re
 import sys
 import warnings
+
+# Control characters, separators of lines, overrides of direction, and the bytes that a name could not decode.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Return text as one line that a terminal shows and does not obey, with Python's escapes for the rest."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("volmorph."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, kind, stacklevel=level)
+    warnings.warn(printable(message), kind, stacklevel=level)

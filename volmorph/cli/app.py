@@ -3,7 +3,7 @@
 import json
 import signal
 import sys
-import warnings
+import traceback
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -28,6 +28,7 @@ from volmorph.cli.parameters import parse_overrides, parse_pairs, parse_paramete
 from volmorph.cli.plans import describe_plan, describe_run
 from volmorph.cli.progress import showing_progress
 from volmorph.cli.report import describe, save_preview, written
+from volmorph.cli.terminal import note, say, take_over_output
 from volmorph.graph.outputs.job import Job
 from volmorph.jobs import batch
 from volmorph.jobs.recipe import Recipe
@@ -48,7 +49,7 @@ _USER_ERRORS = (ValueError, TypeError, OverflowError, OSError, MemoryError, volm
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"volmorph {volmorph.__version__}")
+        say(f"volmorph {volmorph.__version__}")
         raise typer.Exit
 
 
@@ -84,7 +85,7 @@ def run(
         checked = Recipe(recipe, parse_overrides(overrides or []))
         with engine(), showing_progress(every_pass=True), batch.naming(checked):
             batch.perform(checked.job(overwrite), list(checked.outputs), facts)
-    print(describe_run(facts))
+    say(*describe_run(facts))
 
 
 @app.command()
@@ -98,7 +99,7 @@ def plan(
     """Print the passes of a recipe and what they need, from metadata alone."""
     with engine():
         planned = volmorph.plan(recipe, parse_overrides(overrides or []))
-    print(json.dumps(planned) if as_json else describe_plan(planned))
+    say(*([json.dumps(planned)] if as_json else describe_plan(planned)))
 
 
 @app.command()
@@ -127,7 +128,7 @@ def apply(
         assert isinstance(volume, volmorph.Volume)
         with engine():
             batch.perform(Job([output := writer(volume, dst)], overwrite), [op], facts)
-    print(written(output, facts))
+    say(written(output, facts))
 
 
 @app.command()
@@ -148,7 +149,7 @@ def convert(
         volume = in_cubes(opener(src))
         with engine():
             batch.perform(Job([output := writer(volume, dst)], overwrite), ["convert"], facts)
-    print(written(output, facts))
+    say(written(output, facts))
 
 
 @app.command()
@@ -169,11 +170,10 @@ def threshold(
     with engine():
         valid = None if mask is None else volmorph.open(mask)
         found = volmorph.multi_threshold_otsu(opener(src), classes, bins, valid)
-    print(
-        json.dumps({"classes": classes, "bins": bins, "thresholds": found})
-        if as_json
-        else "\n".join(map(repr, found))
-    )
+    if as_json:
+        say(json.dumps({"classes": classes, "bins": bins, "thresholds": found}))
+    else:
+        say(*map(repr, found))
 
 
 @app.command()
@@ -197,7 +197,7 @@ def measure(
         table = volmorph.measure(labels, values)
     save_table(table, out, overwrite)
     unit = next((f", measured in {unit}s" for unit in labels.units if is_length(unit)), "")
-    print(f"wrote {out}: {len(table):,} object{'' if len(table) == 1 else 's'}{unit}")
+    say(f"wrote {out}: {len(table):,} object{'' if len(table) == 1 else 's'}{unit}")
 
 
 @app.command()
@@ -227,7 +227,7 @@ def preview(
     with engine():
         above = None if overlay is None else volmorph.open(overlay)
         save_preview(opener(src), above, target, point, limits and parse_value("limits", limits))
-    print(f"wrote {out}")
+    say(f"wrote {out}")
 
 
 @app.command()
@@ -237,13 +237,13 @@ def ops(
     """List the operators."""
     if op is not None:
         operator = find_operator(op)
-        print(op, *(p.name if p.default is p.empty else f"{p.name}={p.default}" for p in operator.options))
-        print(f"\n{operator.function.__doc__}")
+        options = (p.name if p.default is p.empty else f"{p.name}={p.default}" for p in operator.options)
+        say(" ".join([op, *options]), "", *(operator.function.__doc__ or "").splitlines())
         return
     listed = catalogue.steps(gives.Voxels)
     width = max(map(len, listed))
     for name, operator in listed.items():
-        print(f"{name:{width}}  {(operator.function.__doc__ or ' ').splitlines()[0].replace('`', '')}")
+        say(f"{name:{width}}  {(operator.function.__doc__ or ' ').splitlines()[0].replace('`', '')}")
 
 
 @app.command()
@@ -253,7 +253,7 @@ def info(
     path: Annotated[str, typer.Argument(metavar="PATH", help=_ANY_FORMAT)],
 ) -> None:
     """Describe a volume, from its metadata alone."""
-    print(describe(opener(path)))
+    say(*describe(opener(path)))
 
 
 @app.command()
@@ -282,22 +282,19 @@ def demo(
 def main() -> None:
     """Exit with 0 on success, 1 on an error, 2 on bad usage, and 130 or 143 when interrupted."""
     signal.signal(signal.SIGTERM, _terminate)
-    warnings.showwarning = _show_warning
+    take_over_output()
     try:
         app(prog_name="volmorph")
     except Exception as error:
         # A cluster's faults, such as a task that keeps killing its worker, have classes of their own.
         if not isinstance(error, _USER_ERRORS) and not type(error).__module__.startswith("distributed"):
-            raise
+            note(*traceback.format_exc().rstrip().split("\n"))
+            sys.exit(1)
         cause = ", ".join([str(error) or type(error).__name__, *getattr(error, "__notes__", ())])
-        print(f"volmorph: error: {' '.join(cause.split())}", file=sys.stderr)
+        note("volmorph: error: " + " ".join(line.strip() for line in cause.split("\n") if line.strip()))
         sys.exit(1)
 
 
 def _terminate(number: int, _: Any) -> NoReturn:
     # An exception, unlike the default action, records what is done and frees the lock on its way out.
     raise SystemExit(128 + number)
-
-
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"volmorph: warning: {message}", file=sys.stderr)

@@ -11,6 +11,7 @@ import volmorph
 from volmorph.calibration import Calibration
 from volmorph.cli.plans import describe_run
 from volmorph.cli.report import save_preview
+from volmorph.cli.terminal import say
 from volmorph.storage.files.places import put
 from volmorph.storage.publish.destination import check_file_path
 from volmorph.volume import Volume, node_of
@@ -46,17 +47,17 @@ def run(folder: Path, size: int, overwrite: bool) -> None:
 
     recipe, picture = (check_file_path(folder / name, overwrite) for name in ("pores.yaml", "pores.png"))
     scan = make_scan(folder / "scan.zarr", size, overwrite)
-    print(f"made {folder / 'scan.zarr'}: a noisy porous core, {scan.shape} voxels of {_VOXEL} µm")
+    say(f"made {folder / 'scan.zarr'}: a noisy porous core, {scan.shape} voxels of {_VOXEL} µm")
     put(recipe, _RECIPE.format(radius=int(_CORE * size - 2) * _VOXEL).encode())
-    print(f"volmorph run {folder / 'pores.yaml'}")
-    print(describe_run(volmorph.run(str(recipe), overwrite=overwrite)))
+    say(f"volmorph run {folder / 'pores.yaml'}")
+    say(*describe_run(volmorph.run(str(recipe), overwrite=overwrite)))
     diameters = pandas.read_csv(folder / "pores.csv")["equivalent_diameter"]
-    print(
+    say(
         f"{len(diameters):,} pores"
         + f", with a median diameter of {diameters.median():.1f} µm" * bool(len(diameters))
     )
     save_preview(scan, volmorph.open(folder / "pores.zarr"), picture)
-    print(f"wrote {folder / 'pores.png'}")
+    say(f"wrote {folder / 'pores.png'}")
 
 
 def make_scan(path: Path, size: int, overwrite: bool) -> Volume:

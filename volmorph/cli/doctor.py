@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import volmorph
+from volmorph.cli.terminal import say
 from volmorph.compat._element import Element
 from volmorph.graph.executors.workers import local_threads
 from volmorph.kernels.core.border import Mode
@@ -68,8 +69,8 @@ def _winners(x: Any) -> list[Any]:
 
 def examine() -> bool:
     """Print the report. False if a check failed."""
-    print(f"volmorph {volmorph.__version__}, Python {platform.python_version()}")
-    print(", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
+    say(f"volmorph {volmorph.__version__}, Python {platform.python_version()}")
+    say(", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
     device = volmorph.config.get("device")
     sample = examples.sample((30, 70, 100))
     with volmorph.config.set(device="cpu"):
@@ -77,17 +78,17 @@ def examine() -> bool:
     healthy = np.array_equal(
         along_rows, np.lib.stride_tricks.sliding_window_view(sample, 3, axis=2).min(axis=3)
     )
-    print(f"cpu:  numba on {local_threads()} threads, {'ok' if healthy else 'WRONG RESULT'}")
+    say(f"cpu:  numba on {local_threads()} threads, {'ok' if healthy else 'WRONG RESULT'}")
     try:
-        print(f"cuda: {gpu().description}")
+        say(f"cuda: {gpu().description}")
     except volmorph.CudaUnavailableError as error:
-        print(f"cuda: not available. {error}")
+        say(f"cuda: not available. {error}")
     else:
         for name, check in checks().items():
             verdict = _compare(check, sample)
-            print(f"  {name}: {verdict or 'equals the CPU'}")
+            say(f"  {name}: {verdict or 'equals the CPU'}")
             healthy &= verdict is None
-    print(f"device={device}: blocks run on the {'GPU' if uses_gpu(device) else 'CPU'}")
+    say(f"device={device}: blocks run on the {'GPU' if uses_gpu(device) else 'CPU'}")
     return healthy
 
 

@@ -1,4 +1,4 @@
-"""A plan, and the end of a run, for a person to read."""
+"""A plan, and the end of a run, as lines for a person to read."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from volmorph.units import in_bytes
 _HEADINGS = ("pass", "for", "fuses", "halo", "block", "tasks", "memory", "reads", "writes")
 
 
-def describe_plan(plan: dict[str, Any]) -> str:
+def describe_plan(plan: dict[str, Any]) -> list[str]:
     rows = [_HEADINGS]
     for number, entry in enumerate(plan["passes"], 1):
         written = (
@@ -38,10 +38,10 @@ def describe_plan(plan: dict[str, Any]) -> str:
         f"{in_bytes(plan['bytes_written'])} written, {in_bytes(plan['bytes_in_scratch'])} in scratch at most",
         *(f"note: {note}" for note in plan["notes"]),
     ]
-    return "\n".join(lines)
+    return lines
 
 
-def describe_run(facts: dict[str, Any]) -> str:
+def describe_run(facts: dict[str, Any]) -> list[str]:
     lines = [f"{step}: found {value}" for step, value in facts["found"].items()]
     for output in facts["outputs"].values():
         lines.append(
@@ -49,4 +49,4 @@ def describe_run(facts: dict[str, Any]) -> str:
         )
     if resumed := sum(entry["tasks_resumed"] for entry in facts["passes"]):
         lines.append(f"{resumed:,} of {facts['tasks']:,} tasks were done by an earlier run")
-    return "\n".join([*lines, f"done in {facts['seconds']:.1f} s"])
+    return [*lines, f"done in {facts['seconds']:.1f} s"]

@@ -2,15 +2,16 @@
 
 import contextlib
 import functools
-import sys
 import time
 from collections.abc import Iterator
 
 from rich import filesize, progress
 from rich.console import Console
 
+from volmorph.cli.terminal import note
 from volmorph.graph.reporting.notebook import status
 from volmorph.graph.reporting.progress import Advance, observed_by
+from volmorph.warning import printable
 
 LOG_EVERY = 10.0
 """Seconds between lines."""
@@ -27,7 +28,7 @@ def _start(bars: contextlib.ExitStack, every_pass: bool, name: str, total: int) 
     console = Console(stderr=True)
     if not console.is_terminal or not total:
         if every_pass and total:
-            print(f"{name}: started on {filesize.decimal(total)}", file=sys.stderr)
+            note(f"{name}: started on {filesize.decimal(total)}")
         return _log_lines(name, total)
     bar = progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
@@ -39,7 +40,7 @@ def _start(bars: contextlib.ExitStack, every_pass: bool, name: str, total: int) 
         transient=True,
         redirect_stdout=False,
     )
-    task = bars.enter_context(bar).add_task(name, total=total)
+    task = bars.enter_context(bar).add_task(printable(name), total=total)
 
     def advance(size: int) -> None:
         bar.advance(task, size)
@@ -58,6 +59,6 @@ def _log_lines(name: str, total: int) -> Advance:
         done += size
         if (now := time.monotonic()) >= logged + LOG_EVERY:
             logged = now
-            print(status(name, done, total, now - started), file=sys.stderr)
+            note(status(name, done, total, now - started))
 
     return advance

@@ -10,8 +10,8 @@ from volmorph.storage.files.places import Place, put
 from volmorph.volume import Volume, facts_of
 
 
-def describe(volume: Volume) -> str:
-    return "\n".join(f"{name + ':':7} {value}" for name, value in facts_of(volume).items())
+def describe(volume: Volume) -> list[str]:
+    return [f"{name + ':':7} {value}" for name, value in facts_of(volume).items()]
 
 
 def written(output: Output, report: dict[str, Any]) -> str:
