@@ -67,7 +67,7 @@ def specialisations():
         yield specialise("pointwise.cu", "convert_all", *pair)
     for dtype in UNSIGNED:
         yield specialise("objects.cu", "add_objects", dtype, "Geometry")
-    for (turn, dtype), summary in itertools.product(enumerate(DTYPES), ("Range", "Spread")):
+    for (turn, dtype), summary in itertools.product(enumerate(DTYPES), ("Range", "Moments")):
         yield specialise("objects.cu", "add_objects", UNSIGNED[turn % 4], f"{summary}<{dtype}>")
     for dtype in DTYPES[-2:]:
         yield from (specialise("sinkhorn.cu", name, dtype) for name in ("totals", "judge"))

@@ -3,12 +3,14 @@
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from tests import cases
 from tests.ops.measure.test_table import assert_alike, assert_rows, blobs, one_by_one
 from volmorph.kernels.core import threads
 from volmorph.kernels.measure import objects, tables
-from volmorph.ops.measure.table import _geometry, measure
+from volmorph.ops.measure.table import _geometry, _statistics, measure
 
 
 def test_sums_of_coordinates_beyond_64_bits_are_exact(backend):
@@ -25,6 +27,31 @@ def test_sums_of_coordinates_beyond_64_bits_are_exact(backend):
         columns = _geometry(table, (2**41, 2**61), [1, 1])
         assert columns["bbox_stop_1"].tolist() == [origins[-1][1] + 1000]
         assert columns["centroid_1"][0] == pytest.approx(float(Fraction(totals[1], 10000)), rel=3e-16)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "u4", "i8", "u8", "f8"])
+def test_sums_of_intensities_beyond_64_bits_are_exact(dtype):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(1, 4, 50)
+    values = cases.random_values(rng, labels.shape, dtype, full_range=True)
+    table, expected = objects.object_table(labels, values), measure(labels, values).filter(like="intensity")
+    for _ in range(18):
+        table = tables.combine([table] * 8)
+        found = pd.DataFrame(_statistics(table.intensities, table.voxels))
+        pd.testing.assert_frame_equal(found, expected, rtol=1e-15, atol=0)
+    assert table.voxels.sum() == 50 * 2**54
+
+
+def test_tables_of_one_limb_and_of_two_merge(monkeypatch):
+    labels, values = blobs((6, 10, 23))
+    values = 1e-9 * values**3.0
+    expected = measure(labels, values).filter(like="intensity")
+    parts = [objects.object_table(*planes) for planes in zip(labels, values, strict=True)]
+    monkeypatch.setattr(tables, "MOST_TERMS", 1)
+    first = tables.combine(parts[:3])
+    assert [len(each.intensities.sums) for each in (first, parts[3])] == [2, 1]
+    table = tables.combine([*parts[3:], first])
+    assert_alike(pd.DataFrame(_statistics(table.intensities, table.voxels)), expected)
 
 
 @pytest.mark.parametrize("room", [7, 50, 700])

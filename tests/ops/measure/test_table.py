@@ -20,7 +20,6 @@ from volmorph.graph.nodes.nodes import Stored
 from volmorph.graph.passes.run import Run
 from volmorph.ops.measure.table import measure
 
-ROUNDED = ["intensity_mean", "intensity_std"]
 # Each pair compiles CUDA kernels of its own.
 PAIRS = [
     ("?", "f2"),
@@ -69,16 +68,17 @@ def assert_rows(table, rows):
         assert list(found) == list(row)
         near = {"equivalent_diameter": pytest.approx(row["equivalent_diameter"], rel=1e-14)}
         if "intensity_std" in row:
-            spread = row["intensity_max"] - row["intensity_min"]
-            near["intensity_mean"] = pytest.approx(row["intensity_mean"], rel=1e-15, abs=1e-13 * spread)
-            near["intensity_std"] = pytest.approx(row["intensity_std"], rel=1e-12, abs=0)
+            largest = max(abs(row["intensity_max"]), abs(row["intensity_min"]))
+            near["intensity_mean"] = pytest.approx(row["intensity_mean"], rel=1e-15, abs=2.0**-64 * largest)
+            near["intensity_std"] = pytest.approx(row["intensity_std"], rel=1e-15, abs=0)
         assert found == row | near
 
 
 def assert_alike(table, other):
-    pd.testing.assert_frame_equal(table, other, rtol=1e-11, atol=1e-11)
-    exact = [name for name in table if name not in ROUNDED]
-    pd.testing.assert_frame_equal(table[exact], other[exact], check_exact=True)
+    pd.testing.assert_frame_equal(table, other, check_exact=True)
+    assert [table[name].to_numpy().tobytes() for name in table] == [
+        other[name].to_numpy().tobytes() for name in other
+    ]
 
 
 def every_way(backend, chunks, *arrays, **options):
@@ -119,8 +119,10 @@ def test_every_dtype_rank_and_chunking(backend, label_dtype, value_dtype, rng):
     if rng.random() < 0.7:
         arrays.append(cases.random_values(rng, shape, value_dtype, full_range=True))
     rows = one_by_one(*arrays)
+    expected = measure(*arrays)
+    assert_rows(expected, rows)
     for table in every_way(backend, cases.random_chunks(rng, shape, 6), *arrays):
-        assert_rows(table, rows)
+        assert_alike(table, expected)
 
 
 @pytest.mark.parametrize(("shape", "spacing"), [((70, 75), (0.5, 3)), ((9, 35, 40), (2, 0.3, 0.7))])
@@ -186,7 +188,7 @@ def test_an_outlier_at_the_start_of_a_long_run():
     values = np.full(2**21, 1e9 + 0.1)
     values[0] = 0.3
     expected = (values[1] - values[0]) * math.sqrt(len(values) - 1) / len(values)
-    assert measure(np.ones(len(values), bool), values).intensity_std[0] == pytest.approx(expected, rel=1e-9)
+    assert measure(np.ones(len(values), bool), values).intensity_std[0] == pytest.approx(expected, rel=1e-14)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
@@ -291,5 +293,24 @@ def test_importing_leaves_pandas_alone():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 
-def test_a_mean_whose_sum_overflows_is_not_a_wrong_number():
-    assert measure([1, 1, 1], [0, 1.7e308, 1.7e308]).intensity_mean.isna().all()
+@pytest.mark.parametrize("size", [1.7e308, 1e200, 1e-200, 1e-320])
+def test_neither_sums_nor_squares_leave_the_range_of_floats(backend, size):
+    labels, values = np.ones(3, "u4"), np.array([0, size, size])
+    assert_rows(measure(backend.put(labels), backend.put(values)), one_by_one(labels, values))
+
+
+@pytest.mark.parametrize(
+    ("label_dtype", "dtype", "decades"), [("u1", "f4", 36), ("u4", "f8", 36), ("u4", "f8", 300)]
+)
+def test_floats_of_all_sizes_give_the_same_bits_every_way(backend, label_dtype, dtype, decades):
+    rng = np.random.default_rng(0)
+    labels = rng.integers(0, 60, (5, 6, 8)).astype(label_dtype).repeat(2, axis=2)
+    values = (rng.standard_normal(labels.shape) * 10 ** rng.uniform(-decades, decades, labels.shape)).astype(
+        dtype
+    )
+    expected = measure(labels, values)
+    assert_rows(expected, one_by_one(labels, values))
+    for table in every_way(backend, (2, 5, 7), labels, values):
+        assert_alike(table, expected)
+    backwards = measure(*(backend.put(np.flip(x)) for x in (labels, values)))
+    assert_alike(backwards.filter(like="intensity"), expected.filter(like="intensity"))

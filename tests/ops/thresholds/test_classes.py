@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import dask.array as da
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ from skimage import filters
 import volmorph
 from tests import cases
 from tests.cases import DTYPES, assert_every_way, assert_same, choose, generators
+from volmorph.kernels.histogram import class_sums, counting
 
 
 @given(rng=generators)
@@ -25,6 +28,36 @@ def test_classes_and_their_statistics(backend, rng):
         counts, means = volmorph.class_statistics(array, thresholds, mask)
         assert counts.tolist() == [len(m) for m in members]
         np.testing.assert_allclose(means, [m.mean() if len(m) else np.nan for m in members], rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["i4", "u4", "i8", "u8", "f4", "f8"])
+def test_means_are_the_same_bits_whatever_the_blocks(backend, dtype):
+    rng = np.random.default_rng(0)
+    x = cases.random_values(rng, (20, 30), dtype, full_range=True)
+    if x.dtype.kind == "f":
+        x[...] = rng.standard_normal(x.shape) * 10 ** rng.uniform(-35, 35, x.shape)
+    thresholds = np.sort(x, axis=None)[100:600:100]
+    members = [x[np.digitize(x, thresholds) == k].tolist() for k in range(6)]
+    expected = [float(sum(map(Fraction, values)) / len(values)) for values in members]
+    arrays = backend.put(x), backend.put(np.flip(x)), da.from_array(x, (7, 11)), cases.volume_of(x, (3, 16))
+    with volmorph.config.set(block_memory="2kB"):
+        for array in arrays:
+            assert volmorph.class_statistics(array, thresholds).means.tolist() == expected
+
+
+def test_the_sum_of_a_class_may_have_any_number_of_terms():
+    x = np.array([-1e300, -3.3e299, 0.1, 1.7, 2**40 - 0.3])
+    sums = counting.class_sums([0], x)
+    for _ in range(18):
+        sums = class_sums.combine([sums] * 8)
+    assert sums.counts.tolist() == [2 * 2**54, 3 * 2**54]
+    assert_same(sums.means(x.dtype), volmorph.class_statistics(x, 0).means)
+
+
+@pytest.mark.parametrize("values", [[-1, 0.0, -0.0], [-0.0, 0.0, -1]])
+def test_the_sign_of_a_last_edge_at_zero_does_not_follow_the_order(values):
+    edges = volmorph.histogram(da.from_array(np.array(values), 1), 2)[1]
+    assert repr(edges.tolist()) == "[-1.0, -0.5, 0.0]"
 
 
 def test_64_bit_thresholds_are_exact(backend):

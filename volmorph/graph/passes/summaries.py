@@ -33,7 +33,7 @@ class Reduction(Generic[T]):
     summarise: Callable[..., T]
     """From one block of each input to something small on the host."""
     combine: Combine[T]
-    """Summaries come to it in any order and grouping."""
+    """Summaries come to it in any order and grouping, which must not show: see `core/digit_sums.py`."""
     located: bool = False
     """Whether `summarise` is told where a block starts, by the keyword `origin`. A whole array gets none."""
     extra_bytes: int = 0

@@ -10,7 +10,7 @@ from volmorph.kernels.histogram.bins import Bins
 class HistogramKernels(Protocol):
     """Voxels come as a flat tile. `valid` has a byte for each, or is None if all count.
 
-    `counts`, `sums` and `starts` are host arrays. `starts` is the least value of each class but the lowest.
+    `counts` and `starts` are host arrays. `starts` is the least value of each class but the lowest.
     """
 
     TILE: int
@@ -25,10 +25,12 @@ class HistogramKernels(Protocol):
     def add_bin_counts(self, values: Block, valid: Block | None, bins: Bins, counts: Block) -> None:
         """Add to `counts` how many voxels fall in each bin."""
 
-    def add_class_sums(
-        self, values: Block, valid: Block | None, starts: Block, counts: Block, sums: Block
-    ) -> None:
-        """Add the number and the sum of each class's finite voxels to `counts` and `sums`."""
+    def class_sums(self, values: Block, valid: Block | None, starts: Block) -> Block:
+        """Sum the finite voxels of each class, in any number of parts, as in `core/digit_sums.py`.
+
+        The result lies on the host, and has five int64 for each part and class: the number of voxels, the
+        level, and three digits. Integers are at level 0, and their last digit counts ones.
+        """
 
     def classify(self, values: Block, starts: Block, out: Block) -> None:
         """Write each voxel's class to `out`, as uint8."""

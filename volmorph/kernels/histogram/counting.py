@@ -17,6 +17,7 @@ from volmorph.kernels.core.sort_keys import Keying, signed, swap_keys
 from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.histogram.backend import kernels_for
 from volmorph.kernels.histogram.bins import Bins, class_starts
+from volmorph.kernels.histogram.class_sums import ClassSums
 from volmorph.windows import broadcast_window, shape_of, stretch, tiles
 
 T = TypeVar("T")
@@ -68,26 +69,16 @@ def bin_counts(bins: Bins, block: Block, mask: Block | None = None) -> NDArray[n
     return total(_over_tiles(count, block, mask))
 
 
-CLASS_SUMS = np.dtype([("count", np.int64), ("sum", np.float64)])
-
-
-def class_sums(thresholds: Sequence[int | float], block: Block, mask: Block | None = None) -> NDArray[Any]:
-    """A record of `CLASS_SUMS` for each class of a 32- or 64-bit block."""
+def class_sums(thresholds: Sequence[int | float], block: Block, mask: Block | None = None) -> ClassSums:
+    """Return the number and the sum of the valid voxels in each class of a 32- or 64-bit block."""
     starts = class_starts(thresholds, block.dtype.newbyteorder("="))
 
-    def count(part: Tiles) -> NDArray[Any]:
-        counts, sums = np.zeros(len(thresholds) + 1, np.int64), np.zeros(len(thresholds) + 1)
-        for values, valid in part:
-            kernels_for(block).add_class_sums(values, valid, starts, counts, sums)
-        return np.rec.fromarrays([counts, sums], dtype=CLASS_SUMS)
+    def add(part: Tiles) -> list[NDArray[np.int64]]:
+        return [kernels_for(block).class_sums(values, valid, starts) for values, valid in part]
 
-    return add_records(_over_tiles(count, block, mask))
-
-
-def add_records(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    return np.rec.fromarrays(
-        [total([part[name] for part in parts]) for name in ("count", "sum")], dtype=CLASS_SUMS
-    )
+    records = np.concatenate([each for found in _over_tiles(add, block, mask) for each in found])
+    beyond = len(thresholds) - len(starts)  # classes that start beyond the dtype
+    return ClassSums.of_records(np.pad(records, [(0, 0), (0, beyond), (0, 0)]))
 
 
 def classify(block: Block, thresholds: Sequence[int | float]) -> Block:

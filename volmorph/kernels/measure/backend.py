@@ -11,7 +11,7 @@ class MeasureKernels(Protocol):
 
         A record is a row of 64-bit words: the id's bits, its voxels, and in the tile's own coordinates a
         start for each axis, a stop for each and a sum for each. With intensity, the fields of
-        `Intensities` follow: `low` and `high` as sort keys, and `excess` and `squares` as floats.
+        `Intensities` follow: `low` and `high` as sort keys, and one limb of each digit of `sums`.
         """
 
 

@@ -26,7 +26,7 @@ from volmorph.kernels.measure.tables import (
 from volmorph.windows import Shape, Window, ceil_div, stretch, tiles
 
 MOST_VOXELS = 2**27
-"""The most voxels in a tile, so that a count times a coordinate or a limb is far within 64 bits."""
+"""The most voxels in a tile, so that a count times a coordinate, a limb or a digit is within 64 bits."""
 
 
 def object_table(
@@ -95,6 +95,7 @@ def _table(records: Block, labels: DType, intensity: DType | None, start: Shape,
     intensities = None
     if intensity is not None:
         wide = widened(intensity)
-        columns[-4:-2] = swap_keys(columns[-4:-2], wide)
-        intensities = Intensities(*columns[-4:-2].view(wide), *columns[-2:].view(np.float64))
+        extremes, moments = np.split(columns[2 + 3 * rank :], [2])
+        extremes[...] = swap_keys(extremes, wide)
+        intensities = Intensities(extremes[0].view(wide), extremes[1].view(wide), moments[None])
     return Table(columns[0].view(widened(labels)), voxels, starts, stops, carries, sums, intensities)

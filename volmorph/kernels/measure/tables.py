@@ -1,8 +1,7 @@
 """Tables with an entry for each object, from which every measurement follows, and how they merge.
 
-Nothing in a table is rounded but two float columns, and those are differences from an exact value: the
-mean is held as its excess over the minimum. Tables merge by the formula of Chan, Golub and LeVeque (1979),
-for the cost of sorting their ids and one pass over each column.
+A table holds only extremes and sums of integers, so neither the blocks nor the order of merging can show in
+it. Merging costs a sort of the ids and one pass over each column.
 """
 
 from collections.abc import Sequence
@@ -13,10 +12,16 @@ from numpy.typing import NDArray
 
 from volmorph.kernels.core.batch import Batch, places_of
 from volmorph.kernels.core.blocks import DType
+from volmorph.kernels.core.digit_sums import (
+    FLOAT_DIGITS,
+    MOST_TERMS,
+    Integers,
+    digit_count,
+    in_two_limbs,
+    levels_of,
+    raised,
+)
 from volmorph.kernels.core.sort_keys import swap_keys
-
-Integers = NDArray[np.int64]
-Reals = NDArray[np.float64]
 
 LIMB = 32
 """Bits in the lower half of a sum of coordinates."""
@@ -27,10 +32,16 @@ class Intensities(NamedTuple):
     low: NDArray[Any]
     """The minimum, in a `widened` dtype like the maximum. One of the two is NaN if any voxel is."""
     high: NDArray[Any]
-    excess: Reals
-    """The mean less `low`."""
-    squares: Reals
-    """The sum of squared deviations from the mean."""
+    sums: Integers
+    """By limb, digit and object: the sum of the values and then that of their squares, as in `digit_sums.py`.
+
+    There is a second limb only if some object needs it.
+    """
+
+    @property
+    def levels(self) -> Integers:
+        """The level of the sums, if the values are floats."""
+        return np.maximum(levels_of(self.low), levels_of(self.high))
 
 
 class Table(NamedTuple):
@@ -55,7 +66,7 @@ def no_objects(rank: int, labels: DType, intensity: DType | None) -> Table:
     intensities = None
     if intensity is not None:
         values = np.empty(0, widened(intensity))
-        intensities = Intensities(values, values, np.empty(0), np.empty(0))
+        intensities = Intensities(values, values, np.empty((1, 3 * digit_count(intensity), 0), np.int64))
     none = np.empty((rank, 0), np.int64)
     return Table(np.empty(0, widened(labels)), none[0], none, none, none, none, intensities)
 
@@ -79,7 +90,7 @@ def merge(parts: Sequence[Table], batch: Batch | None = None) -> Table:
     sums = places.fold(np.add, 0, [part.sums for part in parts])
     carry(carries, sums)
     given = [part.intensities for part in parts if part.intensities is not None]
-    intensities = _pooled(places, given, [part.voxels for part in parts], voxels) if given else None
+    intensities = _pooled(places, given, voxels) if given else None
     return Table(ids, voxels, starts, stops, carries, sums, intensities)
 
 
@@ -88,12 +99,6 @@ def carry(carries: Integers, sums: Integers) -> None:
     for upper, lower in zip(carries, sums, strict=True):
         upper += lower >> LIMB
         lower &= 2**LIMB - 1
-
-
-def _above(values: NDArray[Any], low: NDArray[Any]) -> Reals:
-    """`values - low`, rounded only once even for integers that no float holds."""
-    difference = values - low
-    return np.asarray(difference if low.dtype.kind == "f" else difference.view(np.uint64), np.float64)
 
 
 class _Places(NamedTuple):
@@ -105,14 +110,12 @@ class _Places(NamedTuple):
     def fold(self, ufunc: np.ufunc, identity: float, parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
         result = np.full((*parts[0].shape[:-1], self.length), identity, parts[0].dtype)
         for places, part in zip(self.of_parts, parts, strict=True):
-            for into, values in zip(np.atleast_2d(result), np.atleast_2d(part), strict=True):
-                ufunc.at(into, places, values)
+            for row in np.ndindex(part.shape[:-1]):
+                ufunc.at(result[row], places, part[row])
         return result
 
 
-def _pooled(
-    places: _Places, parts: Sequence[Intensities], counts: Sequence[Integers], voxels: Integers
-) -> Intensities:
+def _pooled(places: _Places, parts: Sequence[Intensities], voxels: Integers) -> Intensities:
     dtype = parts[0].low.dtype
 
     # Keys tell -0.0 from 0.0, so the order of the parts cannot show.
@@ -122,11 +125,17 @@ def _pooled(
 
     low = extreme(np.minimum, MOST, [part.low for part in parts])
     high = extreme(np.maximum, LEAST, [part.high for part in parts])
-    with np.errstate(all="ignore"):
-        means = [p.excess + _above(p.low, low[at]) for p, at in zip(parts, places.of_parts, strict=True)]
-        excess = places.fold(np.add, 0, [mean * n for mean, n in zip(means, counts, strict=True)]) / voxels
-        each = zip(parts, means, counts, places.of_parts, strict=True)
-        squares = places.fold(
-            np.add, 0, [p.squares + n * (mean - excess[at]) ** 2 for p, mean, n, at in each]
-        )
-    return Intensities(low, high, excess, squares)
+    sums = [part.sums for part in parts]
+    if dtype.kind == "f":
+        levels = np.maximum(levels_of(low), levels_of(high))
+        sums = [_raised(p.sums, levels[at] - p.levels) for p, at in zip(parts, places.of_parts, strict=True)]
+    if voxels.max(initial=0) > MOST_TERMS:
+        sums = [in_two_limbs(each) for each in sums]
+    return Intensities(low, high, places.fold(np.add, 0, sums))
+
+
+def _raised(sums: Integers, steps: Integers) -> Integers:
+    if not steps.any():
+        return sums
+    totals, squares = np.split(sums, [FLOAT_DIGITS], axis=1)
+    return np.concatenate([raised(totals, steps), raised(squares, 2 * steps)], axis=1)

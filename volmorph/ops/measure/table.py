@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from volmorph.graph.passes.summaries import Reduction
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.batch import Batch
+from volmorph.kernels.core.digit_sums import last_exponent
 from volmorph.kernels.measure.objects import object_table
 from volmorph.kernels.measure.tables import LIMB, Intensities, Table, combine, no_objects
 from volmorph.ops.core import gives, takes
@@ -80,8 +81,8 @@ def measure(
 
     Notes
     -----
-    Only the mean and the standard deviation depend on the blocks and the device, in their last digits. The
-    standard deviation is within a relative 1e-8 of the true one, however large the mean.
+    The table is the same bit for bit whatever the blocks, the workers and the device. Intensities are summed
+    in integers, so the standard deviation is accurate however large the mean.
 
     Examples
     --------
@@ -151,10 +152,13 @@ def _geometry(table: Table, shape: Shape, spacing: Sequence[float]) -> Columns:
 
 
 def _statistics(intensities: Intensities, voxels: NDArray[np.int64]) -> Columns:
-    low, high, excess, squares = intensities
+    from volmorph.kernels.measure.cpu.moments import mean_and_deviation
+
+    low, high, sums = intensities
+    exponents = last_exponent(intensities.levels) if low.dtype.kind == "f" else 0
     with np.errstate(all="ignore"):
-        mean = np.clip(low + np.where(np.isinf(excess), np.nan, excess), low, high)
-        deviation = np.sqrt(squares.clip(0) / voxels)
+        mean, deviation = np.ldexp(mean_and_deviation(sums, voxels), exponents)
+        mean = np.where(mean < low, low, np.where(mean > high, high, mean))
         if low.dtype.kind == "f":
             low, high = (np.where(np.isnan(low) | np.isnan(high), np.nan, x) for x in (low, high))
             finite = np.isfinite(low) & np.isfinite(high)

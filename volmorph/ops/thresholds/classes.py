@@ -107,8 +107,8 @@ def class_statistics(
     >>> counts.tolist(), means.tolist()
     ([3, 1], [2.0, 9.0])
     """
-    counts, sums = yield from ValueCounts(x, mask).class_sums(_check_thresholds(thresholds))
-    return ClassStatistics(counts, np.divide(sums, counts, out=np.full(len(sums), np.nan), where=counts > 0))
+    counts, means = yield from ValueCounts(x, mask).class_means(_check_thresholds(thresholds))
+    return ClassStatistics(counts, means)
 
 
 def above_in_mask(least: int | float | None, x: Block, mask: Block | None = None) -> Block:

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from volmorph.graph.passes.summaries import Reduction
 from volmorph.graph.passes.work import Passes
-from volmorph.kernels.histogram import counting
+from volmorph.kernels.core.sort_keys import signed, swap_keys
+from volmorph.kernels.histogram import class_sums, counting
 from volmorph.kernels.histogram.bins import Bins, class_starts
 from volmorph.ops.core.arguments import check_input, with_mask
 from volmorph.ops.core.dispatch import summarise
@@ -79,20 +80,20 @@ class ValueCounts:
             yield from self.extremes()  # tells voxels that all lie outside the edges from there being none
         return counts
 
-    def class_sums(self, thresholds: Sequence[int | float]) -> Passes[tuple[Counts, NDArray[np.float64]]]:
-        """How many voxels each class has, and the sum of their values."""
+    def class_means(self, thresholds: Sequence[int | float]) -> Passes[tuple[Counts, NDArray[np.float64]]]:
+        """How many voxels each class has, and their mean, which is NaN if there are none."""
         if self._by_value:
             values, counts = yield from self.values()
             classes = class_starts(thresholds, self.dtype).searchsorted(values, "right")
             totals = np.zeros(len(thresholds) + 1, np.int64)
             np.add.at(totals, classes, counts)
             sums = np.bincount(classes, counts * values.astype(np.float64), len(totals))
-            return totals, sums.astype(np.float64)
+            return totals, np.divide(sums, totals, out=np.full(len(sums), np.nan), where=totals > 0)
         add = functools.partial(counting.class_sums, tuple(thresholds))
-        records = yield from summarise(Reduction("summing", add, counting.add_records), self._inputs)
-        if not records["count"].any():
+        found = yield from summarise(Reduction("summing", add, class_sums.combine), self._inputs)
+        if not found.counts.any():
             raise self._nothing_valid()
-        return records["count"].copy(), records["sum"].copy()
+        return found.counts, found.means(self.dtype)
 
     def _nothing_valid(self) -> ValueError:
         x, mask = self._names
@@ -103,5 +104,7 @@ class ValueCounts:
 
 
 def _outermost(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    values = np.sort(np.concatenate(parts))
+    values = np.concatenate(parts)
+    # Keys tell -0.0 from 0.0, so the order of the parts cannot show.
+    values = values[swap_keys(signed(values), values.dtype).argsort()]
     return values[[0, -1]] if len(values) else values

@@ -17,7 +17,7 @@ from volmorph.storage.publish.destination import check_file_path
 from volmorph.storage.publish.publisher import FileKind
 
 _CLOSE = 2e-8
-"""Twice the relative error that `measure` allows a standard deviation."""
+"""Twice the relative error of a standard deviation in release 0.1, whose sums followed the blocks."""
 
 
 def check_table_path(path: StrPath, overwrite: bool) -> Place:
@@ -53,7 +53,7 @@ def save_table(
 
 
 def holds_table(file: Place, table: Any) -> bool:
-    """Tell whether a file holds this table. Floats may differ in their last digits, as sums of blocks do."""
+    """Tell whether a file holds this table. Floats may differ in their last digits, as in release 0.1."""
     import pandas
 
     suffix = _suffix(file.name)

@@ -48,7 +48,7 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
     return builder.bitcast(builder.gep(data, [index]), target.as_pointer())
 
 
-def _call(builder: Any, name: str, *operands: Any) -> Any:
+def call_llvm(builder: Any, name: str, *operands: Any) -> Any:
     """Call an LLVM intrinsic whose operands and result share one vector type."""
     vector = operands[0].type
     element = {"float": "f32", "double": "f64"}.get(str(vector.element), str(vector.element))
@@ -65,7 +65,7 @@ def _extrema(dtype: Any) -> tuple[str, str]:
     return ("smax", "smin") if dtype.signed else ("umax", "umin")
 
 
-def _splat(builder: Any, value: Any, lanes: int) -> Any:
+def splat_llvm(builder: Any, value: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, _I32(0))
     return builder.shuffle_vector(single, single, ir.VectorType(_I32, lanes)(None))
 
@@ -141,7 +141,7 @@ def store_doubles(_: Any, array: Any, index: Any, vector: Any, low: Any, high: A
         else:
             values = builder.select(builder.fcmp_ordered("==", values, values), values, values.type(None))
             for beyond, limit in (("<", args[3]), (">", args[4])):
-                limits = _splat(builder, limit, vector.lanes)
+                limits = splat_llvm(builder, limit, vector.lanes)
                 values = builder.select(builder.fcmp_ordered(beyond, values, limits), limits, values)
             values = (builder.fptosi if dtype.signed else builder.fptoui)(values, stored)
         builder.store(values, _address(context, builder, array, args[0], args[1], stored), align=1)
@@ -154,7 +154,7 @@ def splat(_: Any, value: Any, like: Any) -> Any:
     """A vector of `like`'s type with `value` in every lane."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _splat(builder, context.cast(builder, args[0], value, like.dtype), like.lanes)
+        return splat_llvm(builder, context.cast(builder, args[0], value, like.dtype), like.lanes)
 
     return like(value, like), generate
 
@@ -165,7 +165,7 @@ def pick(_: Any, a: Any, b: Any, maximum: Any) -> Any:
     names = _extrema(a.dtype)
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.select(args[2], *(_call(builder, name, args[0], args[1]) for name in names))
+        return builder.select(args[2], *(call_llvm(builder, name, args[0], args[1]) for name in names))
 
     return a(a, a, types.boolean), generate
 
@@ -185,12 +185,12 @@ def lift(_: Any, a: Any, low: Any, high: Any, step: Any) -> Any:
     """`a + step`; integers are first clipped to `low..high`, and wrap around."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lows, highs, steps = (_splat(builder, value, a.lanes) for value in args[1:])
+        lows, highs, steps = (splat_llvm(builder, value, a.lanes) for value in args[1:])
         if isinstance(a.dtype, types.Float):
             return builder.fadd(args[0], steps)
         sign = "s" if a.dtype.signed else "u"
         return builder.add(
-            _call(builder, f"{sign}min", _call(builder, f"{sign}max", args[0], lows), highs), steps
+            call_llvm(builder, f"{sign}min", call_llvm(builder, f"{sign}max", args[0], lows), highs), steps
         )
 
     return a(a, a.dtype, a.dtype, a.dtype), generate
@@ -201,7 +201,7 @@ def funnel(_: Any, low: Any, high: Any, bits: Any) -> Any:
     """The low word of each pair `high:low` shifted right by `bits`, which is less than a word."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _call(builder, "fshr", args[1], args[0], _splat(builder, args[2], low.lanes))
+        return call_llvm(builder, "fshr", args[1], args[0], splat_llvm(builder, args[2], low.lanes))
 
     return low(low, low, low.dtype), generate
 
@@ -215,7 +215,7 @@ def gather_64(_: Any, array: Any, index: Any, mask: Any) -> Any:
         values = builder.load(
             _address(context, builder, array, args[0], args[1], target), align=1, typ=target
         )
-        masked = builder.and_(values, _splat(builder, args[2], 64))
+        masked = builder.and_(values, splat_llvm(builder, args[2], 64))
         return builder.bitcast(builder.icmp_unsigned("!=", masked, target(None)), _I64)
 
     return types.uint64(array, types.intp, array.dtype), generate
@@ -240,7 +240,7 @@ def trailing_zeros(_: Any, word: Any) -> Any:
 @intrinsic
 def scaled(_: Any, a: Any, weight: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.fmul(args[0], _splat(builder, args[1], a.lanes))
+        return builder.fmul(args[0], splat_llvm(builder, args[1], a.lanes))
 
     return a(a, a.dtype), generate
 
@@ -286,7 +286,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
         if not isinstance(a, Vector):
             return builder.fma(*args)
         if isinstance(a.dtype, types.Float):
-            return _call(builder, "fma", *args)
+            return call_llvm(builder, "fma", *args)
         return builder.add(builder.mul(args[0], args[1]), args[2])
 
     return a(a, a, a), generate
@@ -298,7 +298,7 @@ def squared_gap(_: Any, a: Any, low: Any, high: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         lows, highs = (
-            _splat(builder, context.cast(builder, value, kind, a.dtype), a.lanes)
+            splat_llvm(builder, context.cast(builder, value, kind, a.dtype), a.lanes)
             for value, kind in zip(args[1:], (low, high), strict=True)
         )
         inside = builder.select(_less(builder, a.dtype, args[0], lows), lows, args[0])
@@ -315,7 +315,9 @@ def increased(_: Any, a: Any, step: Any) -> Any:
     """Add `step` to each lane of an integer vector."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.add(args[0], _splat(builder, context.cast(builder, args[1], step, a.dtype), a.lanes))
+        return builder.add(
+            args[0], splat_llvm(builder, context.cast(builder, args[1], step, a.dtype), a.lanes)
+        )
 
     return a(a, step), generate
 
@@ -337,7 +339,7 @@ def median_at(_: Any, array: Any, index: Any, offsets: Any) -> Any:
         ]
         for low, high in _exchanges(count):
             values[high], values[low] = [
-                _call(builder, name, values[low], values[high]) for name in _extrema(array.dtype)
+                call_llvm(builder, name, values[low], values[high]) for name in _extrema(array.dtype)
             ]
         return values[count // 2]
 

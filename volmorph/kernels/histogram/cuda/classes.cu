@@ -1,4 +1,5 @@
 // Sorting voxels into classes by thresholds. `starts` holds the least value of each class but the lowest.
+#include "digits.cuh"
 #include "reduce.cuh"
 
 template <class T>
@@ -20,27 +21,48 @@ __global__ void __launch_bounds__(256) classify(const T* __restrict__ values, co
     if (rest < size) out[rest] = reached(starts, count, values[rest]);
 }
 
+// The number and the sum of some voxels.
+struct ClassSum {
+    int voxels, level;
+    DigitSum<FLOAT_DIGITS> sum;
+
+    __device__ __forceinline__ void include(ClassSum other) {
+        sum.raise(other.level - level), other.sum.raise(level - other.level);
+        voxels += other.voxels, level = max(level, other.level);
+#pragma unroll
+        for (int k = 0; k < FLOAT_DIGITS; ++k) sum.digit[k] += other.sum.digit[k];
+    }
+};
+
 // The count and sum of the GROUP classes from `first` on, for each block. They are kept in registers,
 // because atomic additions to so few addresses would queue up.
 template <class T, int GROUP>
 __global__ void __launch_bounds__(256) class_sums(const T* __restrict__ values, const uint8* __restrict__ valid,
                                                   const int masked, const int size, const T* __restrict__ starts,
-                                                  const int count, const int first, double* __restrict__ found) {
-    int counts[GROUP] = {};
-    double sums[GROUP] = {};
+                                                  const int count, const int first, int64* __restrict__ found) {
+    ClassSum sums[GROUP] = {};
     for_each_voxel(values, valid, masked, size, thread_in_grid(), threads_in_grid(), [&](T value) {
-        const double real = convert<double>(value);
-        if (real - real != 0) return;
+        ClassSum voxel = {1, 0, {}};
+        if constexpr (is_float<T>) {
+            const double real = convert<double>(value);
+            if (real - real != 0) return;
+            voxel.level = level_of(real);
+            voxel.sum.add_float(multiply(real, scale_at(voxel.level)));
+        } else {
+            voxel.sum.add_integer(value);
+        }
         const int member = reached(starts, count, value) - first;
 #pragma unroll
         for (int k = 0; k < GROUP; ++k)
-            if (member == k) ++counts[k], sums[k] += real;
+            if (member == k) sums[k].include(voxel);
     });
-    const auto plus = [](double a, double b) { return a + b; };
 #pragma unroll
     for (int k = 0; k < GROUP; ++k) {
-        const double voxels = block_reduce(double(counts[k]), plus), sum = block_reduce(sums[k], plus);
-        double* const pair = found + 2 * (blockIdx.x * GROUP + k);
-        if (threadIdx.x == 0) pair[0] = voxels, pair[1] = sum;
+        const ClassSum all = block_reduce(sums[k], [](ClassSum a, const ClassSum b) { return a.include(b), a; });
+        if (threadIdx.x) continue;
+        int64* const record = found + (2 + FLOAT_DIGITS) * (blockIdx.x * GROUP + k);
+        record[0] = all.voxels, record[1] = all.level;
+#pragma unroll
+        for (int digit = 0; digit < FLOAT_DIGITS; ++digit) record[2 + digit] = int64(all.sum.digit[digit]);
     }
 }

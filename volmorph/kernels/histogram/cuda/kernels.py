@@ -1,9 +1,9 @@
 """The CUDA side of `HistogramKernels`."""
 
-from volmorph.kernels.histogram.cuda.classes import add_class_sums, classify
+from volmorph.kernels.histogram.cuda.classes import class_sums, classify
 from volmorph.kernels.histogram.cuda.histogram import add_bin_counts, add_value_counts, key_range
 
 TILE = 2**27
 """Few enough voxels for 32-bit counters."""
 
-__all__ = ["TILE", "add_bin_counts", "add_class_sums", "add_value_counts", "classify", "key_range"]
+__all__ = ["TILE", "add_bin_counts", "add_value_counts", "class_sums", "classify", "key_range"]

@@ -2,9 +2,9 @@
 
 Comparing 64 voxels at a time with their predecessors finds the runs of equal labels. A hash table with
 linear probing leads from a run's id to its record, and the run's share of the box and of the coordinate
-sums follows from its ends. Its intensities are summed as differences from the first of them, and pooled
-with the record's as in `measure/tables.py`. The cost is one comparison a voxel and one look-up a run, and
-with intensity a few operations for each voxel of an object.
+sums follows from its ends. Its intensities and their squares are summed digit by digit, as in
+`core/digit_sums.py`. The cost is one comparison a voxel and one look-up a run, and with intensity a few
+operations for each voxel of an object.
 """
 
 from typing import Any
@@ -15,17 +15,19 @@ from numba import types
 from numba.extending import intrinsic
 
 from volmorph.kernels.core.blocks import Block, contiguous, crop
+from volmorph.kernels.core.cpu.digits import level_of, plus_digits, product_digits, raise_sum, scale_at
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
-from volmorph.kernels.core.cpu.simd import trailing_zeros
+from volmorph.kernels.core.cpu.simd import load, multiply_add, store, trailing_zeros
 from volmorph.kernels.core.devices import to_device
+from volmorph.kernels.core.digit_sums import DIGIT, FLOAT_DIGITS, digit_count
 from volmorph.kernels.core.sort_keys import Keying
 from volmorph.kernels.measure.tables import LEAST, MOST, widened
 from volmorph.windows import stretch, tiles
 
 BATCH = 2**18
 """Voxels whose runs are held at a time."""
-_LONGEST = 1024
-"""Runs are cut to this length, which bounds the cancellation if the first intensity is an outlier."""
+_MASK = 2**DIGIT - 1
+_TOTAL_BYTES, _SQUARES_BYTES = 8 * FLOAT_DIGITS, 16 * FLOAT_DIGITS
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -34,7 +36,8 @@ def records(labels: Block, intensity: Block | None = None) -> Block:
     edges, ids = np.empty(room + 1, np.int32), np.empty(room, np.int64)
     values = np.empty(0) if intensity is None else np.empty(room, widened(intensity.dtype))
     flip, bias, _ = Keying.of(values.dtype)
-    found = np.empty((0, 2 + 3 * rank + 4 * (intensity is not None)), np.int64)
+    words = 0 if intensity is None else 2 + 3 * digit_count(intensity.dtype)
+    found = np.empty((0, 2 + 3 * rank + words), np.int64)
     used = 0
     for window in tiles(labels.shape, stretch(labels.shape, BATCH)):
         batch = contiguous(to_device(crop(labels, window), False))
@@ -135,9 +138,10 @@ def _add_runs(
             while start >= row + width:
                 row += width
                 _next_row(place)
-            length = min(end - start, row + width - start, _LONGEST)
+            length = min(end - start, row + width - start)
             if len(bits):
-                _add_intensities(record, bits, start, length, flip, bias)
+                run_bits = bits[start : start + length]
+                _add_intensities(record[2 + 3 * rank :], record[1] == 0, run_bits, flip, bias)
             record[1] += length
             for axis in range(rank - 1):
                 _add_span(record, axis, rank, place[axis, 2], 1, place[axis, 2] * length)
@@ -171,28 +175,69 @@ def _add_span(record: Block, axis: int, rank: int, start: int, length: int, tota
 
 
 @inlined
-def _add_intensities(record: Block, bits: Block, start: int, length: int, flip: int, bias: int) -> None:
-    """Pool a run's intensities into a record, whose count must not include the run yet."""
-    low, high, total, squares = MOST, LEAST, 0.0, 0.0
-    first = _swap(bits[np.uint64(start)], flip, bias)
-    for at in range(start, start + length):
-        key = _swap(bits[np.uint64(at)], flip, bias)
+def _add_intensities(words: Block, is_new: bool, bits: Block, flip: int, bias: int) -> None:
+    """Add a run to the words of a record that are about intensity."""
+    low, high = (MOST, LEAST) if is_new else (words[0], words[1])
+    for at in range(len(bits)):
+        key = _swap(bits[at], flip, bias)
         low, high = min(low, key), max(high, key)
-        difference = _minus(key, first, flip)
-        total += difference
-        squares += difference * difference
-    mean = total / length
-    excess, squares = mean - _minus(low, first, flip), squares - total * mean
-    words, before = record[len(record) - 4 :], record[1]
-    if before:
-        least = min(low, words[0])
-        earlier = _real(words[2]) + _minus(words[0], least, flip)
-        step = excess + _minus(low, least, flip) - earlier
-        share = length / (before + length)
-        excess, squares = earlier + step * share, _real(words[3]) + squares + step * step * share * before
-        low, high = least, max(high, words[1])
+    if flip:
+        level = _level(low, high, flip)
+        steps = 0 if is_new else level - _level(words[0], words[1], flip)
+        if steps:
+            raise_sum(words, 2, FLOAT_DIGITS, steps)
+            raise_sum(words, 2 + FLOAT_DIGITS, 2 * FLOAT_DIGITS, 2 * steps)
+        _add_floats(words, bits, scale_at(level))
+    elif len(words) == 5:
+        _add_narrow_integers(words, bits)
+    else:
+        _add_wide_integers(words, bits, not bias)
     words[0], words[1] = low, high
-    words[2], words[3] = np.float64(excess).view(np.int64), np.float64(squares).view(np.int64)
+
+
+@inlined
+def _add_floats(words: Block, bits: Block, scale: float) -> None:
+    total = load(words, 2, _TOTAL_BYTES)
+    squares = load(words, 5, _SQUARES_BYTES)
+    for at in range(len(bits)):
+        value = np.int64(bits[at]).view(np.float64) * scale
+        lowered = value * 2.0**-DIGIT  # the first digit of a square counts 2**32
+        square = lowered * value
+        total = plus_digits(total, value)
+        squares = plus_digits(squares, square)
+        error = multiply_add(lowered, value, -square)  # float32 squares have none
+        if error != 0:
+            squares = plus_digits(squares, error)
+    store(words, 2, total)
+    store(words, 5, squares)
+
+
+@inlined
+def _add_narrow_integers(words: Block, values: Block) -> None:
+    total = uppers = lowers = 0
+    for at in range(len(values)):
+        upper, lower = product_digits(values[at], values[at])
+        total, uppers, lowers = total + values[at], uppers + upper, lowers + lower
+    words[2], words[3], words[4] = words[2] + total, words[3] + uppers, words[4] + lowers
+
+
+@inlined
+def _add_wide_integers(words: Block, bits: Block, is_signed: bool) -> None:
+    for at in range(len(bits)):
+        upper, lower = bits[at] >> DIGIT, bits[at] & _MASK
+        if not is_signed:
+            upper &= _MASK
+        words[2], words[3] = words[2] + upper, words[3] + lower
+        first, middle, last = (
+            product_digits(upper, upper),
+            product_digits(abs(upper), lower),
+            product_digits(lower, lower),
+        )
+        twice = -2 if upper < 0 else 2
+        words[4] += first[0]
+        words[5] += first[1] + twice * middle[0]
+        words[6] += twice * middle[1] + last[0]
+        words[7] += last[1]
 
 
 @inlined
@@ -202,14 +247,6 @@ def _swap(bits: int, flip: int, bias: int) -> int:
 
 
 @inlined
-def _real(bits: int) -> Any:
-    return np.int64(bits).view(np.float64)
-
-
-@inlined
-def _minus(key: int, other: int, flip: int) -> Any:
-    """The difference of the values behind two keys, rounded at most once."""
-    if flip:
-        return _real(_swap(key, flip, 0)) - _real(_swap(other, flip, 0))
-    # Halves are exact as floats, and their differences cannot overflow.
-    return float((key >> 32) - (other >> 32)) * 2.0**32 + float((key & 0xFFFFFFFF) - (other & 0xFFFFFFFF))
+def _level(low: int, high: int, flip: int) -> int:
+    """The level of the floats between two keys."""
+    return max(level_of(_swap(low, flip, 0)), level_of(_swap(high, flip, 0)))

@@ -5,9 +5,9 @@
 // neighbours with the same one pool their sums by shuffles, and one of them adds the result to the record.
 // So atomic operations number a few for each object in a patch, not for each voxel or run.
 //
-// The spread of intensity takes a second launch, which sums deviations from the first one's mean: the
-// corrected two-pass algorithm of Chan, Golub and LeVeque (1983).
-#include "arithmetic.cuh"
+// A second launch sums intensities and their squares, digit by digit, at the level that the extremes from the
+// first one give. All atomics are on integers, so the order in which warps run cannot show.
+#include "digits.cuh"
 
 constexpr uint32 ALL_LANES = ~0u;
 constexpr int SIDE = 32, ROWS_IN_FLIGHT = 8;
@@ -15,7 +15,7 @@ constexpr int64 MOST_KEY = int64(~uint64(0) >> 1);
 
 // The words of a record; see measure/backend.py. Those of intensity count from the end of the coordinates.
 enum Word { ID, VOXELS, STARTS };
-enum IntensityWord { LOW, HIGH, DEVIATIONS, SQUARES, TOTAL, CENTRE };
+enum IntensityWord { LOW, HIGH, SUMS };
 
 // Mirrors `objects.py`.
 struct Tile {
@@ -43,7 +43,6 @@ __device__ __forceinline__ int64* record_of(const uint64 label, int64* records, 
 }
 
 __device__ __forceinline__ void increase(int64* word, const int64 step) { atomicAdd(reinterpret_cast<uint64*>(word), uint64(step)); }
-__device__ __forceinline__ void increase(int64* word, const double step) { atomicAdd(reinterpret_cast<double*>(word), step); }
 
 // Bounds only move outward, so even a stale read shows when nothing is to be done.
 __device__ __forceinline__ void extend(int64* low, int64* high, const int64 least, const int64 most) {
@@ -99,40 +98,28 @@ struct Keys {
         else return int64(value) ^ (same_type<T, uint64> ? ~MOST_KEY : 0);
     }
 
-    static __device__ __forceinline__ double value(const int64 key) {
-        if constexpr (is_float<T>) return bit_cast<double>(flipped(key));
-        else if constexpr (same_type<T, uint64>) return double(uint64(key ^ ~MOST_KEY));
-        else return double(key);
-    }
-
-    // Rounded only once, even for integers that no double holds.
-    static __device__ __forceinline__ double above(const int64 key, const int64 low) {
-        if constexpr (is_float<T>) return value(key) - value(low);
-        else return double(uint64(key) - uint64(low));
-    }
+    static __device__ __forceinline__ int level(const int64 key) { return level_of(bit_cast<double>(flipped(key))); }
 };
 
-// The geometry, and the extremes and the total of intensity.
+// The geometry, and the extremes of intensity.
 template <class T>
 struct Range : Geometry {
     using Value = T;
     static constexpr bool READS_VALUES = true;
 
     int64 low = MOST_KEY, high = ~MOST_KEY;
-    double total = 0;
 
     __device__ __forceinline__ void take(const int row, const int lane, const T value) {
         Geometry::take(row, lane, 0);
         const int64 key = Keys<T>::of(value);
-        low = min(low, key), high = max(high, key), total += convert<double>(value);
+        low = min(low, key), high = max(high, key);
     }
 
     __device__ __forceinline__ void pool(const int step, const bool wanted) {
         Geometry::pool(step, wanted);
         const int64 other_low = __shfl_down_sync(ALL_LANES, low, step);
         const int64 other_high = __shfl_down_sync(ALL_LANES, high, step);
-        const double other_total = __shfl_down_sync(ALL_LANES, total, step);
-        if (wanted) low = min(low, other_low), high = max(high, other_high), total += other_total;
+        if (wanted) low = min(low, other_low), high = max(high, other_high);
     }
 
     __device__ __forceinline__ void spend(int64* record, const Tile& tile, const Patch patch, const int first,
@@ -140,45 +127,63 @@ struct Range : Geometry {
         Geometry::spend(record, tile, patch, first, end);
         int64* const words = record + STARTS + 3 * tile.rank;
         extend(words + LOW, words + HIGH, low, high);
-        increase(words + TOTAL, total);
     }
 };
 
-// Deviations from a centre, which is about the mean and is measured from the minimum. It follows `Range`.
+// The sums of intensities and of their squares. It follows `Range`.
 template <class T>
-struct Spread {
+struct Moments {
     using Value = T;
     static constexpr bool READS_VALUES = true;
+    static constexpr int DIGITS = digit_count<T>;
 
-    int64 low = 0;
-    double centre = 0, deviations = 0, squares = 0;
+    double scale = 0;
+    DigitSum<DIGITS> total = {};
+    DigitSum<2 * DIGITS> squares = {};
 
     __device__ __forceinline__ void begin(const uint64 label, int64* records, const Tile& tile) {
-        const int64* const record = record_of(label, records, tile);
-        if (!record) return;
-        const int64* const words = record + STARTS + 3 * tile.rank;
-        low = words[LOW];
-        const double range = Keys<T>::above(words[HIGH], low);
-        const double guess = bit_cast<double>(words[TOTAL]) / double(record[VOXELS]) - Keys<T>::value(low);
-        centre = guess > range ? range : guess > 0 ? guess : 0;
+        if constexpr (is_float<T>) {
+            const int64* const record = record_of(label, records, tile);
+            if (!record) return;
+            const int64* const words = record + STARTS + 3 * tile.rank;
+            scale = scale_at(max(Keys<T>::level(words[LOW]), Keys<T>::level(words[HIGH])));
+        }
     }
 
     __device__ __forceinline__ void take(int, int, const T value) {
-        const double deviation = Keys<T>::above(Keys<T>::of(value), low) - centre;
-        deviations += deviation, squares += deviation * deviation;
+        if constexpr (is_float<T>) {
+            // The first digit of a square counts 2^32.
+            const double scaled = multiply(convert<double>(value), scale), lowered = multiply(scaled, 0x1p-32);
+            const double square = multiply(lowered, scaled);
+            total.add_float(scaled), squares.add_float(square);
+            if constexpr (same_type<T, float64>) squares.add_float(__fma_rn(lowered, scaled, -square));
+        } else {
+            total.add_integer(value);
+            const uint64 size = !same_type<T, uint64> && int64(value) < 0 ? 0 - uint64(value) : uint64(value);
+            const uint64 upper = size >> DIGIT, lower = size & DIGIT_MASK;
+            squares.add_integer(lower * lower);
+            if constexpr (DIGITS == 2) {
+                squares.digit[0] += upper * upper >> DIGIT;
+                squares.digit[1] += (upper * upper & DIGIT_MASK) + 2 * (upper * lower >> DIGIT);
+                squares.digit[2] += 2 * (upper * lower & DIGIT_MASK);
+            }
+        }
     }
+
+    __device__ __forceinline__ uint64& word(const int k) { return k < DIGITS ? total.digit[k] : squares.digit[k - DIGITS]; }
 
     __device__ __forceinline__ void pool(const int step, const bool wanted) {
-        const double other_deviations = __shfl_down_sync(ALL_LANES, deviations, step);
-        const double other_squares = __shfl_down_sync(ALL_LANES, squares, step);
-        if (wanted) deviations += other_deviations, squares += other_squares;
+#pragma unroll
+        for (int k = 0; k < 3 * DIGITS; ++k) {
+            const uint64 other = __shfl_down_sync(ALL_LANES, word(k), step);
+            if (wanted) word(k) += other;
+        }
     }
 
-    __device__ __forceinline__ void spend(int64* record, const Tile& tile, Patch, int, int) const {
-        int64* const words = record + STARTS + 3 * tile.rank;
-        increase(words + DEVIATIONS, deviations);
-        increase(words + SQUARES, squares);
-        words[CENTRE] = bit_cast<int64>(centre);  // the same from every writer
+    __device__ __forceinline__ void spend(int64* record, const Tile& tile, Patch, int, int) {
+#pragma unroll
+        for (int k = 0; k < 3 * DIGITS; ++k)
+            if (word(k)) increase(record + STARTS + 3 * tile.rank + SUMS + k, int64(word(k)));
     }
 };
 

@@ -9,6 +9,7 @@ from volmorph.kernels.core.cuda.launch import MOST_AXES, THREADS, WARP, power_of
 from volmorph.kernels.core.cuda.runtime import runtime
 from volmorph.kernels.core.cuda.source import specialise
 from volmorph.kernels.core.devices import to_device
+from volmorph.kernels.core.digit_sums import digit_count
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.measure.tables import LEAST, MOST
 from volmorph.windows import ceil_div
@@ -25,7 +26,9 @@ def records(labels: Block, intensity: Block | None = None) -> Block:
     values = labels if intensity is None else _readable(intensity)
     *outer, rows, columns = (1, *labels.shape)
     patches = math.prod(outer) * ceil_div(rows, WARP) * ceil_div(columns, WARP)
-    blank = [0, 0] + [MOST] * rank + [0] * 2 * rank + ([] if intensity is None else [MOST, LEAST, 0, 0, 0, 0])
+    blank = [0, 0] + [MOST] * rank + [0] * 2 * rank
+    if intensity is not None:
+        blank += [MOST, LEAST] + [0] * 3 * digit_count(values.dtype)
     on_device = gpu.upload_table(np.array(blank, np.int64))
     enough = power_of_two(2 * min(labels.size, 256**labels.itemsize))
 
@@ -45,21 +48,11 @@ def records(labels: Block, intensity: Block | None = None) -> Block:
             break
         slots *= 4
     if intensity is not None:
-        add(f"Spread<{values.dtype}>", table)
+        add(f"Moments<{values.dtype}>", table)
     found: Block = table.take(gpu.xp.flatnonzero(table[:, 0]), axis=0)
-    return found if intensity is None or not len(found) else _corrected(found)
+    return found
 
 
 def _readable(intensity: Block) -> Block:
     block = to_device(intensity, True)
     return contiguous(cast(block, kernel_dtype(block.dtype)))
-
-
-def _corrected(found: Block) -> Block:
-    """Convert the records' deviations about a provisional centre to those about the mean."""
-    reals = found.view(np.float64)
-    deviations, squares, centre = reals[:, -4], reals[:, -3], reals[:, -1]
-    error = deviations / found[:, 1]
-    reals[:, -3] = squares - deviations * error
-    reals[:, -4] = centre + error
-    return found[:, :-2]
