@@ -1,7 +1,7 @@
 """Settings. They live in dask's configuration, under the key `volmorph`.
 
 So ``volmorph.config.set(device="cpu")``, ``dask.config.set({"volmorph.device": "cpu"})``, the environment
-variable ``DASK_VOLMORPH__DEVICE`` and dask's YAML files all do the same.
+variable ``DASK_VOLMORPH__DEVICE`` and dask's YAML files all do the same. They hold for all threads.
 
 device
     ``"auto"``, ``"cpu"`` or ``"cuda"``.
@@ -114,8 +114,8 @@ def current() -> dict[str, Any]:
 
 @contextlib.contextmanager
 def pinned(settings: Mapping[str, Any]) -> Iterator[None]:
-    """Let `get` answer with these checked values, in this thread alone."""
-    token = _pinned.set({**(_pinned.get() or {}), **settings})
+    """Let `get` answer with these values, in this thread alone."""
+    token = _pinned.set({**(_pinned.get() or {}), **{k: _parse(k, value) for k, value in settings.items()}})
     try:
         yield
     finally:

@@ -341,3 +341,58 @@ def test_the_shape_and_dtype_that_are_reported_are_the_files(command):
     assert command("convert stack.npy stack.tif --axes czyx")[1].startswith(
         "wrote stack.tif: (3, 2, 4, 5) uint8"
     )
+
+
+HOSTILE = "\x1b[31m\x9b\r[red]y\nformat: other"
+
+
+def assert_harmless(text):
+    assert all(letter.isprintable() for letter in text.replace("\n", ""))
+    assert r"\x1b[31m\x9b\r[red]y" in text
+
+
+def test_info_and_errors_show_control_characters_as_escapes(command):
+    zarr.create_array("a.zarr", shape=(2, 2), dtype="u1", dimension_names=[HOSTILE, "x"])
+    code, out, _ = command("info a.zarr")
+    assert_harmless(out)
+    assert (code, out.count("\nformat:")) == (0, 1)
+    code, _, errors = command("info", f"two  spaces{HOSTILE}")
+    assert_harmless(errors)
+    assert (code, errors.count("\n"), "two  spaces" in errors) == (1, 1, True)
+
+
+def test_plans_and_progress_show_control_characters_as_escapes(command, monkeypatch):
+    recipe = {
+        "inputs": {HOSTILE: "x.zarr"},
+        "steps": {f"{HOSTILE}!": {"op": "binarize", "threshold": "otsu"}},
+    }
+    Path("job.yaml").write_text(json.dumps(recipe | {"outputs": {f"{HOSTILE}!": "out.zarr"}}))
+    for line in "plan job.yaml", "run job.yaml":
+        code, out, errors = command(line)
+        assert code == 0, errors
+        assert_harmless(out + errors)
+
+
+@pytest.mark.filterwarnings("default")
+def test_what_libraries_say_is_escaped(command, monkeypatch):
+    def complain(_):
+        warnings.warn(HOSTILE, stacklevel=1)
+        logging.Logger("a library").warning("tag %s", HOSTILE)
+        raise KeyError from RuntimeError(HOSTILE)
+
+    monkeypatch.setattr("volmorph.cli.app.describe", complain)
+    code, _, errors = command("info x.zarr")
+    assert_harmless(errors)
+    assert (code, errors.count(r"\x1b"), "Traceback" in errors) == (1, 3, True)
+
+
+def test_a_console_that_lacks_a_letter_gets_its_escape(tmp_path, monkeypatch):
+    zarr.create_array(tmp_path / "a.zarr", shape=(2, 2), dtype="u1", dimension_names=["孔", "x"])
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+    assert r"\u5b54" in recipes.finish(recipes.start("info", tmp_path / "a.zarr"))[0]
+
+
+def test_names_may_begin_with_a_dash(command):
+    assert command("convert --report=-r.json -- x.zarr -y.zarr")[0] == 0
+    assert_same(np.asarray(volmorph.open("-y.zarr")), X)
+    assert Path("-r.json").is_file()

@@ -12,8 +12,8 @@ from volmorph.calibration import Calibration
 from volmorph.cli.plans import describe_run
 from volmorph.cli.report import save_preview
 from volmorph.cli.terminal import say
-from volmorph.storage.files.places import put
 from volmorph.storage.publish.destination import check_file_path
+from volmorph.storage.publish.small_file import publish_file
 from volmorph.volume import Volume, node_of
 
 _AIR, _SOLID, _SPECK = 12_000, 35_000, 65_000
@@ -48,7 +48,7 @@ def run(folder: Path, size: int, overwrite: bool) -> None:
     recipe, picture = (check_file_path(folder / name, overwrite) for name in ("pores.yaml", "pores.png"))
     scan = make_scan(folder / "scan.zarr", size, overwrite)
     say(f"made {folder / 'scan.zarr'}: a noisy porous core, {scan.shape} voxels of {_VOXEL} µm")
-    put(recipe, _RECIPE.format(radius=int(_CORE * size - 2) * _VOXEL).encode())
+    publish_file(recipe, _RECIPE.format(radius=int(_CORE * size - 2) * _VOXEL).encode())
     say(f"volmorph run {folder / 'pores.yaml'}")
     say(*describe_run(volmorph.run(str(recipe), overwrite=overwrite)))
     diameters = pandas.read_csv(folder / "pores.csv")["equivalent_diameter"]

@@ -6,7 +6,8 @@ from rich import filesize
 
 from volmorph.graph.outputs.specs import Output, Tiff
 from volmorph.pictures.slices import draw_slices
-from volmorph.storage.files.places import Place, put
+from volmorph.storage.files.places import Place
+from volmorph.storage.publish.small_file import publish_file
 from volmorph.volume import Volume, facts_of
 
 
@@ -28,4 +29,4 @@ def written(output: Output, report: dict[str, Any]) -> str:
 def save_preview(
     volume: Volume, overlay: Volume | None, target: Place, at: Any = None, limits: Any = None
 ) -> None:
-    put(target, draw_slices(volume, overlay, at, limits, with_pyplot=False).png(), durable=True)
+    publish_file(target, draw_slices(volume, overlay, at, limits, with_pyplot=False).png())

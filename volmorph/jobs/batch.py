@@ -1,7 +1,6 @@
 """`run` and `plan`, and what they report."""
 
 import contextlib
-import json
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
@@ -14,8 +13,8 @@ from volmorph.graph.passes.run import Run
 from volmorph.jobs.recipe import Recipe
 from volmorph.storage.base.fingerprint import FORMAT, plain
 from volmorph.storage.files.paths import StrPath
-from volmorph.storage.files.places import put
-from volmorph.storage.publish.reports import check_report_path
+from volmorph.storage.publish.reports import ReportFile
+from volmorph.warning import warn
 
 RecipeSource = StrPath | Mapping[str, Any]
 
@@ -41,7 +40,8 @@ def run(
     overwrite : bool
         Whether outputs of other work may be replaced. Those of this very work are kept as they are.
     report : path, optional
-        Where to write the result as JSON, even if the run fails.
+        Where to write the result as JSON, even if the run fails. While another run reports there, it is
+        left alone.
 
     Returns
     -------
@@ -90,29 +90,30 @@ def perform(job: Job, names: list[str], facts: dict[str, Any]) -> None:
 
 @contextlib.contextmanager
 def reporting(path: StrPath | None) -> Iterator[dict[str, Any]]:
-    target, started = None if path is None else check_report_path(path), time.perf_counter()
+    """Yield the facts of a run, and write them to `path` as it starts and as it ends."""
+    started = time.perf_counter()
     facts: dict[str, Any] = {"format": FORMAT, "status": "running", "versions": versions()}
     facts["started"] = datetime.now(UTC).isoformat(timespec="seconds")
-
-    def write() -> None:
-        if target is not None:
-            put(target, json.dumps(plain(facts), indent=2).encode() + b"\n")
-
-    write()  # so that a run which is killed does not pass for the one before it
-    try:
-        yield facts
-        facts["status"] = "done"
-    except Exception as error:
-        facts |= {"status": "failed", "error": "; ".join([str(error), *getattr(error, "__notes__", ())])}
-        raise
-    except BaseException:
-        facts["status"] = "stopped"
-        raise
-    finally:
-        facts["seconds"] = round(time.perf_counter() - started, 3)
-        # A full disk must not hide the error that it caused.
-        with contextlib.nullcontext() if facts["status"] == "done" else contextlib.suppress(OSError):
-            write()
+    with contextlib.ExitStack() as held:
+        file = None if path is None else ReportFile(path, held)
+        # It is written now so that a run which is killed does not pass for the one before it.
+        is_ours, is_wanted = file is not None and file.write(plain(facts)), True
+        try:
+            yield facts
+            facts["status"] = "done"
+        except Exception as error:
+            facts |= {"status": "failed", "error": "; ".join([str(error), *getattr(error, "__notes__", ())])}
+            is_wanted = is_ours or not isinstance(error, BlockingIOError)
+            raise
+        except BaseException:
+            facts["status"] = "stopped"
+            raise
+        finally:
+            facts["seconds"] = round(time.perf_counter() - started, 3)
+            # A full disk must not hide the error that it caused.
+            with contextlib.nullcontext() if facts["status"] == "done" else contextlib.suppress(OSError):
+                if file is not None and is_wanted and not file.write(plain(facts)):
+                    warn(f"no report was written, because another run is reporting to {file.place}")
 
 
 def _costs(run: Run) -> dict[str, Any]:
@@ -130,8 +131,8 @@ def _costs(run: Run) -> dict[str, Any]:
     }
 
 
-def _budget(memory: int | str | None) -> contextlib.AbstractContextManager[Any]:
-    return config.set({} if memory is None else {"memory": memory})  # type: ignore[no-any-return]
+def _budget(memory: int | str | None) -> contextlib.AbstractContextManager[None]:
+    return config.pinned({} if memory is None else {"memory": memory})
 
 
 @contextlib.contextmanager

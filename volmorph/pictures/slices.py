@@ -12,6 +12,7 @@ from volmorph.pictures import colours
 from volmorph.pictures.sections import Section, sections
 from volmorph.units import is_length, ratio, symbol
 from volmorph.volume import calibration_of, shared_calibration
+from volmorph.warning import printable
 
 # In inches.
 _WIDTH, _HEIGHT, _MARGIN, _GAP, _TITLE, _LEAST_WIDTH, _COLOUR_BAR = 10.0, 5.0, 0.1, 0.15, 0.3, 1.3, 0.9
@@ -142,7 +143,7 @@ def _draw_layers(
         title = f"{section.across.name} → {section.down.name} ↓" + (
             f"   {section.fixed}" * bool(section.fixed)
         )
-        panel.set_title(title, loc="left", fontsize=9, parse_math=False)
+        panel.set_title(printable(title), loc="left", fontsize=9, parse_math=False)
         panel.set(xticks=[], yticks=[], facecolor="black")
     return drawn
 

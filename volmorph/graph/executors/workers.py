@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import itertools
+import os
 import secrets
 import sys
 import threading
@@ -246,8 +247,27 @@ def current_workers(local: bool = False) -> Workers:
 
         client = getattr(dask.base.get_scheduler(), "__self__", None)
         if isinstance(client, distributed.Client) and not inside_task():
+            if client is _inherited_client:
+                raise RuntimeError(
+                    "this process was forked from the one that holds the dask Client, so it cannot use the "
+                    'cluster; start it with spawn instead, as in multiprocessing.get_context("spawn")'
+                )
             return Cluster(client)
     return Threads(local_threads())
+
+
+_inherited_client: Any = None
+"""The client that came into this process by a fork. Its thread did not, so it would never answer."""
+
+
+def _after_fork() -> None:
+    global _inherited_client
+    with contextlib.suppress(KeyError, AttributeError, ValueError):  # There may be no client.
+        _inherited_client = sys.modules["distributed"].default_client()
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
 
 
 def inside_task() -> bool:

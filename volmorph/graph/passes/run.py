@@ -6,6 +6,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from volmorph import config
@@ -16,6 +17,7 @@ from volmorph.graph.planning.budget import Budget
 from volmorph.graph.reporting.pass_report import PassReport
 from volmorph.graph.resume.records import Records
 from volmorph.graph.resume.tags import Tags
+from volmorph.storage.base.tensorstore import require_usable
 from volmorph.storage.files.paths import SCRATCH
 from volmorph.storage.files.places import Place, files, place_of, put, remove, remove_tree
 
@@ -57,6 +59,8 @@ class Run:
 
     def scratch_for(self, *parts: Any) -> tuple[Place, bool]:
         """The folder for the store that these parts describe, and whether a later run would look there."""
+        if not self.is_dry:
+            self._require_usable_scratch()
         if self.tags is None or (tag := self.tags.of(*parts)) is None:
             return self.scratch / secrets.token_hex(8), False
         self._names[tag] += 1  # two steps may be alike, but their stores have lives of their own
@@ -69,6 +73,7 @@ class Run:
 
     def check_scratch(self) -> None:
         """Raise now if scratch cannot be written, or if a worker does not see it."""
+        self._require_usable_scratch()
         try:
             put(self.scratch / _PROBE, b"")
         except OSError as error:
@@ -77,6 +82,13 @@ class Run:
             check_reach(self.workers, [self.scratch / _PROBE], SCRATCH_FOLDER)
         finally:
             remove(self.scratch, [_PROBE])
+
+    def _require_usable_scratch(self) -> None:
+        try:
+            if isinstance(self.scratch, Path):
+                require_usable(self.scratch)
+        except ValueError as error:
+            raise ValueError(f"{SCRATCH_FOLDER} cannot be {self.scratch.parent}: {error}") from None
 
     def records(self, *parts: Any, writer: str | None = None) -> Records:
         """The records of the sink that these parts describe.

@@ -1,9 +1,11 @@
-"""Reading chunks through tensorstore, for zarr and N5 alike."""
+"""Reading chunks through tensorstore, for zarr and N5 alike, and where it cannot be used."""
 
 from __future__ import annotations
 
 import math
 import os
+import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,11 +23,58 @@ _IN_FLIGHT = 2**23 * (os.cpu_count() or 1)
 """Bytes of chunks that one request covers: enough to keep every core decoding. tensorstore fetches all of a
 request's files at once, whatever the size of its cache, and a halo can touch many times a block's bytes."""
 
+_UNFIT = {
+    "a backslash": re.compile(r"\\"),  # It would be taken for a separator, and so lead to another folder.
+    "a name that ends in .__lock": re.compile(r"\.__lock(/|$)"),
+    "bytes that are not UTF-8": re.compile("[\ud800-\udfff]"),
+}
+
+_is_inherited = False
+"""Whether tensorstore came into this process by a fork. Its threads did not, and it would abort."""
+
+
+def _after_fork() -> None:
+    global _is_inherited
+    _is_inherited = "tensorstore" in sys.modules
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def require_usable(folder: Path) -> None:
+    """Raise RuntimeError in a forked child, and ValueError for a path that tensorstore would mistake."""
+    if _is_inherited:
+        raise RuntimeError(
+            "this process was forked from one that had loaded tensorstore, so it cannot read or write zarr "
+            'or N5; start it with spawn instead, as in multiprocessing.get_context("spawn")'
+        )
+    for fault, pattern in _UNFIT.items():
+        if pattern.search(_in_utf8(folder.as_posix())):
+            raise ValueError(f"tensorstore, which handles the chunks, takes no path with {fault}")
+
+
+def _in_utf8(path: Path | str) -> str:
+    """Return the text whose UTF-8 is the path's bytes, since tensorstore knows no other encoding."""
+    return os.fsencode(path).decode(errors="surrogateescape")
+
+
+def kvstore_at(folder: Path, durable: bool = True) -> dict[str, Any]:
+    """Return tensorstore's spec of a folder, for reading or writing."""
+    require_usable(folder)
+    # Not every file system has locks. None is needed, since a task writes whole files, and each by a rename.
+    return {
+        "driver": "file",
+        "path": _in_utf8(folder),
+        "file_io_sync": durable,
+        "file_io_locking": {"mode": "none"},
+    }
+
 
 def open_chunked(driver: str, folder: Path, cache: ChunkCache | None) -> ts.TensorStore:
     import tensorstore as ts
 
-    spec: dict[str, Any] = {"driver": driver, "kvstore": {"driver": "file", "path": str(folder)}}
+    spec: dict[str, Any] = {"driver": driver, "kvstore": kvstore_at(folder)}
     context = None
     if cache is not None:
         pool = {"cache_pool": {"total_bytes_limit": cache.size}}

@@ -1,6 +1,8 @@
 """Where an output may go, and what it may replace."""
 
 import enum
+import errno
+import hashlib
 import os
 import re
 import tempfile
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar, cast
 
 from volmorph.storage.base.fingerprint import metadata_of
+from volmorph.storage.base.tensorstore import require_usable
 from volmorph.storage.files.paths import StrPath
 from volmorph.storage.files.places import Place, Url, place_of
 
@@ -24,6 +27,9 @@ _MISLEADING = re.compile(
     re.IGNORECASE,
 )
 _OWN_FORMATS = "end it in .zarr for a plain zarr array, or in .ome.zarr or .tif"
+_LONGEST_NAME = 255
+_WORK = Path("w" * 150, "w" * 150)
+"""No path in a workspace is longer than this."""
 
 
 class Format(enum.Enum):
@@ -56,10 +62,19 @@ def destination(path: StrPath) -> Place:
             f"{_OWN_FORMATS}"
         )
     target = writable_place(path)
-    if isinstance(target, Path) and os.path.ismount(target):
+    if isinstance(target, Url):
+        return target
+    if os.path.ismount(target):
         raise ValueError(
             f"cannot save to {target}: a mount point cannot be replaced; name a folder inside it"
         )
+    if format_of(path) is Format.TIFF:
+        require_room_for_provenance(target)
+    else:
+        try:
+            require_usable(workspace_of(target))
+        except ValueError as error:
+            raise ValueError(f"cannot save to {target}: {error}; choose another") from None
     return target
 
 
@@ -75,7 +90,32 @@ def writable_place(path: StrPath | Url) -> Place:
             raise ValueError(
                 f"cannot save to {target}: a bucket cannot be replaced; name something inside it"
             )
+    elif not _is_allowed(target):
+        raise ValueError(f"cannot save to {target}: the file system does not allow such a name")
+    elif not _is_allowed(workspace_of(target) / _WORK, workspace_of(target)):
+        raise ValueError(f"cannot save to {target}: it leaves no room for unfinished work; shorten it")
     return target
+
+
+def require_room_for_provenance(file: Place) -> None:
+    if isinstance(file, Path) and not _is_allowed(file.with_name(f"{file.name}.provenance.json")):
+        raise ValueError(
+            f"cannot save to {file}: its provenance needs that name with .provenance.json added, "
+            "which is too long; shorten it"
+        )
+
+
+def _is_allowed(path: Path, named: Path | None = None) -> bool:
+    """Ask the file system about a whole path, and about each name in `named` that is yet to be made."""
+    named = named or path
+    folder = next((parent for parent in named.parents if os.path.exists(parent)), named)
+    for probe in (path, *(folder / name for name in named.relative_to(folder).parts)):
+        try:
+            probe.lstat()
+        except OSError as error:
+            if error.errno in (errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ):
+                return False
+    return True
 
 
 def require_writable(target: Path) -> None:
@@ -88,7 +128,10 @@ def require_writable(target: Path) -> None:
 
 
 def workspace_of(target: P) -> P:
-    return cast(P, target.parent / f".{target.name}.partial")
+    name = f".{target.name}.partial"
+    if isinstance(target, Path) and len(os.fsencode(name)) > _LONGEST_NAME:
+        name = f".{target.name[:48]}.{hashlib.sha256(os.fsencode(name)).hexdigest()[:16]}.partial"
+    return cast(P, target.parent / name)
 
 
 def being_written(target: Place) -> BlockingIOError:
