@@ -253,6 +253,7 @@ def test_progress_shows_throughput(command, monkeypatch, terminal):
     assert "2.0/2.0 kB" in errors if terminal else "/s, 0 s left" in errors
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such signals")
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_an_interrupted_run_leaves_no_output(tmp_path, number, code):
     zarr.create_array(tmp_path / "x.zarr", shape=(4096,) * 3, chunks=(128,) * 3, dtype="u2", fill_value=1)
@@ -396,3 +397,11 @@ def test_names_may_begin_with_a_dash(command):
     assert command("convert --report=-r.json -- x.zarr -y.zarr")[0] == 0
     assert_same(np.asarray(volmorph.open("-y.zarr")), X)
     assert Path("-r.json").is_file()
+
+
+def test_verify_names_a_lost_chunk(command):
+    volmorph.save(X, "saved.zarr", chunks=4)
+    assert command("verify saved.zarr")[0] == 0
+    Path("saved.zarr/c/0/1/2").unlink()
+    code, out, _ = command("verify saved.zarr")
+    assert (code, out.splitlines()[1:]) == (1, ["  missing: c/0/1/2"])

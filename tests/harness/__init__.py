@@ -12,10 +12,12 @@ import math
 import os
 import re
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from volmorph.kernels.core.cuda.source import source_text
 
@@ -90,6 +92,8 @@ class HostRuntime:
     shared_limit = 64 * 1024  # the least of any supported GPU
 
     def __init__(self):
+        if sys.platform != "linux":
+            pytest.skip("the host harness needs GNU g++ and Linux's way of linking")
         self.launched = []
         self.uploads = self.downloads = self.replays = 0
         self._lock = threading.Lock()

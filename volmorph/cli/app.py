@@ -29,6 +29,7 @@ from volmorph.cli.plans import describe_plan, describe_run
 from volmorph.cli.progress import showing_progress
 from volmorph.cli.report import describe, save_preview, written
 from volmorph.cli.terminal import note, say, take_over_output
+from volmorph.cli.verify import verify
 from volmorph.graph.outputs.job import Job
 from volmorph.jobs import batch
 from volmorph.jobs.recipe import Recipe
@@ -256,6 +257,9 @@ def info(
     say(*describe(opener(path)))
 
 
+app.command()(verify)
+
+
 @app.command()
 def doctor(device: Device = None) -> None:
     """Report the back ends, and check the GPU's results against the CPU's."""
@@ -284,7 +288,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminate)
     take_over_output()
     try:
-        app(prog_name="volmorph")
+        app(prog_name="volmorph", windows_expand_args=False)  # A glob of slices is one argument.
     except Exception as error:
         # A cluster's faults, such as a task that keeps killing its worker, have classes of their own.
         if not isinstance(error, _USER_ERRORS) and not type(error).__module__.startswith("distributed"):

@@ -53,7 +53,7 @@ def _await_a_worker(client: Any, scheduler: str) -> None:
 
 def _address(text: str) -> str:
     """dask itself would wait for ever for a scheduler file that is missing."""
-    if "://" in text or not (os.path.exists(text) or text.endswith(".json") or os.sep in text):
+    if "://" in text or not (os.path.exists(text) or text.endswith(".json") or os.path.dirname(text)):
         return text
     try:
         return str(json.loads(Path(text).read_bytes())["address"])

@@ -14,7 +14,7 @@ from volmorph.jobs.recipe import Recipe
 from volmorph.storage.base.fingerprint import FORMAT, plain
 from volmorph.storage.files.paths import StrPath
 from volmorph.storage.publish.reports import ReportFile
-from volmorph.warning import warn
+from volmorph.warning import printable_errors, warn
 
 RecipeSource = StrPath | Mapping[str, Any]
 
@@ -48,7 +48,7 @@ def run(
     dict
         Each output's path and provenance, the thresholds found, and the passes with their timings.
     """
-    with _budget(memory), reporting(report) as facts:
+    with printable_errors(), _budget(memory), reporting(report) as facts:
         checked = Recipe(recipe, overrides or {})
         with naming(checked):
             perform(checked.job(overwrite), list(checked.outputs), facts)
@@ -62,7 +62,7 @@ def plan(
 
     The arguments are those of `run`. It raises `MemoryError` if the recipe cannot fit.
     """
-    with _budget(memory):
+    with printable_errors(), _budget(memory):
         checked = Recipe(recipe, overrides or {})
         with naming(checked):
             planned = checked.job(False).plan()

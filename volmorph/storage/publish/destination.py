@@ -28,7 +28,7 @@ _MISLEADING = re.compile(
 )
 _OWN_FORMATS = "end it in .zarr for a plain zarr array, or in .ome.zarr or .tif"
 _LONGEST_NAME = 255
-_WORK = Path("w" * 150, "w" * 150)
+_WORK = Path(*["w" * 29] * 10)
 """No path in a workspace is longer than this."""
 
 
