@@ -22,7 +22,7 @@ from volmorph.storage.formats.zarr.ome_levels import check_level
 from volmorph.storage.formats.zarr.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
 from volmorph.storage.publish.destination import Format, format_of, misleading_name
 from volmorph.volume import Volume, as_array, calibration_of, node_of, open, require_known_shape
-from volmorph.warning import warn
+from volmorph.warning import printable_errors, warn
 from volmorph.windows import Shape, largest_divisor
 
 _LARGEST_INHERITED_SHARD = 2**27
@@ -81,8 +81,9 @@ def save(
     Volume
         What was saved. A TIFF under a URL cannot be opened, so there it is `x` in the file's order and dtype.
     """
-    output = array_output(x, path, chunks, shards, levels=levels, labels=labels, ome_version=ome_version)
-    Job([output], overwrite).perform()
+    with printable_errors():
+        output = array_output(x, path, chunks, shards, levels=levels, labels=labels, ome_version=ome_version)
+        Job([output], overwrite).perform()
     if isinstance(output, Tiff) and isinstance(place_of(path), Url):
         return Volume(output.node, output.stack.calibration).astype(output.stack.stored_dtype)
     return open(path)

@@ -145,7 +145,7 @@ def test_the_longest_names(letter):
         (f"{'n' * 236}.tif", r"\.provenance\.json added, which is too long"),
         (f"{'n' * 99}/" * 39 + "a.zarr", "no room for unfinished work"),
     ],
-    ids=range(7),
+    ids=lambda text: text[-12:],
 )
 def test_too_long_a_name_is_refused(path, cause):
     with pytest.raises(ValueError, match=cause):

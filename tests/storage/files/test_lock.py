@@ -142,3 +142,41 @@ def test_a_kill_at_any_step_is_tidied_without_a_wait(tmp_path, request, monkeypa
         with locked(folder / "lock", BUSY):
             pass
         assert not os.listdir(folder)
+
+
+# tensorstore's locks are out of reach of a mock in Python.
+NO_LOCKS = """
+#include <cerrno>
+#include <dlfcn.h>
+#include <fcntl.h>
+static int refuse() { errno = ENOLCK; return -1; }
+static int pass_on(int file, int command, void* argument) {
+    if (command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK || command == F_OFD_SETLKW)
+        return refuse();
+    return ((int (*)(int, int, ...))dlsym(RTLD_NEXT, "fcntl"))(file, command, argument);
+}
+int lock(int, int) asm("flock");
+int control(int, int, void*) asm("fcntl");
+int control64(int, int, void*) asm("fcntl64");
+int lock(int, int) { return refuse(); }
+int control(int file, int command, void* argument) { return pass_on(file, command, argument); }
+int control64(int file, int command, void* argument) { return pass_on(file, command, argument); }
+"""
+SAVES = """
+import fcntl, numpy as np, pytest, volmorph
+for lock in fcntl.flock, fcntl.lockf:
+    pytest.raises(OSError, lock, 1, fcntl.LOCK_SH)
+x = np.eye(8, dtype="u1")  # Some of its chunks are empty, and so are deleted.
+assert np.array_equal(volmorph.save(x, "a.zarr", chunks=2), x)
+assert np.array_equal(volmorph.save(x, "b.zarr", chunks=2, shards=4), x)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it preloads a library")
+def test_chunks_are_written_without_locks(tmp_path):
+    library = tmp_path / "no_locks.so"
+    build = ["g++", "-shared", "-fPIC", "-x", "c++", "-", "-o", library, "-ldl"]
+    subprocess.run(build, input=NO_LOCKS, text=True, check=True)
+    environment = recipes.environment(LD_PRELOAD=str(library))
+    subprocess.run([sys.executable, "-c", SAVES], cwd=tmp_path, env=environment, check=True)
+    assert sorted(os.listdir(tmp_path)) == ["a.zarr", "b.zarr", "no_locks.so"]
