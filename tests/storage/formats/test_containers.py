@@ -119,9 +119,9 @@ def test_hdf5_with_voxels_in_other_files(tmp_path, assert_holds):
     linked, virtual = open_source(path / "linked"), open_source(path / "virtual")
     assert_holds(linked, VOXELS)
     assert_holds(virtual, VOXELS)
-    before = linked.fingerprint()
+    before = {linked.fingerprint(), virtual.fingerprint()}
     hdf5(part, "more", VOXELS)
-    assert (linked.fingerprint() != before, virtual.fingerprint()) == (True, None)
+    assert len({None, *before, linked.fingerprint(), virtual.fingerprint()}) == 5
     part.unlink()
     with pytest.raises(ValueError, match=r"part\.h5, which does not exist"):
         open_source(path / "virtual")
