@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -6,7 +7,9 @@ import numpy as np
 import pytest
 
 from tests.storage.outputs import publishing
+from tests.storage.web import Server
 from volmorph.storage import ZarrWriter
+from volmorph.storage.files import retry
 from volmorph.windows import shape_of, whole
 
 
@@ -50,6 +53,37 @@ def save():
             writer.finish()
 
     return save
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """A server for the test's folder. Retries do not wait, and no setting leads a client elsewhere."""
+    for name in list(os.environ):
+        if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setattr(retry, "PAUSES", (0, 0))
+    with Server(tmp_path) as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def bucket(web, monkeypatch):
+    """The same server as the S3 endpoint, with no keys, and no look-up of them in instance metadata."""
+    s3fs = pytest.importorskip("s3fs")
+    settings = {
+        "EC2_METADATA_DISABLED": "true",
+        "ENDPOINT_URL": web.url,
+        "DEFAULT_REGION": "us-east-1",
+        "CONFIG_FILE": os.devnull,
+        "SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    s3fs.S3FileSystem.clear_instance_cache()
+    web.knows_head = True
+    yield web
+    s3fs.S3FileSystem.clear_instance_cache()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import importlib
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from volmorph import config
@@ -10,7 +9,8 @@ from volmorph.graph.executors.workers import Cluster, Workers
 from volmorph.graph.memory.limiter import gpu_budget
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
 from volmorph.kernels.core.devices import CudaUnavailableError, gpu, uses_gpu
-from volmorph.storage.files.places import Place
+from volmorph.storage.files.places import Place, Url
+from volmorph.storage.formats.zarr.nodes import metadata_at
 from volmorph.warning import warn
 
 _NAMED = 5
@@ -51,16 +51,18 @@ def check_workers(workers: Workers, node: Node) -> int | None:
     except Exception as error:
         raise OSError(f"the scheduler cannot load volmorph, which it needs for the tasks: {error}") from error
     inputs = {step.source.place for step in in_order(node) if isinstance(step, Stored)}
-    check_reach(workers, [place for place in inputs if place], "an input")
+    check_reach(workers, [place for place in inputs if place], "an input", _is_input)
     return min(
         (facts.gpu for facts in found.values() if facts.gpu), default=asked if device != "cpu" else None
     )
 
 
-def check_reach(workers: Workers, places: Sequence[Place], what: str) -> None:
+def check_reach(
+    workers: Workers, places: Sequence[Place], what: str, is_seen: Callable[[Place], bool] | None = None
+) -> None:
     """Raise unless each worker of a cluster sees these files or folders."""
     if isinstance(workers, Cluster) and places:
-        missing = {w: lack for w, lack in _on_workers(workers, _unseen, places).items() if lack}
+        missing = {w: lack for w, lack in _on_workers(workers, _unseen, places, is_seen).items() if lack}
         _refuse(OSError, f"do not reach {what}, which must be a path or URL that all workers share", missing)
 
 
@@ -97,14 +99,15 @@ def _facts(clients: str, budget: int | None) -> _Facts:
     return _Facts(_version(), gpu_budget(budget), None)
 
 
-def _unseen(places: Sequence[Place]) -> str | None:
+def _is_input(place: Place) -> bool:
+    """An input at a URL is a zarr array. Its metadata is asked for, since a server need not know folders."""
+    return metadata_at(place) is not None if isinstance(place, Url) else place.exists()
+
+
+def _unseen(places: Sequence[Place], is_seen: Callable[[Place], bool] | None) -> str | None:
     for place in places:
         try:
-            seen = (
-                place.exists()
-                if isinstance(place, Path)
-                else place.call(lambda system, path: system.exists(path))
-            )
+            seen = is_seen(place) if is_seen else place.exists()
         except (OSError, ValueError) as error:
             return str(error)
         if not seen:

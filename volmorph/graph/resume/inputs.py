@@ -3,6 +3,7 @@
 from typing import Any
 
 from volmorph.storage import Source
+from volmorph.storage.base.inventory import Watcher
 
 
 class SourceChanged(OSError):
@@ -10,16 +11,25 @@ class SourceChanged(OSError):
 
 
 class Inputs:
-    """The inputs of one run. The fingerprint of each is taken once."""
+    """The inputs of one run. The fingerprint of each is taken once.
+
+    From then until it is closed or dropped, reading a chunk that was there and is absent is an error.
+    """
 
     def __init__(self) -> None:
         self._fingerprints: dict[Source, str | None] = {}
         self._stamps: dict[Source, Any] = {}
+        self._watcher = Watcher()
+
+    def close(self) -> None:
+        """End the watch over chunks, which their owner is free to delete once the run is over."""
+        self._watcher = Watcher()
 
     def identity(self, source: Source) -> tuple[Any, ...] | None:
         """What tells a source from all others, and from itself once it has changed. None if nothing does."""
         if source not in self._fingerprints:
-            self._fingerprints[source] = source.fingerprint()
+            with self._watcher.taking_inventories():
+                self._fingerprints[source] = source.fingerprint()
             if self._fingerprints[source] and source.place:
                 self._stamps[source] = source.stamp()
         seen = self._fingerprints[source]

@@ -6,33 +6,55 @@ import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import unquote
 
 from volmorph.storage.files.paths import StrPath, absolute, is_url
-from volmorph.storage.files.retry import http_status, retrying
+from volmorph.storage.files.retry import http_status, is_denial, retrying
 
 T = TypeVar("T")
 
 DRAFT = ".draft"
 """The suffix of a local file that is being written."""
 
+_SERVICES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
+_ANONYMOUS: dict[str | None, dict[str, Any]] = {
+    "s3": {"anon": True},
+    "gs": {"token": "anon"},
+    "az": {"anon": True},
+}
+"""The options with which s3fs, gcsfs and adlfs send no credentials."""
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class Url:
-    """A path in an object store, with a few of `Path`'s methods. Each process finds its own credentials."""
+    """A path in an object store or on the web, with a few of `Path`'s methods.
+
+    Each process finds its own credentials, except those that were part of a web address.
+    """
 
     text: str
+    secret: tuple[str, str] = field(default=("", ""), compare=False, kw_only=True)
+    """The user with the password, and the query, of a web address. With new ones it is the same place."""
+    is_anonymous: bool = field(default=False, compare=False, kw_only=True)
     parents = ()
     """It has none to search, since the credentials may not reach above a URL."""
 
+    def at(self, text: str) -> "Url":
+        """Return another path that is reached in the same way."""
+        return Url(text, secret=self.secret, is_anonymous=self.is_anonymous)
+
     def __truediv__(self, name: str) -> "Url":
-        return Url(f"{self.text}/{name}")
+        return self.at(f"{self.text}/{name}")
 
     def __str__(self) -> str:
         return without_secrets(self.text)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self)!r})"
 
     @property
     def name(self) -> str:
@@ -40,7 +62,46 @@ class Url:
 
     @property
     def parent(self) -> "Url":
-        return Url(self.text.rpartition("/")[0])
+        return self.at(self.text.rpartition("/")[0])
+
+    @property
+    def is_top(self) -> bool:
+        """Whether it is a bucket or a host, above which there is nothing to ask."""
+        return "/" not in self.text.partition("://")[2]
+
+    @property
+    def protocol(self) -> str:
+        return self.text.partition("://")[0]
+
+    @property
+    def is_web(self) -> bool:
+        return self.protocol in ("http", "https")
+
+    @property
+    def service(self) -> str | None:
+        return _SERVICES.get(self.protocol)
+
+    def system(self) -> tuple[Any, str]:
+        """Return its fsspec file system, and its path in that."""
+        import fsspec
+
+        try:
+            if self.is_web:
+                from volmorph.storage.files.web import WebFileSystem
+
+                return WebFileSystem(*self.secret), self.text
+            options = _ANONYMOUS[self.service] if self.is_anonymous else {}
+            found: tuple[Any, str] = fsspec.core.url_to_fs(self.text, **options)
+        except (ImportError, ValueError) as error:
+            extra = "web" if self.is_web else "s3" if self.service == "s3" else None
+            hint = f"; install volmorph's {extra} extra" if extra else ""
+            raise ValueError(f"cannot use {self}: {error}{hint}") from error
+        return found
+
+    def failure(self, error: Exception) -> OSError:
+        """Return the error to raise for that of a file system."""
+        hint = "; check the path, and that the token in the URL is valid" * (self.is_web and is_denial(error))
+        return OSError(f"cannot use {self}: {str(error) or type(error).__name__}{hint}")
 
     def exists(self) -> bool:
         return bool(self.call(lambda system, path: system.exists(path)))
@@ -50,7 +111,7 @@ class Url:
 
     def call(self, action: Callable[[Any, str], T]) -> T:
         """Return `action(file system, path)`, retrying transient faults. Any failure is an OSError."""
-        system, path = file_system(self.text)
+        system, path = self.system()
 
         def afresh() -> T:
             system.invalidate_cache()
@@ -61,13 +122,13 @@ class Url:
         except (FileNotFoundError, FileExistsError):
             raise
         except Exception as error:
-            raise OSError(f"cannot use {self}: {str(error) or type(error).__name__}") from error
+            raise self.failure(error) from error
 
 
 Place = Path | Url
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Staging(Url):
     """An unfinished output under a URL: its metadata lies here, and its chunks in their final place."""
 
@@ -92,24 +153,40 @@ def place_of(path: "StrPath | Url") -> Place:
     if isinstance(path, Url):
         return path
     text = os.fspath(path)
-    if is_url(text) and not text.startswith("file://"):
-        return Url(text.rstrip("/"))
-    return absolute(text.removeprefix("file://"))
+    if re.match("(?i)file:/", text):
+        return absolute(_path_in(text))
+    if web := re.fullmatch(r"(?is)(https?)://(?:([^/?#]*)@)?([^?#]*)(?:\?([^#]*))?(?:#.*)?", text):
+        protocol, user, rest, query = web.groups("")
+        return Url(f"{protocol.lower()}://{rest.rstrip('/')}", secret=(user, query))
+    return Url(text.rstrip("/")) if is_url(text) else absolute(text)
+
+
+def _path_in(uri: str, is_windows: bool = os.name == "nt") -> str:
+    """Return the local path that a `file:` URI names. "?" and "#" are taken as part of the name."""
+    parts = re.fullmatch("(?s).{5}(?://([^/]*))?(.*)", uri)
+    assert parts is not None
+    host, literal = parts.groups("")
+    path = unquote(literal, errors="surrogateescape")
+    if host.lower() == "localhost":
+        host = ""
+    if drive := re.fullmatch(r"(?s)/?([A-Za-z])[:|]([/\\].*)", host + path):
+        if not is_windows:
+            raise ValueError(f"{uri} names a drive of Windows; give a path on this machine")
+        return f"{drive[1]}:{drive[2]}"
+    if host and is_windows:
+        return f"//{host}{path}"
+    if not host and not path:
+        raise ValueError(f"{uri} names no file")
+    # Many people put "file://" before a path as it is, even before a relative one.
+    if host and path and not os.path.lexists(os.path.expanduser(host)):
+        raise ValueError(f"{uri} names the machine {host}; write file:///an/absolute/path, or just the path")
+    return host + (literal if os.path.lexists(host + literal) and not os.path.lexists(host + path) else path)
 
 
 def without_secrets(url: str) -> str:
-    return re.sub(r"(?<=://)[^/]*:[^/]*@|\?.*", "", url)
-
-
-def file_system(url: str) -> tuple[Any, str]:
-    import fsspec
-
-    try:
-        found: tuple[Any, str] = fsspec.core.url_to_fs(url)
-    except (ImportError, ValueError) as error:
-        hint = "; install volmorph's s3 extra" if url.startswith("s3") else ""
-        raise ValueError(f"cannot use {without_secrets(url)}: {error}{hint}") from error
-    return found
+    """Return a URL without its password and its query, and a web address without its user too."""
+    url = re.sub(r"(?i)^(https?://)[^/?#]*@", r"\1", url)
+    return url if re.match("(?i)file:/", url) else re.sub(r"(?s)(?<=://)[^/]*:[^/]*@|\?.*", "", url)
 
 
 def read(file: Place) -> bytes | None:
@@ -174,6 +251,8 @@ def create(file: Url, data: bytes) -> bool:
 def files(folder: Place) -> dict[str, File]:
     """List a folder's files at any depth, by their relative names. A missing folder has none."""
     if isinstance(folder, Url):
+        if folder.is_web:
+            raise OSError(f"cannot list {folder}: a web server's index, if it has one, need not be complete")
         return folder.call(_objects)
     found, waiting = {}, [(os.fspath(folder), "")]
     while waiting:

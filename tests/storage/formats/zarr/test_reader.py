@@ -1,3 +1,4 @@
+import json
 import pickle
 import pickletools
 import re
@@ -12,6 +13,8 @@ import zarr
 from zarr.codecs import BytesCodec, TransposeCodec
 from zarr.storage import MemoryStore, ZipStore
 
+import volmorph
+from volmorph.graph.resume.inputs import Inputs
 from volmorph.storage import ChunkCache, is_zarr_array, open_source, zarr_source
 from volmorph.storage.base import tensorstore
 from volmorph.windows import tiles
@@ -182,3 +185,78 @@ def test_a_window_is_fetched_a_few_whole_chunks_at_a_time(tmp_path, monkeypatch,
     np.testing.assert_array_equal(out, VOXELS[window])
     assert len(requests) == count
     assert sum(VOXELS[part].size for part in requests) == out.size
+
+
+def rewrite(file, change):
+    metadata = json.loads(file.read_text())
+    change(metadata)
+    file.write_text(json.dumps(metadata))
+
+
+def nested(folder, voxels=VOXELS, **options):
+    """An array of format 2 whose chunks lie in folders, though its metadata does not say so."""
+    store(
+        folder, voxels, **{"zarr_format": 2, **options}, chunk_key_encoding={"name": "v2", "separator": "/"}
+    )
+    rewrite(folder / ".zarray", lambda metadata: metadata.pop("dimension_separator"))
+
+
+@pytest.mark.parametrize("options", [{}, DELTA])
+def test_nested_chunks_without_a_separator(web, assert_holds, options):
+    voxels = VOXELS.copy()
+    voxels[:2] = 0  # the first chunks are not there to tell
+    nested(web.folder / "a.zarr", voxels, **options)
+    archive = shutil.make_archive(web.folder / "a", "zip", web.folder / "a.zarr")
+    for location in (web.folder / "a.zarr", archive, f"{web.url}/a.zarr"):
+        assert_holds(open_source(location), voxels)
+
+
+def test_nested_chunks_are_watched(tmp_path, read, assert_holds):
+    nested(tmp_path)
+    source, inputs = open_source(tmp_path), Inputs()
+    before = inputs.identity(source)
+    assert_holds(source, VOXELS)
+    (tmp_path / "1/0/1").unlink()
+    assert Inputs().identity(source) != before
+    with pytest.raises(OSError, match="1/0/1 was there"):
+        read(source)
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_scale_factor_and_add_offset(tmp_path, zarr_format):
+    array = store(tmp_path, zarr_format=zarr_format, attributes={"offset": [0, 40, 40]})
+    before = open_source(tmp_path).fingerprint()
+    array.attrs.update(scale_factor=0.5, add_offset=-1000)
+    np.testing.assert_array_equal(volmorph.open(tmp_path), VOXELS * 0.5 - 1000)
+    assert open_source(tmp_path).fingerprint() != before
+    array.attrs["scale_factor"] = [1, 2]
+    with pytest.warns(UserWarning, match="scale_factor"):
+        np.testing.assert_array_equal(volmorph.open(tmp_path), VOXELS)
+
+
+def test_fill_value_of_packed_numbers_is_a_warning(tmp_path):
+    attributes = {"_ARRAY_DIMENSIONS": list("zyx"), "scale_factor": 2}
+    store(tmp_path, zarr_format=2, fill_value=65535, attributes=attributes)
+    with pytest.warns(UserWarning, match="_FillValue"):
+        assert volmorph.open(tmp_path).dtype == "u4"
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "words"),
+    [
+        ({"zarr_format": 2}, lambda m: m.update(compressor={"id": "wavelets"}), "codec 'wavelets'"),
+        ({}, lambda m: m["codecs"].append({"name": "wavelets"}), "codec 'wavelets'"),
+        (
+            {"shards": (4, 8, 10)},
+            lambda m: m["codecs"][0]["configuration"]["codecs"].append({"name": "wavelets"}),
+            "codec 'wavelets'",
+        ),
+        ({}, lambda m: m.update(data_type="int12"), "data type 'int12'"),
+        ({}, lambda m: m["chunk_grid"].update(name="spiral"), "chunk grid 'spiral'"),
+    ],
+)
+def test_what_is_not_read_is_named_and_not_called_damaged(tmp_path, options, change, words):
+    store(tmp_path / "a", **options)
+    rewrite(tmp_path / "a" / (".zarray" if "zarr_format" in options else "zarr.json"), change)
+    with pytest.raises(ValueError, match=f"a uses the {words}, which volmorph does not read.*save the array"):
+        open_source(tmp_path / "a")

@@ -1,6 +1,6 @@
 """Finding the array that was asked for in a zarr group or an OME-Zarr."""
 
-import contextlib
+import functools
 import os
 import warnings
 from collections.abc import Iterable, Iterator
@@ -9,8 +9,15 @@ from typing import Any
 
 from volmorph.storage.base.opening import absent, allow, listing, numbered, only
 from volmorph.storage.base.source import Choice, Source
-from volmorph.storage.files.places import Place, Url, file_system, read
-from volmorph.storage.files.retry import retrying
+from volmorph.storage.files.places import Place, Url
+from volmorph.storage.formats.datasets.packing import unpacked
+from volmorph.storage.formats.zarr.nodes import (
+    NoNodeError,
+    is_zarr_folder,
+    open_node,
+    understanding,
+    with_access,
+)
 from volmorph.storage.formats.zarr.ome_reader import (
     images_in,
     is_label_image,
@@ -18,24 +25,45 @@ from volmorph.storage.formats.zarr.ome_reader import (
     level_calibration,
     level_in,
     metadata_in,
+    unknown_version,
 )
-from volmorph.storage.formats.zarr.reader import ZarrSource, format_at, is_zarr_array, is_zarr_folder
+from volmorph.storage.formats.zarr.reader import ZarrSource, is_zarr_array
+from volmorph.storage.formats.zarr.zipped import in_zip
+
+_PACKING = ("_Unsigned", "scale_factor", "add_offset", "_FillValue", "missing_value")
 
 
 def open_zarr(place: Place, choice: Choice) -> Source:
-    """Open the zarr array in a folder or at a URL, or the chosen one of a group."""
-    node = None if is_bare_group(place) else _node(place)
+    """Open the zarr array in a folder, in a zip file or at a URL, or the chosen one of a group."""
+    if isinstance(place, Url):
+        return _open(with_access(place), choice)
+    return _open(*(in_zip(place, choice) or (place, choice)))
+
+
+def _open(place: Place, choice: Choice) -> Source:
+    node = None if is_bare_group(place) else open_node(place)
     if node is not None and is_zarr_array(node):
         allow(choice, place, "a zarr array")
-        return ZarrSource(node, place)
+        return _unpacked(ZarrSource(node, place), node, place)
     allow(choice, place, "a zarr group", "array", "series", "level", "labels")
     if choice.array is not None:
         return _open_member(place, choice.array, choice._replace(array=None))
-    metadata = {} if node is None else metadata_in(node.attrs.asdict())
+    attributes = {} if node is None else node.attrs.asdict()
+    metadata = metadata_in(attributes)
+    if (metadata is not attributes or metadata.get("multiscales")) and (fault := unknown_version(metadata)):
+        raise ValueError(
+            f"{place} {fault}; upgrade volmorph, or open one of its arrays by its own path, "
+            "with axes= and spacing="
+        )
     if metadata.get("multiscales"):
         return _open_image(place, metadata, choice)
     if (collection := images_in(place, metadata)) is None:
-        return _open_member(place, only(zarr_members(place), place, "a zarr group"), choice)
+        if not (names := zarr_members(place)) and isinstance(place, Url) and place.protocol != "zip":
+            raise ValueError(
+                f"{place} is a zarr group that has no arrays in it, or whose server does not list them; "
+                "name one with array=, or by its path"
+            )
+        return _open_member(place, only(names, place, "a zarr group"), choice)
     kind, names = collection
     if choice.series is None:
         return _open_member(place, only(names, place, kind, "series"), choice)
@@ -71,22 +99,24 @@ def zarr_members(place: Place) -> list[str]:
             inside[:] = [name for name in inside if not name.startswith(".")]  # such as unfinished outputs
             if is_zarr_folder(path := Path(parent)):
                 inside.clear()
-                yield path.relative_to(folder).as_posix(), _node(path)
+                yield path.relative_to(folder).as_posix(), open_node(path)
 
     if isinstance(place, Path) and not is_zarr_folder(place):
-        members = below(place)
-    elif is_zarr_array(node := _node(place)):
+        members = functools.partial(below, place)
+    elif is_zarr_array(node := open_node(place)):
         return []
     else:
-        members = node.members()
-    with _understanding(place), warnings.catch_warnings(action="ignore"):  # of each stray file
-        return sorted(walk(members, ""))
+        members = node.members
+    with understanding(place), warnings.catch_warnings(action="ignore"):  # of each stray file
+        return sorted(walk(members(), ""))
 
 
 def _open_member(place: Place, name: str, choice: Choice) -> Source:
     try:
-        return open_zarr(place / name, choice)
-    except _NoNodeError:
+        return _open(place / name, choice)
+    except NoNodeError as error:
+        if isinstance(place, Url) and not zarr_members(place):
+            raise FileNotFoundError(str(error)) from None
         raise absent(name, zarr_members(place), place) from None
 
 
@@ -98,42 +128,24 @@ def _open_image(place: Place, metadata: dict[str, Any], choice: Choice) -> Sourc
         return _open_member(place, f"labels/{choice.labels}", choice._replace(labels=None))
     image, path = level_in(place, metadata, choice)
     try:
-        array = _node(place / path)
-    except _NoNodeError:
+        array = open_node(place / path)
+    except NoNodeError:
         array = None
     if not is_zarr_array(array):
         raise ValueError(f"{place} is incomplete: its metadata lists the array {path!r}, which is not there")
     is_labels = is_label_image(place, metadata)
-    return ZarrSource(array, place / path, level_calibration(image, path, array.ndim, is_labels))
+    calibration = level_calibration(image, path, array.ndim, is_labels, place)
+    return _unpacked(ZarrSource(array, place / path, calibration), array, place / path)
 
 
-class _NoNodeError(FileNotFoundError):
-    """Neither an array nor a group is there."""
-
-
-def _node(place: Place) -> Any:
-    import zarr
-
-    location = place if isinstance(place, Path) else place.text
-    if isinstance(place, Url):
-        file_system(place.text)  # names a missing package
-    elif not is_zarr_folder(place):
-        raise _NoNodeError(f"there is no zarr array at {place}")
-    with _understanding(place):
-        return retrying(lambda: zarr.open(location, mode="r", zarr_format=format_at(location)))
-
-
-@contextlib.contextmanager
-def _understanding(place: Place) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError as error:
-        if isinstance(place, Path):
-            raise ValueError(f"{place} has damaged zarr metadata: {error}") from error
-        raise _NoNodeError(f"there is no zarr array at {place}") from error
-    except (OSError, ImportError):
-        raise
-    except Exception as error:  # zarr lets through whatever its parsers raise.
-        if isinstance(place, Url):
-            read(place / "zarr.json")  # names a fault of the connection or the credentials
-        raise ValueError(f"{place} has damaged or unsupported zarr metadata: {error!r}") from error
+def _unpacked(source: Source, array: Any, name: Any) -> Source:
+    """Apply the sign, the slope and the offset that the attributes of the CF conventions declare."""
+    declared = {key: array.attrs[key] for key in _PACKING if key in array.attrs}
+    # In format 2, xarray keeps `_FillValue` as the array's fill value.
+    if (
+        "_ARRAY_DIMENSIONS" in array.attrs
+        and array.metadata.zarr_format == 2
+        and array.fill_value is not None
+    ):
+        declared.setdefault("_FillValue", array.fill_value)
+    return unpacked(source, declared, name)

@@ -5,21 +5,21 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import re
 from collections.abc import Iterator
-from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from volmorph.calibration import CHANNEL, SAMPLE, TIME, Calibration
+from volmorph.calibration import Calibration
 from volmorph.storage.base.opening import listing, numbered, parsing
 from volmorph.storage.base.source import Choice
 from volmorph.storage.files.places import Place, read
-from volmorph.units import exact
+from volmorph.storage.files.retry import refusal
+from volmorph.storage.formats.zarr.ome_geometry import Metadata, geometry
+from volmorph.warning import warn
 
 if TYPE_CHECKING:
     import zarr
-
-Metadata = dict[str, Any]
 
 _KIND = "OME-Zarr metadata"
 _DEEPEST = 3
@@ -27,9 +27,23 @@ _DEEPEST = 3
 
 
 def metadata_in(attributes: Metadata) -> Metadata:
-    """Return the OME part of a group's attributes: under "ome" in version 0.5, and at the top in 0.4."""
+    """Return the OME part of a group's attributes: under "ome" since version 0.5, and at the top before."""
     nested = attributes.get("ome")
     return nested if isinstance(nested, dict) else attributes
+
+
+def unknown_version(metadata: Metadata) -> str | None:
+    """Return what to say of a group whose OME-Zarr version is not one that is read, and else None."""
+    images = metadata.get("multiscales")
+    stated = (
+        [image.get("version") for image in images if isinstance(image, dict)]
+        if isinstance(images, list)
+        else []
+    )
+    for version in (metadata.get("version"), *stated):
+        if version is not None and not re.match(r"0\.[1-6](?![0-9])", str(version)):
+            return f"is OME-Zarr version {version!r}, and volmorph reads 0.1 to 0.6"
+    return None
 
 
 def images_in(place: Place, metadata: Metadata) -> tuple[str, list[str]] | None:
@@ -37,7 +51,11 @@ def images_in(place: Place, metadata: Metadata) -> tuple[str, list[str]] | None:
     with parsing(place, _KIND):
         if "plate" in metadata:
             wells = [_inside(well["path"]) for well in metadata["plate"]["wells"]]
-            fields = [f"{well}/{name}" for well in wells for name in _fields(_metadata(place / well) or {})]
+            fields = [
+                f"{well}/{name}"
+                for well in wells
+                for name in _fields(_metadata(place / well, is_listed=True) or {})
+            ]
             return "an OME-Zarr plate", fields
         if "well" in metadata:
             return "an OME-Zarr well", _fields(metadata)
@@ -77,46 +95,47 @@ def level_paths(image: Metadata) -> list[str]:
     return [_inside(dataset["path"]) for dataset in image["datasets"]]
 
 
-def level_calibration(image: Metadata, path: str, ndim: int, is_labels: bool) -> Calibration:
-    """Return a level's calibration: its own transformations, followed by those of the whole image."""
-    # Before version 0.3 there were always five axes, and before 0.4 they had only names.
-    axes = image.get("axes") or (list("tczyx") if ndim == 5 else None)
-    axes = axes if isinstance(axes, list) and len(axes) == ndim else [{}] * ndim
-    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in axes]
-    names, units = _names(axes), [axis.get("unit") for axis in axes]
+def level_calibration(
+    image: Metadata, path: str, ndim: int, is_labels: bool, name: object = "the image"
+) -> Calibration:
+    """Return a level's calibration, with a warning of any transformation that it cannot hold."""
     level = next(dataset for dataset in image["datasets"] if _inside(dataset["path"]) == path)
-    scale, shift, is_scaled = [Fraction(1)] * ndim, [Fraction(0)] * ndim, False
-    try:
-        for step in (s for owner in (level, image) for s in owner.get("coordinateTransformations") or ()):
-            if step["type"] == "scale":
-                factors, is_scaled = list(map(exact, step["scale"])), True
-                scale = [a * b for a, b in zip(scale, factors, strict=True)]
-                shift = [a * b for a, b in zip(shift, factors, strict=True)]
-            elif step["type"] == "translation":
-                shift = [a + exact(b) for a, b in zip(shift, step["translation"], strict=True)]
-        spacing, origin = [float(abs(step)) if is_scaled else None for step in scale], list(map(float, shift))
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return Calibration.stated(names, is_labels=is_labels)
-    return Calibration.stated(names, spacing, units, origin, is_labels)
+    calibration, left_out = geometry(image, level, ndim, is_labels)
+    if left_out:
+        warn(
+            f"{name} has coordinate transformations that volmorph does not apply, so its spacing and origin "
+            f"leave them out: {listing(left_out)}"
+        )
+    return calibration
 
 
 def calibration_around(array: zarr.Array[Any], place: Place | None) -> Calibration | None:
     """Return an array's calibration from the image that it is a level of, if one is within reach."""
+    for group, path, metadata, image in _images_around(array, place):
+        if fault := unknown_version(metadata):
+            warn(f"{group or 'the image'} {fault}, so its axes and spacing are not read")
+            return None
+        is_labels = is_label_image(group, metadata) if group else "image-label" in metadata
+        return level_calibration(image, path, array.ndim, is_labels, group or "the image")
+    return None
+
+
+def _images_around(
+    array: zarr.Array[Any], place: Place | None
+) -> Iterator[tuple[Place | None, str, Metadata, Metadata]]:
     with contextlib.suppress(OSError, KeyError, TypeError, ValueError):
         for group, path, metadata in groups_around(place) if place else _groups_in_store(array):
             for image in metadata.get("multiscales", ()):
                 if path in level_paths(image):
-                    is_labels = is_label_image(group, metadata) if group else "image-label" in metadata
-                    return level_calibration(image, path, array.ndim, is_labels)
-    return None
+                    yield group, path, metadata, image
 
 
 def groups_around(place: Place) -> Iterator[tuple[Place, str, Metadata]]:
     """Yield the groups that an array could be a level of, innermost first, with its path in each."""
     path = place.name
     for _ in range(_DEEPEST):
-        if not isinstance(place, Path) and "/" not in place.text.partition("://")[2]:
-            return  # above a bucket or a host there is nothing to ask
+        if not isinstance(place, Path) and place.is_top:
+            return
         place = place.parent
         if (metadata := _metadata(place)) is None:
             return
@@ -135,14 +154,25 @@ def _groups_in_store(array: zarr.Array[Any]) -> Iterator[tuple[None, str, Metada
         yield None, "/".join(parts[k:]), metadata_in(group.attrs)
 
 
-def _metadata(group: Place) -> Metadata | None:
-    """Return a group's OME metadata, or None if the folder is no group."""
-    if (text := read(group / "zarr.json")) is not None:
-        return metadata_in({**({**json.loads(text)}.get("attributes") or {})})
-    text = read(group / ".zattrs")
-    if text is None:
-        return None if read(group / ".zgroup") is None else {}
-    return metadata_in({**json.loads(text)})
+def _metadata(group: Place, is_listed: bool = False) -> Metadata | None:
+    """Return a group's OME metadata, or None if the folder is no group.
+
+    Some servers refuse what is absent, so a refusal is an error only for a group that `is_listed` elsewhere.
+    """
+    refused = None
+    for name in ("zarr.json", ".zattrs", ".zgroup"):
+        try:
+            text = read(group / name)
+        except OSError as error:
+            if refusal(error) is None:
+                raise
+            text, refused = None, error
+        if text is not None:
+            found = {**json.loads(text)}
+            return metadata_in({**(found.get("attributes") or {})} if name == "zarr.json" else found)
+    if refused and is_listed:
+        raise PermissionError(str(refused)) from refused
+    return None
 
 
 def _quietly(group: Place) -> Metadata | None:
@@ -161,18 +191,3 @@ def _inside(path: Any) -> str:
     if not parts or ".." in parts:
         raise ValueError(f"the path {path!r} does not lie inside it")
     return "/".join(parts)
-
-
-def _names(axes: list[Metadata]) -> list[Any]:
-    """Name the axes, taking time and channels from their type, whatever they are called."""
-    names: list[Any] = []
-    for axis in axes:
-        name, kind = axis.get("name"), axis.get("type")
-        if kind == "time":
-            name = TIME
-        elif kind == "channel":
-            name = SAMPLE if name == SAMPLE or CHANNEL in names else CHANNEL
-        elif kind == "space" and not Calibration.stated([name]).spatial:
-            name = None
-        names.append(name)
-    return names

@@ -2,26 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import pickle
 import sys
 import uuid
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph import config
 from volmorph.calibration import Calibration
 from volmorph.storage.base.cache import once_per_run
 from volmorph.storage.base.dtypes import native
-from volmorph.storage.base.fingerprint import CALIBRATION, fingerprint
+from volmorph.storage.base.fingerprint import CALIBRATION, digest
+from volmorph.storage.base.inventory import ChunkAbsentError, Inventory, Watch, read_present, reopened, strict
+from volmorph.storage.base.opening import state_of
 from volmorph.storage.base.source import ChunkCache, Source
 from volmorph.storage.base.tensorstore import open_chunked, read_chunked
+from volmorph.storage.files.archive import Zipped
 from volmorph.storage.files.paths import absolute
 from volmorph.storage.files.places import Place, Url
 from volmorph.storage.files.retry import is_transient, retrying
+from volmorph.storage.formats.zarr.listing import Shards, fingerprint, has_nested_chunks, is_sharding
+from volmorph.storage.formats.zarr.nodes import format_at, open_node
+from volmorph.storage.formats.zarr.nodes import is_zarr_folder as is_zarr_folder
 from volmorph.storage.formats.zarr.ome_reader import calibration_around
+from volmorph.warning import warn
 from volmorph.windows import Shape, Window, ceil_div
 
 if TYPE_CHECKING:
@@ -35,13 +44,17 @@ def is_zarr_array(x: object) -> bool:
     return isinstance(x, getattr(sys.modules.get("zarr"), "Array", ()))
 
 
-def is_zarr_folder(path: Path) -> bool:
-    return any((path / name).is_file() for name in ("zarr.json", ".zarray", ".zgroup"))
-
-
 def zarr_source(array: zarr.Array[Any]) -> Source:
     """Return a source for an open zarr array, in any store."""
     return ZarrSource(array).told()
+
+
+class _Opened(NamedTuple):
+    array: zarr.Array[Any]
+    store: ts.TensorStore | None = None
+    strict: ts.TensorStore | None = None
+    """During a run, the same as `store`, but that an absent chunk is an error."""
+    shards: Shards | None = None
 
 
 class ZarrSource(Source):
@@ -54,11 +67,12 @@ class ZarrSource(Source):
     ) -> None:
         import zarr
 
-        self._location: Path | StorePath = array.store_path
+        self._location: Place | StorePath = place if isinstance(place, Url) else array.store_path
         # A subclass may keep its bytes in a way that tensorstore knows nothing of.
         if type(array.store) is zarr.storage.LocalStore:
             self._location = place = absolute(array.store.root.absolute() / array.path)
-        self.place, self._name = place, str(place or self._location)
+        self.place = place.archive if isinstance(place, Zipped) else place
+        self._name = str(place or self._location)
         if array.dtype.kind not in "biufc":
             raise ValueError(f"{self._name} is not a volume: it holds {array.dtype}, not numbers")
         try:
@@ -68,7 +82,12 @@ class ZarrSource(Source):
         self.shards = array.shards
         self.calibration = calibration or _calibration(array, place)
         self._description = _describe(array)
-        self._key = uuid.uuid4().hex
+        self._key, self._watch = uuid.uuid4().hex, Watch()
+        self._is_nested = (
+            isinstance(self._location, Path) and _is_flat(array) and has_nested_chunks(self._location)
+        )
+        self._missing_chunks: str | None = None
+        """On a worker, the client's setting."""
 
     def __getstate__(self) -> bytes:
         import zarr
@@ -79,7 +98,7 @@ class ZarrSource(Source):
             raise TypeError(
                 f"{store.path} is open for writing; reopen it with mode='r' to send it to workers"
             )
-        return pickle.dumps(self.__dict__)
+        return pickle.dumps({**self.__dict__, "_missing_chunks": self._reaction()})
 
     def __setstate__(self, state: bytes) -> None:
         # zarr's modules import each other. If one thread of a worker starts with `zarr` while another
@@ -89,9 +108,11 @@ class ZarrSource(Source):
         self.__dict__.update(pickle.loads(state))
 
     def fingerprint(self) -> str | None:
-        if isinstance(self.place, Url) and self.place.text.startswith("http"):
-            return None  # a web server's listing, if it has one, gives no times
-        return None if self.place is None else fingerprint(self.place)
+        if isinstance(self._location, Zipped):
+            with contextlib.suppress(OSError):
+                return digest([self._location.text, state_of(self._location.archive)])
+            return None
+        return None if self.place is None else fingerprint(self.place, self._watch)
 
     def describe(self) -> dict[str, str]:
         return dict(self._description)
@@ -101,20 +122,28 @@ class ZarrSource(Source):
             retrying(lambda: self._read(window, out, cache))
 
     def _read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None) -> None:
-        if cache is None:
-            array, store = self._open(None)
+        inventory = self._watch.inventory
+        if cache is not None:
+            opened = once_per_run(cache, self._key, lambda: self._open(cache, inventory))
+        elif inventory is not None:
+            opened = inventory.opened = inventory.opened or self._open(None, inventory)
         else:
-            array, store = once_per_run(cache, self._key, lambda: self._open(cache))
-        if store is None or not self._read_with_tensorstore(store, window, out):
-            self._read_with_zarr(array, window, out)
+            opened = self._open(None, None)
+        if not self._read_with_tensorstore(opened, inventory, window, out):
+            self._read_with_zarr(opened.array, window, out)
 
-    def _open(self, cache: ChunkCache | None) -> tuple[zarr.Array[Any], ts.TensorStore | None]:
+    def _open(self, cache: ChunkCache | None, inventory: Inventory | None) -> _Opened:
         import zarr
+
+        from volmorph.storage.formats.zarr.store import PlaceStore
 
         location = self._location
         try:
             if isinstance(location, Path):
                 array = zarr.open_array(location, mode="r", zarr_format=format_at(location))
+            elif isinstance(location, Url):
+                if not is_zarr_array(array := open_node(location, inventory)):
+                    raise ValueError("it is a group")
             else:
                 # With no mode, as not every store can be reopened read-only, and no creating either.
                 array = zarr.Array(zarr.core.sync.sync(zarr.AsyncArray.open(location, zarr_format=None)))
@@ -130,13 +159,42 @@ class ZarrSource(Source):
                 f"{self.chunks} to {shape} {dtype} in chunks of {chunks}; open it again"
             )
         if not isinstance(location, Path):
-            return array, None
-        return array, _open_tensorstore(location, array.metadata.zarr_format, cache)
-
-    def _read_with_tensorstore(self, store: ts.TensorStore, window: Window, out: NDArray[Any]) -> bool:
-        """Fill `out`, or return False if the chunks are sound but only zarr-python reads them."""
+            return _Opened(array)
+        metadata: Any = array.metadata
+        path = zarr.storage.StorePath(PlaceStore(location, inventory=inventory))
+        array = zarr.Array(zarr.AsyncArray(metadata, path))
+        changes = {"metadata": {"dimension_separator": "/"}} if self._is_nested and _is_flat(array) else {}
         try:
-            read_chunked(store, window, out, self._name)
+            store = open_chunked("zarr3" if metadata.zarr_format == 3 else "zarr", location, cache)
+            store = reopened(store, cache, **changes) if changes else store
+        except (
+            ValueError,
+            NotImplementedError,
+        ):  # it has a codec, a filter or a field that tensorstore lacks
+            return _Opened(array)
+        if inventory is None:
+            return _Opened(array, store)
+        is_sharded = metadata.zarr_format == 3 and is_sharding(codec.to_dict() for codec in metadata.codecs)
+        shards = Shards.of(location, metadata) if is_sharded else None
+        if (
+            is_sharded and shards is None
+        ):  # only zarr-python can then tell an absent shard from an empty chunk
+            return _Opened(array)
+        return _Opened(array, store, strict(store, cache, **changes), shards)
+
+    def _read_with_tensorstore(
+        self, opened: _Opened, inventory: Inventory | None, window: Window, out: NDArray[Any]
+    ) -> bool:
+        """Fill `out`, or return False if the chunks are sound but only zarr-python reads them."""
+        if opened.store is None:
+            return False
+        try:
+            if inventory is None or opened.strict is None:
+                read_chunked(opened.store, window, out, self._name)
+            else:
+                shards = opened.shards
+                present = shards.chunks_within(window, inventory) if shards else inventory.within(window)
+                read_present((opened.store, opened.strict), present, self.chunks, window, out, self._name)
         except OSError as error:
             if "Invalid bool value" in str(error):
                 return False
@@ -144,22 +202,38 @@ class ZarrSource(Source):
         return True
 
     def _read_with_zarr(self, array: zarr.Array[Any], window: Window, out: NDArray[Any]) -> None:
+        store: Any = array.store
+        doubts = store.doubts if isinstance(self._location, Url) else None
         try:
             voxels = np.asarray(array[window])
-        except MemoryError:
+        except (MemoryError, ChunkAbsentError):
             raise
         except Exception as error:  # Each codec raises its own kind, and none names the chunk.
             key = None if is_transient(error) else _unreadable_chunk(array, window)
             name = f"the chunk {self._name}/{key}" if key else self._name
             raise OSError(f"cannot read {name}: {error}") from error
+        if doubts is not None and store.doubts != doubts:
+            store.require_in_reach()
+            if store.refused:
+                self._report_refusal(store.refused)
         out[...] = voxels.view(np.uint8) != 0 if self.dtype == bool else voxels
 
+    def _report_refusal(self, answer: str) -> None:
+        fault = (
+            f"some chunks of {self._name} are refused ({answer}). Its server says the same of files that do "
+            "not exist, so they"
+        )
+        if self._reaction() == "error":
+            raise OSError(f"{fault} may never have been written; to read them so, set missing_chunks='warn'")
+        warn(f"{fault} are taken as never written, and read as the fill value")
 
-def format_at(location: Path | str) -> Literal[2, 3] | None:
-    """Return a local folder's zarr format. Naming it spares a warning where both formats' metadata lie."""
-    if isinstance(location, Path):
-        return 3 if (location / "zarr.json").exists() else 2
-    return None
+    def _reaction(self) -> str:
+        return str(self._missing_chunks or config.get("missing_chunks"))
+
+
+def _is_flat(array: zarr.Array[Any]) -> bool:
+    """Tell whether the metadata is of format 2, and does not say that chunks lie in folders."""
+    return array.ndim > 1 and getattr(array.metadata, "dimension_separator", None) == "."
 
 
 def _calibration(array: zarr.Array[Any], place: Place | None) -> Calibration | None:
@@ -173,14 +247,6 @@ def _calibration(array: zarr.Array[Any], place: Place | None) -> Calibration | N
 
 def _grid(array: zarr.Array[Any]) -> tuple[Shape, np.dtype[Any], Shape]:
     return tuple(array.shape), native(array.dtype), tuple(max(n, 1) for n in array.chunks)
-
-
-def _open_tensorstore(folder: Path, zarr_format: int, cache: ChunkCache | None) -> ts.TensorStore | None:
-    """Open the array, or return None if it has a codec, a filter or a field that tensorstore lacks."""
-    try:
-        return open_chunked("zarr3" if zarr_format == 3 else "zarr", folder, cache)
-    except (ValueError, NotImplementedError):
-        return None
 
 
 def _unreadable_chunk(array: zarr.Array[Any], window: Window) -> str | None:

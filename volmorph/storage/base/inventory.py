@@ -1,0 +1,171 @@
+"""Which chunks an input had when a run began, so that one that is absent later is never read as zeros.
+
+A format that stores a file for each chunk lists them for its fingerprint. Its source gives that listing to
+a `Watch`, and reads with `read_present`, in which tensorstore itself fails if it finds no file. So no moment
+lies between the check and the read, and the check costs no call to the file system.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import weakref
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from volmorph.storage.base.cache import once_per_run
+from volmorph.storage.base.source import ChunkCache
+from volmorph.storage.base.tensorstore import read_chunked
+from volmorph.windows import Shape, Window, ceil_div, coarser, within
+
+if TYPE_CHECKING:
+    import tensorstore as ts
+
+_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_MISSING = re.compile(r'stored at .*?local file "(.*)" is missing')
+
+
+class ChunkAbsentError(OSError):
+    @classmethod
+    def of(cls, chunk: object) -> ChunkAbsentError:
+        return cls(
+            f"the chunk {chunk} was there when the run began, and is absent now; run again once it is back"
+        )
+
+
+class Inventory:
+    """The files of an array, as runs of their numbers in C order. A full array has one run."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        unit: Shape,
+        names: Iterable[str],
+        separator: str,
+        prefix: str = "",
+        order: int = 1,
+    ) -> None:
+        """A file holds a `unit`. Its name is the prefix and its indices, last first if `order` is -1."""
+        self.unit, self._grid = unit, tuple(map(ceil_div, shape, unit))
+        pattern = re.escape(separator).join([r"(?:0|[1-9][0-9]{0,17})"] * len(shape))
+        found = re.findall(rf"(?m)^{re.escape(prefix)}({pattern})$", "\n".join(names))
+        indices = np.fromstring(" ".join(found).replace(separator, " "), np.int64, sep=" ")
+        indices = indices.reshape(-1, len(shape))[:, ::order]
+        numbers = np.sort(self._numbers(indices[(indices < self._grid).all(axis=1)].T))
+        self._edges = np.setxor1d(numbers, numbers + 1, assume_unique=True)
+        """Where each run starts and stops."""
+        self.opened: Any = None
+        """What the source has opened for the run in this process."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        lengths = zlib.compress(np.diff(self._edges, prepend=0).astype("<i8").tobytes(), 1)
+        return {"unit": self.unit, "_grid": self._grid, "_edges": lengths, "opened": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _edges=np.frombuffer(zlib.decompress(state["_edges"]), "<i8").cumsum())
+
+    def has(self, indices: Any) -> Any:
+        """Tell whether there was a file at these indices, of which each axis has one or an array."""
+        return np.searchsorted(self._edges, self._numbers(indices), "right") % 2 == 1
+
+    def within(self, window: Window) -> NDArray[np.bool_]:
+        """Return a mask over the files that a window of voxels touches."""
+        return np.asarray(self.has(np.ix_(*(np.arange(s.start, s.stop) for s in coarser(window, self.unit)))))
+
+    def _numbers(self, indices: Any) -> Any:
+        number = 0
+        for index, count in zip(indices, self._grid, strict=True):
+            number = number * count + index
+        return number
+
+
+class Watcher:
+    """Stands for a run. The inventories that were taken for it are in force as long as it lives."""
+
+    @contextlib.contextmanager
+    def taking_inventories(self) -> Iterator[None]:
+        """Have each source whose fingerprint is taken keep an inventory, even one that another wraps."""
+        token = _watcher.set(self)
+        try:
+            yield
+        finally:
+            _watcher.reset(token)
+
+
+class Watch:
+    """A source's inventory, while a run watches it. A pickled copy takes it along."""
+
+    def __init__(self, sent: Inventory | None = None) -> None:
+        self._sent = sent
+        self._of_runs: weakref.WeakKeyDictionary[Watcher, Inventory] = weakref.WeakKeyDictionary()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Watch, (self.inventory,)
+
+    def offer(self, make: Callable[[], Inventory]) -> None:
+        """Make the inventory, if a run is taking them."""
+        if (watcher := _watcher.get()) is not None and watcher not in self._of_runs:
+            self._of_runs[watcher] = make()
+
+    @property
+    def inventory(self) -> Inventory | None:
+        """That of the latest run."""
+        return next(filter(None, map(self._of, reversed(self._of_runs.keyrefs()))), self._sent)
+
+    def _of(self, run: weakref.ref[Watcher]) -> Inventory | None:
+        return None if (watcher := run()) is None else self._of_runs[watcher]
+
+
+def reopened(store: ts.TensorStore, cache: ChunkCache | None, **changes: Any) -> ts.TensorStore:
+    """Open an array of `open_chunked` again, with these changes to its spec and the same pool of chunks."""
+    import tensorstore as ts
+
+    context = None if cache is None else once_per_run(cache, "pool", ts.Context)
+    return ts.open(
+        {**store.spec(minimal_spec=True).to_json(), **changes}, read=True, context=context
+    ).result()
+
+
+def strict(store: ts.TensorStore, cache: ChunkCache | None, **changes: Any) -> ts.TensorStore:
+    """Return the array such that reading a chunk that is not stored is an error."""
+    return reopened(store, cache, fill_missing_data_reads=False, **changes)
+
+
+def read_present(
+    stores: tuple[ts.TensorStore, ts.TensorStore],
+    present: NDArray[np.bool_],
+    unit: Shape,
+    window: Window,
+    out: NDArray[Any],
+    name: str,
+) -> None:
+    """Fill `out` from an array and its `strict` twin. `present` marks the units that must exist."""
+    span = coarser(window, unit)
+    for box, is_present in _boxes(present):
+        part = tuple(
+            slice(max((s.start + b.start) * n, w.start), min((s.start + b.stop) * n, w.stop))
+            for s, b, n, w in zip(span, box, unit, window, strict=True)
+        )
+        try:
+            read_chunked(stores[is_present], part, out[within(window, part)], name)
+        except OSError as error:
+            if missing := _MISSING.search(str(error)):
+                raise ChunkAbsentError.of(missing[1]) from None
+            raise
+
+
+def _boxes(mask: NDArray[np.bool_]) -> Iterator[tuple[Window, bool]]:
+    """Cut a mask into boxes of one value each."""
+    if (is_full := bool(mask.all())) or not mask.any():
+        yield tuple(slice(0, n) for n in mask.shape), is_full
+        return
+    changes = np.flatnonzero((mask[1:] != mask[:-1]).any(axis=tuple(range(1, mask.ndim)))) + 1
+    for start, stop in itertools.pairwise([0, *changes.tolist(), len(mask)]):
+        for box, value in _boxes(np.asarray(mask[start])):
+            yield (slice(start, stop), *box), value
