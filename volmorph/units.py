@@ -1,15 +1,16 @@
 """Units by their names in OME-Zarr, and quantities as text, such as ``"20um"`` or ``"1e5um3"``."""
 
 import re
+import unicodedata
 from fractions import Fraction
 from typing import NamedTuple
 
 # For each unit: its symbol, its size in metres or seconds, and other spellings.
 _LENGTHS = {
     "picometer": ("pm", "1e-12"),
-    "angstrom": ("Å", "1e-10", "A", "\N{ANGSTROM SIGN}", "ångström"),
+    "angstrom": ("Å", "1e-10", "A", "ångström"),
     "nanometer": ("nm", "1e-9"),
-    "micrometer": ("µm", "1e-6", "um", "\N{GREEK SMALL LETTER MU}m", "micron"),
+    "micrometer": ("µm", "1e-6", "um", "micron"),
     "millimeter": ("mm", "1e-3"),
     "centimeter": ("cm", "1e-2"),
     "inch": ("in", "0.0254", "inches"),
@@ -18,7 +19,7 @@ _LENGTHS = {
 }
 _TIMES = {
     "nanosecond": ("ns", "1e-9"),
-    "microsecond": ("µs", "1e-6", "us", "usec", "\N{GREEK SMALL LETTER MU}s"),
+    "microsecond": ("µs", "1e-6", "us", "usec", "µsec"),
     "millisecond": ("ms", "1e-3", "msec"),
     "second": ("s", "1", "sec"),
     "minute": ("min", "60"),
@@ -26,12 +27,16 @@ _TIMES = {
     "day": ("d", "86400"),
 }
 _UNITS = _LENGTHS | _TIMES
-_NAMES = {word: name for name, (symbol, _, *others) in _UNITS.items() for word in (name, symbol, *others)}
+_NAMES = {
+    word.casefold(): name for name, (symbol, _, *others) in _UNITS.items() for word in (name, symbol, *others)
+}
+_LOOK_ALIKES = {"Mm": "megameter", "Ms": "megasecond", "Pm": "petameter"}
+"""Symbols of the SI that only case tells from one of ours."""
 
 # The exponent is short, because a fraction holds all of its digits.
 _QUANTITY = re.compile(
     r"\s*([-+]?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,2})?+)"
-    r"\s*([^\W\d²³]+)(?:\^?([1-8])|([²³]))?\s*"
+    r"\s*([^\W\d²³]+\.?)(?:\^?([1-8])|([²³]))?\s*"
 )
 
 
@@ -46,21 +51,34 @@ class Quantity(NamedTuple):
 
 
 def unit_named(word: object) -> str | None:
-    """The name for a symbol or another spelling; None if there is none, as for "pixel"."""
-    if not isinstance(word, str):
+    """The name for a symbol or another spelling, in any case; None if there is none, as for "pixel"."""
+    if not isinstance(word, str) or _plain(word) in _LOOK_ALIKES:
         return None
-    word = word.strip()
-    spelt = word.lower().replace("metre", "meter")
-    # Case tells symbols apart, as Mm from mm, but not words.
-    return _NAMES.get(word) or (_NAMES.get(spelt.removesuffix("s"), _NAMES.get(spelt)) if word[3:] else None)
+    spelt = _plain(word).casefold().replace("metre", "meter")
+    return _NAMES.get(spelt) or (_NAMES.get(spelt.removesuffix("s")) if spelt[3:] else None)
+
+
+def ambiguity(word: object) -> str | None:
+    """Why `unit_named` does not take a word that is one of its symbols in another case; else None."""
+    if not isinstance(word, str) or (given := _plain(word)) not in _LOOK_ALIKES:
+        return None
+    usual, meant = given.lower(), _LOOK_ALIKES[given]
+    return f"the unit {given!r} is ambiguous: it means {meant}s; write {usual} for {_NAMES[usual]}s"
 
 
 def check_unit(word: object, name: str) -> str:
+    if doubt := ambiguity(word):
+        raise ValueError(f"in {name}, {doubt}")
     if (unit := unit_named(word)) is None:
         raise ValueError(
             f"{name} has the unknown unit {word!r}; use nm, um, mm, cm, m, angstrom, ms, s or min"
         )
     return unit
+
+
+def _plain(word: str) -> str:
+    """Unicode has two micro signs, two angstrom signs and wide letters. A symbol may end in a point."""
+    return unicodedata.normalize("NFKC", word).strip().removesuffix(".")
 
 
 def is_length(unit: str | None) -> bool:

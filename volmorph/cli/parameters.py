@@ -1,10 +1,11 @@
 """Turns ``name=value`` words into an operator's arguments. A value is data, and is never run."""
 
-import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from volmorph.jobs.steps import check_names, load_element
+from volmorph.jobs.text import Misread, arguments, parse
 from volmorph.ops.core import roles
 from volmorph.ops.core.declaration import Operator
 from volmorph.volume import open as open_volume
@@ -42,17 +43,25 @@ def parse_value(name: str, text: str, role: roles.Role | None = None) -> Any:
         return open_volume(text)
     if isinstance(role, roles.Cells) and text.lower().endswith(".npy"):
         return load_element(name, text)
+    text = _unquoted(text)
     if text.startswith("["):
         try:
-            return json.loads(text)
-        except (ValueError, RecursionError):
+            return arguments(parse(text))
+        except Misread:
             raise ValueError(f"{name}={text[:60]} is not a list such as [[0,1,0],[1,1,1]]") from None
     if "," in text and ":" not in text:
         return tuple(_scalar(part) for part in text.strip("()").removesuffix(",").split(","))
     return _scalar(text)
 
 
+def _unquoted(text: str) -> str:
+    """Quotes that the shell has left, as cmd.exe leaves single ones, are no part of a value."""
+    quoted = re.fullmatch(r"""\s*("[^"]*"|'[^']*')\s*""", text)
+    return quoted[1][1:-1] if quoted else text
+
+
 def _scalar(text: str) -> Any:
+    text = _unquoted(text)
     for convert in (int, float):
         try:
             return convert(text)

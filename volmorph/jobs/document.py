@@ -33,6 +33,12 @@ def sections(data: Any) -> Sections:
     return found
 
 
+def looks_sorted(data: dict[str, Any]) -> bool:
+    """Whether sections and steps are in the order that `yaml.dump` or `jq -S` leaves, not a person's."""
+    steps = list(data.get("steps") or ())
+    return len(steps) > 1 and list(data) == sorted(data) and steps == sorted(steps)
+
+
 def override(data: Sections, path: str, value: Any) -> None:
     section, _, rest = path.partition(".")
     if section not in _SECTIONS or not rest:

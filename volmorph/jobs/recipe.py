@@ -11,7 +11,15 @@ from typing import Any
 from volmorph.graph.outputs.job import Job
 from volmorph.graph.outputs.specs import Output
 from volmorph.jobs import steps, text
-from volmorph.jobs.document import as_text, override, place_entry, require_keys, sections, values
+from volmorph.jobs.document import (
+    as_text,
+    looks_sorted,
+    override,
+    place_entry,
+    require_keys,
+    sections,
+    values,
+)
 from volmorph.jobs.steps import Pending, suggest
 from volmorph.jobs.text import Misread, Text
 from volmorph.ops.core import gives, roles
@@ -23,10 +31,11 @@ from volmorph.storage.formats.tables import check_table_path
 from volmorph.storage.publish.destination import destination
 from volmorph.volume import Volume, calibration_of, node_of
 from volmorph.volume import open as open_volume
+from volmorph.warning import warn
 
 _OPENING = tuple(inspect.signature(open_volume).parameters)
 _LAYOUT = tuple(inspect.signature(array_output).parameters)[1:]
-_NAMES = ("array", "labels", "ome_version")
+_INPUT_NAMES, _OUTPUT_NAMES = ("array", "labels"), ("ome_version",)
 """The keys of inputs and outputs whose values stay text, even where they look like numbers."""
 
 
@@ -36,10 +45,12 @@ class Recipe:
         file = None if isinstance(source, Mapping) else Path(source).expanduser().absolute()
         self._folder = Path.cwd() if file is None else file.parent
         with self._at():
-            self._data = sections(as_text(source) if file is None else text.load(file))
+            document = as_text(source) if file is None else text.load(file)
+            self._data = sections(document)
             for path, value in overrides.items():
                 override(self._data, path, as_text(value))
         self._built: dict[str, Volume | Pending] = {}
+        self._is_sorted = looks_sorted(document)
         self._build()
         self.outputs = self._outputs()
 
@@ -76,7 +87,7 @@ class Recipe:
 
     def _input(self, name: str, entry: dict[str, Any]) -> Volume:
         require_keys(entry, _OPENING, "an input")
-        volume = open_volume(self._path(entry.get("path")), **_options(entry))
+        volume = open_volume(self._path(entry.get("path")), **_options(entry, _INPUT_NAMES))
         return Volume(replace(node_of(volume), label=name), calibration_of(volume))
 
     def _step(self, name: str, step: Any, before: str | None) -> Volume | Pending:
@@ -91,6 +102,13 @@ class Recipe:
         given, op = dict(step), str(step["op"])
         del given["op"]
         operator = steps.find_operator(op)
+        if self._is_sorted and before and not given.keys() & {"input", operator.subject}:
+            self._is_sorted = False  # one warning serves all steps
+            warn(
+                f"{self.name} has its keys in alphabetical order, as if a program had sorted them, so the "
+                f"step {name!r} takes {str(before)!r} as its input; keep the steps in order, or give each "
+                "an `input:`"
+            )
         source = given.pop("input" if "input" in given else operator.subject, before)
         if any(key.value() != str(key) for key in given if isinstance(key, Text)):
             raise ValueError(
@@ -101,27 +119,32 @@ class Recipe:
             raise ValueError(
                 f"there are several inputs, so it needs `input:` with one of {', '.join(self._built)}"
             )
+        x = self._volume("input", source)
         arguments = {
-            str(key): self._argument(key, operator.roles[key], value) for key, value in given.items()
+            str(key): self._argument(key, operator.roles[key], value, x) for key, value in given.items()
         }
-        return steps.build(name, operator, self._volume("input", source), arguments)
+        return steps.build(name, operator, x, arguments)
 
-    def _argument(self, key: str, role: roles.Role, value: Any) -> Any:
+    def _argument(self, key: str, role: roles.Role, value: Any, x: Volume) -> Any:
+        if isinstance(role, roles.Axes):
+            return _axes(value, calibration_of(x).names)
         if not isinstance(value, Text) or (value not in self._built and value.value() is None):
             if isinstance(role, roles.Input) and values(value) is not None:
                 raise ValueError(f"{key} must name an input or an earlier step")
-            return values(value)
+            return text.arguments(value)
         if isinstance(role, roles.Input):
             return self._volume(key, value)
         if isinstance(role, roles.Cells) and value.lower().endswith(".npy"):
             return steps.load_element(key, self._path(value))
         if not isinstance(role, roles.Threshold) or not isinstance(value.value(), str):
-            return value.value()
+            return value.argument()
         found = {
             name: step
             for name, step in self._built.items()
             if isinstance(step, Pending) and isinstance(step.result, gives.Numbers)
         }
+        if value not in found and not isinstance(value.argument(), str):
+            return value.argument()
         if value not in found and value not in role.methods:
             finders = " or ".join(steps.finders(False) + steps.finders(True))
             raise ValueError(
@@ -172,7 +195,7 @@ class Recipe:
                     "it is a volume, and goes to zarr or TIFF; a table comes from a step such as measure"
                 )
             destination(path)
-            return array_output(built, path, **_options(layout))
+            return array_output(built, path, **_options(layout, _OUTPUT_NAMES))
         if not isinstance(built.result, gives.Tables):
             raise ValueError(
                 "thresholds are no output; they are in the provenance of what uses them, and in the report"
@@ -189,6 +212,24 @@ class Recipe:
         return str(path) if is_url(path) else str(self._folder / os.path.expanduser(path))
 
 
-def _options(entry: dict[str, Any]) -> dict[str, Any]:
-    options = {str(key): values(value) for key, value in entry.items() if key != "path"}
-    return options | {key: str(entry[key]) for key in _NAMES if type(options.get(key)) in (int, float)}
+def _axes(value: Any, names: tuple[str, ...]) -> Any:
+    """A number in quotes is an axis's name, if the volume has one so named."""
+    if isinstance(value, list):
+        return [_axes(item, names) for item in value]
+    return values(value) if value in names else text.arguments(value)
+
+
+def _options(entry: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {str(key): _option(key, value, names) for key, value in entry.items() if key != "path"}
+
+
+def _option(key: str, value: Any, names: tuple[str, ...]) -> Any:
+    if key in names and type(values(value)) in (int, float):
+        return str(value)
+    if key in names or key == "axes":
+        return values(value)
+    if isinstance(value, list):
+        return [_option(key, item, names) for item in value]
+    # Programs that write JSON may give a count as 2.0.
+    found = text.arguments(value)
+    return int(found) if isinstance(found, float) and found.is_integer() else found

@@ -5,6 +5,7 @@ guesses of YAML 1.1 (`no` is false, `1e-3` is text, `1:30` is 90) do not apply.
 """
 
 import codecs
+import functools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +17,13 @@ MOST_VALUES = 100_000
 """Counting what an alias stands for each time that it is used."""
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None, "~": None, "": None}
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.?inf|\.?nan)", re.IGNORECASE | re.ASCII)
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.?inf(inity)?|\.?nan)", re.IGNORECASE | re.ASCII)
+_SLIPS = {
+    r"\s*```": "is a Markdown fence, so remove it",
+    r"\s*(//|/\*)": "looks like a comment, which must start with #",
+    r"[^#]*\N{NO-BREAK SPACE}": "has a no-break space, so type a plain one there",
+}
+"""What pasted text often holds, and PyYAML's errors do not name."""
 
 
 class Text(str):
@@ -33,6 +40,11 @@ class Text(str):
         if self.lstrip("+-").isdigit() and len(self) < 100:
             return int(self)
         return float(re.sub(r"\.(?=[in])", "", self.lower()))
+
+    def argument(self) -> Any:
+        """The value where no name or path is expected: a number, true or false is one even in quotes."""
+        bare = Text(self.strip()).value()
+        return bare if isinstance(bare, int | float) else self.value()
 
 
 class Misread(ValueError):
@@ -64,7 +76,7 @@ def parse(text: str) -> Any:
     try:
         # Scanning is slow in deep brackets, so the depth is checked as each event comes.
         events: Iterator[Any] = (
-            e for e in yaml.parse(text, yaml.SafeLoader) if not type(e).__name__.startswith(("Stream", "Doc"))
+            e for e in yaml.parse(text, _loader()) if not type(e).__name__.startswith(("Stream", "Doc"))
         )
         reader = _Reader(events)
         first = next(events, None)
@@ -77,12 +89,35 @@ def parse(text: str) -> Any:
             getattr(error, "problem", None) or str(error).splitlines()[0],
             getattr(error, "problem_mark", None),
         )
-        if "\\t" in fault:
-            fault += "; indent with spaces"
-        elif "escape" in fault:
-            fault += "; put a Windows path in single quotes"
-        raise Misread(f"it is not YAML: {fault}", mark and mark.line + 1) from None
+        raise Misread(f"it is not YAML: {fault}{_advice(fault, text)}", mark and mark.line + 1) from None
     return data
+
+
+@functools.cache
+def _loader() -> Any:
+    import yaml
+
+    class Loader(yaml.SafeLoader):  # type: ignore[misc]
+        def scan_to_next_token(self) -> None:
+            """YAML allows a tab wherever it does not indent, as all through JSON. PyYAML allows none."""
+            super().scan_to_next_token()
+            while self.peek() == "\t" and (self.flow_level or not self.allow_simple_key):
+                self.forward()
+                super().scan_to_next_token()
+
+    return Loader
+
+
+def _advice(fault: str, text: str) -> str:
+    if "\\t" in fault:
+        return "; indent with spaces"
+    if "escape" in fault:
+        return "; put a Windows path in single quotes"
+    for number, line in enumerate(text.splitlines(), 1):
+        for pattern, advice in _SLIPS.items():
+            if re.match(pattern, line):
+                return f"; line {number} {advice}"
+    return ""
 
 
 class _Reader:
@@ -104,7 +139,8 @@ class _Reader:
         before, deepest, self._deepest = self._count, self._deepest, 0
         self._note(1, depth, line)
         if kind == "ScalarEvent":
-            value = Text(event.value)
+            # JSON escapes a character beyond U+FFFF as two halves, which PyYAML leaves apart.
+            value = Text(event.value.encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass"))
             value.line, value.is_quoted = line, event.style is not None
         else:
             items = []
@@ -140,3 +176,12 @@ def _mapping(items: list[Any], line: int) -> dict[Text, Any]:
                 raise Misread("<< takes a mapping, or a list of them", key.line)
             merged = other | merged
     return merged | own
+
+
+def arguments(data: Any) -> Any:
+    """The data with each `Text` turned into its `argument`."""
+    if isinstance(data, dict):
+        return {str(key): arguments(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [arguments(item) for item in data]
+    return data.argument() if isinstance(data, Text) else data

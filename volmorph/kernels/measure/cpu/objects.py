@@ -247,6 +247,6 @@ def _swap(bits: int, flip: int, bias: int) -> int:
 
 
 @inlined
-def _level(low: int, high: int, flip: int) -> int:
+def _level(low: int, high: int, flip: int) -> Any:
     """The level of the floats between two keys."""
     return max(level_of(_swap(low, flip, 0)), level_of(_swap(high, flip, 0)))
