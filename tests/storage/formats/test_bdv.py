@@ -126,10 +126,8 @@ def test_tiles_are_series_with_their_own_origins(tmp_path, assert_holds, suffix)
     xml = header(container(tmp_path / f"a{suffix}", 4), setups, lambda t, s: [shifted(s % 2 * 7)])
     with pytest.raises(ValueError, match=r"series=0 to 1.*0 \(setup 0 and 2: tile 0\), 1 \(setup 1 and 3"):
         open_source(xml)
-    for source in (
-        open_source(xml, Choice(series=1)),
-        open_source(xml.with_suffix(suffix), Choice(array="1/0")),
-    ):
+    for path, choice in [(xml, Choice(series=1)), (xml / "1/0", None), (xml.with_suffix(suffix) / "1", None)]:
+        source = open_source(path, choice)
         assert_holds(source, VOXELS[:, 1::2])
         assert source.calibration.origin == (0, 0, 4, 0, 3.5)
 

@@ -109,6 +109,22 @@ def test_lost_source_of_a_virtual_dataset(tmp_path, assert_holds, read, way, los
         open_source(path)
 
 
+def test_source_that_ends_early(tmp_path, assert_holds):
+    with h5py.File(part := tmp_path / "part.h5", "w") as file:
+        file.create_dataset("raw", data=VOXELS, chunks=(1, 6, 8))
+    layout = h5py.VirtualLayout((3, 6, 8), "u2")
+    layout[:] = h5py.VirtualSource(part.name, "raw", VOXELS.shape)[1:]
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file.create_virtual_dataset("virtual", layout)
+    assert_holds(open_source(path), VOXELS[1:])
+    with h5py.File(part, "a") as file:
+        file["raw"].resize(3, axis=0)
+    with pytest.raises(
+        ValueError, match=r"up to \(4, 6, 8\) from .*part\.h5/raw, which has only \(3, 6, 8\)"
+    ):
+        open_source(path)
+
+
 def test_virtual_dataset_of_numbered_files(tmp_path, assert_holds):
     parts = [hdf5(tmp_path / f"{k}.h5", VOXELS[k : k + 1]) for k in range(4)]
     plane, settings = (1, *VOXELS.shape[1:]), h5py.h5p.create(h5py.h5p.DATASET_CREATE)

@@ -103,9 +103,10 @@ class Hdf5Source(Source):
 def dtype_of(dataset: Any) -> np.dtype[Any]:
     """Return a dataset's dtype, or plain bytes if NumPy has no equivalent, as for 24-bit integers."""
     try:
-        return np.dtype(dataset.dtype)
+        dtype: np.dtype[Any] = dataset.dtype
     except (TypeError, ValueError):
-        return np.dtype(f"V{dataset.id.get_type().get_size()}")
+        dtype = np.dtype(f"V{dataset.id.get_type().get_size()}")
+    return dtype
 
 
 def _calibration(dataset: Any) -> Calibration:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from volmorph.storage.base.opening import RefusalError
 from volmorph.storage.formats.datasets.hdf5_file import member, opened
-from volmorph.windows import Window, ceil_div
+from volmorph.windows import Shape, Window, ceil_div
 
 _DEEPEST = 8
 """How many virtual datasets may lie behind one another."""
@@ -36,7 +36,10 @@ def parts_of(dataset: Any, window: Window | None = None, depth: int = 0) -> Part
     )
     if depth > _DEEPEST:
         raise RefusalError("is a virtual dataset whose sources lead in a circle")
-    for file_name, name in dict.fromkeys(_sources(dataset, holder, window)) if dataset.is_virtual else ():
+    needs: dict[tuple[str, str], set[Shape]] = {}
+    for file_name, name, least in _sources(dataset, holder, window) if dataset.is_virtual else ():
+        needs.setdefault((file_name, name), set()).add(least)
+    for (file_name, name), shapes in needs.items():
         if (path := _source_file(holder, file_name)) is None:
             raise RefusalError(f"keeps voxels in {file_name}, which does not exist")
         with contextlib.ExitStack() as stack:
@@ -46,6 +49,12 @@ def parts_of(dataset: Any, window: Window | None = None, depth: int = 0) -> Part
                 raise RefusalError(f"keeps voxels in another file, and {error}") from error
             if not hasattr(source := member(file, name), "shape"):
                 raise RefusalError(f"keeps voxels in {path}/{name.lstrip('/')}, which does not exist")
+            for least in shapes:
+                if any(n < needed for n, needed in zip(source.shape, least, strict=False)):
+                    raise RefusalError(
+                        f"takes voxels up to {least} from {path}/{name.lstrip('/')}, which has only "
+                        f"{source.shape}; its writer may have stopped early"
+                    )
             inner = parts_of(source, depth=depth + 1)
         parts.files.update({path, *inner.files})
         parts.filters.update(inner.filters)
@@ -83,8 +92,8 @@ def _external_files(dataset: Any) -> Iterator[Path]:
         yield path
 
 
-def _sources(dataset: Any, holder: Path, window: Window | None) -> Iterator[tuple[str, str]]:
-    """Yield the file and the name of each source. `%b` in either stands for the number of a block."""
+def _sources(dataset: Any, holder: Path, window: Window | None) -> Iterator[tuple[str, str, Shape]]:
+    """Yield each source's file, name and least shape. `%b` in a name stands for the number of a block."""
     settings = dataset.id.get_create_plist()
     for k in range(settings.get_virtual_count()):
         space = settings.get_virtual_vspace(k)
@@ -92,19 +101,20 @@ def _sources(dataset: Any, holder: Path, window: Window | None) -> Iterator[tupl
         count = _open_ended_blocks(space, dataset.shape)
         if count is None and not _meets(space, window):
             continue
+        least = _least_shape(settings.get_virtual_srcspace(k)) if count is None else ()
         if count is None or _expanded(file_name + name, 0) == _expanded(file_name + name, 1):
             count = 1
         elif "%b" in file_name and _source_file(holder, _expanded(file_name, count + 1)):
             count += 1  # HDF5 ends the dataset at the first file that is missing.
         for block in range(max(count, 1)):
-            yield _expanded(file_name, block), _expanded(name, block)
+            yield _expanded(file_name, block), _expanded(name, block), least
 
 
 def _expanded(pattern: str, block: int) -> str:
     return re.sub("%[%b]", lambda match: str(block) if match[0] == "%b" else "%", pattern)
 
 
-def _open_ended_blocks(space: Any, shape: tuple[int, ...]) -> int | None:
+def _open_ended_blocks(space: Any, shape: Shape) -> int | None:
     """Return how many blocks of a selection without an end lie in the dataset, or None if it has an end."""
     from h5py import h5s
 
@@ -113,6 +123,14 @@ def _open_ended_blocks(space: Any, shape: tuple[int, ...]) -> int | None:
             if h5s.UNLIMITED in (count, block):
                 return ceil_div(length - start, stride)
     return None
+
+
+def _least_shape(space: Any) -> Shape:
+    """Return the least shape that holds a selection, or () if it takes all there is."""
+    from h5py import h5s
+
+    bounds = space.get_select_bounds() if space.get_select_type() == h5s.SEL_HYPERSLABS else None
+    return tuple(last + 1 for last in bounds[1]) if bounds else ()
 
 
 def _meets(space: Any, window: Window | None) -> bool:
@@ -131,5 +149,6 @@ def _source_file(holder: Path, name: str) -> Path | None:
             return path
         path = Path(path.name)
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(holder.parent))
-    folders = [*filter(None, prefixes.split(os.pathsep)), holder.parent, ".", holder.resolve().parent]
-    return next((Path(folder, path).absolute() for folder in folders if Path(folder, path).is_file()), None)
+    folders = [Path(prefix) for prefix in prefixes.split(os.pathsep) if prefix]
+    folders += [holder.parent, Path(), holder.resolve().parent]
+    return next(((folder / path).absolute() for folder in folders if (folder / path).is_file()), None)
