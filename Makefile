@@ -7,7 +7,7 @@ READY := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
 # The S3 server of the slow tests. If it is not on the path, micromamba installs it.
 WEED ?= $(or $(shell command -v weed),.venv/seaweedfs/bin/weed)
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-faults test-slow lint bench
 
 demo: .venv/.installed-base
 	$(BIN)/volmorph demo --overwrite
@@ -15,6 +15,9 @@ demo: .venv/.installed-base
 test: $(READY)
 	$(BIN)/python -m compileall -q volmorph
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+
+test-faults: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "faults and not slow" tests/faults
 
 test-slow: $(READY) $(WEED)
 	VOLMORPH_WEED=$(abspath $(WEED)) $(BIN)/pytest -q -m slow

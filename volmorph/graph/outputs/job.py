@@ -152,6 +152,8 @@ class Job:
                 remove_tree(home)
 
     def _finish(self, targets: Targets, run: Run, uses_scratch: bool) -> None:
+        for target in targets:
+            target.resume(run)
         if all(target.is_built for target in targets):
             return self._inputs.require_unchanged()
         check_reach(run.workers, [target.marker for target in targets if target.marker], "an output")

@@ -1,16 +1,19 @@
 """For each kind of output, the passes that build it, how it is published, and how far it has come."""
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from volmorph.graph.executors.workers import Threads, local_threads
 from volmorph.graph.nodes.nodes import Foreign, Node, Stored, in_order
 from volmorph.graph.outputs.compare import same_voxels
 from volmorph.graph.outputs.pyramid import LevelStore, halved, method_for, write_levels
 from volmorph.graph.outputs.specs import Array, Image, Output, Table, Tiff
 from volmorph.graph.outputs.tiff import TiffWrite
+from volmorph.graph.passes.audit import Findings, audit_tiff, is_sound
 from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import NotKnown
@@ -19,13 +22,24 @@ from volmorph.graph.passes.work import Passes, together
 from volmorph.graph.passes.write import Write, write
 from volmorph.graph.resume.inputs import SourceChanged
 from volmorph.storage import Layout, ZarrWriter, open_source
-from volmorph.storage.base.fingerprint import CALIBRATION, attributes_of, is_intact, levels_of, plain
+from volmorph.storage.base.fingerprint import (
+    CALIBRATION,
+    PROVENANCE,
+    attributes_of,
+    is_intact,
+    is_signed,
+    levels_of,
+    plain,
+    signed,
+)
+from volmorph.storage.base.manifest import MANIFEST
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, read
 from volmorph.storage.formats.tables import TABLE, check_table_path, holds_table, save_table
 from volmorph.storage.formats.tiff.writer import TIFF, TiffWriter, content_digest
 from volmorph.storage.formats.zarr.kinds import ARRAY, IMAGE
-from volmorph.storage.formats.zarr.ome_writer import ImageWriter, describes
+from volmorph.storage.formats.zarr.ome_contents import holds_level
+from volmorph.storage.formats.zarr.ome_writer import ImageWriter, describes, is_sealed_image, level_places
 from volmorph.storage.publish import publisher_for
 from volmorph.storage.publish.destination import destination
 from volmorph.storage.publish.publisher import FileKind, FolderKind
@@ -79,6 +93,9 @@ class Target(ABC, Generic[K]):
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         """Lock it until `held` ends, which publishes it."""
 
+    def resume(self, run: Run) -> None:
+        """Once it is open, check what an earlier run has built, and get ready to build the rest."""
+
     def keeper(self, run: Run) -> Callable[[Node], Node] | None:
         """If later passes can read the output while it is unpublished: from its node to its store."""
         return None
@@ -123,9 +140,11 @@ class ArrayTarget(_ZarrTarget[Array]):
         return self.output.chunks, self.output.shards, *self._attributes().values()
 
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
-        self.folder = folder = held.enter_context(self.publisher.folder(ARRAY, overwrite, self.key))
-        self.is_built = ARRAY.holds(folder, self.key) and read(folder / UNFINISHED) is None
-        self._sealed_in = -1
+        self.folder = held.enter_context(self.publisher.folder(ARRAY, overwrite, self.key))
+
+    def resume(self, run: Run) -> None:
+        folder, self._sealed_in = self.folder, -1
+        self.is_built = is_sound(folder, run, lambda: ARRAY.holds(folder, self.key))
         if not self.is_built:
             node, self.marker = self.output.node, folder / UNFINISHED
             layout = node.shape, node.dtype, self.output.chunks, self.output.shards
@@ -186,8 +205,15 @@ class ImageTarget(_ZarrTarget[Image]):
         return levels, pyramid.calibration.to_json(), pyramid.version, pyramid.is_mask, self.output.method
 
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
-        folder = held.enter_context(self.publisher.folder(IMAGE, overwrite, self.key))
-        self.is_built = IMAGE.holds(folder, self.key) and read(folder / UNFINISHED) is None
+        self._folder = held.enter_context(self.publisher.folder(IMAGE, overwrite, self.key))
+
+    def resume(self, run: Run) -> None:
+        folder = self._folder
+        levels = enumerate(level_places(folder, self.output.pyramid))
+        sound = [
+            is_sound(place, run, functools.partial(holds_level, place, self.key, k)) for k, place in levels
+        ]
+        self.is_built = all(sound) and is_sealed_image(folder, self.key)
         if not self.is_built:
             self._writer = ImageWriter(folder, self.output.pyramid, self.output.node.dtype, self.key)
             self.marker = folder / UNFINISHED
@@ -236,8 +262,12 @@ class TiffTarget(Target[Tiff]):
         return self.output.stack.calibration.to_json(), self.output.stack.asks_for_ome
 
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
-        draft = held.enter_context(self.publisher.file(TIFF, overwrite, self.key))
-        self.is_built = bool(TIFF.provenance(draft)) and read(draft.parent / UNFINISHED) is None
+        self._draft = held.enter_context(self.publisher.file(TIFF, overwrite, self.key))
+
+    def resume(self, run: Run) -> None:
+        draft, provenance = self._draft, TIFF.provenance(self._draft)
+        is_sealed = is_signed({PROVENANCE: provenance}) and read(draft.parent / UNFINISHED) is None
+        self.is_built = is_sealed and audit_tiff(draft, provenance, Threads(local_threads())) == Findings()
         self._writer = None if self.is_built else TiffWriter(draft, self.output.stack, self.key)
 
     def passes(self, node: Node, run: Run) -> Passes[None]:
@@ -246,8 +276,8 @@ class TiffTarget(Target[Tiff]):
 
     def finish(self, run: Run) -> None:
         if self._writer is not None:
-            self._writer.finish()
-            TIFF.seal(self._writer.file, self.made(run))
+            provenance = {**self.made(run), MANIFEST: self._writer.finish()}
+            TIFF.seal(self._writer.file, signed({PROVENANCE: provenance})[PROVENANCE])
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
         with self.publisher.draft(self.key) as draft:

@@ -1,19 +1,20 @@
 """The sink that writes a TIFF file, which only this process touches."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from volmorph.graph.executors.workers import Threads, local_threads
+from volmorph.graph.executors.workers import Threads, Workers, local_threads
 from volmorph.graph.nodes.nodes import in_order
+from volmorph.graph.passes.audit import confirmed
 from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer, Deliver, Grid, Sink
 from volmorph.graph.passes.stores import stores_in
 from volmorph.graph.passes.write import MOSTLY_HALO, stage, well_chunked
 from volmorph.graph.planning.block_shape import default_chunks, plan_blocks
-from volmorph.graph.resume.records import Records
+from volmorph.graph.resume.records import Entry, Records
 from volmorph.storage.formats.tiff.writer import TiffWriter
 from volmorph.windows import Shape, Window
 
@@ -68,8 +69,14 @@ class TiffWrite(Sink[None]):
         assert self.writer is not None
         return Deliver(self.writer.write)
 
+    def confirmed(self, entries: Iterable[Entry], workers: Workers) -> Iterable[Entry]:
+        """A result holds the checksums of the block's rows in each page."""
+        assert self.writer is not None
+        return confirmed(list(entries), self.writer.checked, workers, self.dtype.itemsize)
+
     def add(self, windows: Sequence[Window], result: Any) -> None:
-        pass
+        assert self.writer is not None
+        self.writer.add(windows[0], result)
 
     def finish(self) -> None:
         pass

@@ -84,7 +84,7 @@ def _run(chosen: Pass, run: Run) -> None:
         for sink, demand in zip(chosen.sinks, chosen.roots.demands, strict=True):
             block = shape_of(demand.window(whole(chosen.plan.block)))
             if (records := sink.start(run, block)) is not None:
-                ledgers.append(Ledger(sink, demand, block, held.enter_context(records)))
+                ledgers.append(Ledger(sink, demand, block, held.enter_context(records), run))
         left = _blocks_left(chosen, ledgers)
         if left:
             _refill([store for store in stores if store.lacks_blocks(but_for_freed=True)], run)

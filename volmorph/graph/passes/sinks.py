@@ -5,7 +5,7 @@ A `Sink` lives on the client. Its `Consumer` goes to the workers, and takes the 
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -19,7 +19,7 @@ from volmorph.graph.nodes.roots import Demand, Roots
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.planning.block_shape import Plan, plan_blocks, plan_whole
-from volmorph.graph.resume.records import Records
+from volmorph.graph.resume.records import Entry, Records
 from volmorph.kernels.core.blocks import BOOL, Block, DType
 from volmorph.kernels.core.devices import to_host
 from volmorph.windows import Reach, Shape, Window, shape_of, within
@@ -150,9 +150,9 @@ class Sink(ABC, Generic[T]):
     @abstractmethod
     def consumer(self) -> Consumer: ...
 
-    def trusts(self, windows: Sequence[Window], result: Any) -> bool:
-        """Whether what a record of an earlier run says is still true."""
-        return True
+    def confirmed(self, entries: Iterable[Entry], workers: Workers) -> Iterable[Entry]:
+        """Those records of earlier runs that are still true."""
+        return entries
 
     @abstractmethod
     def add(self, windows: Sequence[Window], result: Any) -> None:

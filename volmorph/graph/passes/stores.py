@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from volmorph.graph.executors.preflight import check_reach
 from volmorph.graph.nodes.grid import block_index
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
+from volmorph.graph.passes.audit import is_sound
 from volmorph.graph.passes.run import SCRATCH_FOLDER, Run
 from volmorph.storage import ChunkCache, Layout, Source, ZarrWriter, open_source
 from volmorph.storage.base.fingerprint import digest, holds, provenance_of
+from volmorph.storage.files.litter import without_litter
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, files, put, read, remove, remove_tree
 from volmorph.windows import Window, size_of, tiles
@@ -97,7 +99,9 @@ class Scratch(Store):
         layout = self.layout
         if self.place is None:
             self.place, self._is_kept = run.scratch_for(content, layout.chunks, layout.shards)
-            if self._is_kept and self.is_whole():
+            if self._is_kept and is_sound(
+                self.place, run, self.is_whole, (self._marker() or {}).get("freed", ())
+            ):
                 self._token = provenance_of(self.place)["token"]
                 return None
         # A record may say that a block is done only once a power cut cannot undo it.
@@ -158,14 +162,18 @@ class Scratch(Store):
     def _marker(self) -> dict[str, Any] | None:
         """Which files were freed, in this run or in an earlier one, and a digest of the others."""
         try:
-            return json.loads((self.place and read(self.place / _DISCARDED)) or b"")  # type: ignore[no-any-return]
-        except ValueError:
+            found = json.loads((self.place and read(self.place / _DISCARDED)) or b"")
+            return {"freed": list(map(str, found["freed"])), "rest": found["rest"]}
+        except (KeyError, TypeError, ValueError):
             return None
 
     def _rest(self, freed: list[str]) -> str:
         assert self.place is not None
         gone = {*freed, _DISCARDED}
-        return digest(sorted((name, f.size) for name, f in files(self.place).items() if name not in gone))
+        listed = files(self.place)
+        return digest(
+            sorted((name, listed[name].size) for name in without_litter(listed) if name not in gone)
+        )
 
 
 def stores_in(*nodes: Node) -> list[Store]:

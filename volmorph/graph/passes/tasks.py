@@ -32,13 +32,13 @@ _BATCH = 16
 class Ledger:
     """Gives a sink its results, those of earlier runs first, and keeps its records."""
 
-    def __init__(self, sink: Sink[Any], demand: Demand, block: Shape, records: Records) -> None:
+    def __init__(self, sink: Sink[Any], demand: Demand, block: Shape, records: Records, run: Run) -> None:
         self.sink, self.records, self._demand = sink, records, demand
         self._unit = tuple(max(n, 1) for n in sink.recorded_in(block))
         self._done = np.zeros(blocks_per_axis(sink.shape, self._unit), bool)
-        for windows, result in records.earlier():
+        for windows, result in sink.confirmed(records.earlier(), sink.workers or run.workers):
             places = [coarser(window, self._unit) for window in windows]
-            if sink.trusts(windows, result) and not any(self._done[at].all() for at in places):
+            if not any(self._done[at].all() for at in places):
                 sink.add(windows, result)
                 for at in places:
                     self._done[at] = True

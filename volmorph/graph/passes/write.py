@@ -3,24 +3,26 @@
 import functools
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from volmorph.graph.executors.workers import local_threads
+from volmorph.graph.executors.workers import Workers, local_threads
 from volmorph.graph.nodes.grid import block_count
 from volmorph.graph.nodes.nodes import Foreign, InMemory, Node, Stored, in_order, rewrite
+from volmorph.graph.passes.audit import confirmed, remember
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer, Deliver, Grid, Sink, plan_for
 from volmorph.graph.passes.stores import Scratch, Store, stores_in
 from volmorph.graph.planning.block_shape import badly_chunked, default_chunks
-from volmorph.graph.resume.records import Records
+from volmorph.graph.resume.records import Entry, Records
 from volmorph.kernels.core.blocks import Block, on_gpu
 from volmorph.kernels.core.devices import to_host
 from volmorph.storage import Layout, ZarrWriter
+from volmorph.storage.base.manifest import ABSENT
 from volmorph.windows import Shape, Window, ceil_div, coarser, largest_divisor
 
 MOSTLY_HALO = 4
@@ -89,26 +91,27 @@ class Write(Sink[Stored]):
         self._writer = writer = self.store.open(run, self.inputs, self.only)
         if writer is None:
             return None
-        self._present = writer.present()
-        self._expected = np.zeros_like(self._present)
+        self._checksums = np.full(writer.files.grid, ABSENT)
+        remember(writer, run)
         return run.records(self.variant, stores_in(*self.inputs), writer=writer.token)
 
     def consumer(self) -> Consumer:
         assert self._writer is not None
         return Deliver(self._writer.write)
 
-    def trusts(self, windows: Sequence[Window], result: Any) -> bool:
-        """The result says which chunks or shards have a file."""
-        return np.array_equal(self._present[coarser(windows[0], self.store.layout.unit)], result)
+    def confirmed(self, entries: Iterable[Entry], workers: Workers) -> Iterable[Entry]:
+        """A result holds the checksums of the block's files."""
+        assert self._writer is not None
+        return confirmed(list(entries), self._writer.files.checked, workers, self.dtype.itemsize)
 
     def add(self, windows: Sequence[Window], result: Any) -> None:
-        self._expected[coarser(windows[0], self.store.layout.unit)] = result
+        self._checksums[coarser(windows[0], self.store.layout.unit)] = result
 
     def finish(self) -> Stored:
         if self._writer is not None:
-            self._writer.require(self._expected)
+            self._writer.require(self._checksums)
             self.store.seal(self._writer)
-            del self._present, self._expected  # the sink lives as long as what reads its store
+            del self._checksums  # the sink lives as long as what reads its store
         return self.stored
 
 
@@ -128,18 +131,22 @@ class DaskWrite(Write):
         array, writer = node.array, self.store.open(run, node)
         if writer is None:
             return
+        checksums = np.full(writer.files.grid, ABSENT)
         if array.size:
             spans = zip(array.chunksize, writer.unit, strict=True)
-            written = array.rechunk(tuple(max(round(b / u), 1) * u for b, u in spans)).map_blocks(
+            array = array.rechunk(tuple(max(round(b / u), 1) * u for b, u in spans))
+            lengths = zip(array.chunks, writer.unit, strict=True)
+            written = array.map_blocks(
                 functools.partial(_write_dask_block, writer),
-                chunks=(1,) * array.ndim,
-                meta=np.empty((0,) * array.ndim, bool),
+                chunks=tuple(tuple(ceil_div(n, u) for n in along) for along, u in lengths),
+                meta=np.empty((0,) * array.ndim, np.int64),
                 name=f"write-{secrets.token_hex(8)}",
             )
             # On a pool of its own, no task is still writing when an error arrives here.
             with ThreadPoolExecutor(local_threads(), "volmorph") as pool:
                 threaded = dask.base.get_scheduler(collections=[written]) is dask.threaded.get
-                written.compute(**({"pool": pool} if threaded else {}))
+                checksums = np.asarray(written.compute(**({"pool": pool} if threaded else {})))
+        writer.require(checksums)
         self.store.seal(writer)
 
 
@@ -229,5 +236,4 @@ def _divisor_near(length: int, chunk: int) -> int:
 
 def _write_dask_block(writer: ZarrWriter, block: Block, block_info: Any = None) -> Block:
     window = tuple(slice(*span) for span in block_info[0]["array-location"])
-    writer.write(window, to_host(block) if on_gpu(block) else np.asarray(block))
-    return np.ones((1,) * len(window), bool)
+    return writer.write(window, to_host(block) if on_gpu(block) else np.asarray(block))

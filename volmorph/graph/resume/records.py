@@ -19,6 +19,9 @@ from volmorph.storage.base.fingerprint import FORMAT
 from volmorph.storage.files.places import Place, files, put, read
 from volmorph.windows import Window
 
+Entry = tuple[list[Window], Any]
+"""Some blocks, and their result."""
+
 _PATIENCE = 20
 """Entries are written in batches, so that writing takes no more than one part in so many of the time."""
 
@@ -29,7 +32,7 @@ class Records:
         self._folder, self._check = folder, check
         self._names = sorted(name for name in files(folder) if name.endswith(".record")) if folder else []
         self._count = len(self._names)
-        self._waiting: list[tuple[list[Window], Any]] = []
+        self._waiting: list[Entry] = []
         self._due = 0.0
 
     @property
@@ -43,8 +46,8 @@ class Records:
         with contextlib.suppress(OSError) if kind else contextlib.nullcontext():
             self._flush()
 
-    def earlier(self) -> Iterator[tuple[list[Window], Any]]:
-        """Each entry of earlier runs, in order: some blocks, and their result."""
+    def earlier(self) -> Iterator[Entry]:
+        """Each entry of earlier runs, in order."""
         if self._folder is not None:
             for name in self._names:
                 yield from _decoded(read(self._folder / name) or b"")
@@ -74,7 +77,7 @@ class Records:
         self._due = time.monotonic() + min(_PATIENCE * (time.monotonic() - started), 10)
 
 
-def _decoded(data: bytes) -> list[tuple[list[Window], Any]]:
+def _decoded(data: bytes) -> list[Entry]:
     head, _, body = data.partition(b"\n")
     try:
         if json.loads(head) != {"format": FORMAT, "crc32": zlib.crc32(body)}:

@@ -107,6 +107,25 @@ def _mapping(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def signed(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Return an output's attributes with a digest, in its provenance, of those that volmorph writes."""
+    return {**attributes, PROVENANCE: {**attributes[PROVENANCE], "digest": _signature(attributes)}}
+
+
+def is_signed(attributes: dict[str, Any]) -> bool:
+    return _mapping(attributes.get(PROVENANCE)).get("digest") == _signature(attributes)
+
+
+def _signature(attributes: dict[str, Any]) -> str:
+    """It leaves out the fields that are added last, each of which is checked against what it describes."""
+    last = ("digest", "chunks", "file")
+    provenance = {
+        key: value for key, value in _mapping(attributes.get(PROVENANCE)).items() if key not in last
+    }
+    others = [attributes.get(key) for key in (CALIBRATION, "ome", "multiscales", "image-label")]
+    return digest(json.loads(json.dumps([provenance, others])))
+
+
 def holds(folder: Place, key: str | None) -> bool:
     """Whether the folder is the whole result of the work with this key, and has not been written to since."""
     return key is not None and provenance_of(folder).get("key") == key and is_intact(folder)
@@ -117,7 +136,10 @@ def is_intact(folder: Place, by_time: bool = True) -> bool:
     if not (provenance := provenance_of(folder)):
         return False
     metadata, listed = metadata_of(folder) or {}, files(chunks_home(folder))
-    chunks = chunks_among(listed, encoding_of(metadata))
+    try:
+        chunks = chunks_among(listed, encoding_of(metadata))
+    except (KeyError, TypeError, AttributeError):  # the metadata is damaged
+        return False
     if by_time and isinstance(folder, Path):
         sealed = listed.get("zarr.json") or listed[".zattrs"]
         if any(int(file.stamp) > int(sealed.stamp) for file in chunks.values()):

@@ -7,23 +7,25 @@ An output `name` is built in a hidden sibling, its workspace, which is on the sa
         <key>/     the new output. Work without a key gets a random name, so that the workers of a dead
                    run cannot write into that of another
         old/       the previous output, between two renames, where folders cannot be swapped atomically
+        provenance/  the old and the new provenance of a file, while that is replaced
 """
 
 import os
 import secrets
 import shutil
 from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any
 
 from volmorph.storage.base.fingerprint import provenance_of
 from volmorph.storage.files.atomic_swap import swap
+from volmorph.storage.files.litter import without_litter
 from volmorph.storage.files.lock import locked
 from volmorph.storage.files.paths import LOCK, SCRATCH, UNFINISHED
 from volmorph.storage.files.places import files, sync_folder
 from volmorph.storage.publish.destination import already_there, being_written, workspace_of
-from volmorph.storage.publish.publisher import FileKind, FolderKind, Publisher
+from volmorph.storage.publish.publisher import FolderKind, Publisher
+from volmorph.storage.publish.sidecar import is_unsettled, settle
 
 _OLD = "old"
 _SWAP_WAIT_SECONDS = 2.0
@@ -50,21 +52,11 @@ class FolderPublisher(Publisher[Path]):
 
     @contextmanager
     def draft(self, work: str | None) -> Iterator[Path]:
-        if work:
-            (self.workspace / work).mkdir(parents=True, exist_ok=True)
-            yield self.workspace / work / "draft"
-            return
-        self.target.parent.mkdir(parents=True, exist_ok=True)
-        # The name may be as long as names can be already.
-        draft = self.target.with_name(f".{self.target.name[:48]}.{secrets.token_hex(8)}.partial")
-        try:
-            yield draft
-        finally:
-            draft.unlink(missing_ok=True)
+        with nullcontext() if work else self.working():
+            (folder := self.workspace / (work or "file")).mkdir(parents=True, exist_ok=True)
+            yield folder / "draft"
 
-    def put_file(self, draft: Path, kind: FileKind, overwrite: bool, provenance: dict[str, Any]) -> None:
-        if provenance:  # A rename keeps the stamp, so this speaks of no file but the new one.
-            kind.seal(self.target, provenance, draft)
+    def _put(self, draft: Path, overwrite: bool) -> None:
         draft.replace(self.target) if overwrite else _put_where_nothing_is(draft, self.target)
         sync_folder(self.target.parent)
 
@@ -72,6 +64,9 @@ class FolderPublisher(Publisher[Path]):
         return self.workspace.exists()
 
     def recover(self) -> None:
+        if is_unsettled(self.target):
+            with suppress(BlockingIOError, PermissionError), _locked(self.target, wait=_SWAP_WAIT_SECONDS):
+                settle(self.target)
         if (self.workspace / _OLD).is_dir() and _is_vacant(self.target):
             # A live writer may be between its two renames just now, and then leaves the new output in place.
             with suppress(BlockingIOError), _locked(self.target, wait=_SWAP_WAIT_SECONDS):
@@ -93,7 +88,7 @@ class FolderPublisher(Publisher[Path]):
 
 
 def _is_vacant(path: Path) -> bool:
-    return not os.path.lexists(path) or (path.is_dir() and not any(path.iterdir()))
+    return not os.path.lexists(path) or (path.is_dir() and not without_litter(os.listdir(path)))
 
 
 @contextmanager
@@ -131,21 +126,30 @@ def _clear(target: Path, keep: Collection[str] = ()) -> None:
     workspace = workspace_of(target)
     if not workspace.is_dir():
         return
+    settle(target)
     if (workspace / _OLD).is_dir():
         # Never deleted under this name, or a kill could leave half of it to be put back.
-        (workspace / _OLD).rename(target if _is_vacant(target) else workspace / secrets.token_hex(8))
+        old = workspace / _OLD
+        _swap_in(old, target) if _is_vacant(target) else old.rename(workspace / secrets.token_hex(8))
     for name in os.listdir(workspace):
         if not name.startswith(LOCK) and name not in keep:
             # Tasks that are still running stop writing once the marker is gone.
             with suppress(OSError):
                 for marker in (workspace / name / UNFINISHED, *(workspace / name).glob(f"*/{UNFINISHED}")):
                     marker.unlink(missing_ok=True)
-            shutil.rmtree(workspace / name, ignore_errors=True)
+            _remove(workspace / name)
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        shutil.rmtree(path, ignore_errors=True) if path.is_dir() and not path.is_symlink() else path.unlink()
 
 
 def _swap_in(staging: Path, target: Path) -> None:
     if _is_vacant(target):
         with suppress(FileNotFoundError):
+            for name in set(names := os.listdir(target)).difference(without_litter(names)):
+                _remove(target / name)
             target.rmdir()
         staging.rename(target)
     elif not swap(staging, target):

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from volmorph.storage.base.fingerprint import provenance_of
+from volmorph.storage.files.litter import without_litter
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, put, read
 from volmorph.storage.publish.destination import require_outside_arrays, require_replaceable, workspace_of
+from volmorph.storage.publish.sidecar import exchanging, sidecar_of
 
 P_co = TypeVar("P_co", bound=Place, covariant=True)
 
@@ -44,21 +46,30 @@ class FileKind:
     """Identifies the file in that `field` of its provenance, which so fits no other file."""
     stamp_survives_upload: bool
 
+    def sealed(self, file: Place, provenance: dict[str, Any]) -> bytes:
+        """Return the text of a file's provenance, with its stamp."""
+        return json.dumps({**provenance, self.field: self.stamp(file)}, indent=2).encode()
+
     def seal(
         self, file: Place, provenance: dict[str, Any], draft: Path | None = None, drafts: Place | None = None
     ) -> None:
-        """Write the provenance of `file`, with its stamp or that of the `draft` that will become it."""
-        text = json.dumps({**provenance, self.field: self.stamp(draft or file)}, indent=2)
-        put(_sidecar(file), text.encode(), durable=True, drafts=drafts)
+        put(sidecar_of(file), self.sealed(draft or file, provenance), durable=True, drafts=drafts)
 
     def rekey(self, file: Place, provenance: dict[str, Any], drafts: Place) -> None:
         self.seal(file, provenance, drafts=drafts)
 
+    def recorded(self, file: Place) -> dict[str, Any]:
+        """Return the provenance that lies beside a file, whether or not the file has changed since."""
+        with suppress(ValueError, OSError):
+            found = json.loads(read(sidecar_of(file)) or b"")
+            if isinstance(found, dict) and self.field in found:
+                return found
+        return {}
+
     def provenance(self, file: Place) -> dict[str, Any]:
         """Return the file's provenance, which is empty if the file has changed since it was sealed."""
-        with suppress(ValueError, OSError):
-            found = json.loads(read(_sidecar(file)) or b"")
-            if isinstance(found, dict) and found.get(self.field) == self.stamp(file):
+        with suppress(OSError):
+            if (found := self.recorded(file)) and found[self.field] == self.stamp(file):
                 return found
         return {}
 
@@ -83,7 +94,7 @@ class Publisher(ABC, Generic[P_co]):
         elif (names := self._occupants(kind)) is None:
             require_outside_arrays(self.target)
         else:
-            require_replaceable(self.target, overwrite, kind.objection(self.target, names))
+            require_replaceable(self.target, overwrite, kind.objection(self.target, without_litter(names)))
 
     @contextmanager
     def folder(self, kind: FolderKind, overwrite: bool, key: str | None) -> Iterator[Place]:
@@ -109,9 +120,21 @@ class Publisher(ABC, Generic[P_co]):
                 raise OSError(
                     f"the output for {self.target} was deleted or changed before it was published; run again"
                 )
-            self._require_lock()
             self.check(kind, overwrite)
             self.put_file(draft, kind, overwrite, provenance)
+
+    def put_file(self, draft: Path, kind: FileKind, overwrite: bool, provenance: dict[str, Any]) -> None:
+        """Put a whole `draft` in the target's place, with the provenance beside it unless that is empty."""
+        self._require_lock()
+        if not provenance and not kind.recorded(self.target):
+            self._put(draft, overwrite)
+            return
+        # A rename keeps every stamp.
+        is_known = isinstance(self.target, Path) or kind.stamp_survives_upload
+        with exchanging(self.target, kind.sealed(draft, provenance) if provenance and is_known else None):
+            self._put(draft, overwrite)
+        if provenance and not is_known:
+            kind.seal(self.target, provenance)
 
     def rekey(self, kind: FolderKind | FileKind, provenance: dict[str, Any]) -> None:
         """Give the published output another provenance and key, without touching its data.
@@ -127,17 +150,16 @@ class Publisher(ABC, Generic[P_co]):
 
     @abstractmethod
     def draft(self, work: str | None) -> AbstractContextManager[Path]:
-        """Yield a local path for a new file. Only the holder of the lock may name its `work`."""
-
-    @abstractmethod
-    def put_file(self, draft: Path, kind: FileKind, overwrite: bool, provenance: dict[str, Any]) -> None:
-        """Put a whole `draft` in the target's place, with the provenance beside it unless that is empty."""
+        """Yield a local path for a new file. It takes the lock, unless the holder names its `work`."""
 
     @abstractmethod
     def has_leftovers(self) -> bool: ...
 
     def recover(self) -> None:
-        """Put back an old output that a killed writer had moved aside."""
+        """Put back an old output, or a file's provenance, that a killed writer had moved aside."""
+
+    def _put(self, draft: Path, overwrite: bool) -> None:
+        raise NotImplementedError
 
     @abstractmethod
     def _occupants(self, kind: FolderKind) -> list[str] | None:
@@ -148,7 +170,3 @@ class Publisher(ABC, Generic[P_co]):
 
     @abstractmethod
     def _switch(self, staging: Any) -> None: ...
-
-
-def _sidecar(file: Place) -> Place:
-    return file.parent / f"{file.name}.provenance.json"

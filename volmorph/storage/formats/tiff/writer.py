@@ -16,9 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.calibration import SAMPLE, TIME, Axis, Calibration
+from volmorph.storage.base.manifest import Checksums, crc32c, shifted
 from volmorph.storage.files.paths import UNFINISHED
-from volmorph.storage.files.places import Place, put, read, read_with, remove, size_and_time
+from volmorph.storage.files.places import Place, put, read, read_with, size_and_time
 from volmorph.storage.formats.tiff.layout import WITH_AXES
+from volmorph.storage.formats.tiff.pages import Pages
 from volmorph.storage.formats.tiff.reader import is_tiff
 from volmorph.storage.publish.destination import require_outside_arrays, require_replaceable
 from volmorph.storage.publish.publisher import FileKind
@@ -41,6 +43,8 @@ _PAGE_BYTES = 512
 """An upper bound on the size of a page's directory."""
 _LARGEST_IMAGEJ_PLANE = 2**31 - 1
 _RATIONAL = 2**32 - 1
+_FINISHED = "finished"
+"""The marker's name once the file is whole. If that is damaged later, the next writer goes on with it."""
 
 
 @dataclass(frozen=True)
@@ -98,42 +102,74 @@ class TiffWriter:
 
     def __init__(self, file: Path, stack: Stack, key: str | None) -> None:
         self.file, self._stack, self._durable = file, stack, key is not None
+        count, self._row_bytes = math.prod(stack.pages), math.prod(stack.row) * stack.stored_dtype.itemsize
+        self._checksums, self._bytes_added = np.zeros(count, np.int64), np.zeros(count, np.int64)
+        if (file.parent / _FINISHED).exists():
+            (file.parent / _FINISHED).replace(file.parent / UNFINISHED)
         try:
-            self.token, self._offset, size = json.loads(read(file.parent / UNFINISHED) or b"")
-            if file.stat().st_size == size:
+            self.token, offset, self._frame = json.loads(read(file.parent / UNFINISHED) or b"")
+            self._pages = Pages(file, offset, stack.nbytes // count, count)
+            if self._pages.frame() == self._frame and self.token.isalnum():
                 return
-        except (ValueError, TypeError, FileNotFoundError):
+        except (ValueError, TypeError, AttributeError, OSError):
             pass
         put(file.parent / UNFINISHED, b"", durable=True)
         try:
-            self.token, self._offset = secrets.token_hex(8), _lay_out(file, stack, key)
+            self.token, offset = secrets.token_hex(8), _lay_out(file, stack, key)
             _sync(file)
         except OSError as error:
             raise OSError(error.errno, f"cannot write {file}: {error.strerror}") from error
-        state = [self.token, self._offset, file.stat().st_size]
-        put(file.parent / UNFINISHED, json.dumps(state).encode(), durable=True)
+        self._pages = Pages(file, offset, stack.nbytes // count, count)
+        self._frame = self._pages.frame()
+        put(file.parent / UNFINISHED, json.dumps([self.token, offset, self._frame]).encode(), durable=True)
 
-    def write(self, window: Window, block: NDArray[Any]) -> None:
-        """Store a block, whose window spans whole rows. Writing it again does no harm."""
-        stack, stacked = self._stack, len(self._stack.pages)
-        row_bytes = math.prod(stack.row) * stack.stored_dtype.itemsize
+    def write(self, window: Window, block: NDArray[Any]) -> Checksums:
+        """Store a block, whose window spans whole rows, and return the checksum of its rows in each page.
+
+        Writing it again does no harm.
+        """
+        numbers, start, _ = self._pieces(window)
+        checksums = np.empty(numbers.shape, np.int64)
         try:
             with self.file.open("r+b") as opened:
-                for page in np.ndindex(block.shape[:stacked]):
-                    first = [s.start + at for s, at in zip(window, (*page, 0), strict=False)]
-                    row = int(np.ravel_multi_index(first, stack.shape[: stacked + 1]))
-                    opened.seek(self._offset + row * row_bytes)
-                    opened.write(self._converted(block[page]).data)
+                for page in np.ndindex(numbers.shape):
+                    rows = self._converted(block[page])
+                    checksums[page] = crc32c(rows)
+                    opened.seek(self._pages.offset + int(numbers[page]) * self._pages.size + start)
+                    opened.write(rows.data)
                 if self._durable:
                     opened.flush()
                     os.fsync(opened.fileno())
         except OSError as error:
             raise OSError(error.errno, f"cannot write {self.file}: {error.strerror}") from error
+        return checksums
 
-    def finish(self) -> None:
-        """Flush the file and mark it finished. Call it once, after every write has returned."""
+    def checked(self, window: Window) -> Checksums:
+        """Read a block back, and return what `write` has returned if the file is sound."""
+        return self._pages.pieces(*self._pieces(window))
+
+    def add(self, window: Window, checksums: Checksums) -> None:
+        """Take what `write` has returned, in this run or an earlier one. One thread calls it at a time."""
+        numbers, start, stop = self._pieces(window)
+        self._checksums[numbers] ^= shifted(checksums, self._pages.size - stop)
+        self._bytes_added[numbers] += stop - start
+
+    def finish(self) -> dict[str, Any]:
+        """Flush the file, mark it finished, and return its manifest. Call it once, after the last `add`."""
         _sync(self.file)
-        remove(self.file.parent, [UNFINISHED])
+        # Where blocks of two runs overlap, their checksums do not add up.
+        twice = np.flatnonzero(self._bytes_added != self._pages.size)
+        self._checksums[twice] = self._pages.pieces(twice, 0, self._pages.size)
+        (self.file.parent / UNFINISHED).replace(self.file.parent / _FINISHED)
+        return self._pages.manifest(np.append(self._checksums, self._frame))
+
+    def _pieces(self, window: Window) -> tuple[Checksums, int, int]:
+        """Return the numbers of a window's pages, and the range of its bytes in each."""
+        numbers = np.zeros((), np.int64)
+        for span, length in zip(window, self._stack.pages, strict=False):
+            numbers = numbers[..., None] * length + np.arange(span.start, span.stop)
+        rows = window[numbers.ndim]
+        return numbers, rows.start * self._row_bytes, rows.stop * self._row_bytes
 
     def _converted(self, rows: NDArray[Any]) -> NDArray[Any]:
         dtype = self._stack.stored_dtype

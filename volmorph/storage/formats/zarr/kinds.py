@@ -21,9 +21,9 @@ from volmorph.storage.formats.zarr.ome_levels import prepare_level
 from volmorph.storage.formats.zarr.writer import postdate
 from volmorph.storage.publish.publisher import FolderKind
 
-# Metadata, chunk keys in either format, and the litter of file browsers.
-_PART_OF_AN_ARRAY = re.compile(r"zarr\.json|\.z(array|attrs|metadata)|(c|\d+)(\.\d+)*|\.DS_Store|Thumbs\.db")
-_PART_OF_A_GROUP = re.compile(r"zarr\.json|\.z(group|attrs|metadata)|\.DS_Store|Thumbs\.db")
+# Metadata, and chunk keys in either format.
+_PART_OF_AN_ARRAY = re.compile(r"zarr\.json|\.z(array|attrs|metadata)|(c|\d+)(\.\d+)*")
+_PART_OF_A_GROUP = re.compile(r"zarr\.json|\.z(group|attrs|metadata)")
 
 
 def _array_objection(target: Place, names: list[str]) -> str | None:

@@ -14,6 +14,7 @@ from volmorph.storage.base.fingerprint import (
     layout_digest,
     metadata_of,
 )
+from volmorph.storage.files.litter import remove_drafts
 from volmorph.storage.files.places import Place, chunks_home, files, put, read
 from volmorph.storage.formats.zarr.ome_reader import (
     Metadata,
@@ -75,6 +76,7 @@ def prepare_level(staging: Place, target: Place) -> None:
     if provenance := metadata["attributes"].get(PROVENANCE):
         chunks = chunks_among(files(chunks_home(staging)), encoding_of(metadata))
         provenance["chunks"] = layout_digest(metadata, chunks)
+    remove_drafts(staging)
     put(staging / "zarr.json", json.dumps(metadata, indent=2).encode(), durable=True)
 
 

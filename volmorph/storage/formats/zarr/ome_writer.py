@@ -1,5 +1,6 @@
 """Writing an OME-Zarr image: the shape of its pyramid, a writer for each level, and the group around them."""
 
+import json
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,18 +11,22 @@ from volmorph.storage.base.fingerprint import (
     PROVENANCE,
     attributes_of,
     digest,
+    is_signed,
     levels_of,
     multiscales_of,
     provenance_of,
+    signed,
 )
+from volmorph.storage.files.litter import remove_drafts
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, Staging, put, read, remove, remove_tree, sync_folder
-from volmorph.storage.formats.zarr.ome_contents import holds_level, level_key
+from volmorph.storage.formats.zarr.ome_contents import holds_image, holds_level, level_key
 from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter, put_metadata
 from volmorph.windows import Shape, ceil_div
 
 ZARR_FORMATS = {"0.5": 3, "0.4": 2}
 """The zarr format of each version of OME-Zarr."""
+_GROUP = {"zarr_format": 3, "node_type": "group"}
 _METHODS = {
     "mean": "The mean of each cell in the level before, without NaN; integers round half to even.",
     "mode": "The most frequent value of each cell in the level before; the largest wins a tie.",
@@ -80,6 +85,12 @@ def plan_levels(first: Layout, calibration: Calibration, count: int) -> tuple[Le
     return tuple(levels)
 
 
+def level_places(folder: Place, pyramid: Pyramid) -> list[Place]:
+    """Return where the levels of an image lie that is written into a folder from a `Publisher`."""
+    home, prefix = (folder.chunks_in, folder.prefix) if isinstance(folder, Staging) else (folder, "")
+    return [home / f"{prefix}{k}" for k in range(len(pyramid.levels))]
+
+
 class ImageWriter:
     """Writes an image into a folder from a `Publisher`, and goes on with what an earlier writer left there.
 
@@ -88,8 +99,7 @@ class ImageWriter:
 
     def __init__(self, folder: Place, pyramid: Pyramid, dtype: Any, key: str | None) -> None:
         self.folder, self._pyramid, self._dtype, self._key = folder, pyramid, dtype, key
-        home, prefix = (folder.chunks_in, folder.prefix) if isinstance(folder, Staging) else (folder, "")
-        self.places: list[Place] = [home / f"{prefix}{k}" for k in range(len(pyramid.levels))]
+        self.places = level_places(folder, pyramid)
         whole = next((k for k in range(len(self.places)) if not self.holds(k)), len(self.places))
         put(folder / UNFINISHED, b"", durable=True)
         remove(folder, ["zarr.json", ".zattrs", ".zgroup"])
@@ -127,13 +137,26 @@ class ImageWriter:
         paths, version = [place.name for place in self.places], self._pyramid.version
         ome = _ome(self._pyramid, self._dtype, name, method, paths)
         own = {PROVENANCE: {**provenance, "multiscales": digest(ome["multiscales"])}}
+        remove_drafts(self.folder)
         if version == "0.4":
-            put_metadata(self.folder, {"zarr_format": 2}, ome | own, True)
+            put_metadata(self.folder, {"zarr_format": 2}, signed(ome | own), True)
         else:
-            group = {"zarr_format": 3, "node_type": "group"}
-            put_metadata(self.folder, group, {"ome": ome, **own}, True)
+            put_metadata(self.folder, _GROUP, signed({"ome": ome, **own}), True)
         remove(self.folder, [UNFINISHED])
         sync_folder(self.folder)
+
+
+def is_sealed_image(folder: Place, key: str | None) -> bool:
+    """Tell whether a writer has finished this key's image, and the group's files are as it wrote them."""
+    if read(folder / UNFINISHED) is not None or not holds_image(folder, key):
+        return False
+    attributes = attributes_of(folder)
+    name, group = ("zarr.json", _GROUP) if "ome" in attributes else (".zgroup", {"zarr_format": 2})
+    try:
+        found = json.loads(read(folder / name) or b"")
+    except ValueError:
+        return False
+    return found in (group, {**group, "attributes": attributes}) and is_signed(attributes)
 
 
 def describes(folder: Place, pyramid: Pyramid, dtype: Any, method: str) -> bool:

@@ -1,10 +1,10 @@
 """Writing a zarr array from many tasks at once."""
 
+import io
 import json
 import math
 import operator
 import os
-import re
 import secrets
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -15,8 +15,16 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from volmorph.storage.base.dtypes import SUPPORTED, is_supported
-from volmorph.storage.base.fingerprint import NESTED, PROVENANCE, Encoding, chunks_among, layout_digest
-from volmorph.storage.base.tensorstore import cause_of
+from volmorph.storage.base.fingerprint import (
+    NESTED,
+    PROVENANCE,
+    Encoding,
+    chunks_among,
+    layout_digest,
+    signed,
+)
+from volmorph.storage.base.manifest import ABSENT, MANIFEST, Checksums, Manifest
+from volmorph.storage.base.tensorstore import cause_of, kvstore_at
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import (
     File,
@@ -33,6 +41,7 @@ from volmorph.storage.files.places import (
     sync_folder,
 )
 from volmorph.storage.files.retry import retrying
+from volmorph.storage.formats.zarr.chunk_files import ChunkFiles
 from volmorph.windows import Shape, Window, ceil_div, shape_of, tiles
 
 # Blosc counts bytes in an int32, and adds a header of 16.
@@ -101,7 +110,8 @@ class ZarrWriter(Layout):
             self._encoding, self._metadata = ("v2", "/"), _metadata_2(self, blosc)
         else:
             self._metadata = _metadata(self, blosc, self._encoding, names)
-        self._grid = tuple(map(ceil_div, self.shape, self.unit))
+        self.files = ChunkFiles(self._chunks_in, self._metadata)
+        self._manifest: dict[str, Any] = {}
         self.token = (read(self.folder / UNFINISHED) or b"").decode(errors="replace") if resume else ""
         if len(self.token) == 16 and self.token.isalnum():
             return
@@ -112,57 +122,53 @@ class ZarrWriter(Layout):
         self.token = secrets.token_hex(8)
         put(self.folder / UNFINISHED, self.token.encode(), durable)
 
-    def write(self, window: Window, block: NDArray[Any]) -> NDArray[np.bool_]:
+    def write(self, window: Window, block: NDArray[Any]) -> Checksums:
         """Store `block`, which may be reused on return. Writing a window again does no harm.
 
-        Returns for each of its units whether that has a file. One that is all zeros has none.
+        Returns the checksum of the file of each of its units, which is 0 unless the writer is durable. A
+        unit that is all zeros has no file.
         """
         self._check_alignment(window)
         if block.shape != shape_of(window):
             raise ValueError(f"block has shape {block.shape}, but its window has shape {shape_of(window)}")
         block = block.astype(self.dtype, casting="equiv", copy=False)
         self._check_marker()
+        checksums = np.where(_filled(block, self.unit), 0, ABSENT)
         if block.size == 0:
-            return _filled(block, self.unit)
+            return checksums
         if self.dtype == bool and block.view(np.uint8).max() > 1:
             block = block.view(np.uint8) != 0
+        known: dict[str, int] = {}
         try:
             # Each request under a URL is tried again by itself.
-            if isinstance(self._chunks_in, Url):
-                self._upload(self._chunks_in, window, block)
+            if isinstance(folder := self._chunks_in, Url):
+                known = self._upload(folder, window, block)
             else:
-                retrying(lambda: self._store(window, block))
+                retrying(lambda: self._store(folder, window, block))
         except MemoryError:
             raise
         except Exception as error:  # tensorstore reports a full disk, say, as a ValueError.
             raise OSError(f"cannot write to {self._chunks_in}: {cause_of(error)}") from error
         # tensorstore makes a deleted folder anew without complaint.
         self._check_marker()
-        return _filled(block, self.unit)
+        for at, name in self.files.within(window) if self._durable else ():
+            if checksums[at] != ABSENT:
+                checksums[at] = known[name] if known else self.files.checksum(name)
+                if checksums[at] < 0:
+                    raise OSError(f"{self._chunks_in / name} was lost as soon as it was written; run again")
+        return checksums
 
-    def present(self) -> NDArray[np.bool_]:
-        """Tell for each unit of the array whether it has a file now."""
-        found = np.zeros(self._grid, bool)
-        for index in self._files().values():
-            found[index] = True
-        return found
+    def require(self, checksums: Checksums) -> None:
+        """Make sure that just these units have files. A missing one would read as zeros, without a word.
 
-    def require(self, filled: NDArray[np.bool_]) -> None:
-        """Make sure that just these units have files. A missing one would read as zeros, without a word."""
-        found = self._files()
+        `finish` then puts the checksums into the manifest.
+        """
+        filled, found = checksums != ABSENT, self.files.among(files(self.files.home))
         strays = [name for name, index in found.items() if not filled[index]]
-        remove(self._chunks_in, strays)
+        remove(self.files.home, strays)
         if lost := np.count_nonzero(filled) - (len(found) - len(strays)):
-            raise OSError(f"{lost:,} files of {self._chunks_in} were deleted while it was written; run again")
-
-    def _files(self) -> dict[str, Shape]:
-        names, rank = chunks_among(files(self._chunks_in), self._encoding), len(self.shape)
-        indices = {name: tuple(map(int, re.findall(r"\d+", name)))[:rank] for name in names}
-        return {
-            name: at
-            for name, at in indices.items()
-            if len(at) == rank and all(map(operator.lt, at, self._grid))
-        }
+            raise OSError(f"{lost:,} files of {self.files.home} were deleted while it was written; run again")
+        self._manifest = {MANIFEST: Manifest.of(self.unit, checksums).to_json()} if self._durable else {}
 
     def finish(
         self, provenance: dict[str, Any] | None = None, attributes: dict[str, Any] | None = None
@@ -177,19 +183,20 @@ class ZarrWriter(Layout):
                 sync_folder(Path(folder))  # a folder of chunks lost to a power cut would read as zeros
         attributes = dict(attributes or {})
         if provenance:
-            attributes[PROVENANCE] = {**provenance, "chunks": layout_digest(self._metadata, chunks)}
+            layout = layout_digest(self._metadata, chunks)
+            attributes = signed(attributes | {PROVENANCE: {**provenance, "chunks": layout, **self._manifest}})
         last = put_metadata(self.folder, self._metadata, attributes, self._durable)
         postdate(self.folder / last, chunks)
         remove(self.folder, [UNFINISHED])
         if self._durable:
             sync_folder(self.folder)
 
-    def _store(self, window: Window, block: NDArray[Any]) -> None:
+    def _store(self, folder: Path, window: Window, block: NDArray[Any]) -> None:
         import tensorstore as ts
 
         spec = {
             "driver": "zarr3" if self._format == 3 else "zarr",
-            "kvstore": {"driver": "file", "path": str(self.folder), "file_io_sync": self._durable},
+            "kvstore": kvstore_at(folder, self._durable),
             "metadata": self._metadata,
         }
         # Opening touches no file. A handle that ends with this call cannot keep anything of `block`,
@@ -197,8 +204,8 @@ class ZarrWriter(Layout):
         store = ts.open(spec, open=True, assume_metadata=True).result()
         store[window].write(block, can_reference_source_data_indefinitely=True).result()
 
-    def _upload(self, folder: Url, window: Window, block: NDArray[Any]) -> None:
-        """Encode a block and upload its chunks.
+    def _upload(self, folder: Url, window: Window, block: NDArray[Any]) -> dict[str, int]:
+        """Encode a block, upload its chunks, and return their checksums by their names.
 
         A late task of a stopped run has the same names for its chunks as the run that followed it. So an
         object is only ever created, and one that is in the way is removed only while the marker is ours.
@@ -209,16 +216,17 @@ class ZarrWriter(Layout):
         where = zarr.storage.StorePath(zarr.storage.MemoryStore(encoded))
         zarr.Array.from_dict(where, self._metadata)[window] = block
 
-        def upload(name: str) -> None:
+        def upload(name: str) -> tuple[str, int]:
             data = encoded.pop(name).to_bytes()
             if not create(folder / name, data) and read(folder / name) != data:
                 self._check_marker()
                 remove(folder, [name])
                 if not create(folder / name, data) and read(folder / name) != data:
                     raise OSError(f"something else is writing {folder / name}")
+            return name, self.files.checksum_in(io.BytesIO(data))
 
         with ThreadPoolExecutor(_UPLOADS) as pool:
-            list(pool.map(upload, list(encoded)))
+            return dict(pool.map(upload, list(encoded)))
 
     def _check_alignment(self, window: Window) -> None:
         aligned = len(window) == len(self.shape) and all(

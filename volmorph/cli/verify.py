@@ -1,0 +1,44 @@
+"""The command `verify`."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from volmorph.cli.options import Engine, Opener, with_engine, with_opener
+from volmorph.cli.terminal import say
+from volmorph.graph.nodes.nodes import Stored, in_order
+from volmorph.jobs.verify import Verdict, verify_file, verify_image, verify_source
+from volmorph.storage.base.fingerprint import levels_of
+from volmorph.storage.files.places import place_of
+from volmorph.volume import node_of
+
+
+@with_engine
+@with_opener
+def verify(
+    path: Annotated[str, typer.Argument(help="A volume in any format, or a table that volmorph wrote.")],
+    opener: Opener,
+    engine: Engine,
+) -> None:
+    """Read every chunk, and name those that are missing or damaged. It exits with 1 if there are any."""
+    with engine():
+        verdicts = list(_verdicts(path, opener))
+    for verdict in verdicts:
+        findings, note = verdict.findings, f" ({verdict.note})" if verdict.note else ""
+        counts = ", ".join(f"{len(names):,} {kind}" for kind, names in vars(findings).items() if names)
+        say(f"{verdict.place}: {counts or 'sound'}{note}")
+        say(*(f"  {kind}: {name}" for kind, names in vars(findings).items() for name in names))
+    if any(verdict.findings for verdict in verdicts):
+        raise typer.Exit(1)
+
+
+def _verdicts(path: str, opener: Opener) -> Iterator[Verdict]:
+    place = place_of(path)
+    if verdict := verify_file(place):
+        yield verdict
+    elif levels_of(place):
+        yield from verify_image(place)
+    else:
+        (source,) = (step.source for step in in_order(node_of(opener(path))) if isinstance(step, Stored))
+        yield verify_source(source)

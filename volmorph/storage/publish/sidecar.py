@@ -1,0 +1,80 @@
+"""Keeps `NAME.provenance.json` true while the file beside it is replaced, though that takes two steps.
+
+The old provenance is moved into the workspace, where the new one waits too, and the file is replaced. For
+that moment it has none. After a kill, the next holder of the lock moves back whichever belongs to the file.
+"""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from volmorph.storage.base.manifest import crc32c
+from volmorph.storage.files.places import Place, put, read, remove, size_and_time, sync_folder
+from volmorph.storage.publish.destination import workspace_of
+
+_BEFORE = "before"
+"""During an exchange it holds the old file's size and time, and the checksum of the new provenance."""
+
+
+def sidecar_of(file: Place) -> Place:
+    return file.parent / f"{file.name}.provenance.json"
+
+
+@contextmanager
+def exchanging(file: Place, new: bytes | None) -> Iterator[None]:
+    """The body replaces `file`, whose provenance is then `new`. The caller holds the lock."""
+    waiting = _waiting(file)
+    if new is not None:
+        put(waiting / "new", new, durable=True)
+    put(waiting / _BEFORE, _state(file) + _checksum(new), durable=True)
+    try:
+        _move(sidecar_of(file), waiting / "old")
+        yield
+        _move(waiting / "new", sidecar_of(file))
+    except BaseException:
+        with suppress(OSError):
+            settle(file)
+        raise
+    remove(waiting, [_BEFORE])
+
+
+def is_unsettled(file: Place) -> bool:
+    return read(_waiting(file) / _BEFORE) is not None
+
+
+def settle(file: Place) -> None:
+    """End an exchange that was cut short, if there is one. The caller holds the lock."""
+    waiting = _waiting(file)
+    if (before := read(waiting / _BEFORE)) is not None:
+        if before.startswith(_state(file)):
+            _move(waiting / "old", sidecar_of(file))
+        elif before.endswith(_checksum(read(waiting / "new"))):
+            _move(waiting / "new", sidecar_of(file))
+        remove(waiting, [_BEFORE])
+
+
+def _waiting(file: Place) -> Place:
+    return workspace_of(file) / "provenance"
+
+
+def _state(file: Place) -> bytes:
+    try:
+        return json.dumps(size_and_time(file)).encode()
+    except FileNotFoundError:
+        return b"absent"
+
+
+def _checksum(provenance: bytes | None) -> bytes:
+    return b" %d" % crc32c(provenance or b"")
+
+
+def _move(source: Place, target: Place) -> None:
+    """Move a file if it is there. A rename needs no free space."""
+    if isinstance(source, Path) and isinstance(target, Path):
+        with suppress(FileNotFoundError):
+            source.replace(target)
+            sync_folder(target.parent)
+    elif (data := read(source)) is not None:
+        put(target, data)
+        remove(source.parent, [source.name])
