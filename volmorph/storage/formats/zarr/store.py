@@ -106,7 +106,7 @@ class PlaceStore(Store):
         if start and start < 0 and self.place.service == "az":  # adlfs does not count from the end
             start = max(await asyncio.to_thread(system.size, path) + start, 0)
         if not system.async_impl:
-            return await asyncio.to_thread(system.cat_file, path, start=start, end=end)
+            return bytes(await asyncio.to_thread(system.cat_file, path, start=start, end=end))
         request = system._cat_file(path, start=start, end=end)
         return bytes(await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, system.loop)))
 
