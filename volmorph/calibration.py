@@ -3,10 +3,21 @@
 import math
 import numbers
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from volmorph.units import check_unit, exact, is_length, is_time, quantity, ratio, symbol, unit_named
+from volmorph.units import (
+    ambiguity,
+    check_unit,
+    exact,
+    is_length,
+    is_time,
+    quantity,
+    ratio,
+    symbol,
+    unit_named,
+)
+from volmorph.warning import warn
 from volmorph.windows import Shape
 
 TIME, CHANNEL, SAMPLE = "t", "c", "s"
@@ -21,10 +32,16 @@ class Axis(NamedTuple):
     unit: str | None = None
     origin: float = 0.0
     """The position of the centre of the first voxel."""
+    direction: int = 1
+    """1 if positions rise with the index, and -1 if they fall, which makes it a reversed axis."""
 
     @property
     def is_batch(self) -> bool:
         return self.name in _BATCH
+
+    def position(self, index: Any) -> float:
+        """Return the position at an index, which may be a fraction."""
+        return float(exact(self.origin) + exact(self.spacing) * self.direction * index)
 
 
 @dataclass(frozen=True)
@@ -34,6 +51,8 @@ class Calibration:
     axes: tuple[Axis, ...]
     is_labels: bool = False
     """Whether the values are known to be ids, which must never be averaged."""
+    has_directions: bool = field(default=False, compare=False)
+    """Whether the file said which way its axes point. Only then does a flip reverse an axis."""
 
     @classmethod
     def plain(cls, ndim: int) -> "Calibration":
@@ -48,17 +67,22 @@ class Calibration:
         units: Sequence[Any] | None = None,
         origin: Sequence[Any] | None = None,
         is_labels: bool = False,
+        directions: Sequence[Any] | None = None,
     ) -> "Calibration":
         """Read what a file says of each axis. What is missing or makes no sense counts as unstated."""
         axes, blank = [], [None] * len(names)
-        given = (blank if values is None else values for values in (spacing, units, origin))
-        for name, step, word, start in zip(_named(names), *given, strict=True):
+        given = (blank if values is None else values for values in (spacing, units, origin, directions))
+        for name, step, word, start, way in zip(_named(names), *given, strict=True):
             if not (_is_finite(step) and 1e-30 <= step <= 1e30):
                 step, word = 1, None
+            if doubt := ambiguity(word):
+                warn(f"the axis {name} gets no unit, as {doubt}; give the right one with units=")
             unit = unit_named(word)
-            axis = Axis(name, float(step), unit, float(start) if _is_finite(start) else 0.0)
+            axis = Axis(
+                name, float(step), unit, float(start) if _is_finite(start) else 0.0, -1 if way == -1 else 1
+            )
             axes.append(axis if _suits(axis) else axis._replace(unit=None))
-        return cls(_in_one_unit(axes), is_labels)
+        return cls(_in_one_unit(axes), is_labels, directions is not None)
 
     @classmethod
     def from_json(cls, data: Any, ndim: int) -> "Calibration | None":
@@ -68,11 +92,16 @@ class Calibration:
             isinstance(data.get(k), list) and len(data[k]) == ndim for k in keys
         ):
             names, spacing, units, origin = (data[key] for key in keys)
-            return cls.stated(names, spacing, units, origin, data.get("labels") is True)
+            ways = data.get("directions")
+            ways = ways if isinstance(ways, list) and len(ways) == ndim else None
+            return cls.stated(names, spacing, units, origin, data.get("labels") is True, ways)
         return None
 
     def to_json(self) -> dict[str, Any]:
+        columns: dict[str, Iterable[Any]]
         columns = {"axes": self.names, "spacing": self.spacing, "units": self.units, "origin": self.origin}
+        if self.reversed_names:
+            columns["directions"] = [axis.direction for axis in self.axes]
         return {**{key: list(column) for key, column in columns.items()}, "labels": self.is_labels}
 
     @property
@@ -90,6 +119,10 @@ class Calibration:
     @property
     def origin(self) -> tuple[float, ...]:
         return tuple(axis.origin for axis in self.axes)
+
+    @property
+    def reversed_names(self) -> tuple[str, ...]:
+        return tuple(axis.name for axis in self.axes if axis.direction < 0)
 
     @property
     def spatial(self) -> Shape:
@@ -126,7 +159,7 @@ class Calibration:
         return replace(self, is_labels=is_labels)
 
     def sliced(self, index: Sequence[int | range | None]) -> "Calibration":
-        """A reversed axis is a mirror image in the same place, so its origin is still its least position.
+        """Each voxel keeps its position. Without directions, a flip is a mirror image in the same place.
 
         Without a scale, a slice has none either, and so measures as the same slice of a NumPy array does.
         """
@@ -134,13 +167,23 @@ class Calibration:
         for entry in index:
             axis = Axis("") if entry is None else next(old)
             if isinstance(entry, range) and self.has_scale:
-                step, first = exact(axis.spacing), min(entry[0], entry[-1]) if entry else 0
+                kept = entry if self.has_directions or entry.step > 0 else entry[::-1]
                 axis = axis._replace(
-                    spacing=float(step * abs(entry.step)), origin=float(exact(axis.origin) + first * step)
+                    spacing=float(exact(axis.spacing) * abs(kept.step)),
+                    origin=axis.position(kept[0] if kept else 0),
+                    direction=axis.direction if kept.step > 0 else -axis.direction,
                 )
             if not isinstance(entry, int):
                 axes.append(axis)
         return replace(self, axes=_renamed(axes, _named([axis.name for axis in axes])))
+
+    def mirrored(self, shape: Shape) -> "Calibration":
+        """The calibration of the same box without a reversed axis, for a format that has none."""
+        axes = (
+            axis._replace(origin=axis.position(n - 1), direction=1) if axis.direction < 0 else axis
+            for axis, n in zip(self.axes, shape, strict=True)
+        )
+        return replace(self, axes=tuple(axes), has_directions=False)
 
     def widened(self, ndim: int) -> "Calibration":
         """The calibration with new axes in front, as broadcasting adds them."""
@@ -170,7 +213,7 @@ class Calibration:
                 raise ValueError(f"spacing={spacing!r} and units={units!r} disagree; leave units out")
             unit = unit or new[k].unit or (known if units is None and not new[k].is_batch else None)
             # The file's origin keeps its place in the grid.
-            new[k] = Axis(new[k].name, step, unit, new[k].origin / new[k].spacing * step)
+            new[k] = new[k]._replace(spacing=step, unit=unit, origin=new[k].origin / new[k].spacing * step)
         for axis in new:
             if not _suits(axis):
                 raise ValueError(f"the axis {axis.name} cannot be measured in {axis.unit}s")
@@ -263,8 +306,10 @@ def _in_one_unit(axes: Sequence[Axis]) -> tuple[Axis, ...]:
         if not (axis.unit and common and is_length(axis.unit)):
             return axis
         factor = ratio(axis.unit, common)
-        return Axis(
-            axis.name, float(exact(axis.spacing) * factor), common, float(exact(axis.origin) * factor)
+        return axis._replace(
+            spacing=float(exact(axis.spacing) * factor),
+            unit=common,
+            origin=float(exact(axis.origin) * factor),
         )
 
     return tuple(map(converted, axes))

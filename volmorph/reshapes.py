@@ -1,6 +1,7 @@
 """Changes of shape. Each says what it does to a shape, to a window and to a calibration."""
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from typing import Protocol
 
 from volmorph.calibration import Calibration
@@ -55,9 +56,8 @@ class Binning:
         """A voxel's centre is that of its cell."""
         axes = []
         for axis, factor in zip(source.axes, self.factors, strict=True):
-            step = exact(axis.spacing)
-            origin = exact(axis.origin) + step * (factor - 1) / 2
-            axes.append(axis._replace(spacing=float(step * factor), origin=float(origin)))
+            origin = axis.position(Fraction(factor - 1, 2))
+            axes.append(axis._replace(spacing=float(exact(axis.spacing) * factor), origin=origin))
         return replace(source, axes=tuple(axes))
 
     def then(self, other: "Binning") -> "Binning":

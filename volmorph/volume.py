@@ -94,6 +94,11 @@ class Volume(NDArrayOperatorsMixin):
         """Where the centre of the first voxel lies, in `units`."""
         return calibration_of(self).origin
 
+    @property
+    def directions(self) -> tuple[int, ...]:
+        """For each axis 1, or -1 if positions fall: voxel `i` lies at `origin + direction * spacing * i`."""
+        return tuple(axis.direction for axis in calibration_of(self).axes)
+
     @functools.cached_property
     def data(self) -> Any:
         """The volume as a dask array, with one task for each chunk."""
@@ -211,12 +216,13 @@ def open(
     Parameters
     ----------
     path : path or URL
-        Of zarr, OME-Zarr, N5, TIFF, HDF5, NIfTI, MRC, NRRD, ``.npy`` or raw data, or a folder or glob of
-        slices. It may go on inside a container, as in ``scan.h5/exchange/data``.
+        Of zarr, OME-Zarr, N5, TIFF, HDF5, NIfTI, Analyze, MRC, NRRD, MetaImage, DICOM, ``.npy`` or raw data,
+        or a folder or glob of slices. It may go on inside a container, as in ``scan.h5/exchange/data``.
     array : str, optional
         Which array of a zarr group, an N5 container or an HDF5 file, where there are several.
     series, level : int, optional
-        Which image of an OME-Zarr or a TIFF, and which level of its pyramid; by default the finest.
+        Which image of an OME-Zarr, a TIFF or a folder of DICOM files, and which level of its pyramid; by
+        default the finest.
     labels : str, optional
         The name of a label image of an OME-Zarr, to open in place of the image.
     shape, dtype, offset : optional
@@ -300,6 +306,8 @@ def facts_of(volume: Volume) -> dict[str, str]:
     facts["spacing"] = calibration.describe_spacing() if calibration.has_scale else "not known"
     if any(volume.origin):
         facts["origin"] = ", ".join(f"{position:.6g}" for position in volume.origin)
+    if calibration.reversed_names:
+        facts["reversed"] = ", ".join(calibration.reversed_names)
     if calibration.is_labels:
         facts["values"] = "labels"
     if isinstance(node, Stored):

@@ -1,3 +1,4 @@
+import gzip
 import sys
 from pathlib import Path
 
@@ -17,7 +18,7 @@ def test_importing_loads_no_heavy_library(python):
     child = python("""
         import sys
         from volmorph.storage import is_zarr_array
-        heavy = {"zarr", "tensorstore", "tifffile", "h5py", "nibabel", "mrcfile", "nrrd", "PIL"}
+        heavy = {"zarr", "tensorstore", "tifffile", "h5py", "nibabel", "mrcfile", "nrrd", "pydicom", "PIL"}
         print(is_zarr_array([]), heavy & set(sys.modules))
     """)
     assert child.stdout.read() == "False set()\n"
@@ -92,7 +93,7 @@ def test_choices_that_make_no_sense(tmp_path, name, choice, words):
         volmorph.open(tmp_path / name, **choice)
 
 
-@pytest.mark.parametrize("suffix", ["h5", "nii", "nii.gz", "mrc", "nrrd", "npy", "png", "tif"])
+@pytest.mark.parametrize("suffix", ["h5", "nii", "nii.gz", "mrc", "nrrd", "mha", "dcm", "npy", "png", "tif"])
 @pytest.mark.parametrize("content", [b"", b"words " * 1000])
 def test_file_that_is_not_what_its_name_says(tmp_path, suffix, content):
     (tmp_path / f"a.{suffix}").write_bytes(content)
@@ -107,6 +108,7 @@ def test_file_that_is_not_what_its_name_says(tmp_path, suffix, content):
         ("nii", "nibabel", "nibabel"),
         ("mrc", "mrcfile", "mrcfile"),
         ("nrrd", "nrrd", "pynrrd"),
+        ("dcm", "pydicom", "pydicom"),
     ],
 )
 def test_missing_library_is_named(tmp_path, monkeypatch, suffix, module, package):
@@ -114,6 +116,44 @@ def test_missing_library_is_named(tmp_path, monkeypatch, suffix, module, package
     (tmp_path / f"a.{suffix}").touch()
     with pytest.raises(ValueError, match=rf"needs the {package} package.*formats extra"):
         open_source(tmp_path / f"a.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.czi", b"ZISRAWFILE", "Zeiss CZI.*bioformats2raw"),
+        ("a.tif", b"ZISRAWFILE", "Zeiss CZI"),
+        ("a", b"\xda\xce\xbe\x0a", "Nikon ND2.*bfconvert"),
+        ("a.LIF", b"p", "Leica LIF.*bioformats2raw"),
+        ("a.dm4", b"", "DigitalMicrograph"),
+        ("a.hdr", b"ENVI\n", "ENVI header.*shape="),
+        ("a.npz", b"PK\3\4", r"NumPy archive.*\.npy"),
+        ("a.nii.zst", b"\x28\xb5\x2f\xfd", "Zstandard.*unpack"),
+        ("a.mrc", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        ("a.tif.gz", gzip.compress(b"II*\0" + bytes(60)), "compressed TIFF.*unpack"),
+        ("a.ome", b'<OME xmlns="x"><Image><Pixels><BinData/></Pixels></Image></OME>', "OME-XML.*bfconvert"),
+    ],
+)
+def test_format_that_is_not_read_is_named(tmp_path, name, content, words):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(ValueError, match=words) as caught:
+        open_source(tmp_path / name)
+    assert "damaged" not in str(caught.value)
+
+
+def test_folder_or_pair_in_a_format_that_is_not_read(tmp_path):
+    for name in ("a.PAR", "a.REC"):
+        (tmp_path / name).write_bytes(bytes(2000))
+    for path in (tmp_path, tmp_path / "a.*", tmp_path / "a.REC"):
+        with pytest.raises(ValueError, match=r"PAR/REC.*dcm2niix"):
+            open_source(path)
+
+
+@pytest.mark.parametrize("name", ["a.dv", "a.mha", "a.dcm", "a.zip"])
+def test_any_other_format_opens_as_raw_data(tmp_path, name):
+    (tmp_path / name).write_bytes(b"PK\3\4".ljust(128) + b"DICM" + VOXELS.tobytes())
+    volume = volmorph.open(tmp_path / name, shape=VOXELS.shape, dtype="u2", offset=132)
+    np.testing.assert_array_equal(volume, VOXELS)
 
 
 def test_only_zarr_is_read_from_a_url():

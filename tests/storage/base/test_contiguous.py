@@ -1,7 +1,9 @@
 """Raw, npy, NIfTI, MRC and NRRD: a header, and voxels in one order."""
 
+import bz2
 import gzip
 import pickle
+import struct
 import tracemalloc
 
 import mrcfile
@@ -222,12 +224,12 @@ def test_mrc_without_signature_or_cell(tmp_path, assert_holds):
                 "space units": ["mm"] * 3,
                 "space origin": [1, 2, 3],
             },
-            ("zyx", (2, 11.4, 0.3), ("millimeter",) * 3, (3, 2, 1)),
+            ("zyx", (2, 11.4, 0.3), ("millimeter",) * 3, (3, 1, 2)),
         ),
         (
             {
                 "space dimension": 2,
-                "space directions": [[np.nan] * 2, [3, 4], [0, 2]],
+                "space directions": [[np.nan] * 2, [5, 0], [0, 2]],
                 "kinds": ["vector", "domain", "domain"],
                 "space origin": [1, 2],
             },
@@ -242,6 +244,108 @@ def test_mrc_without_signature_or_cell(tmp_path, assert_holds):
 def test_nrrd_calibration(tmp_path, header, expected):
     nrrd.write(str(tmp_path / "a.nrrd"), VOXELS, header, index_order="C")
     assert facts(volmorph.open(tmp_path / "a.nrrd")) == expected
+
+
+@pytest.mark.parametrize("before", [b"", b"a header of another kind"])
+@pytest.mark.parametrize(("encoding", "compress"), [("gzip", gzip.compress), ("bzip2", bz2.compress)])
+def test_compressed_nrrd_whose_voxels_end_it(tmp_path, encoding, compress, before):
+    text = f"NRRD0004\ntype: short\ndimension: 3\nsizes: 7 6 5\nendian: little\nencoding: {encoding}\n"
+    stream = compress(before) + compress(VOXELS.tobytes())
+    (tmp_path / "a.nrrd").write_bytes(f"{text}byte skip: -1\n\n".encode() + stream)
+    np.testing.assert_array_equal(volmorph.open(tmp_path / "a.nrrd"), VOXELS)
+
+
+def test_quantized_nrrd_names_its_old_range(tmp_path):
+    nrrd.write(str(tmp_path / "a.nrrd"), VOXELS, {"old min": -0.5, "old max": 2}, index_order="C")
+    with pytest.warns(UserWarning, match=r"a\.nrrd was quantized from the range -0.5 to 2"):
+        np.testing.assert_array_equal(volmorph.open(tmp_path / "a.nrrd"), VOXELS)
+
+
+def test_voxels_open_through_the_header_beside_them(tmp_path, assert_holds):
+    write(tmp_path / "raw.nhdr")
+    assert_holds(open_source(tmp_path / "raw.raw"), VOXELS)
+    (tmp_path / "raw.bin").write_bytes(VOXELS.tobytes())
+    with pytest.raises(ValueError, match="give both its shape and its dtype"):
+        open_source(tmp_path / "raw.bin")
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("name", ["a.hdr", "a.img", "a.img.gz"])
+def test_analyze(tmp_path, name, order):
+    header = nibabel.Spm99AnalyzeHeader(endianness=order)
+    header.set_data_shape((7, 6, 5, 1))
+    header.set_data_dtype("i2")
+    header.set_zooms((0.3, 0.7, 11.4, 0))
+    header.set_slope_inter(0.5)
+    (tmp_path / "a.hdr").write_bytes(header.binaryblock)
+    voxels = VOXELS.astype(f"{order}i2").tobytes()
+    is_packed = name.endswith(".gz")
+    (tmp_path / (name if is_packed else "a.img")).write_bytes(gzip.compress(voxels) if is_packed else voxels)
+    volume = volmorph.open(tmp_path / name)
+    np.testing.assert_array_equal(volume, VOXELS * 0.5)
+    assert facts(volume) == ("zyx", (11.4, 0.7, 0.3), ("millimeter",) * 3, (0, 0, 0))
+    (tmp_path / "a.mat").touch()
+    with pytest.warns(UserWarning, match=r"directions in a\.mat"):
+        volmorph.open(tmp_path / name)
+
+
+IMOD = 1146047817
+BYTES = (VOXELS % 256).astype("u1")
+
+
+def write_mrc(path, *, mode=0, version=0, stamp=0, flags=0, extremes=(0, 0), origin=(0, 0, 0)):
+    mrcfile.write(path, BYTES.view("i1"), voxel_size=2)
+    content = bytearray(path.read_bytes())
+    struct.pack_into("<i", content, 12, mode)
+    struct.pack_into("<2f", content, 76, *extremes)
+    struct.pack_into("<i", content, 108, version)
+    struct.pack_into("<2i", content, 152, stamp, flags)
+    struct.pack_into("<3f", content, 196, *origin)
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("header", "dtype"),
+    [
+        ({"stamp": IMOD}, "u1"),
+        ({"stamp": IMOD, "flags": 12}, "u1"),
+        ({"stamp": IMOD, "flags": 1, "version": 20140}, "i1"),
+        ({"extremes": (0, 255)}, "u1"),
+        ({"extremes": (-128, 127)}, "i1"),
+        ({"version": 20141}, "i1"),
+        ({"version": 20140, "extremes": (10, 200)}, "u1"),
+    ],
+)
+def test_sign_of_mrc_bytes(tmp_path, assert_holds, header, dtype):
+    assert_holds(open_source(write_mrc(tmp_path / "a.mrc", **header)), BYTES.view(dtype))
+
+
+def test_mrc_bytes_of_unknown_sign(tmp_path):
+    with pytest.warns(UserWarning, match="does not say whether its bytes"):
+        volume = volmorph.open(write_mrc(tmp_path / "a.mrc"))
+    np.testing.assert_array_equal(np.asarray(volume.astype("uint8")), BYTES, strict=True)
+
+
+@pytest.mark.parametrize(("header", "sign"), [({}, -1), ({"flags": 4}, 1), ({"version": 20140}, 1)])
+def test_imods_own_origin_has_the_opposite_sign(tmp_path, header, sign):
+    path = write_mrc(tmp_path / "a.mrc", stamp=IMOD, origin=(1, 2, 3), **header)
+    assert volmorph.open(path).origin == (3 * sign, 2 * sign, sign)
+
+
+@pytest.mark.parametrize("header", [{"mode": 101}, {"mode": 3}, {"stamp": IMOD, "flags": 16}])
+def test_mrc_modes_that_are_not_read(tmp_path, header):
+    with pytest.raises(ValueError, match=r"a\.mrc holds .*(4-bit|complex).*newstack"):
+        open_source(write_mrc(tmp_path / "a.mrc", **header))
+
+
+def test_mrc_in_colour(tmp_path):
+    path = write_mrc(tmp_path / "a.mrc", mode=16)
+    colours = np.stack([BYTES, BYTES // 2, BYTES // 3], axis=-1)
+    path.write_bytes(path.read_bytes()[:1024] + colours.tobytes())
+    assert volmorph.open(path).axes == tuple("zyxc")
+    np.testing.assert_array_equal(volmorph.open(path), colours)
 
 
 @pytest.mark.parametrize("skip", ["byte skip: -1", "byteskip: 8", "line skip: 1\nbyte skip: 3"])

@@ -4,6 +4,7 @@ import bz2
 import contextlib
 import gzip
 import math
+import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,7 @@ from volmorph.calibration import Calibration
 from volmorph.storage.base.dtypes import native
 from volmorph.storage.base.fingerprint import digest
 from volmorph.storage.base.opening import reopening, state_of
+from volmorph.storage.base.rescale import Rescale
 from volmorph.storage.base.source import ChunkCache, Source
 from volmorph.storage.files.retry import retrying
 from volmorph.windows import Shape, Window, shape_of, size_of
@@ -46,6 +48,7 @@ class Flat:
     is_all: bool = False
     """Whether nothing may follow the voxels."""
     calibration: Calibration | None = field(default=None, repr=False, compare=False)
+    caveats: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
 
 class FlatSource(Source):
@@ -58,6 +61,8 @@ class FlatSource(Source):
         self._state = self._states()
         self.shape, self.calibration, self.is_stream = flat.shape, flat.calibration, flat.codec is not None
         self.dtype = np.result_type(flat.dtype, np.float64) if flat.scaling else native(flat.dtype)
+        self._rescale = Rescale(self.dtype, *flat.scaling) if flat.scaling else None
+        self.caveats = flat.caveats
         order = -1 if flat.is_fortran else 1
         self.chunks = row_chunks(flat.shape[::order], flat.dtype.itemsize)[::order]
 
@@ -65,7 +70,8 @@ class FlatSource(Source):
         return digest([repr(self._flat), self._states()])
 
     def describe(self) -> dict[str, str]:
-        return {"format": self._flat.format, "codecs": self._flat.codec or "none"}
+        facts = {"format": self._flat.format, "codecs": self._flat.codec or "none"}
+        return facts | (self._rescale.describe(self._flat.dtype) if self._rescale else {})
 
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
         def read() -> None:
@@ -89,10 +95,8 @@ class FlatSource(Source):
             read_box(file, flat.offset, flat.shape[::-1], flat.dtype, window[::-1], out.T)
         else:
             read_box(file, flat.offset, flat.shape, flat.dtype, window, out)
-        if flat.scaling:
-            out *= flat.scaling[0]
-            if flat.scaling[1]:
-                out += flat.scaling[1]
+        if self._rescale:
+            self._rescale.apply(out)
         return out
 
     def _states(self) -> list[tuple[int, int]]:
@@ -169,28 +173,45 @@ def decoded(path: Path, codec: str | None, start: int = 0, dtype: Any = None) ->
         if codec is None:
             yield file
         elif codec == "text":
-            yield _Numbers(file, dtype)
+            yield _Forward(_numbers(file, dtype))
+        elif codec == "zlib":
+            yield _Forward(_inflated(file))
         else:
             with gzip.open(file) if codec == "gzip" else bz2.open(file) as stream:
                 yield stream
 
 
-class _Numbers:
-    """A forward-only binary stream over numbers that are stored as text."""
+def _numbers(file: Any, dtype: np.dtype[Any]) -> Iterator[bytes]:
+    """Turn numbers that are stored as text into their bytes."""
+    parse, unfinished = float if dtype.kind == "f" else int, b""
+    while (text := file.read(_GAP_BYTES)) or unfinished:
+        text = (unfinished + (text or b" ")).replace(b",", b" ")
+        words = text.split()
+        unfinished = b"" if text[-1:].isspace() else words.pop()
+        if len(unfinished) > _GAP_BYTES:
+            raise ValueError("it is not a text of numbers")
+        yield np.array([parse(word) for word in words], dtype).tobytes()
 
-    def __init__(self, file: Any, dtype: np.dtype[Any]) -> None:
-        self._file, self._dtype = file, dtype
-        self._ready, self._unfinished, self._position = bytearray(), b"", 0
+
+def _inflated(file: Any) -> Iterator[bytes]:
+    """Decompress one stream that has a zlib or a gzip header."""
+    inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
+    while not inflater.eof:
+        data = inflater.unconsumed_tail or file.read(_GAP_BYTES)
+        if not (piece := inflater.decompress(data, _BAND_BYTES)) and not data:
+            raise EOFError("the file is truncated")
+        yield piece
+
+
+class _Forward:
+    """A forward-only binary stream over the pieces that a decoder yields."""
+
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._ready, self._position = pieces, bytearray(), 0
 
     def read(self, size: int) -> bytes:
-        while len(self._ready) < size and ((text := self._file.read(_GAP_BYTES)) or self._unfinished):
-            text = (self._unfinished + (text or b" ")).replace(b",", b" ")
-            words = text.split()
-            self._unfinished = b"" if text[-1:].isspace() else words.pop()
-            if len(self._unfinished) > _GAP_BYTES:
-                raise ValueError("it is not a text of numbers")
-            parse = float if self._dtype.kind == "f" else int
-            self._ready += np.array([parse(word) for word in words], self._dtype).tobytes()
+        while len(self._ready) < size and (piece := next(self._pieces, None)) is not None:
+            self._ready += piece
         data = bytes(self._ready[:size])
         del self._ready[:size]
         self._position += len(data)

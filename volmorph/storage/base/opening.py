@@ -63,6 +63,18 @@ def require_same(was: Sequence[Any], now: Sequence[Any]) -> None:
         raise ValueError(f"it was {before}, and is now {after}; open it again")
 
 
+def named_file(header: Path, name: str) -> Path:
+    """Return the file of voxels that a header names. It is called within `parsing`."""
+    if (file := header.parent / name).is_file():
+        return file
+    if name.upper().startswith("LIST") or "%" in name:
+        raise RefusalError(
+            "spreads its voxels over several files, which volmorph does not read; save it as one file, "
+            "with 3D Slicer or SimpleITK"
+        )
+    raise RefusalError(f"keeps its voxels in {file}, which does not exist")
+
+
 def require_numbers(dtype: np.dtype[Any]) -> None:
     if dtype.kind not in "biufc":
         raise RefusalError(f"is not a volume: it holds {dtype}, not numbers")
@@ -79,12 +91,19 @@ def shortened(number: Any) -> float:
     return float(str(number))
 
 
+def tidied(step: float) -> float:
+    """Round a spacing, which may be a float32 printed as a double or carry a rotation's errors."""
+    with np.errstate(over="ignore"):
+        single = np.float32(step)
+    return shortened(single) if float(single) == step else float(f"{step:.14g}")
+
+
 def coarsened(calibration: Calibration, factors: Sequence[float]) -> Calibration:
     """Return the calibration of a pyramid level whose voxels each cover `factors` of the finest."""
     axes = tuple(
         axis._replace(
             spacing=float(exact(axis.spacing) * exact(factor)),
-            origin=float(exact(axis.origin) + exact(axis.spacing) * (exact(factor) - 1) / 2),
+            origin=axis.position((exact(factor) - 1) / 2),
         )
         for axis, factor in zip(calibration.axes, factors, strict=True)
     )

@@ -48,11 +48,14 @@ class Rescale:
         if self.offset:
             voxels += offset
 
-    def __str__(self) -> str:
-        if (self.slope, self.offset) == (1, 0):
-            return f"read as {self.dtype}"
+    def describe(self, stored: np.dtype[Any]) -> dict[str, str]:
+        """Return the fact that `Source.describe` gives of this map."""
         factor = f"{self.slope:.9g} * " * (self.slope != 1)
-        return f"{factor}stored" + f" {'+-'[self.offset < 0]} {abs(self.offset):.9g}" * bool(self.offset)
+        term = f" {'+-'[self.offset < 0]} {abs(self.offset):.9g}" * bool(self.offset)
+        return {
+            "stored": f"{stored.name}; read as "
+            + (f"{factor}stored{term}" if factor or term else self.dtype.name)
+        }
 
 
 def exact_dtype(
@@ -99,6 +102,7 @@ class RescaledSource(Source):
         self.shape, self.dtype, self.place = stored.shape, rescale.dtype, stored.place
         self.chunks, self.shards, self.gridded = stored.chunks, stored.shards, stored.gridded
         self.calibration, self.spare_axes = stored.calibration, stored.spare_axes
+        self.caveats = stored.caveats
 
     def stamp(self) -> Any:
         return self.stored.stamp()
@@ -108,7 +112,7 @@ class RescaledSource(Source):
         return own and digest([own, repr(self._rescale)])
 
     def describe(self) -> dict[str, str]:
-        return {**self.stored.describe(), "stored": f"{self.stored.dtype}; {self._rescale}"}
+        return self.stored.describe() | self._rescale.describe(self.stored.dtype)
 
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
         dtype = self.stored.dtype

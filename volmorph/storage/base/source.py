@@ -56,6 +56,8 @@ class Source(ABC):
     """What the file says of its axes, if anything."""
     spare_axes: tuple[Axis, ...] = ()
     """The depth and time axes that the file calibrates, even if the array has no such axes."""
+    caveats: tuple[str, ...] = ()
+    """What the file declares and the reader does not apply. Each follows its name in a warning."""
     is_stream = False
     """Whether each `read` decodes all that lies before its window. A run copies such a source to scratch."""
 

@@ -1,5 +1,6 @@
 """The axes that OME-Zarr and TIFF have room for, and the order that each wants them in."""
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from volmorph.calibration import CHANNEL, SAMPLE, TIME, Calibration
 from volmorph.reshapes import Transposition
 from volmorph.storage.publish.destination import Format
+from volmorph.warning import warn
 from volmorph.windows import Shape
 
 
@@ -18,7 +20,7 @@ def ome_axes(calibration: Calibration, shape: Shape) -> tuple[Shape, Calibration
     """
     calibration = _samples_as_channels(calibration, shape, Format.OME_ZARR)
     space = _space(calibration, shape, 3 if CHANNEL in calibration.names else 4, Format.OME_ZARR)
-    return _arranged(calibration, [TIME, CHANNEL, *space])
+    return _arranged(_unreversed(calibration, shape, Format.OME_ZARR), [TIME, CHANNEL, *space])
 
 
 def tiff_axes(calibration: Calibration, shape: Shape, dtype: np.dtype[Any]) -> tuple[Shape, Calibration]:
@@ -26,7 +28,20 @@ def tiff_axes(calibration: Calibration, shape: Shape, dtype: np.dtype[Any]) -> t
     if dtype != np.uint8 or dict(zip(calibration.names, shape, strict=True)).get(SAMPLE) != 3:
         calibration = _samples_as_channels(calibration, shape, Format.TIFF)
     *depth, rows, columns = _space(calibration, shape, 3, Format.TIFF)
+    calibration = _unreversed(calibration, shape, Format.TIFF)
     return _arranged(calibration, [TIME, *depth, CHANNEL, rows, columns, SAMPLE])
+
+
+def _unreversed(calibration: Calibration, shape: Shape, kind: Format) -> Calibration:
+    flipped = [axis.direction < 0 and n > 1 for axis, n in zip(calibration.axes, shape, strict=True)]
+    if any(flipped):
+        names = ", ".join(itertools.compress(calibration.names, flipped))
+        index = ", ".join("::-1" if each else ":" for each in flipped)
+        warn(
+            f"positions fall along {names}, which {kind.value} cannot say, so the result is a mirror image "
+            f"in the same place; to keep every position, save volume[{index}], or save to a plain .zarr"
+        )
+    return calibration.mirrored(shape)
 
 
 def _samples_as_channels(calibration: Calibration, shape: Shape, kind: Format) -> Calibration:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import CHANNEL, SAMPLE, TIME, Calibration
-from volmorph.storage.base.contiguous import Flat
-from volmorph.storage.base.opening import RefusalError, library, parsing, require_numbers, shortened
+from volmorph.storage.base.contiguous import Flat, decoded
+from volmorph.storage.base.directions import placement
+from volmorph.storage.base.opening import RefusalError, library, named_file, parsing, require_numbers, tidied
 
 _CODECS = {"raw": None, "gzip": "gzip", "gz": "gzip", "bzip2": "bzip2", "bz2": "bzip2"}
 _CODECS |= dict.fromkeys(("ascii", "text", "txt"), "text")
@@ -29,14 +30,7 @@ def parse_nrrd(path: Path) -> Flat:
         shape, codec = tuple(map(int, header["sizes"][::-1])), _CODECS[header["encoding"].lower()]
         dtype = _dtype(nrrd, header, codec)
         if name := header.get("datafile"):
-            file, start = path.parent / name, 0
-            if not file.is_file():
-                several = name.startswith("LIST") or "%" in name
-                raise RefusalError(
-                    "spreads its voxels over several files, which is not supported; save it as one"
-                    if several
-                    else f"keeps its voxels in {file}, which does not exist"
-                )
+            file, start = named_file(path, name), 0
         with file.open("rb") as opened:
             opened.seek(start)
             for _ in range(header.get("lineskip", 0)):
@@ -45,14 +39,30 @@ def parse_nrrd(path: Path) -> Flat:
             start = opened.tell()
 
         offset = header.get("byteskip", 0)
-        if offset == -1 and codec:
-            raise RefusalError("is compressed and has 'byte skip: -1'; give the length of its header there")
-        if offset == -1:
-            offset = max(file.stat().st_size - start - math.prod(shape) * dtype.itemsize, 0)
+        if offset == -1 and codec == "text":
+            raise RefusalError("is text and has 'byte skip: -1'; give the length of its header there")
+        if offset == -1:  # The voxels end the file. Only decoding a stream tells how long it is.
+            with decoded(file, codec, start) as stream:
+                size = stream.seek(0, io.SEEK_END) - (0 if codec else start)
+            offset = max(size - math.prod(shape) * dtype.itemsize, 0)
         # Bytes are skipped after decompressing, but before parsing text.
         start, offset = {None: (0, start + offset), "text": (start + offset, 0)}.get(codec, (start, offset))
-        calibration = _calibration(header, len(shape))
-        return Flat("NRRD", file, shape, dtype, offset, codec, start, calibration=calibration)
+        calibration, caveats = _calibration(header, len(shape))
+        caveats += _quantization(header, dtype)
+        return Flat(
+            "NRRD", file, shape, dtype, offset, codec, start, calibration=calibration, caveats=caveats
+        )
+
+
+def _quantization(header: dict[str, Any], dtype: np.dtype[Any]) -> tuple[str, ...]:
+    """Return the caveat for integers that were rounded from another range, which NRRD only records."""
+    least, most = (header.get(key, math.nan) for key in ("oldmin", "oldmax"))
+    if dtype.kind not in "iu" or not math.isfinite(most - least):
+        return ()
+    return (
+        f"was quantized from the range {least:g} to {most:g} ('old min' and 'old max'), and is read as the "
+        "stored integers; Teem's `unu unquantize` restores that range",
+    )
 
 
 def _dtype(nrrd: Any, header: dict[str, Any], codec: str | None) -> np.dtype[Any]:
@@ -65,7 +75,7 @@ def _dtype(nrrd: Any, header: dict[str, Any], codec: str | None) -> np.dtype[Any
     return dtype
 
 
-def _calibration(header: dict[str, Any], ndim: int) -> Calibration:
+def _calibration(header: dict[str, Any], ndim: int) -> tuple[Calibration, tuple[str, ...]]:
     def column(key: str) -> list[Any]:
         return [*header.get(key, ()), *[None] * ndim][:ndim]
 
@@ -73,26 +83,31 @@ def _calibration(header: dict[str, Any], ndim: int) -> Calibration:
     for k, centre in enumerate(column("centerings" if "centerings" in header else "centers")):
         if centre == "cell" and origin[k] is not None and spacing[k] is not None:
             origin[k] += spacing[k] / 2
-    world = zip(column("spaceunits"), column("spaceorigin"), strict=True)
+    directions = [-1 if step is not None and step < 0 else 1 for step in spacing]
+    steps = {
+        k: step
+        for k, step in enumerate(column("spacedirections"))
+        if step is not None and np.isfinite(step).all()
+    }
+    caveats: tuple[str, ...] = ()
+    if steps:
+        rank = max(map(len, steps.values()))
+        starts, ways, caveats = placement(
+            list(steps.values()), list(header.get("spaceorigin", [None] * rank))
+        )
+        for k, unit, start, way in zip(steps, column("spaceunits"), starts, ways, strict=False):
+            spacing[k], units[k], origin[k], directions[k] = math.hypot(*steps[k]), unit, start, way
     spatial, batch, names = iter("xyz"), iter((CHANNEL, SAMPLE)), []
-    for k, (kind, direction) in enumerate(zip(column("kinds"), column("spacedirections"), strict=True)):
+    for k, kind in enumerate(column("kinds")):
         kind = (kind or "none").lower()
-        if in_space := direction is not None and bool(np.isfinite(direction).all()):
-            spacing[k], (units[k], origin[k]) = math.hypot(*direction), next(world)
         if kind == "time":
             names.append(TIME)
-        elif in_space or kind in ("domain", "space"):
+        elif k in steps or kind in ("domain", "space"):
             names.append(next(spatial, ""))
         elif kind in ("none", "???"):
             names.append("" if "spacedirections" in header else next(spatial, ""))
         else:
             names.append(next(batch, ""))
-    spacing = [step and _tidy(abs(step)) for step in spacing]
-    return Calibration.stated(names[::-1], spacing[::-1], units[::-1], origin[::-1])
-
-
-def _tidy(step: float) -> float:
-    """Round a spacing, which may be a float32 printed as a double or carry a rotation's errors."""
-    with np.errstate(over="ignore"):
-        single = np.float32(step)
-    return shortened(single) if float(single) == step else float(f"{step:.14g}")
+    spacing = [step and tidied(abs(step)) for step in spacing]
+    columns = names[::-1], spacing[::-1], units[::-1], origin[::-1]
+    return Calibration.stated(*columns, directions=directions[::-1]), caveats

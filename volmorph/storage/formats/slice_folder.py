@@ -17,8 +17,10 @@ from volmorph.storage.base.fingerprint import digest
 from volmorph.storage.base.opening import listing, state_of
 from volmorph.storage.base.source import ChunkCache, Source
 from volmorph.storage.files.retry import retrying
+from volmorph.storage.formats.foreign import foreign_by_name
 from volmorph.storage.formats.png_jpeg import PICTURE_SUFFIXES, ImageSource
-from volmorph.storage.formats.tiff.layout import read_layout
+from volmorph.storage.formats.tiff.layout import ome_members, read_layout
+from volmorph.storage.formats.tiff.ome_files import IncompleteError
 from volmorph.storage.formats.tiff.reader import TiffSource
 from volmorph.warning import warn
 from volmorph.windows import Window
@@ -36,16 +38,36 @@ def is_pattern(text: str) -> bool:
     return any(mark in text for mark in "*?[")
 
 
+def ome_tiff_in(folder: Path, pattern: str | None, names: list[str]) -> Path | None:
+    """Return a member of the OME-TIFF that these pictures are the files of, if they are that."""
+    tiffs = sorted(folder / name for name in names if name.lower().endswith(TIFF_SUFFIXES))
+    try:
+        members = set(ome_members(tiffs[0])) if tiffs else set()
+    except ValueError as error:
+        if pattern is not None:  # It may pick some planes of a set that is not whole.
+            return None
+        is_incomplete = isinstance(error.__context__, IncompleteError)
+        way = f", or stack the files that are there with a glob such as {folder}/*.tif"
+        raise ValueError(f"{error}{way * is_incomplete}") from None
+    return tiffs[0] if members and members == set(tiffs) else None
+
+
 class SliceSource(Source):
     gridded = False
 
     def __init__(self, folder: Path, pattern: str | None = None) -> None:
         self._folder, self.place, self._pattern = folder, folder, pattern
         where = folder / (pattern or "")
-        if not (found := _pictures(folder, pattern)):
+        if not (found := pictures_in(folder, pattern)):
+            others = (foreign_by_name(folder / name) for name in sorted(files_in(folder, pattern)))
+            if refusal := next(filter(None, others), None):
+                raise ValueError(f"{where} is not a volume, and holds no slices that can be read: {refusal}")
             if pattern:
                 raise FileNotFoundError(f"{where} does not exist, and matches no TIFF, PNG or other picture")
-            raise ValueError(f"{folder} is not a volume: it is neither zarr nor N5, and holds no slices")
+            raise ValueError(
+                f"{folder} is not a volume: it is neither zarr nor N5, and holds no slices; for those in "
+                f"folders below it, use a glob such as {folder / '**'}"
+            )
         series = _one_series(found, where)
         self._names = _by_number(series, folder) if series else sorted(found, key=_natural)
         self._others = frozenset(found) - frozenset(self._names)
@@ -56,19 +78,24 @@ class SliceSource(Source):
         plane = first.calibration or Calibration.plain(len(first.shape))
         if sum(first.shape[axis] > 1 for axis in plane.spatial) > 2:
             raise ValueError(f"{path} is a stack of {first.shape}, not a slice; open it by its own path")
-        self.shape, self.dtype = (len(self._names), *first.shape), first.dtype
+        self.shape, self._stored = (len(self._names), *first.shape), _stored_dtype(first)
         self.chunks, self._description = (1, *first.chunks), first.describe()
         if first.calibration:
             axes = [Axis("" if "z" in plane.names else "z"), *plane.axes]
-            names, spacing, units, origin = zip(*axes, strict=True)
+            names, spacing, units, origin, _ = zip(*axes, strict=True)
             self.calibration = Calibration.stated(names, spacing, units, origin)
-        for number in np.unique(np.linspace(0, len(self._names) - 1, _CHECKED).round().astype(int)):
-            self._slice(int(number))
+        numbers = np.unique(np.linspace(0, len(self._names) - 1, _CHECKED).round().astype(int))
+        checked = [self._slice(int(number)) for number in numbers]
+        # Each slice may calibrate its values in its own way.
+        self.dtype = np.result_type(*(source.dtype for source in checked))
+        self._is_rescaled = any(isinstance(source, TiffSource) and source.rescale for source in checked)
+        self.caveats = tuple({caveat: None for source in checked for caveat in source.caveats})
 
     def fingerprint(self) -> str | None:
         """Digest the slices' files, and any picture added since the opening, as it may be a slice."""
-        names = sorted(set(_pictures(self._folder, self._pattern)) - self._others)
-        return digest([self._names, [(name, state_of(self._folder / name)) for name in names]])
+        names = sorted(set(pictures_in(self._folder, self._pattern)) - self._others)
+        states = [(name, state_of(self._folder / name)) for name in names]
+        return digest([self._names, states, *["rescaled"] * self._is_rescaled])
 
     def stamp(self) -> None:
         """There is no stamp: the folder may take outputs too, and a missing slice is an error anyway."""
@@ -85,17 +112,27 @@ class SliceSource(Source):
             except FileNotFoundError as error:
                 name = self._folder / self._names[number]
                 raise FileNotFoundError(f"{name} was deleted after it was opened") from error
-            source.read(window[1:], out[number - window[0].start, ...])
+            target = out[number - window[0].start, ...]
+            if source.dtype == self.dtype:
+                return source.read(window[1:], target)
+            if not np.can_cast(source.dtype, self.dtype):
+                raise ValueError(
+                    f"{source.place} calibrates its values as {source.dtype}, unlike the other slices, which "
+                    f"are {self.dtype}; replace it, or leave it out with a glob"
+                )
+            source.read(window[1:], values := np.empty(target.shape, source.dtype))
+            target[...] = values
+            return None
 
         for number in range(window[0].start, window[0].stop) if out.size else ():
             retrying(functools.partial(read_one, number))
 
     def _slice(self, number: int) -> Source:
         source = _open_slice(self._folder / self._names[number])
-        if (source.shape, source.dtype) != (self.shape[1:], self.dtype):
+        if (source.shape, stored := _stored_dtype(source)) != (self.shape[1:], self._stored):
             raise ValueError(
-                f"{source.place} is {source.shape} {source.dtype}, but the first slice, {self._names[0]}, is "
-                f"{self.shape[1:]} {self.dtype}; replace it, or leave it out with a glob"
+                f"{source.place} is {source.shape} {stored}, but the first slice, {self._names[0]}, is "
+                f"{self.shape[1:]} {self._stored}; replace it, or leave it out with a glob"
             )
         return source
 
@@ -104,8 +141,16 @@ def _open_slice(path: Path) -> Source:
     return TiffSource(path, is_slice=True) if path.suffix.lower() in TIFF_SUFFIXES else ImageSource(path)
 
 
-def _pictures(folder: Path, pattern: str | None) -> list[str]:
-    """List the pictures of a folder or a glob, without hidden files such as the `._*` of macOS."""
+def _stored_dtype(source: Source) -> np.dtype[Any]:
+    return source.stored_dtype if isinstance(source, TiffSource) else source.dtype
+
+
+def pictures_in(folder: Path, pattern: str | None) -> list[str]:
+    return [name for name in files_in(folder, pattern) if name.lower().endswith(_SUFFIXES)]
+
+
+def files_in(folder: Path, pattern: str | None) -> list[str]:
+    """List the files of a folder or a glob, without hidden ones such as the `._*` of macOS."""
     if pattern is None:
         with os.scandir(folder) as entries:
             names = [entry.name for entry in entries if not entry.is_dir()]
@@ -114,7 +159,7 @@ def _pictures(folder: Path, pattern: str | None) -> list[str]:
         if suffix.lower() in _SUFFIXES:
             pattern = stem + "".join(f"[{letter.lower()}{letter.upper()}]" for letter in suffix)
         names = glob.glob(pattern, root_dir=folder, recursive=True)
-    return [n for n in names if n.lower().endswith(_SUFFIXES) and not os.path.basename(n).startswith(".")]
+    return [n for n in names if not os.path.basename(n).startswith(".")]
 
 
 def _parts(name: str) -> list[str]:

@@ -28,6 +28,12 @@ def test_imagej(path, unit):
     assert facts(volmorph.open(path)) == expected
 
 
+def test_ambiguous_unit_is_a_warning(path):
+    tifffile.imwrite(path, VOXELS, imagej=True, resolution=(2, 2), metadata={"axes": "ZYX", "unit": "Mm"})
+    with pytest.warns(UserWarning, match="gets no unit, as .*Mm"):
+        assert facts(volmorph.open(path))[1:3] == ((1, 0.5, 0.5), (None,) * 3)
+
+
 def test_imagej_with_a_unit_for_depth(path):
     metadata = {"axes": "ZYX", "unit": "nm", "zunit": "um", "spacing": 0.05}
     tifffile.imwrite(path, VOXELS, imagej=True, resolution=(0.25, 0.25), metadata=metadata)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.etree import ElementTree
 
 from volmorph.calibration import CHANNEL, SAMPLE, TIME, Axis, Calibration
-from volmorph.units import exact, is_length, ratio, unit_named
+from volmorph.units import ambiguity, exact, is_length, ratio, unit_named
 
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage
@@ -38,7 +38,7 @@ def series_calibration(
         scales = _imagej(facts, page)
         stated = dict(scales) if "spacing" in facts else {}
     else:
-        scales, stated = _tags(page), {}
+        scales, stated = _tags(page) or _bare_origin(facts), {}
     if facts and TIME not in scales:
         interval = _Scale(_number(facts.get("finterval")), _unescaped(facts.get("tunit", "sec")))
         scales[TIME] = stated[TIME] = interval
@@ -73,13 +73,15 @@ def _ome(tiff: TiffFile, series: int) -> dict[str, _Scale]:
     scales = {TIME: _Scale(_number(pixels.get("TimeIncrement")), pixels.get("TimeIncrementUnit", "s"))}
     for name in "XYZ":
         step = _number(pixels.get(f"PhysicalSize{name}"))
-        unit = unit_named(pixels.get(f"PhysicalSize{name}Unit", "um"))
+        unit = _unit(pixels.get(f"PhysicalSize{name}Unit", "um"))
         start, its_unit = _number(first.get(f"Position{name}")), unit_named(first.get(f"Position{name}Unit"))
         origin = None
         if step and start and unit and its_unit and is_length(unit) and is_length(its_unit):
             origin = float(exact(start) * ratio(its_unit, unit))
+        elif first.get(f"Position{name}Unit") == "pixel" and not (step and unit):
+            origin = start
         scales[name.lower()] = _Scale(step, unit, origin)
-    return {name: scale for name, scale in scales.items() if scale.spacing}
+    return {name: scale for name, scale in scales.items() if scale.spacing or scale.origin}
 
 
 def _imagej(facts: dict[str, Any], page: TiffPage) -> dict[str, _Scale]:
@@ -92,9 +94,15 @@ def _imagej(facts: dict[str, Any], page: TiffPage) -> dict[str, _Scale]:
     scales = {}
     for name, step in steps.items():
         # Its origin is the pixel that lies at zero.
-        origin = float(-exact(_number(facts.get(f"{name}origin")) or 0) * exact(step))
+        product = -exact(_number(facts.get(f"{name}origin")) or 0) * exact(step)
+        origin = float(f"{float(product):.14g}")
         scales[name] = _Scale(step, _unescaped(facts.get(f"{name}unit")) or unit, origin)
     return scales
+
+
+def _bare_origin(facts: dict[str, Any]) -> dict[str, _Scale]:
+    """Read ImageJ's origin, the pixel that lies at zero, from a file that states no spacing."""
+    return {name: _Scale(origin=-zero) for name in "zyx" if (zero := _number(facts.get(f"{name}origin")))}
 
 
 def _tags(page: TiffPage) -> dict[str, _Scale]:
@@ -128,4 +136,9 @@ def _number(text: Any) -> float | None:
 
 
 def _unescaped(word: Any) -> str | None:
-    return unit_named(re.sub(r"\\u([0-9A-Fa-f]{4})", lambda code: chr(int(code[1], 16)), str(word)))
+    return _unit(re.sub(r"\\u([0-9A-Fa-f]{4})", lambda code: chr(int(code[1], 16)), str(word)))
+
+
+def _unit(word: str) -> str | None:
+    """Return a unit's name. An ambiguous word is passed on, so that the calibration warns of it."""
+    return word if ambiguity(word) else unit_named(word)

@@ -5,23 +5,27 @@ tifffile forgives damage: it logs a line and offers the pages that it found. Her
 
 from __future__ import annotations
 
-import functools
 import logging
 import math
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from volmorph.calibration import Axis, Calibration
+from volmorph.storage.base.dtypes import native
 from volmorph.storage.base.opening import RefusalError, coarsened, listing, parsing
+from volmorph.storage.base.rescale import Rescale
 from volmorph.storage.formats.tiff.calibration import series_calibration
+from volmorph.storage.formats.tiff.ome_files import IncompleteError, Members, absence, opened
+from volmorph.storage.formats.tiff.page import CONVERT, Page, codec_name, locate, reopened, try_codec
+from volmorph.storage.formats.tiff.values import declared_values
 from volmorph.windows import Shape, ceil_div
 
 if TYPE_CHECKING:
@@ -30,20 +34,11 @@ if TYPE_CHECKING:
 WITH_AXES = "volmorph, axes "
 """With their letters, the Software tag of a stack that has axes of length 1. Neither flavour tells those."""
 _DESCRIPTION_TAG = 270
+_INDEXED = ("ome", "mmstack")
+"""The kinds of series whose metadata may list the pages in any order, and spread them over files."""
 
 
-@dataclass(frozen=True)
-class Page:
-    """One image of the file, as a grid of segments: strips, tiles or, where it is raw, rows."""
-
-    segment: Shape
-    """The shape of a segment, along the five axes of `Layout.page_shape`."""
-    offsets: NDArray[np.int64]
-    lengths: NDArray[np.int64]
-    decode: Callable[[bytes | None, int], Any] | None
-    """The decoder of a segment, or None if the voxels lie raw, in C order, from the first offset on."""
-    fill: float
-    """The value of a tile that the file leaves out."""
+State = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -53,22 +48,40 @@ class Layout:
     page_shape: Shape
     """The lengths of a page's separate samples, depth, rows, columns and interleaved samples."""
     dtype: np.dtype[Any]
-    """The dtype in the byte order of the file."""
+    """The dtype of the stored numbers, in native byte order."""
     pages: list[Page]
     description: dict[str, str]
     calibration: Calibration | None
     spare_axes: tuple[Axis, ...]
+    rescale: Rescale | None
+    caveats: tuple[str, ...]
+    others: dict[Path, State | None]
+    """The other files that the layout depends on, each with its state then, or None if it was missing."""
+    is_reordered: bool
+    """Whether Micro-Manager's index has put the pages in another order than the file's."""
 
 
 def read_layout(
     path: Path, series: int | None = None, level: int = 0, is_slice: bool = False, probe: bool = True
 ) -> Layout:
     """Locate a file's pages. A slice ignores other files that it names; `probe` tries each codec once."""
-    import tifffile
+    with parsing(path, "a TIFF file"), _quietly(), opened(path, is_slice) as (tiff, members):
+        return _layout(path, tiff, members, series, level, is_slice, probe)
 
-    # For ScanImage files tifffile would guess where the pages are, and not look.
-    with parsing(path, "a TIFF file"), _quietly(), tifffile.TiffFile(path, is_scanimage=False) as tiff:
-        return _layout(tiff, series, level, is_slice, probe)
+
+def ome_members(path: Path) -> tuple[Path, ...]:
+    """Return the TIFF files of the OME-TIFF that a file belongs to, or none if it stands alone."""
+    with parsing(path, "a TIFF file"), _quietly(), opened(path) as (_, members):
+        return tuple(file for file in members.files if file.suffix.lower() not in (".ome", ".xml"))
+
+
+def state_now(path: Path) -> State | None:
+    """Return what changes whenever a file is written or replaced, or None if it is missing."""
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 @contextmanager
@@ -84,21 +97,32 @@ def _quietly() -> Iterator[None]:
         logger.removeFilter(drop)
 
 
-def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, probe: bool) -> Layout:
+def _layout(
+    path: Path, tiff: TiffFile, members: Members, series: int | None, level: int, is_slice: bool, probe: bool
+) -> Layout:
     _require_all_pages(tiff)
     if series is not None or level:
         shape, images, calibration, spare = _chosen(tiff, series, level)
     else:
         images = _images(tiff)
         alone = is_slice and tiff.is_ome and len(images) == 1
-        shape, axes, images = (images[0].shape, images[0].axes, images) if alone else _arrange(tiff, images)
+        shape, axes, images = (
+            (images[0].shape, images[0].axes, images) if alone else _arrange(tiff, images, members)
+        )
         if not is_slice:
             shape, axes = _unsqueezed(shape, axes, images[0])
         calibration, spare = series_calibration(tiff, images[0], axes, 0)
     first = images[0]
     if first.dtype is None:
-        raise RefusalError(f"has {first.bitspersample}-bit samples of a kind that cannot be read")
-    pages = [_page(image) for image in images]
+        raise RefusalError(f"has {first.bitspersample}-bit samples of a kind that is not read; {CONVERT}")
+    # tifffile resolves links.
+    places, own = {image.parent: Path(image.parent.filehandle.path) for image in images}, path.resolve()
+    files = {member: path if place == own else place for member, place in places.items()}
+    if members.missing and len(files) > 1:
+        raise IncompleteError(members.missing)
+    if not members.images and not tiff.is_mmstack and (other := set(files.values()) - {path}):
+        raise RefusalError(f"has metadata that describes {min(other).name}, not itself; move it elsewhere")
+    pages = [locate(image, files[image.parent]) for image in images]
 
     count = math.prod(shape) // first.size
     if count != len(pages):
@@ -106,21 +130,44 @@ def _layout(tiff: TiffFile, series: int | None, level: int, is_slice: bool, prob
             raise RefusalError(f"is truncated: it has {len(pages)} of its {count} pages")
         # ImageJ describes only the first page of a stack over 4 GB, and the others follow it directly.
         pages = [replace(pages[0], offsets=pages[0].offsets + i * first.nbytes) for i in range(count)]
+    sizes = {file: member.filehandle.size for member, file in files.items()}
     for number, page in enumerate(pages):
-        if (page.offsets + page.lengths).max() > tiff.filehandle.size:
-            raise RefusalError(f"is truncated: page {number} of {count} runs past the end of the file")
+        if (page.offsets + page.lengths).max() > sizes[page.file]:
+            name = "the file" if page.file == path else page.file.name
+            raise RefusalError(f"is truncated: page {number} of {count} runs past the end of {name}")
 
     codecs = {(image.compression, image.predictor): image for image in images}
     for image in codecs.values() if probe else ():
-        _try_codec(tiff, image)
+        try_codec(image)
     description = {
         "format": ("BigTIFF" if tiff.is_bigtiff else "TIFF")
         + (" (OME)" if tiff.is_ome else " (ImageJ)" if tiff.is_imagej else ""),
         "pages": str(count),
-        "codecs": ", ".join(sorted(set(map(_codec_name, codecs.values())))),
+        "codecs": ", ".join(sorted(set(map(codec_name, codecs.values())))),
     }
-    dtype = first.dtype.newbyteorder(tiff.byteorder)
-    return Layout(shape, first.shaped, dtype, pages, description, calibration, spare)
+    if len(sizes) > 1:
+        description["files"] = str(len(sizes))
+    rescale, caveats = declared_values(tiff, first)
+    if rescale:
+        description |= rescale.describe(first.dtype)
+    if members.missing:
+        caveats += (f"{absence(members.missing)}, so it is read by itself",)
+    others = {file: state_now(file) for file in (*members.files, *sizes) if file != path}
+    offsets = [image.offset for image in images]
+    is_reordered = tiff.is_mmstack and offsets != sorted(offsets)
+    return Layout(
+        shape,
+        first.shaped,
+        native(first.dtype),
+        pages,
+        description,
+        calibration,
+        spare,
+        rescale,
+        caveats,
+        others,
+        is_reordered,
+    )
 
 
 def _require_all_pages(tiff: TiffFile) -> None:
@@ -153,7 +200,7 @@ def _chosen(
     # Of a level that lies in one piece, tifffile knows only the first page, and offers the wrong others.
     first = series.keyframe
     is_one_piece = first.is_subifd and series.dataoffset is not None
-    images = [first] if is_one_piece else [page.aspage() for page in _listed(tiff, [series])]
+    images = [first] if is_one_piece else _listed(tiff, [series])
     _require_alike(tiff, [first, *images])
     if not _ends_in_pages(series.shape, first):
         raise RefusalError(f"has pages of {first.shape}, which do not make up its shape {series.shape}")
@@ -191,16 +238,34 @@ def _choices(tiff: TiffFile) -> str:
     return f"; choose a series with series=0, or by a path such as {tiff.filename}/0: {shapes}"
 
 
-def _listed(tiff: TiffFile, series: list[TiffPageSeries]) -> list[Any]:
-    listed = [page for each in series for page in each]
-    if any(page is None or page.parent is not tiff for page in listed):
-        raise RefusalError("is truncated, or one file of several: it lacks pages that its metadata lists")
+def _listed(tiff: TiffFile, series: list[TiffPageSeries]) -> list[TiffPage]:
+    """Read the pages that the metadata of these series lists, from whichever files hold them."""
+    listed: list[Any] = [page for each in series for page in each]
+    by_file = defaultdict(list)
+    for number, page in enumerate(listed):
+        if page is not None and page.offset:
+            by_file[page.parent].append(number)
+    for member, numbers in by_file.items():
+        with reopened(member):
+            try:
+                _require_all_pages(member)
+            except RefusalError as error:
+                raise RefusalError(f"has pages in {member.filename}, which {error}") from None
+            for number in numbers:
+                listed[number] = listed[number].aspage()
+    if (found := sum(map(len, by_file.values()))) < len(listed):
+        raise RefusalError(
+            f"is truncated, or one file of several: it has {found} of the {len(listed)} pages that its "
+            "metadata lists"
+        )
     return listed
 
 
 def _images(tiff: TiffFile) -> list[TiffPage]:
     """Return every page but thumbnails. They must have one shape and dtype."""
     pages: list[Any] = list(tiff.pages)
+    # MD Gel keeps its scale in a second page, which is no image.
+    pages = pages[:1] if tiff.is_mdgel else pages
     images = [page for page in pages if not page.keyframe.is_reduced] or pages
     _require_alike(tiff, images)
     return images
@@ -228,21 +293,32 @@ def _description_is_lost(tiff: TiffFile) -> bool:
     return _DESCRIPTION_TAG in codes and _DESCRIPTION_TAG not in page.tags
 
 
-def _arrange(tiff: TiffFile, images: list[TiffPage]) -> tuple[Shape, str, list[TiffPage]]:
+def _arrange(tiff: TiffFile, images: list[TiffPage], members: Members) -> tuple[Shape, str, list[TiffPage]]:
     """Return the shape and axes from the metadata, or else a plain stack's, and the pages in C order."""
     first = images[0]
-    by_offset = {image.offset: image for image in images}
     series = [s for s in tiff.series if s.keyframe.shaped == first.shaped and not s.keyframe.is_subifd]
     counts = [s.size // first.size for s in series]
     found = max(sum(counts), len(images))
     _require_promised(tiff, first, found)
 
     stack = ((found, *first.shape), f"I{first.axes}") if found > 1 else (first.shape, first.axes)
-    if sum(counts) < len(images) or series[0].kind == "generic":
+    is_spread = members.images > 0
+    if is_spread and tiff.series[0].kind not in _INDEXED:
+        raise RefusalError("belongs to an OME-TIFF of several files, whose pages do not match its metadata")
+    if (
+        is_spread
+        and tiff.series[0].kind == "ome"
+        and len(tiff.series) < members.images
+        and not members.missing
+    ):
+        raise RefusalError(
+            f"is truncated: its files hold {len(tiff.series)} of their {members.images} images"
+        )
+    if (sum(counts) < len(images) and not is_spread) or series[0].kind == "generic":
         return *stack, images
-    if series[0].kind == "ome":
-        # OME may list the pages in any order, and spread them over files.
-        images = [by_offset[page.offset] for page in _listed(tiff, series)]
+    if series[0].kind in _INDEXED:
+        images = _listed(tiff, series)
+        _require_alike(tiff, images)
 
     shape, axes = tuple(series[0].shape), series[0].axes
     if len(series) > 1:
@@ -283,46 +359,3 @@ def _pages_promised(tiff: TiffFile, first: TiffPage) -> int:
         return int(tiff.imagej_metadata.get("images", 0))
     sizes = [math.prod(entry["shape"]) for entry in tiff.shaped_metadata or ()]
     return sum(size // first.size for size in sizes if size % first.size == 0)
-
-
-def _page(image: TiffPage) -> Page:
-    key = image.keyframe
-    columns, samples = key.shaped[3:]
-    offsets, lengths = np.array(image.dataoffsets, np.int64), np.array(image.databytecounts, np.int64)
-    if key.is_final and offsets[0] > 0:
-        return Page((1, 1, 1, columns, samples), offsets[:1], np.array([key.nbytes]), None, 0)
-
-    if key.is_tiled:
-        segment = (1, key.tiledepth, key.tilelength, key.tilewidth, samples)
-    else:
-        segment = (1, 1, key.rowsperstrip, columns, samples)
-    count = math.prod(map(ceil_div, key.shaped, segment))
-    # Sparse files leave out tiles; a strip is left out only by a writer that was cut short.
-    if min(len(offsets), len(lengths)) < count or not (key.is_tiled or lengths[:count].all()):
-        raise RefusalError(f"is truncated or damaged: page {image.index} lacks some of its data")
-    return Page(segment, offsets[:count], lengths[:count], _decoder(image), key.nodata)
-
-
-def _decoder(image: TiffPage) -> Callable[[bytes | None, int], Any]:
-    key = image.keyframe
-    return functools.partial(key.decode, jpegtables=image.jpegtables, jpegheader=key.jpegheader)
-
-
-def _try_codec(tiff: TiffFile, image: TiffPage) -> None:
-    """Decode one segment, so that a missing codec shows at opening and not in the middle of a run."""
-    if image.keyframe.is_final:
-        return
-    tiff.filehandle.seek(image.dataoffsets[0])
-    try:
-        _decoder(image)(tiff.filehandle.read(image.databytecounts[0]) or None, 0)
-    except Exception as error:
-        if isinstance(error, ImportError) or "'imagecodecs'" in str(error):
-            raise RefusalError(
-                f"needs the imagecodecs package to decode its pages ({_codec_name(image)}); "
-                "install it, or volmorph's tiff extra"
-            ) from error
-        raise RefusalError(f"is damaged, or its codec is not supported: {error}") from error
-
-
-def _codec_name(image: TiffPage) -> str:
-    return str(getattr(image.compression, "name", image.compression)).lower()
