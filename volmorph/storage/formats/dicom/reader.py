@@ -144,7 +144,7 @@ def _decoded(header: Header, numbers: Sequence[int]) -> Iterator[NDArray[Any]]:
     if not header.is_seekable:
         source = pydicom.dcmread(header.path, force=True)
         source.file_meta.TransferSyntaxUID = header.syntax
-    return pydicom.pixels.iter_pixels(source, indices=numbers)
+    yield from pydicom.pixels.iter_pixels(source, indices=numbers)
 
 
 def _probe(header: Header) -> NDArray[Any]:

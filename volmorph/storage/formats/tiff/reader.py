@@ -72,7 +72,7 @@ class TiffSource(Source):
         for path, run in itertools.groupby(wanted, lambda each: layout.pages[each[0]].file):
             with path.open("rb") as file:
                 for number, image in run:
-                    _read_page(file, layout, number, part, image)
+                    _read_page(file, layout, int(number), part, image)
         if self.rescale:
             self.rescale.apply(out)
 

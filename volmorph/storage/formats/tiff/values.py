@@ -45,7 +45,7 @@ def declared_values(tiff: TiffFile, page: TiffPage) -> tuple[Rescale | None, tup
     if page.tags.valueof("PhotometricInterpretation") == _MIN_IS_WHITE and not is_habit:
         caveats.append(
             "shows its least value as white (MinIsWhite); the stored numbers are read, so what looks bright "
-            "is low, and ~volume inverts them"
+            "is low"
         )
     return Rescale.exact(page.dtype, *line) if line else None, tuple(caveats)
 
