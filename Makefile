@@ -1,13 +1,16 @@
 # Every target sets up .venv by itself. For a GPU: make test EXTRAS=test,cuda13
 PYTHON ?= python3
 EXTRAS ?= test
+CUDA ?= cuda13
 BIN := .venv/bin
 comma := ,
 READY := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
 # The S3 server of the slow tests. If it is not on the path, micromamba installs it.
 WEED ?= $(or $(shell command -v weed),.venv/seaweedfs/bin/weed)
+# CuPy for the pretend devices. It lies apart, so that the other tests run without it.
+CUPY := .venv/cupy/.installed
 
-.PHONY: demo test test-faults test-slow lint bench
+.PHONY: demo test test-cupy test-faults test-slow gpu-check lint bench
 
 demo: .venv/.installed-base
 	$(BIN)/volmorph demo --overwrite
@@ -16,12 +19,20 @@ test: $(READY)
 	$(BIN)/python -m compileall -q volmorph
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
+test-cupy: $(READY) $(CUPY)
+	PYTHONPATH=$(CURDIR)/tests/pretend/on $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal \
+		-m "gpu and not slow and not faults"
+
 test-faults: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "faults and not slow" tests/faults
 
-test-slow: $(READY) $(WEED)
+test-slow: $(READY) $(WEED) $(CUPY)
 	VOLMORPH_WEED=$(abspath $(WEED)) $(BIN)/pytest -q -m slow
 	VOLMORPH_EXAMPLES=300 $(BIN)/pytest -q -n auto --maxprocesses 8 -m "hypothesis and not slow"
+
+# For CUDA 12: make gpu-check CUDA=cuda12. ARGS go to the command, as in ARGS="tests --minutes 9".
+gpu-check: .venv/.installed-test-$(CUDA)
+	$(BIN)/python -m gpu_check $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -35,6 +46,11 @@ bench: .venv/.installed-bench
 
 .venv/seaweedfs/bin/weed: | $(BIN)/python
 	micromamba create -q -y -p $(abspath .venv/seaweedfs) -c conda-forge seaweedfs
+
+$(CUPY): tests/pretend/requirements.txt | $(BIN)/python
+	rm -rf $(@D)
+	$(BIN)/python -m pip install -q --no-deps --target $(@D) -r $<
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

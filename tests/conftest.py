@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import importlib.util
 import os
 from pathlib import Path
 from unittest import mock
@@ -11,7 +12,9 @@ from distributed import Client, LocalCluster
 from hypothesis import HealthCheck, settings
 
 import volmorph
+from tests import pretend as pretend_devices
 from tests.harness import HostRuntime
+from tests.pretend import faults
 from volmorph.kernels.core.cuda import runtime
 from volmorph.kernels.core.devices import gpu, to_device, uses_gpu
 
@@ -35,6 +38,32 @@ QUIET = {
     "distributed.admin.system-monitor.interval": "10s",
     "distributed.worker.memory.monitor-interval": "10s",
 }
+
+_CUPY = importlib.util.find_spec("cupy")
+IS_PRETEND = _CUPY is not None and Path(_CUPY.origin).resolve().is_relative_to(Path(faults.__file__).parent)
+# These import CuPy, so they cannot be searched for doctests.
+collect_ignore = ["pretend/on", "pretend/raw_kernels.py", "pretend/twins.py"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "card: needs a real GPU, since the pretend devices cannot run it")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Deselect the tests of devices that are not there, so that a skip still means something."""
+    kept, dropped = [], []
+    for item in items:
+        fixtures, needs_card = getattr(item, "fixturenames", ()), item.get_closest_marker("card")
+        if needs_card or "cupy" in fixtures:
+            item.add_marker(pytest.mark.gpu)
+        if IS_PRETEND:
+            can_run = not needs_card
+        else:
+            can_run = "pretend" not in fixtures and (not item.get_closest_marker("gpu") or uses_gpu("auto"))
+        (kept if can_run else dropped).append(item)
+    config.hook.pytest_deselected(items=dropped)
+    items[:] = kept
 
 
 def pytest_collection_finish():
@@ -74,10 +103,17 @@ def harness(monkeypatch, _on_cpu_unless_asked):
 
 @pytest.fixture
 def cupy(_on_cpu_unless_asked):
-    if not uses_gpu("auto"):
-        pytest.skip("no GPU")
+    """CuPy on a real GPU, or on the pretend ones. A test that uses it is marked `gpu`."""
+    faults.RAISED.clear()
     with volmorph.config.set(device="cuda"):
         yield gpu().xp
+    assert not faults.RAISED
+
+
+@pytest.fixture
+def pretend(cupy):
+    """The module `tests.pretend`, for a test that runs only on the pretend devices."""
+    return pretend_devices
 
 
 @pytest.fixture(params=["cpu", "harness", pytest.param("cupy", marks=pytest.mark.gpu)])
