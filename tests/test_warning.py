@@ -1,3 +1,4 @@
+import sys
 import traceback
 import unicodedata
 
@@ -37,3 +38,16 @@ def test_errors_of_a_recipe_are_escaped(call, tmp_path):
     with pytest.raises(ValueError, match=r"\\x1b\[2J") as raised:
         call({"inputs": {"a": tmp_path / "a.zarr"}, "steps": steps, "outputs": {"b": tmp_path / "b.zarr"}})
     assert "\x1b" not in "".join(traceback.format_exception(raised.value))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it forbids such a name")
+def test_errors_of_opening_and_of_axes_are_escaped(tmp_path):
+    for name in "\x1b[2J", "b":
+        zarr.create_array(tmp_path, name=name, shape=(2,), dtype="u1", dimension_names=["\x1b[2J"])
+    for call in (
+        lambda: volmorph.open(tmp_path),
+        lambda: volmorph.grey_erosion(volmorph.open(tmp_path / "b"), 3, axes="q"),
+    ):
+        with pytest.raises(ValueError, match=r"\\x1b") as raised:
+            call()
+        assert "\x1b" not in str(raised.value)

@@ -27,7 +27,7 @@ from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_so
 from volmorph.storage.base.dtypes import SUPPORTED, is_supported
 from volmorph.storage.formats.tiff.reader import TiffSource
 from volmorph.tensors import is_tensor, without_gradient
-from volmorph.warning import warn
+from volmorph.warning import printable_errors, warn
 from volmorph.windows import Shape
 
 _NUMPY_FUNCTIONS = {np.shape, np.ndim, np.size, np.array_equal}
@@ -235,7 +235,8 @@ def open(
     units : str or sequence of str, optional
         Of `spacing` and `origin`, such as ``"um"``. It replaces the file's, and converts nothing.
     """
-    source = open_source(path, Choice(array, series, level, labels, shape, dtype, offset))
+    with printable_errors():
+        source = open_source(path, Choice(array, series, level, labels, shape, dtype, offset))
     volume = _stored(source)
     is_suspect = isinstance(source, TiffSource) and volume.axes == ("c", "y", "x")
     if axes is None and is_suspect and len(volume) > _MOST_USUAL_CHANNELS:

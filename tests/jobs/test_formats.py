@@ -124,14 +124,11 @@ def test_a_level_that_loses_a_chunk_spoils_no_other(blocks, source, tmp_path, ho
 
     def lose():
         remove(place_of(home), [name for name in files(place_of(home)) if "/0/c/" in name])
+        if is_killed:
+            blocks.stop_at = None
+            raise KeyboardInterrupt
 
     blocks.count, blocks.stop_at, blocks.before_stop = 0, passes[0].tasks + passes[1].tasks + 1, lose
-    if is_killed:
-        blocks.before_stop = lambda: (lose(), setattr(blocks, "before_stop", None), stop_soon())
-
-        def stop_soon():
-            blocks.stop_at = blocks.count + 1
-
     with pytest.raises(KeyboardInterrupt if is_killed else OSError):
         again()
     again()

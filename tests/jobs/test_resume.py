@@ -23,6 +23,7 @@ from volmorph.graph.resume.records import Records
 from volmorph.storage import ZarrWriter
 from volmorph.storage.files import lease, retry
 from volmorph.storage.files.places import files, place_of
+from volmorph.storage.formats.zarr.store import PlaceStore
 from volmorph.storage.publish import folder as publish
 
 GREY = recipes.scan((30, 40, 44))
@@ -428,13 +429,13 @@ def test_only_passing_faults_are_tried_again(tmp_path, monkeypatch, fault, tries
 def test_reads_are_tried_again(monkeypatch):
     monkeypatch.setattr(retry, "PAUSES", (0, 0))
     saved = volmorph.save(GREY, "memory://flaky/x.zarr", chunks=16)
-    faults, real = [TimeoutError(), ConnectionError()], zarr.storage.FsspecStore.get
+    faults, real = [TimeoutError(), ConnectionError()], PlaceStore.get
 
     async def flaky(store, key, *arguments, **options):
         if key.endswith("c/0/0/0") and faults:
             raise faults.pop()
         return await real(store, key, *arguments, **options)
 
-    monkeypatch.setattr(zarr.storage.FsspecStore, "get", flaky)
+    monkeypatch.setattr(PlaceStore, "get", flaky)
     assert_same(np.asarray(saved), GREY)
     assert not faults

@@ -142,7 +142,7 @@ def test_the_longest_names(letter):
     [
         *((f"new/{'n' * 252}{kind}", "does not allow such a name") for kind in KINDS),
         (f"new/{'n' * 256}/a.zarr", "does not allow such a name"),
-        (f"{'n' * 236}.tif", r"\.provenance\.json added, which is too long"),
+        *(("n" * 236 + kind, r"\.provenance\.json added, which is too long") for kind in KINDS[2:]),
         (f"{'n' * 99}/" * 39 + "a.zarr", "no room for unfinished work"),
     ],
     ids=lambda text: text[-12:],

@@ -173,8 +173,10 @@ class Recipe:
         for name, entry in self._data["outputs"].items():
             with self._at("output", name):
                 output = self._output(name, place_entry(entry))
-                here = f"{place_of(output.path)}/"
-                for other, there in ((n, f"{place_of(o.path)}/") for n, o in outputs.items()):
+                here = f"{place_of(output.path)}/".replace(os.sep, "/")
+                for other, there in (
+                    (n, f"{place_of(o.path)}/".replace(os.sep, "/")) for n, o in outputs.items()
+                ):
                     if here.startswith(there) or there.startswith(here):
                         raise ValueError(f"its path clashes with that of the output {other!r}")
                 outputs[str(name)] = output

@@ -77,9 +77,7 @@ def verify_source(source: Source) -> Verdict:
     if absent and loss_in(place):
         findings.missing = absent
         return Verdict(place, findings, "it has no manifest, so some of these may always have been zeros")
-    fill = (
-        f"; {len(absent):,} chunk files are absent, which is how zarr stores the fill value" if absent else ""
-    )
+    fill = f"; absent chunk files, {len(absent):,} in all, stand for the fill value" if absent else ""
     return Verdict(place, findings, f"it has no manifest{fill}")
 
 

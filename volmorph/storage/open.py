@@ -10,7 +10,7 @@ from volmorph.storage.base.contiguous import FlatSource, codec_of, decoded
 from volmorph.storage.base.opening import absent, allow, checked
 from volmorph.storage.base.source import Choice, Source
 from volmorph.storage.files.paths import UNFINISHED, StrPath
-from volmorph.storage.files.places import Url, place_of
+from volmorph.storage.files.places import Url, place_of, read_with
 from volmorph.storage.formats.bdv import open_bdv
 from volmorph.storage.formats.dicom.header import DICOM_SUFFIXES, is_dicom
 from volmorph.storage.formats.dicom.reader import DicomSource, dicom_files
@@ -67,7 +67,6 @@ _CONTAINERS: dict[str, Callable[[Path, Choice], Source]] = {
     "HDF5": open_hdf5,
     "zip": open_zarr,
     "BigDataViewer": open_bdv,
-    "DICOM": DicomSource,
 }
 _NEVER_RAW = ("TIFF", "HDF5", "NRRD", "npy", "picture", "NIfTI", "MRC")
 
@@ -162,10 +161,26 @@ def _open_file(path: Path, choice: Choice) -> Source:
         return source
     if kind is None:
         return open_raw(path, choice)
+    if kind == "DICOM":
+        return _open_dicom(path, choice)
     if kind in _CONTAINERS:
         return _CONTAINERS[kind](path, choice)
     allow(choice, path, f"in the {kind} format" if kind in _HEADERS else "a picture")
     return FlatSource(path, _HEADERS[kind]) if kind in _HEADERS else ImageSource(path)
+
+
+def _open_dicom(path: Path, choice: Choice) -> Source:
+    """A file may be a TIFF as well, as tiled slides are. It opens as that if it cannot as DICOM."""
+    try:
+        return DicomSource(path, choice)
+    except ValueError as refusal:
+        if not read_with(path, lambda file: is_tiff(file.read(_HEAD_BYTES))):
+            raise
+        with contextlib.suppress(ValueError):
+            source = open_tiff(path, choice)
+            source.caveats += (f"is read as a TIFF, without its DICOM header, since {refusal}",)
+            return source
+        raise
 
 
 def _by_header_beside(path: Path) -> Source | None:
@@ -194,11 +209,7 @@ def _kind(path: Path, is_described: bool = False) -> str | None:
     if is_described:
         common = (each for each in (kind, None if named == "MRC" else named) if each in _NEVER_RAW)
         return next(common, None)
-    if (
-        refusal := None
-        if kind not in (None, "zip")
-        else foreign_by_content(path, head) or foreign_by_name(path)
-    ):
+    if kind in (None, "zip") and (refusal := foreign_by_content(path, head) or foreign_by_name(path)):
         raise refusal
     if kind is None and inner != head and (packed := _signed(path, inner, inner)):
         raise ValueError(

@@ -1,3 +1,4 @@
+import errno
 import importlib.util
 import os
 import pickle
@@ -163,3 +164,21 @@ def test_the_cache_sees_changes_in_other_files(tmp_path):
         for name, text in written.items():
             (tmp_path / f"{name}.py").write_text(text)
         assert int(subprocess.check_output(command)) == expected
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("number", [errno.ENOLCK, errno.ENOSYS])
+def test_the_cache_works_without_file_locks(load, monkeypatch, tmp_path, number):
+    def refuse(*_):
+        raise OSError(number, "no locks")
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse)
+    assert load()(2) == 4
+    (index,) = tmp_path.rglob("*.nbi")
+    before = index.read_bytes()
+    index.unlink()  # as for a process that read it before the first one wrote
+    assert load()(1.5) == 3
+    index.write_bytes(before)
+    again = load()
+    assert (again(3), sum(again.dispatcher.stats.cache_hits.values())) == (6, 1)
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2

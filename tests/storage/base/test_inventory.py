@@ -20,8 +20,7 @@ from volmorph.graph.nodes.nodes import Stored
 from volmorph.graph.resume.inputs import Inputs
 from volmorph.storage import ChunkCache, open_source
 from volmorph.storage.base import inventory
-from volmorph.storage.base.inventory import ChunkAbsentError, Inventory, read_present, strict
-from volmorph.storage.base.tensorstore import open_chunked
+from volmorph.storage.base.inventory import ChunkAbsentError, Inventory
 from volmorph.windows import whole
 
 VOXELS = np.random.default_rng(0).integers(1, 200, (7, 8, 10)).astype("u1")
@@ -146,15 +145,12 @@ def test_inventory_is_small_and_ignores_other_files():
     assert vast.within(np.s_[5:6, 6:7, 6:11]).ravel().tolist() == [False, True, False, True, False]
 
 
-def test_format_that_names_the_last_axis_first(tmp_path):
+def test_n5(tmp_path, read, assert_holds):
     metadata = {"dimensions": [10, 8, 7], "blockSize": [5, 4, 2], "dataType": "uint8"}
     spec = {"driver": "n5", "kvstore": f"file://{tmp_path}", "metadata": metadata}
     ts.open(spec, create=True).result().T.write(VOXELS).result()
-    names = [file.relative_to(tmp_path).as_posix() for file in tmp_path.glob("*/*/*")]
-    listed, window = Inventory(VOXELS.shape, (2, 4, 5), names, "/", order=-1), whole(VOXELS.shape)
-    lenient, out = open_chunked("n5", tmp_path, None), np.empty_like(VOXELS)
-    arguments = (lenient.T, strict(lenient, None).T), listed.within(window), listed.unit, window, out, "a.n5"
-    read_present(*arguments)
-    np.testing.assert_array_equal(out, VOXELS)
+    source, inputs = open_source(tmp_path), Inputs()
+    inputs.identity(source)
+    assert_holds(source, VOXELS)
     with away(tmp_path / "1/0/3"), pytest.raises(OSError, match="1/0/3 was there"):
-        read_present(*arguments)
+        read(pickle.loads(pickle.dumps(source)))

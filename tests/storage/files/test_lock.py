@@ -12,6 +12,7 @@ import volmorph
 from tests import recipes
 from volmorph.storage.files import lease, lock
 from volmorph.storage.files.lock import locked
+from volmorph.storage.publish import working_beside
 
 fcntl = pytest.importorskip("fcntl")
 BUSY = BlockingIOError("busy")
@@ -180,3 +181,14 @@ def test_chunks_are_written_without_locks(tmp_path):
     environment = recipes.environment(LD_PRELOAD=str(library))
     subprocess.run([sys.executable, "-c", SAVES], cwd=tmp_path, env=environment, check=True)
     assert sorted(os.listdir(tmp_path)) == ["a.zarr", "b.zarr", "no_locks.so"]
+
+
+def test_a_writer_that_lost_its_claim_spares_the_work_of_the_next(no_locks, tmp_path, monkeypatch):
+    monkeypatch.setattr(lease, "RENEWAL", 1)
+    monkeypatch.setattr(lease, "EXPIRY", 0.1)
+    stalled = working_beside(tmp_path / "out")
+    stalled.__enter__()
+    with working_beside(tmp_path / "out") as workspace:
+        (workspace / "work").mkdir()
+        stalled.__exit__(BlockingIOError, BUSY, None)
+        assert (workspace / "work").is_dir()

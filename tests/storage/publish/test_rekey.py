@@ -14,9 +14,11 @@ from tests.jobs import test_resume
 from volmorph.graph.outputs.specs import Table
 from volmorph.graph.outputs.targets import target_for
 from volmorph.saving import array_output
-from volmorph.storage.base.fingerprint import fingerprint, levels_of
+from volmorph.storage.base.fingerprint import levels_of
+from volmorph.storage.base.inventory import Watch
 from volmorph.storage.files.places import files, place_of, put
 from volmorph.storage.formats.zarr import kinds
+from volmorph.storage.formats.zarr.listing import fingerprint
 from volmorph.storage.publish import working_beside
 from volmorph.volume import node_of
 
@@ -68,8 +70,8 @@ def data_in(home):
 
 def fingerprints(target):
     return [
-        fingerprint(target.place),
-        *(fingerprint(target.place / level) for level in levels_of(target.place)),
+        fingerprint(target.place, Watch()),
+        *(fingerprint(target.place / level, Watch()) for level in levels_of(target.place)),
     ]
 
 

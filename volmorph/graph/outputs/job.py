@@ -44,8 +44,11 @@ class Job:
             raise ValueError("only one output may replace an input, as two cannot be published in one step")
         self.run: Run | None = None
         """The run, or None until an output needs computing."""
-        self.warnings: list[str] = []
         self._overwrite, self._recipe, self._inputs = overwrite, recipe, Inputs()
+
+    @property
+    def warnings(self) -> list[str]:
+        return self._inputs.warnings
 
     def plan(self) -> Run:
         """List the passes of the outputs that are not known to be current, from metadata alone.
@@ -62,6 +65,12 @@ class Job:
         return run
 
     def perform(self) -> None:
+        with contextlib.closing(self._inputs):
+            for source in _sources(bundle([target.output.node for target in self.targets])):
+                self._inputs.check(source)
+            self._perform()
+
+    def _perform(self) -> None:
         for target in self.targets:
             target.key = self._key(target)
             target.known = self._provenance(target)
@@ -115,7 +124,8 @@ class Job:
         with contextlib.ExitStack() as held:
             for target in old:
                 held.enter_context(target.publisher.working(target.key))
-            inputs = Inputs()  # this run also reads the outputs, which are about to change
+            # This run also reads the outputs, which are about to change.
+            inputs = held.enter_context(contextlib.closing(Inputs()))
             with self._running(planned, old[0].place, inputs) as run:
                 if planned.scratch_peak:
                     run.check_scratch()

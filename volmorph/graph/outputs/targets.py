@@ -41,7 +41,7 @@ from volmorph.storage.formats.zarr.kinds import ARRAY, IMAGE
 from volmorph.storage.formats.zarr.ome_contents import holds_level
 from volmorph.storage.formats.zarr.ome_writer import ImageWriter, describes, is_sealed_image, level_places
 from volmorph.storage.publish import publisher_for
-from volmorph.storage.publish.destination import destination
+from volmorph.storage.publish.destination import destination, require_room_for_provenance
 from volmorph.storage.publish.publisher import FileKind, FolderKind
 
 K = TypeVar("K", bound=Output)
@@ -58,6 +58,8 @@ class Target(ABC, Generic[K]):
         self.place = (
             check_table_path(output.path, True) if isinstance(output, Table) else destination(output.path)
         )
+        if isinstance(output, Table):
+            require_room_for_provenance(self.place)
         self.publisher = publisher_for(self.place)
         self.key: str | None = None
         self.known: Provenance = {}

@@ -1,10 +1,11 @@
 """The one loop that runs, records, resumes and reports every pass."""
 
 import contextlib
+import math
 import time
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeVar
 
 from volmorph import config
 from volmorph.graph.nodes.nodes import Node, Stored, bundle, in_order
@@ -12,17 +13,22 @@ from volmorph.graph.passes.deferred import is_deferred, resolved
 from volmorph.graph.passes.halo_exchange import Exchange
 from volmorph.graph.passes.planner import JOINED_MEMORY, Pass, next_pass, pass_for
 from volmorph.graph.passes.run import Run, running
-from volmorph.graph.passes.sinks import roots_of
+from volmorph.graph.passes.sinks import Sink, roots_of
 from volmorph.graph.passes.stores import Scratch, Store, stores_in
 from volmorph.graph.passes.tasks import Ledger, run_tasks
 from volmorph.graph.passes.work import Passes, Work, blamed_on, together
 from volmorph.graph.passes.write import DaskWrite, Write
 from volmorph.graph.reporting.pass_report import PassReport, SinkReport
 from volmorph.graph.reporting.progress import start_pass
-from volmorph.graph.resume.inputs import SourceChanged
+from volmorph.graph.resume.inputs import Inputs, SourceChanged
+from volmorph.storage import Source
+from volmorph.storage.base.inventory import ChunkAbsentError
 from volmorph.windows import Window, shape_of, size_of, tiles, whole
 
 T = TypeVar("T")
+
+_LISTED_FROM = 64
+"""Listing a store's files takes less time than reading one in so many of them."""
 
 
 def complete(passes: Passes[T], run: Run | None = None) -> T:
@@ -32,7 +38,11 @@ def complete(passes: Passes[T], run: Run | None = None) -> T:
         return work.value
     with contextlib.ExitStack() as held:
         while waiting:
-            run = run or held.enter_context(running(roots_of(waiting[:1])))
+            if run is None:
+                run, inputs = held.enter_context(running(roots_of(waiting[:1]))), Inputs()
+                held.callback(inputs.close)
+                for source in _worth_listing(waiting):
+                    inputs.check(source)
             for sink in waiting:
                 if not sink.is_prepared and not isinstance(sink, DaskWrite) and is_deferred(*sink.inputs):
                     sink.inputs = complete(resolved(bundle(sink.inputs), run), run).inputs
@@ -52,6 +62,14 @@ def filled(node: Node) -> Passes[Node]:
     """Wait until the stores that a chain reads are written, for a reader that is no sink."""
     yield from together(*(store.sink for store in stores_in(node)))
     return node
+
+
+def _worth_listing(sinks: Sequence[Sink[Any]]) -> list[Source]:
+    """The sources of a run without a job, but for those of which it reads a small part, such as a slice."""
+    most = _LISTED_FROM * max(math.prod(sink.shape) for sink in sinks)
+    steps = in_order(*(node for sink in sinks for node in sink.inputs))
+    sources = (step.source for step in steps if isinstance(step, Stored))
+    return [s for s in sources if not isinstance(s, Store) and math.prod(s.shape) <= most]
 
 
 def _serve(chosen: Pass | DaskWrite, run: Run) -> None:
@@ -96,13 +114,24 @@ def _run(chosen: Pass, run: Run) -> None:
             advance = start_pass(report.title, sum(size_of(w) for ws in left.values() for w in ws) * itemsize)
             for some, windows in left.items():
                 part = chosen.only([ledger.sink for ledger in some])
-                run_tasks(part, some, windows, run, exchange, lambda w: advance(size_of(w) * itemsize))
+                with _minding(stores):
+                    run_tasks(part, some, windows, run, exchange, lambda w: advance(size_of(w) * itemsize))
     if left and (lost := next((store for store in stores if not store.is_whole()), None)):
         raise SourceChanged(f"the intermediate store {lost.place} was deleted, or part of it, during the run")
     for sink in chosen.sinks:
         sink.value = sink.finish()
     if ledgers:
         report.seconds = round(time.perf_counter() - started, 3)
+
+
+@contextlib.contextmanager
+def _minding(stores: Sequence[Store]) -> Iterator[None]:
+    try:
+        yield
+    except ChunkAbsentError as error:
+        if lost := next((store for store in stores if not store.is_whole()), None):
+            raise OSError(f"part of the intermediate store {lost.place} was deleted; run again") from error
+        raise
 
 
 def _blocks_left(chosen: Pass, ledgers: Sequence[Ledger]) -> dict[tuple[Ledger, ...], list[Window]]:

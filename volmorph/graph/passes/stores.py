@@ -19,6 +19,7 @@ from volmorph.graph.passes.audit import is_sound
 from volmorph.graph.passes.run import SCRATCH_FOLDER, Run
 from volmorph.storage import ChunkCache, Layout, Source, ZarrWriter, open_source
 from volmorph.storage.base.fingerprint import digest, holds, provenance_of
+from volmorph.storage.base.inventory import Watcher
 from volmorph.storage.files.litter import without_litter
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, files, put, read, remove, remove_tree
@@ -71,7 +72,11 @@ class Store(Source):
 
     def opened(self) -> Source:
         assert self.place is not None
-        self._opened = self._opened or open_source(self.place)
+        if self._opened is None:
+            source, self._watcher = open_source(self.place), Watcher()
+            with self._watcher.taking_inventories():  # so that a chunk that goes away is not read as zeros
+                source.fingerprint()
+            self._opened = source
         return self._opened
 
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:

@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from volmorph import config
 from volmorph.storage import Source
 from volmorph.storage.base.inventory import Watcher
+from volmorph.storage.formats.zarr.losses import report_loss
+from volmorph.storage.formats.zarr.reader import ZarrSource
 
 
 class SourceChanged(OSError):
@@ -20,6 +23,19 @@ class Inputs:
         self._fingerprints: dict[Source, str | None] = {}
         self._stamps: dict[Source, Any] = {}
         self._watcher = Watcher()
+        self._losses: dict[Source, str | None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        """Those that `check` has given."""
+        return list(dict.fromkeys(filter(None, self._losses.values())))
+
+    def check(self, source: Source) -> None:
+        """Watch a source. If it has lost chunks since it was saved, warn or raise as the setting says."""
+        if source not in self._losses:
+            self.identity(source)
+            loss = source.loss() if isinstance(source, ZarrSource) else None
+            self._losses[source] = loss and report_loss(loss, config.get("missing_chunks"))
 
     def close(self) -> None:
         """End the watch over chunks, which their owner is free to delete once the run is over."""

@@ -12,6 +12,7 @@ from volmorph.ops.core import roles
 from volmorph.ops.core.arguments import check_axes, per_axis, real_number
 from volmorph.ops.core.elements import NAMED
 from volmorph.units import Quantity, exact, is_length, quantity, symbol
+from volmorph.warning import printable
 from volmorph.windows import Shape
 
 if TYPE_CHECKING:
@@ -81,7 +82,8 @@ def _axis_numbers(axes: Any, names: tuple[str, ...]) -> list[Any]:
     entries = [axes] if not np.iterable(axes) or (isinstance(axes, str) and axes in names) else list(axes)
     for entry in entries:
         if isinstance(entry, str) and entry not in names:
-            raise ValueError(f"axes={axes!r} names no axis of this volume, which has {', '.join(names)}")
+            known = printable(", ".join(names))
+            raise ValueError(f"axes={axes!r} names no axis of this volume, which has {known}")
     return [names.index(entry) if isinstance(entry, str) else entry for entry in entries]
 
 

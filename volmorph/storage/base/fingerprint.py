@@ -45,20 +45,6 @@ def chunks_among(listed: dict[str, File], encoding: Encoding) -> dict[str, File]
     return {name: file for name, file in listed.items() if pattern.fullmatch(name)}
 
 
-def fingerprint(folder: Place) -> str | None:
-    """Digest an array's metadata and its chunks' names, sizes and times; None if those are unknown."""
-    try:
-        metadata, listed = metadata_of(folder), files(folder)
-    except OSError:  # reading its chunks may be allowed, though listing them is not
-        return None
-    if metadata is None or not listed.keys() & {"zarr.json", ".zarray"}:
-        return None
-    chunks = chunks_among(listed, encoding_of(metadata))
-    if not all(file.stamp for file in chunks.values()):
-        return None
-    return digest([{**metadata, "attributes": None}, sorted(chunks.items())])
-
-
 def stamp(folder: Place) -> Any:
     """Return a cheap value that changes once the array is moved, replaced or out of reach."""
     if isinstance(folder, Path):
@@ -68,9 +54,23 @@ def stamp(folder: Place) -> Any:
 
 
 def layout_digest(metadata: dict[str, Any], chunks: dict[str, File]) -> str:
-    return digest(
-        [{**metadata, "attributes": None}, sorted((name, file.size) for name, file in chunks.items())]
-    )
+    sizes = sorted((name, file.size) for name, file in chunks.items())
+    return digest([_as_written({**metadata, "attributes": None}), sizes])
+
+
+def _as_written(part: Any) -> Any:
+    """Undo what zarr-python changes in our metadata when somebody sets an attribute."""
+    if isinstance(part, list):
+        return list(map(_as_written, part))
+    if part == {"name": "bytes"}:
+        return {**part, "configuration": {"endian": "little"}}
+    if isinstance(part, dict):
+        return {
+            key: _as_written(item)
+            for key, item in part.items()
+            if (key, item) != ("storage_transformers", [])
+        }
+    return part
 
 
 def provenance_of(folder: Place) -> dict[str, Any]:

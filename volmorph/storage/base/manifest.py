@@ -67,7 +67,7 @@ class Manifest:
         return cls(unit, np.asarray(checksums != ABSENT), _grouped(checksums))
 
     @classmethod
-    def found_in(cls, provenance: dict[str, Any]) -> "Manifest | None":
+    def found_in(cls, provenance: Any) -> "Manifest | None":
         """Return None if there is none, as in outputs of release 0.1, or if it is damaged."""
         try:
             found = provenance[MANIFEST]

@@ -20,7 +20,7 @@ EXPIRY = 30.0
 @contextlib.contextmanager
 def leased(file: Url, busy: Exception) -> Iterator[Callable[[], None]]:
     """Hold the lease, and yield a check that raises `busy` if it has been lost, as after a long stall."""
-    mine = {"owner": secrets.token_hex(8), "machine": _machine(), "process": os.getpid()}
+    mine = {"owner": secrets.token_hex(8), "machine": machine(), "process": os.getpid()}
     _acquire(file, json.dumps(mine).encode(), busy)
     stopped = threading.Event()
 
@@ -74,14 +74,14 @@ def _holder(text: bytes | None) -> dict[str, Any]:
 
 def _is_dead(holder: dict[str, Any]) -> bool:
     """Tell whether the holder's process has ended, which can be known only on its own machine."""
-    if holder.get("machine") != _machine() or not isinstance(holder.get("process"), int):
+    if holder.get("machine") != machine() or not isinstance(holder.get("process"), int):
         return False
     import psutil
 
     return not psutil.pid_exists(holder["process"])
 
 
-def _machine() -> str:
+def machine() -> str:
     """Identify the host and its PID namespace, since containers may share a host's name."""
     try:
         return f"{socket.gethostname()} {os.readlink('/proc/self/ns/pid')}"

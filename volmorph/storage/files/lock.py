@@ -128,7 +128,7 @@ def _has_ended(claim: Path) -> bool:
 
 
 def _machine() -> str:
-    return f"{zlib.crc32(os.fsencode(lease._machine())):08x}"
+    return f"{zlib.crc32(os.fsencode(lease.machine())):08x}"
 
 
 def _remove(file: Path) -> None:

@@ -15,7 +15,7 @@ SCRATCH = "volmorph-scratch-"
 
 
 def is_url(path: StrPath) -> bool:
-    return "://" in os.fspath(path)
+    return "://" in (text := os.fspath(path)) or text[:6].lower() == "file:/"
 
 
 def absolute(path: StrPath) -> Path:

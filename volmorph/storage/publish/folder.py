@@ -45,7 +45,8 @@ class FolderPublisher(Publisher[Path]):
             try:
                 yield self.workspace
             except BaseException:
-                with suppress(FileNotFoundError):
+                with suppress(FileNotFoundError, BlockingIOError):
+                    self._require_lock()  # or else the workspace is another writer's by now
                     _clear(self.target, [name for name in resumable() if _holds_work(self.workspace / name)])
                 raise
             _clear(self.target)

@@ -50,13 +50,11 @@ class FileKind:
         """Return the text of a file's provenance, with its stamp."""
         return json.dumps({**provenance, self.field: self.stamp(file)}, indent=2).encode()
 
-    def seal(
-        self, file: Place, provenance: dict[str, Any], draft: Path | None = None, drafts: Place | None = None
-    ) -> None:
-        put(sidecar_of(file), self.sealed(draft or file, provenance), durable=True, drafts=drafts)
+    def seal(self, file: Place, provenance: dict[str, Any], drafts: Place | None = None) -> None:
+        put(sidecar_of(file), self.sealed(file, provenance), durable=True, drafts=drafts)
 
     def rekey(self, file: Place, provenance: dict[str, Any], drafts: Place) -> None:
-        self.seal(file, provenance, drafts=drafts)
+        self.seal(file, provenance, drafts)
 
     def recorded(self, file: Place) -> dict[str, Any]:
         """Return the provenance that lies beside a file, whether or not the file has changed since."""
@@ -155,11 +153,12 @@ class Publisher(ABC, Generic[P_co]):
     @abstractmethod
     def has_leftovers(self) -> bool: ...
 
+    @abstractmethod
     def recover(self) -> None:
         """Put back an old output, or a file's provenance, that a killed writer had moved aside."""
 
-    def _put(self, draft: Path, overwrite: bool) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _put(self, draft: Path, overwrite: bool) -> None: ...
 
     @abstractmethod
     def _occupants(self, kind: FolderKind) -> list[str] | None:

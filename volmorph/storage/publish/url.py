@@ -12,9 +12,9 @@ import json
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from volmorph import config
 from volmorph.storage.base.fingerprint import NESTED, chunks_among, encoding_of, levels_of, metadata_of
@@ -22,7 +22,8 @@ from volmorph.storage.files.lease import leased
 from volmorph.storage.files.paths import LOCK, SCRATCH, STARTED, UNFINISHED
 from volmorph.storage.files.places import Staging, Url, files, place_of, put, read, remove
 from volmorph.storage.publish.destination import being_written, workspace_of
-from volmorph.storage.publish.publisher import FileKind, FolderKind, Publisher
+from volmorph.storage.publish.publisher import FolderKind, Publisher
+from volmorph.storage.publish.sidecar import is_unsettled, settle
 
 _CHUNK = re.compile(r"(c|\d+)([./]\d+)*")
 
@@ -70,16 +71,19 @@ class UrlPublisher(Publisher[Url]):
         scratch = config.get("scratch") and place_of(config.get("scratch"))
         if spool := scratch if isinstance(scratch, Path) else None:
             spool.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=SCRATCH, dir=spool) as folder:
+        with (
+            nullcontext() if work else self.working(),
+            tempfile.TemporaryDirectory(prefix=SCRATCH, dir=spool) as folder,
+        ):
             yield Path(folder, "draft")
 
-    def put_file(self, draft: Path, kind: FileKind, overwrite: bool, provenance: dict[str, Any]) -> None:
-        # The provenance goes first where it can, so that a kill leaves no new file without one.
-        if provenance and kind.stamp_survives_upload:
-            kind.seal(self.target, provenance, draft)
+    def _put(self, draft: Path, overwrite: bool) -> None:
         self.target.call(lambda system, name: system.put_file(str(draft), name))
-        if provenance and not kind.stamp_survives_upload:
-            kind.seal(self.target, provenance)
+
+    def recover(self) -> None:
+        if is_unsettled(self.target):
+            with suppress(BlockingIOError), leased(self.workspace / LOCK, being_written(self.target)):
+                settle(self.target)
 
     def has_leftovers(self) -> bool:
         return bool(files(self.workspace) or read(self.target / STARTED))
@@ -129,6 +133,7 @@ class UrlPublisher(Publisher[Url]):
 def _clear(target: Url) -> None:
     """Remove all that unfinished or replaced work has left. The caller holds the lock."""
     workspace = workspace_of(target)
+    settle(target)
     names = [name for name in files(workspace) if name != LOCK]
     # Tasks that are still running stop writing once their marker is gone.
     remove(workspace, [name for name in names if name.endswith((UNFINISHED, "zarr.json"))])

@@ -9,13 +9,14 @@ import hashlib
 import inspect
 import numbers
 import os
-from collections.abc import Callable
+import secrets
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numba
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import cpu_target
@@ -137,9 +138,21 @@ class _SharedCache(FunctionCache):  # type: ignore[misc]
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return (*super()._index_key(signature, codegen), self._digest())
 
-    def _lock(self) -> filelock.BaseFileLock:
+    @contextlib.contextmanager
+    def _lock(self) -> Iterator[None]:
         # Unlocked, two processes can give different signatures the same data file.
-        return filelock.FileLock(os.path.join(self.cache_path, "numba.lock"), timeout=30)
+        lock = filelock.FileLock(os.path.join(self.cache_path, "numba.lock"), 30, fallback_to_soft=False)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise
+        except OSError:  # The file system has no locks, so each data file gets a number of its own.
+            file = self._cache_file
+            file._data_name = lambda _: IndexDataCacheFile._data_name(file, secrets.randbits(64))
+        try:
+            yield
+        finally:
+            lock.release()
 
 
 def _require(owner: object, *names: str) -> None:
@@ -151,6 +164,7 @@ def _require(owner: object, *names: str) -> None:
 _require(JITCodeLibrary, "_optimize_functions", "_optimize_final_module", "_finalize_final_module")
 _require(JITCodeLibrary, "codegen", "get_pointer_to_function")
 _require(Compiler, "define_pipelines")
+_require(IndexDataCacheFile, "_data_name")
 _require(FunctionCache, "load_overload", "save_overload", "_load_overload", "_index_key", "cache_path")
 
 

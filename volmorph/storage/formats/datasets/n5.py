@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from volmorph.storage.base.cache import once_per_run
 from volmorph.storage.base.fingerprint import digest
+from volmorph.storage.base.inventory import Inventory, Watch, read_present
 from volmorph.storage.base.opening import is_count, reopening, require_same
 from volmorph.storage.base.source import ChunkCache, Source
 from volmorph.storage.base.tensorstore import kvstore_at, read_chunked, require_usable
@@ -35,6 +36,7 @@ class N5Source(Source):
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.place, self._key = folder, folder, uuid.uuid4().hex
+        self._watch = Watch()
         metadata = _metadata(folder)
         self.shape, self.dtype = tuple(metadata["dimensions"][::-1]), np.dtype(metadata["dataType"])
         self.chunks, self._codec = tuple(metadata["blockSize"][::-1]), metadata["compression"]["type"]
@@ -44,37 +46,50 @@ class N5Source(Source):
             raise ValueError(f"cannot read {folder}: {error}; rename it") from error
 
     def fingerprint(self) -> str | None:
-        return digest(sorted(files(self._folder).items()))
+        listed = files(self._folder)
+        if self.shape:
+            self._watch.offer(lambda: Inventory(self.shape, self.chunks, listed, "/", order=-1))
+        return digest(sorted(listed.items()))
 
     def describe(self) -> dict[str, str]:
         return {"format": "N5", "codecs": self._codec}
 
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
         def read() -> None:
-            metadata, store = (
-                once_per_run(cache, self._key, lambda: self._reopened(cache))
-                if cache
-                else self._reopened(None)
-            )
-            if store is None:
-                read_lz4(self._folder, tuple(metadata["blockSize"][::-1]), window, out)
+            if cache is not None:
+                opened = once_per_run(cache, self._key, lambda: self._reopened(cache))
+            elif inventory is not None:
+                opened = inventory.opened = inventory.opened or self._reopened(None)
             else:
-                read_chunked(store, window, out, str(self._folder))
+                opened = self._reopened(None)
+            (metadata, stores), name = opened, str(self._folder)
+            if stores is None:
+                read_lz4(self._folder, tuple(metadata["blockSize"][::-1]), window, out, inventory)
+            elif inventory is None:
+                read_chunked(stores[0], window, out, name)
+            else:
+                read_present(stores, inventory.within(window), self.chunks, window, out, name)
 
+        inventory = self._watch.inventory
         if out.size:
             retrying(read)
 
-    def _reopened(self, cache: ChunkCache | None) -> tuple[Attributes, ts.TensorStore | None]:
+    def _reopened(
+        self, cache: ChunkCache | None
+    ) -> tuple[Attributes, tuple[ts.TensorStore, ts.TensorStore] | None]:
         with reopening(self._folder):
             now = _metadata(self._folder)
             require_same((self.shape, self.dtype), (tuple(now["dimensions"][::-1]), now["dataType"]))
-        return now, None if now["compression"]["type"] == "lz4" else _store(self._folder, now, cache)
+        if now["compression"]["type"] == "lz4":
+            return now, None
+        return now, (_store(self._folder, now, cache, True), _store(self._folder, now, cache, False))
 
 
-def _store(folder: Path, metadata: Attributes, cache: ChunkCache | None) -> ts.TensorStore:
+def _store(folder: Path, metadata: Attributes, cache: ChunkCache | None, fills: bool) -> ts.TensorStore:
     import tensorstore as ts
 
     spec: dict[str, Any] = {"driver": "n5", "kvstore": kvstore_at(folder), "metadata": metadata}
+    spec["fill_missing_data_reads"] = fills
     context = None
     if cache is not None:
         pool = {"cache_pool": {"total_bytes_limit": cache.size}}

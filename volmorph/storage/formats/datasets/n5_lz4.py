@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.storage.base.inventory import ChunkAbsentError, Inventory
 from volmorph.storage.files.places import read
 from volmorph.windows import Shape, Window, coarser, overlap, within
 
@@ -22,11 +23,15 @@ _PIECE = struct.Struct("<8sBIII")
 _RAW = 0x10
 
 
-def read_lz4(folder: Path, chunks: Shape, window: Window, out: NDArray[Any]) -> None:
+def read_lz4(
+    folder: Path, chunks: Shape, window: Window, out: NDArray[Any], inventory: Inventory | None
+) -> None:
     out[...] = 0
     for index in itertools.product(*(range(span.start, span.stop) for span in coarser(window, chunks))):
         file = folder.joinpath(*map(str, index[::-1]))
         if (data := read(file)) is None:
+            if inventory and inventory.has(index):
+                raise ChunkAbsentError.of(file)
             continue
         try:
             voxels = _decoded(data, chunks, out.dtype)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volmorph.storage.base.fingerprint import chunks_among, encoding_of, metadata_of
 from volmorph.storage.base.manifest import ABSENT, UNREADABLE, Checksums, crc32c
@@ -72,7 +73,7 @@ class ChunkFiles:
             name: at for name, at in found.items() if len(at) == rank and all(map(operator.lt, at, self.grid))
         }
 
-    def present(self) -> Any:
+    def present(self) -> NDArray[np.bool_]:
         """Return a mask over the grid of the files that are there now."""
         found = np.zeros(self.grid, bool)
         for index in self.among(files(self.home)).values():
@@ -125,6 +126,13 @@ class ChunkFiles:
         index = np.frombuffer(opened.read(16 * self._chunks_in_shard), "<u8").reshape(-1, 2).tolist()
         found = [ABSENT if at == _NO_CHUNK else _stated(opened, at, at + n, is_checked) for at, n in index]
         return UNREADABLE if UNREADABLE in found else crc32c(np.array(found, "<i8"))
+
+
+def holds_data(block: NDArray[Any], part: Window) -> bool:
+    """Tell whether any bit of a part is set, as in a negative zero. A chunk with none gets no file."""
+    bits: Any = block.view(f"u{block.itemsize}")
+    bits = bits[(*part, ...)]
+    return bool(bits[(*[0] * (bits.ndim - 1), ...)].any() or bits.any())  # most data shows in the first row
 
 
 def _stated(opened: IO[bytes], start: int, stop: int, is_checked: bool) -> int:

@@ -1,28 +1,67 @@
 """Finds the chunks that a zarr array has lost since volmorph wrote it. They would read as zeros."""
 
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from volmorph.storage.base.fingerprint import is_intact, provenance_of
 from volmorph.storage.base.manifest import Manifest
 from volmorph.storage.base.opening import listing
 from volmorph.storage.files.places import Place
-from volmorph.storage.formats.zarr.chunk_files import ChunkFiles
+from volmorph.storage.formats.zarr.chunk_files import ChunkFiles, holds_data
+from volmorph.warning import warn
+from volmorph.windows import Window, coarser, overlap, within
 
 
-def loss_in(folder: Place) -> str | None:
-    """Return a sentence that names the lost files of an array, if it has lost any. It reads no voxel."""
+def loss_in(folder: Place, present: NDArray[np.bool_] | None = None) -> str | None:
+    """Return a sentence that names the lost files of an array, if it has lost any. It reads no voxel.
+
+    `present` is a mask of the files that are there, if they were listed already.
+    """
     provenance = provenance_of(folder)
     if "chunks" not in provenance or (stored := ChunkFiles.found_in(folder)) is None:
         return None
+    if present is None or present.shape != stored.grid:
+        present = stored.present()
     if (manifest := Manifest.found_in(provenance)) is None:
         # Release 0.1 recorded only a digest, which cannot tell a lost chunk from one that was always zero.
-        absent = [] if is_intact(folder, by_time=False) else stored.names(~stored.present())
-        found = f"its files are not those that were saved, and these are absent: {listing(absent)}"
-        return f"{folder} may have lost chunks: {found}" if absent else None
+        if present.all() or is_intact(folder, by_time=False):
+            return None
+        absent = listing(stored.names(~present))
+        return f"{folder} has changed since it was saved, and may have lost some of these chunks: {absent}"
     if manifest.unit != stored.unit or manifest.present.ndim != len(stored.grid):
         return None  # the attributes were copied to another array
     shared = tuple(map(slice, np.minimum(manifest.present.shape, stored.grid)))  # it may have been resized
-    if not (lost := stored.names(manifest.present[shared] & ~stored.present()[shared])):
-        return None
-    count = f"{len(lost):,} of its {np.count_nonzero(manifest.present):,} chunk files"
+    lost = stored.names(manifest.present[shared] & ~present[shared])
+    return _sentence(folder, lost) if lost else None
+
+
+def loss_within(array: Any, manifest: Manifest, window: Window, voxels: NDArray[Any]) -> str | None:
+    """As `loss_in`, for a window that was just read from a zarr array in a `PlaceStore`.
+
+    Only the files that gave nothing but zeros are looked for.
+    """
+    spans = zip(coarser(window, manifest.unit), manifest.present.shape, strict=True)
+    lost = []
+    for index in itertools.product(*(range(s.start, min(s.stop, n)) for s, n in spans)):
+        own = tuple(slice(i * n, (i + 1) * n) for i, n in zip(index, manifest.unit, strict=True))
+        if manifest.present[index] and not holds_data(voxels, within(window, overlap(window, own))):
+            name = array.metadata.encode_chunk_key(index)
+            lost += [] if array.store.has(name) else [name]
+    return _sentence(array.store.place, lost) if lost else None
+
+
+def report_loss(loss: str, reaction: str) -> str:
+    """Raise or warn, by the setting `missing_chunks`, and return the warning."""
+    if reaction == "error":
+        raise OSError(f"{loss}; restore them, or set missing_chunks to 'warn' to read them as zeros")
+    warn(warning := f"{loss}; they are read as zeros")
+    return warning
+
+
+def _sentence(folder: Place, lost: Sequence[str]) -> str:
+    count = f"{len(lost):,} chunk file{'s' * (len(lost) > 1)}"
     return f"{folder} has lost {count} since it was saved: {listing(lost)}"

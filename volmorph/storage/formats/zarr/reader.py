@@ -16,9 +16,10 @@ from numpy.typing import NDArray
 from volmorph import config
 from volmorph.calibration import Calibration
 from volmorph.storage.base.cache import once_per_run
-from volmorph.storage.base.dtypes import native
-from volmorph.storage.base.fingerprint import CALIBRATION, digest
+from volmorph.storage.base.dtypes import is_supported, native
+from volmorph.storage.base.fingerprint import CALIBRATION, PROVENANCE, digest
 from volmorph.storage.base.inventory import ChunkAbsentError, Inventory, Watch, read_present, reopened, strict
+from volmorph.storage.base.manifest import Manifest
 from volmorph.storage.base.opening import state_of
 from volmorph.storage.base.source import ChunkCache, Source
 from volmorph.storage.base.tensorstore import open_chunked, read_chunked
@@ -27,11 +28,12 @@ from volmorph.storage.files.paths import absolute
 from volmorph.storage.files.places import Place, Url
 from volmorph.storage.files.retry import is_transient, retrying
 from volmorph.storage.formats.zarr.listing import Shards, fingerprint, has_nested_chunks, is_sharding
+from volmorph.storage.formats.zarr.losses import loss_in, loss_within, report_loss
 from volmorph.storage.formats.zarr.nodes import format_at, open_node
 from volmorph.storage.formats.zarr.nodes import is_zarr_folder as is_zarr_folder
 from volmorph.storage.formats.zarr.ome_reader import calibration_around
 from volmorph.warning import warn
-from volmorph.windows import Shape, Window, ceil_div
+from volmorph.windows import Shape, Window, ceil_div, whole
 
 if TYPE_CHECKING:
     import tensorstore as ts
@@ -55,6 +57,8 @@ class _Opened(NamedTuple):
     strict: ts.TensorStore | None = None
     """During a run, the same as `store`, but that an absent chunk is an error."""
     shards: Shards | None = None
+    manifest: Manifest | None = None
+    """Outside a run, which has checked the files as a whole, each read is checked against it."""
 
 
 class ZarrSource(Source):
@@ -114,6 +118,12 @@ class ZarrSource(Source):
             return None
         return None if self.place is None else fingerprint(self.place, self._watch)
 
+    def loss(self) -> str | None:
+        """Name the chunks that it has lost since volmorph wrote it, if a run has taken its inventory."""
+        if (inventory := self._watch.inventory) is None or self.place is None:
+            return None
+        return loss_in(self.place, inventory.within(whole(self.shape)))
+
     def describe(self) -> dict[str, str]:
         return dict(self._description)
 
@@ -131,8 +141,22 @@ class ZarrSource(Source):
             opened = self._open(None, None)
         if not self._read_with_tensorstore(opened, inventory, window, out):
             self._read_with_zarr(opened.array, window, out)
+        if opened.manifest and (loss := loss_within(opened.array, opened.manifest, window, out)):
+            report_loss(loss, self._reaction())
 
     def _open(self, cache: ChunkCache | None, inventory: Inventory | None) -> _Opened:
+        opened = self._reopened(cache, inventory)
+        if inventory or not isinstance(self._location, Path | Url):
+            return opened
+        array = opened.array
+        manifest = Manifest.found_in(array.attrs.get(PROVENANCE))
+        is_own = manifest and (manifest.unit, manifest.present.ndim) == (
+            array.shards or array.chunks,
+            array.ndim,
+        )
+        return opened._replace(manifest=manifest) if is_own and is_supported(self.dtype) else opened
+
+    def _reopened(self, cache: ChunkCache | None, inventory: Inventory | None) -> _Opened:
         import zarr
 
         from volmorph.storage.formats.zarr.store import PlaceStore
@@ -167,19 +191,14 @@ class ZarrSource(Source):
         try:
             store = open_chunked("zarr3" if metadata.zarr_format == 3 else "zarr", location, cache)
             store = reopened(store, cache, **changes) if changes else store
-        except (
-            ValueError,
-            NotImplementedError,
-        ):  # it has a codec, a filter or a field that tensorstore lacks
-            return _Opened(array)
+        except (ValueError, NotImplementedError):
+            return _Opened(array)  # it has a codec, a filter or a field that tensorstore lacks
         if inventory is None:
             return _Opened(array, store)
         is_sharded = metadata.zarr_format == 3 and is_sharding(codec.to_dict() for codec in metadata.codecs)
         shards = Shards.of(location, metadata) if is_sharded else None
-        if (
-            is_sharded and shards is None
-        ):  # only zarr-python can then tell an absent shard from an empty chunk
-            return _Opened(array)
+        if is_sharded and shards is None:
+            return _Opened(array)  # only zarr-python can then tell an absent shard from an empty chunk
         return _Opened(array, store, strict(store, cache, **changes), shards)
 
     def _read_with_tensorstore(

@@ -12,6 +12,7 @@ from typing import Any
 
 from zarr.abc.store import ByteRequest, RangeByteRequest, Store, SuffixByteRequest
 from zarr.core.buffer import Buffer, BufferPrototype
+from zarr.core.sync import sync
 
 from volmorph.storage.base.inventory import ChunkAbsentError, Inventory
 from volmorph.storage.files.places import Place, Url, read
@@ -117,6 +118,12 @@ class PlaceStore(Store):
 
     async def exists(self, key: str) -> bool:
         return await self._found(key, None) is not None
+
+    def has(self, key: str) -> bool:
+        """As `exists`, outside zarr's event loop. It asks for one byte, since not every server takes HEAD."""
+        if isinstance(self.place, Path):
+            return (self.place / key).exists()
+        return sync(self._found(key, RangeByteRequest(0, 1))) is not None
 
     async def list_dir(self, prefix: str) -> AsyncIterator[str]:
         """Yield nothing for a folder that the server does not list."""

@@ -41,7 +41,7 @@ from volmorph.storage.files.places import (
     sync_folder,
 )
 from volmorph.storage.files.retry import retrying
-from volmorph.storage.formats.zarr.chunk_files import ChunkFiles
+from volmorph.storage.formats.zarr.chunk_files import ChunkFiles, holds_data
 from volmorph.windows import Shape, Window, ceil_div, shape_of, tiles
 
 # Blosc counts bytes in an int32, and adds a header of 16.
@@ -272,10 +272,7 @@ def postdate(metadata: Place, chunks: dict[str, File]) -> None:
 
 
 def _filled(block: NDArray[Any], unit: Shape) -> NDArray[np.bool_]:
-    bits: Any = block.view(f"u{block.itemsize}")  # a negative zero is not the fill value
-    parts = [bits[(*tile, ...)] for tile in tiles(block.shape, unit)]
-    # Most data shows in a unit's first row.
-    found = [part[(*[0] * (part.ndim - 1), ...)].any() or part.any() for part in parts]
+    found = [holds_data(block, tile) for tile in tiles(block.shape, unit)]
     return np.array(found, bool).reshape(tuple(map(ceil_div, block.shape, unit)))
 
 
