@@ -1,6 +1,5 @@
 import contextlib
 import gc
-import importlib.util
 import os
 from pathlib import Path
 from unittest import mock
@@ -39,8 +38,6 @@ QUIET = {
     "distributed.worker.memory.monitor-interval": "10s",
 }
 
-_CUPY = importlib.util.find_spec("cupy")
-IS_PRETEND = _CUPY is not None and Path(_CUPY.origin).resolve().is_relative_to(Path(faults.__file__).parent)
 # These import CuPy, so they cannot be searched for doctests.
 collect_ignore = ["pretend/on", "pretend/raw_kernels.py", "pretend/twins.py"]
 
@@ -52,15 +49,17 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Deselect the tests of devices that are not there, so that a skip still means something."""
+    has_gpu = uses_gpu("auto")
+    is_pretend = has_gpu and hasattr(gpu().xp, "is_pretend")
     kept, dropped = [], []
     for item in items:
         fixtures, needs_card = getattr(item, "fixturenames", ()), item.get_closest_marker("card")
         if needs_card or "cupy" in fixtures:
             item.add_marker(pytest.mark.gpu)
-        if IS_PRETEND:
+        if is_pretend:
             can_run = not needs_card
         else:
-            can_run = "pretend" not in fixtures and (not item.get_closest_marker("gpu") or uses_gpu("auto"))
+            can_run = "pretend" not in fixtures and (has_gpu or not item.get_closest_marker("gpu"))
         (kept if can_run else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
