@@ -9,8 +9,9 @@ READY := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
 WEED ?= $(or $(shell command -v weed),.venv/seaweedfs/bin/weed)
 # CuPy for the pretend devices. It lies apart, so that the other tests run without it.
 CUPY := .venv/cupy/.installed
+PRETEND := PYTHONPATH="$(CURDIR)/tests/pretend/on"
 
-.PHONY: demo test test-cupy test-faults test-slow gpu-check lint bench
+.PHONY: demo test test-cupy test-faults test-slow gpu-check budgets lint bench
 
 demo: .venv/.installed-base
 	$(BIN)/volmorph demo --overwrite
@@ -20,8 +21,8 @@ test: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 
 test-cupy: $(READY) $(CUPY)
-	PYTHONPATH=$(CURDIR)/tests/pretend/on $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal \
-		-m "gpu and not slow and not faults"
+	$(PRETEND) $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "gpu and not slow and not faults"
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow -k registers tests/kernels/core/test_nvrtc.py
 
 test-faults: $(READY)
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "faults and not slow" tests/faults
@@ -33,6 +34,9 @@ test-slow: $(READY) $(WEED) $(CUPY)
 # For CUDA 12: make gpu-check CUDA=cuda12. ARGS go to the command, as in ARGS="tests --minutes 9".
 gpu-check: .venv/.installed-test-$(CUDA)
 	$(BIN)/python -m gpu_check $(ARGS)
+
+budgets: $(READY) $(CUPY)
+	$(PRETEND) $(BIN)/python -m tests.pretend.budgets $(ROWS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

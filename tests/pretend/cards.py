@@ -10,6 +10,7 @@ import threading
 import numpy as np
 
 from tests.pretend.counts import count
+from volmorph.kernels.core.devices import gpu
 
 POISON, ALIGNMENT = 0xA5, 512
 LOCK = threading.RLock()
@@ -94,9 +95,12 @@ def view(address, shape, dtype="|u1", strides=None):
 
 
 def empty_pools():
+    """Give back all that CuPy's pools and volmorph's hold unused."""
     import cupy
 
     gc.collect()
+    gpu().release_pools()
+    gpu().pinned_pool.release()
     for device in range(len(CARDS)):
         with cupy.cuda.Device(device):
             cupy.get_default_memory_pool().free_all_blocks()

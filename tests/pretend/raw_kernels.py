@@ -14,7 +14,7 @@ from tests.pretend.faults import fail
 from tests.pretend.twins import on_host
 from volmorph.kernels.core.cuda.source import Kernel, source_text, sources
 
-_harness = HostRuntime()
+host = HostRuntime()
 
 
 class Launch:
@@ -34,7 +34,7 @@ class Launch:
             np.void(ctypes.string_at(address, _size(x)))
             for address, x in zip(addresses, self.arguments, strict=True)
         ]
-        run = functools.partial(_harness.launch, self.kernel, grid[0], block[:2], packed, shared)
+        run = functools.partial(host.launch, self.kernel, grid[0], block[:2], packed, shared)
         work.launch(self.kernel.name, stream, run, reads, writes)
 
     def _check(self, x):

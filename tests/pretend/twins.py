@@ -6,6 +6,7 @@ a view or a plain copy, its result is already right.
 
 import functools
 import inspect
+import re
 
 import cupy
 import numpy as np
@@ -14,9 +15,10 @@ from tests.pretend import streams, work
 from tests.pretend.cards import view
 from tests.pretend.faults import fail
 
-_OPERATORS = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor", "lshift", "rshift"]
-_SPECIAL = ["lt", "le", "gt", "ge", "eq", "ne", "neg", "pos", "abs", "invert", "getitem", "setitem"]
-_REDUCTIONS = set(["all", "any", "amax", "amin", "argmax", "argmin", "count_nonzero", "max", "mean", "min", "nanmax", "nanmin", "prod", "sum"])
+_SPECIAL = (
+    r"__([ri]?(add|sub|mul|\w+div|mod|pow|and|x?or|.shift)|[lg][te]|eq|ne|neg|pos|abs|invert|.etitem)__"
+)
+_REDUCTIONS = r"(a|arg|nan)?(min|max)|all|any|count_nonzero|mean|prod|sum"
 _ONLY_IN_CUPY = ("blocking", "stream")
 
 
@@ -67,17 +69,26 @@ class Call:
 
     def complete(self, result):
         subject = self.args[0] if self.args else None
-        if self.name in _REDUCTIONS and isinstance(subject, cupy.ndarray) and not subject.flags.forc:
+        is_strided = isinstance(subject, cupy.ndarray) and not subject.flags.forc
+        if is_strided and re.fullmatch(_REDUCTIONS, self.name):
             fail(f"a strided reduction: {self.name} of shape {subject.shape} with strides {subject.strides}")
         options = {key: value for key, value in self.kwargs.items() if key not in _ONLY_IN_CUPY}
         with np.errstate(all="ignore"):
             values = self.twin(*on_host(self.args), **on_host(options))
         if result is None:
-            streams.touch(self.last_step, writes=[on_host(subject)])
+            streams.touch(self.last_step, writes=[self._changed(on_host(subject))])
             return None
         if isinstance(result, tuple | list):
             return type(result)(self._filled(*pair) for pair in zip(result, values, strict=True))
         return self._filled(result, values)
+
+    def _changed(self, whole):
+        """The part of its subject that a call which returns nothing may have written."""
+        if self.name == "__setitem__":
+            part = whole[on_host(self.args[1])]
+            if np.may_share_memory(part, whole):
+                return part
+        return whole
 
     def _filled(self, result, values):
         if not isinstance(result, cupy.ndarray | np.ndarray):
@@ -128,10 +139,8 @@ def _sort(*_):
 
 
 def install():
-    special = [*_SPECIAL, *(prefix + name for name in _OPERATORS for prefix in ("", "r", "i"))]
-    public = [name for name in dir(cupy.ndarray) if name[0] != "_" and hasattr(np.ndarray, name)]
-    for name in [*public, *(f"__{name}__" for name in special)]:
-        if callable(real := getattr(cupy.ndarray, name)):
+    for name in set(dir(cupy.ndarray)) & set(dir(np.ndarray)):
+        if (name[0] != "_" or re.fullmatch(_SPECIAL, name)) and callable(real := getattr(cupy.ndarray, name)):
             setattr(cupy.ndarray, name, _with_twin(name, real, getattr(np.ndarray, name)))
     cupy.ndarray.get = _with_twin("get", cupy.ndarray.get, lambda x, *_, **__: x)
     for name, real in list(vars(cupy).items()):
