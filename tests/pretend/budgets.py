@@ -1,7 +1,7 @@
 """What each workload may cost on a GPU, in counts and not in times.
 
-`make budgets` writes the present counts into budgets.txt. `make budgets ROWS="label"` instead prints each
-launch, wait and copy of those rows, with the line that caused it.
+`make budgets` writes the present counts into budgets.txt. `make budgets ROWS=Sinkhorn` instead prints each
+launch, wait and copy of the rows that have this word in their names, with the line that caused it.
 """
 
 import gc
@@ -60,15 +60,20 @@ def _line(name, figures):
     return f"{name:{_NAME_WIDTH}}{''.join(f'{figure:>10}' for figure in figures)}\n"
 
 
-def main(names):
-    for name in names:
-        print(name, measure(workloads()[name]), sep="\n")
-    if not names:
-        measured = {name: measure(prepare) for name, prepare in workloads().items()}
-        lines = [_line(name, [getattr(counts, key) for key in COLUMNS]) for name, counts in measured.items()]
-        TABLE.write_text("".join([_HEADING, _line("workload", COLUMNS), *lines]))
-        print(TABLE.read_text(), end="")
+def trace(words):
+    chosen = {name: prepare for name, prepare in workloads().items() if any(word in name for word in words)}
+    if not chosen:
+        sys.exit(f"no row of {TABLE.name} has {' or '.join(words)} in its name")
+    for name, prepare in chosen.items():
+        print(name, measure(prepare), sep="\n")
+
+
+def rewrite():
+    measured = {name: measure(prepare) for name, prepare in workloads().items()}
+    lines = [_line(name, [getattr(counts, key) for key in COLUMNS]) for name, counts in measured.items()]
+    TABLE.write_text("".join([_HEADING, _line("workload", COLUMNS), *lines]))
+    print(TABLE.read_text(), end="")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    trace(sys.argv[1:]) if sys.argv[1:] else rewrite()

@@ -25,7 +25,7 @@ class Launch:
         if grid[1:] != (1, 1) or block[2] != 1:
             fail(f"the harness cannot run {self.kernel.name} on a grid of {grid} blocks of {block} threads")
         reads, writes = [], []
-        for x, is_constant in zip(self.arguments, _constant_parameters(self.kernel), strict=False):
+        for x, is_constant in zip(self.arguments, _constant_parameters(self.kernel), strict=True):
             if isinstance(x, cupy.ndarray):
                 self._check(x)
                 (reads if is_constant else writes).append(on_host(x))
@@ -53,8 +53,8 @@ def _constant_parameters(kernel):
     """For each parameter, whether it points to constants. One whose type does not say so may be written."""
     pattern = rf"__global__[^{{;]*?\b{kernel.name.partition('<')[0]}\(([^{{]*)\)\s*{{"
     parameters = re.search(pattern, re.sub(r"//.*", "", source_text(kernel.file)))[1]
-    while "<" in parameters:
-        parameters = re.sub(r"<[^<>]*>", "", parameters)
+    while nested := re.search(r"<[^<>]*>|\([^()]*\)", parameters):
+        parameters = parameters.replace(nested[0], "")
     return [bool(re.match(r"\s*const\b.*\*", parameter, re.DOTALL)) for parameter in parameters.split(",")]
 
 

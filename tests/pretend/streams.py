@@ -115,7 +115,10 @@ def _check_order(step, array, is_write, accesses):
 def when_done(step, action):
     """Call `action` when the host learns that a step is done."""
     with LOCK:
-        _on_completion.append((step, action))
+        if is_done(step.clock):  # another thread has waited for the whole device
+            action()
+        else:
+            _on_completion.append((step, action))
 
 
 def is_done(clock):

@@ -1,5 +1,8 @@
 """The pretend devices notice the faults that they are there to notice, and let sound work pass."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -154,3 +157,8 @@ def test_counts(cupy, pretend, add_one):
         cupy.cuda.Device().synchronize()
     assert (counts.launches, counts.waits, counts.devices) == (2, 1, {1})
     assert counts.bus == counts.pool == 8192 + 1024
+
+
+def test_a_process_that_inherits_the_path_is_pretend_too(pretend):
+    code = f"import sys; sys.path[:] = {sys.path!r}; import cupy; assert cupy.arange(3).sum() == 3"
+    subprocess.run([sys.executable, "-c", code], check=True)

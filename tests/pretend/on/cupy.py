@@ -14,4 +14,9 @@ del sys.modules["cupy"]
 
 from tests.pretend.install import install  # noqa: E402
 
-install()
+try:
+    install()
+finally:
+    # Workers inherit the path, and must find this file first too.
+    sys.path.remove(str(WHEEL))
+    sys.path.append(str(WHEEL))
