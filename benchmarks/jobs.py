@@ -1,5 +1,6 @@
 """Whole jobs from zarr to zarr: an opening by a ball of radius 5, on blosc-lz4 in chunks of 128³."""
 
+import contextlib
 import json
 import shutil
 import statistics
@@ -8,6 +9,7 @@ import sys
 import time
 import tracemalloc
 from functools import partial
+from unittest import mock
 
 import dask.array as da
 import numpy as np
@@ -120,6 +122,51 @@ def against_dask_image(folder, gpu):
             report(f"whole job over a {name}", our_time / copy_time, 1.3, detail, at_most=True)
 
 
+@contextlib.contextmanager
+def unchecked():
+    """Without checksums of what is written, and without inventories and manifests of what is read."""
+    with (
+        mock.patch("volmorph.storage.formats.zarr.chunk_files.ChunkFiles.checksum", return_value=0),
+        mock.patch("volmorph.storage.formats.tiff.writer.crc32c", len),
+        mock.patch("volmorph.storage.base.inventory.Watch.offer", return_value=None),
+        mock.patch("volmorph.storage.base.manifest.Manifest.found_in", return_value=None),
+    ):
+        yield
+
+
+def checking(folder):
+    """What the checks add to an undisturbed job on 512 MiB. The runs alternate, and the medians count."""
+    scan = make_scan(folder / "scan.zarr", (512, 512, 1024))
+    kept = da.from_array(np.random.default_rng(0).random((8, 8, 16)) < 0.5, 1)
+    sparse = da.map_blocks(
+        np.multiply, volmorph.open(scan).data.rechunk(64), kept, dtype="u2", chunks=(64,) * 3
+    )
+    volmorph.save(sparse, folder / "sparse.zarr", chunks=64)
+
+    def objects(source, target):
+        solid = volmorph.binarize(volmorph.gaussian_filter(volmorph.open(source), 1), "otsu")
+        volmorph.save(volmorph.binary_fill_holes(solid), target)
+
+    def copy(source, target, **options):
+        volmorph.save(volmorph.open(source), target, **options)
+
+    jobs = {
+        "opening": (ours, scan, "out.zarr"),
+        "opening, half the chunks absent": (ours, folder / "sparse.zarr", "out.zarr"),
+        "three steps through scratch": (objects, scan, "out.zarr"),
+        "copy to TIFF": (copy, scan, "out.tif"),
+        "copy to OME-Zarr 0.4": (partial(copy, ome_version="0.4"), scan, "out.ome.zarr"),
+    }
+    for name, (job, source, target) in jobs.items():
+        times = {True: [], False: []}
+        for is_checked in (True, *(True, False, False, True) * 5):
+            shutil.rmtree(folder / "out", ignore_errors=True)
+            with contextlib.nullcontext() if is_checked else unchecked():
+                times[is_checked].append(seconds(job, source, folder / "out" / target, 1))
+        checked, plain = statistics.median(times[True][1:]), statistics.median(times[False])
+        report(f"checking, {name}", checked / plain, 1.03, f"{duration(checked)}, {duration(plain)}", True)
+
+
 def in_new_process(code, *paths):
     """Seconds, peak bytes, and the `result` that the code sets."""
     return json.loads(subprocess.check_output([sys.executable, "-c", _JOB.format(code=code), *paths]))
@@ -186,6 +233,7 @@ def start_up(folder):
 
 CPU = {
     "whole job": partial(against_dask_image, gpu=False),
+    "checking": checking,
     "scaling": scaling,
     "planning": planning,
     "start-up": start_up,
