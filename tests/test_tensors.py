@@ -19,7 +19,7 @@ torch = pytest.importorskip("torch")
 X = np.random.default_rng(0).integers(0, 4, (3, 9, 10)).astype("u2")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.card)])
 def device(request):
     if request.param == "cuda":
         request.getfixturevalue("cupy")
@@ -161,7 +161,22 @@ def test_kernels_are_launched_on_torchs_stream():
     gpu().foreign_stream.assert_called_once_with(1, current())
 
 
-@pytest.mark.gpu
+def test_cupy_arrays_beside_a_cuda_tensor_join_its_stream_and_share_its_gpu(pretend, cupy):
+    on_gpu = mock.Mock(spec=torch.Tensor, is_cuda=True, device=torch.device("cuda", 1))
+    with cupy.cuda.Device(1):
+        beside = cupy.zeros(1)
+    with (
+        mock.patch("torch.cuda.current_stream") as current,
+        mock.patch("torch.cuda.is_current_stream_capturing", return_value=False),
+        mock.patch.object(tensors, "gpu") as gpu,
+    ):
+        tensors.in_stream_of(on_gpu, beside)
+        with pytest.raises(ValueError, match="several GPUs, cuda:0, cuda:1"):
+            tensors.in_stream_of(on_gpu, cupy.zeros(1))
+    gpu().joined_stream.assert_called_once_with(1, current())
+
+
+@pytest.mark.card
 def test_work_is_ordered_on_a_side_stream(cupy):
     with torch.cuda.stream(torch.cuda.Stream()):
         x = torch.zeros(2048, 2048, device="cuda")

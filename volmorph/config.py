@@ -8,7 +8,7 @@ device
 memory
     The budget of a whole local run, or of each worker on a cluster, in bytes or as text such as ``"2GiB"``.
 gpu_memory
-    The same for each GPU.
+    The same for the blocks on each GPU. One that finds no room runs again alone, and else on the CPU.
 overlap
     ``"windows"``: each task reads its own halo. ``"exchange"``: tasks pass halos to each other.
 block_memory

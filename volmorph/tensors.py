@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from volmorph.kernels.core.blocks import Block, on_gpu
-from volmorph.kernels.core.devices import gpu
+from volmorph.kernels.core.devices import gpu, gpu_of, using_gpu
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _DTYPES = {"bool", *(f"{kind}int{bits}" for kind in ("", "u") for bits in (8, 16, 32, 64))} | {
@@ -61,22 +61,23 @@ def uncompiled(function: _F) -> _F:
 
 
 def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
-    """Kernels launched in it run on PyTorch's current stream, so nothing has to wait before or after."""
+    """Enter the one GPU of any tensors and arrays among these values.
+
+    With a tensor, kernels run on PyTorch's current stream, so nothing has to wait before or after.
+    """
     devices = {x.device for x in values if is_tensor(x) and x.is_cuda}
-    if len(devices) > 1:
-        raise ValueError(
-            f"the tensors are on several GPUs, {', '.join(sorted(map(str, devices)))}; move them to one"
-        )
+    arrays = {gpu_of(x) for x in values if on_gpu(x) and not is_tensor(x)}
+    if len(numbers := arrays | {device.index for device in devices}) > 1:
+        places = ", ".join(sorted(f"cuda:{number}" for number in numbers))
+        raise ValueError(f"the arguments are on several GPUs, {places}; move them to one")
     if not devices:
-        return contextlib.nullcontext()
+        return using_gpu(next(iter(arrays), None))
     (device,), cuda = devices, sys.modules["torch"].cuda
     # Its replays would write to memory that CuPy has since given to something else.
     if cuda.is_current_stream_capturing():
         raise RuntimeError("volmorph cannot be recorded in a CUDA graph; call it outside torch.cuda.graph")
-    entered: contextlib.AbstractContextManager[Any] = gpu().foreign_stream(
-        device.index, cuda.current_stream(device)
-    )
-    return entered
+    enter = gpu().joined_stream if arrays else gpu().foreign_stream
+    return enter(device.index, cuda.current_stream(device))
 
 
 def to_array(tensor: Any, name: str) -> Block:
@@ -94,7 +95,8 @@ def to_array(tensor: Any, name: str) -> Block:
             f"{name} is being traced, which would record volmorph's result as a constant; "
             "call it outside torch.jit.trace, or use torch.compile"
         )
-    array: Block = (gpu().xp if tensor.is_cuda else np).from_dlpack(tensor.detach().resolve_neg())
+    with using_gpu(gpu_of(tensor)):
+        array: Block = (gpu().xp if tensor.is_cuda else np).from_dlpack(tensor.detach().resolve_neg())
     return array
 
 
@@ -127,7 +129,7 @@ def call_with_tensors(
     `outputs` are the arguments that it fills.
     """
     tensors = {name: x for name, x in arguments.items() if is_tensor(x)}
-    with in_stream_of(*tensors.values()):
+    with in_stream_of(*arguments.values()):
         arrays = {name: without_gradient(x, name) for name, x in tensors.items()}
         result = function(**{name: arrays.get(name, numpy_dtype(x)) for name, x in arguments.items()})
         filled = {id(arrays[name]): tensors[name] for name in outputs if name in tensors}

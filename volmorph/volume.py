@@ -21,7 +21,7 @@ from volmorph.graph.passes.summaries import Gather
 from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.indexing import resolve_index
 from volmorph.kernels.core.blocks import Block, DType, on_gpu
-from volmorph.kernels.core.devices import gpu
+from volmorph.kernels.core.devices import gpu, wait_for
 from volmorph.kernels.core.pointwise import apply_ufunc, cast
 from volmorph.storage import Choice, Source, is_zarr_array, open_source, zarr_source
 from volmorph.storage.base.dtypes import SUPPORTED, is_supported
@@ -276,7 +276,10 @@ def as_array(x: Any, name: str = "x") -> Any:
         )
     if is_tensor(x):
         return without_gradient(x, name)
-    return gpu().xp.asarray(x) if on_gpu(x) else np.asarray(x)
+    if not on_gpu(x):
+        return np.asarray(x)
+    with gpu().device_of(x):  # CuPy would copy it to the current GPU.
+        return gpu().xp.asarray(x)
 
 
 def node_of(x: Any) -> Node:
@@ -285,8 +288,7 @@ def node_of(x: Any) -> Node:
         return Foreign.of(x)
     if isinstance(x, Volume):
         return x._node
-    if on_gpu(x):
-        gpu().synchronize()  # tasks read it on streams of their own
+    wait_for(x)  # Tasks read it on streams of their own.
     return InMemory.of(x)
 
 

@@ -16,6 +16,11 @@ KERNEL = torch.tensor([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 0, 1]], dtype=torch.bo
 ONE_WAY = torch.tensor([[0, 0, 1], [1, 0, 0], [0, 1, 1]])
 
 
+@pytest.fixture(params=["cpu", "harness", pytest.param("cupy", marks=pytest.mark.card)])
+def backend(backend):
+    return backend
+
+
 @pytest.fixture
 def noise(backend):
     """Tensors that require a gradient. The harness takes those on the CPU, by the `device` setting."""

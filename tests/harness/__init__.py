@@ -19,6 +19,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from volmorph.kernels.core.cuda.pinned import PinnedPool
 from volmorph.kernels.core.cuda.source import source_text
 
 HERE = Path(__file__).parent
@@ -87,6 +88,7 @@ class ArrayModule:
 class HostRuntime:
     xp = ArrayModule()
     description = "host harness"
+    count = 1
     multiprocessors = 2
     memory = 2**33
     shared_limit = 64 * 1024  # the least of any supported GPU
@@ -96,6 +98,7 @@ class HostRuntime:
             pytest.skip("the host harness needs GNU g++ and Linux's way of linking")
         self.launched = []
         self.uploads = self.downloads = self.replays = 0
+        self.pinned_pool = PinnedPool(bytearray)
         self._lock = threading.Lock()
 
     def launch(self, kernel, blocks, threads, arguments, shared=0):
@@ -133,8 +136,30 @@ class HostRuntime:
             is_intact = all(ctypes.string_at(*span) == before for span, before in guards.items())
             assert is_intact, f"{kernel} wrote outside an array"
 
+    # There is one device with one stream, and its memory has no end.
+
+    def current(self):
+        return 0
+
+    def number_of(self, array):
+        return 0
+
+    def using(self, number):
+        return contextlib.nullcontext()
+
     def own_stream(self):
         return contextlib.nullcontext()
+
+    def own_pool(self, limit):
+        return contextlib.nullcontext()
+
+    def release_pools(self):
+        pass
+
+    make_room = release_pools
+
+    def is_out_of_memory(self, error):
+        return isinstance(error, MemoryError)
 
     def capture(self, launches):
         _not_in_capture("a capture")

@@ -137,7 +137,7 @@ def test_unfit_workers_are_named_at_the_start(client, job, change, undo, message
     assert not (job.parent / "out").exists()
 
 
-def test_gpus_go_through_dask_cuda(monkeypatch):
+def test_gpus_go_through_dask_cuda(monkeypatch, harness):
     with pytest.raises(ValueError, match="needs dask-cuda"), cluster_for(None, None, True):
         pass
     stand_in = types.SimpleNamespace(

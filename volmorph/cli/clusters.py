@@ -12,7 +12,9 @@ from typing import Any
 from volmorph import config
 from volmorph.graph.executors.workers import local_threads
 from volmorph.graph.planning.budget import BASE, LEAST
+from volmorph.kernels.core.devices import CudaUnavailableError, gpu
 from volmorph.units import in_bytes
+from volmorph.warning import warn
 
 PATIENCE = 120.0
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
@@ -77,6 +79,13 @@ def _on_gpus() -> Any:
         dask_cuda = importlib.import_module("dask_cuda")
     except ImportError as error:
         raise ValueError(f"--gpus needs dask-cuda ({error}); install it with pip or conda") from error
+    if config.get("device") == "cpu":
+        warn("--gpus starts a worker for each GPU, but with device='cpu' they compute on the CPU")
+    else:
+        try:
+            gpu()
+        except CudaUnavailableError as error:
+            raise CudaUnavailableError(f"--gpus cannot run: {error}") from error.__cause__
     # More than one thread, so that a GPU computes while other blocks are decoded.
     return dask_cuda.LocalCUDACluster(
         threads_per_worker=max(local_threads() // max(dask_cuda.utils.get_n_gpus(), 1), 1), **_LOCAL

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from volmorph import config
 from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.planning.budget import unplanned_placement
 from volmorph.kernels.core.blocks import Block, DType, array_module, on_gpu
 from volmorph.kernels.core.border import Border, Mode, limits
-from volmorph.kernels.core.devices import to_device, to_host, working_on
+from volmorph.kernels.core.devices import to_device, to_host
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast, subtract
 from volmorph.kernels.morphology.arg_extremum import Winners, winners
@@ -54,9 +55,13 @@ class Element:
         given = offsets, lifts if dilate else -lifts, Border(self.mode, value), dilate, cells
         if on_gpu(x) or config.get("device") != "cuda":
             return in_memory(lambda block: winners(block, *given), [images]), order
-        with working_on("cuda"):
-            found = winners(to_device(images, True), *given)
-            return Winners._make(part if part is None else np.array(to_host(part)) for part in found), order
+
+        def on_device(use_gpu: bool) -> Winners:
+            found = winners(to_device(images, use_gpu), *given)
+            return Winners._make(part if part is None else np.array(to_host(part)) for part in found)
+
+        # The image, the result, and two indices for each voxel.
+        return unplanned_placement().run(on_device, ["device"], 2 * x.nbytes + 16 * x.size), order
 
 
 @functools.lru_cache(maxsize=64)

@@ -13,6 +13,7 @@ import numpy as np
 from volmorph.compat import _arguments as check
 from volmorph.compat import _element as define
 from volmorph.compat._geodesic import reconstruct
+from volmorph.kernels.core.devices import common_gpu
 from volmorph.kernels.core.pointwise import cast
 from volmorph.ops.core.arguments import real_number, whole_number
 from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, plain, to_array, to_tensor, uncompiled
@@ -274,6 +275,7 @@ def reconstruction(
         )
     if is_tensor(seed) and seed.device != mask.device:
         raise RuntimeError(f"seed is on {seed.device}, but mask is on {mask.device}; move them to one device")
+    common_gpu({"seed": seed, "mask": mask})
     if not isinstance(method, str) or method not in ("dilation", "erosion"):
         raise wrong_value(f"method={method!r} is unknown; use 'dilation' or 'erosion'")
     if not isinstance(engine, str) or engine not in check.ENGINES[:-1]:

@@ -4,23 +4,30 @@ dask's boundary modes are not SciPy's, so it supplies real neighbours only, and 
 border at each stage. Only `wrap` needs dask to fetch from the other side.
 """
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
-from volmorph import config
-from volmorph.graph.nodes.evaluate import device_for_task
+from volmorph.graph.dask_arrays.gpu_chunks import kept_on_their_gpu
+from volmorph.graph.nodes.placement import Placement
 from volmorph.graph.nodes.stencil import Stencil
+from volmorph.graph.planning.budget import unplanned_placement
 from volmorph.kernels.core.blocks import Block, on_gpu
-from volmorph.kernels.core.devices import gpu, to_device, to_host, working_on
+from volmorph.kernels.core.devices import gpu, gpu_of, to_device, to_host, using_gpu, wait_for
 from volmorph.windows import Reach, Shape, grow, within
+
+T = TypeVar("T")
 
 
 def map_stencil(stencil: Stencil, arrays: Sequence[Any]) -> Any:
     """The result has the chunks of the first array, whatever the reach."""
+    with using_gpu(gpu_of(arrays[0]._meta)):  # dask tries its functions on empty arrays like the chunks.
+        return kept_on_their_gpu(_mapped(stencil, arrays), arrays)
+
+
+def _mapped(stencil: Stencil, arrays: Sequence[Any]) -> Any:
     import dask.array as da
     from dask.array.overlap import ensure_minimum_chunksize
 
@@ -28,7 +35,8 @@ def map_stencil(stencil: Stencil, arrays: Sequence[Any]) -> Any:
     meta = first._meta.astype(stencil.dtype)
     if first.size == 0:
         return da.empty_like(first, dtype=stencil.dtype)
-    task = functools.partial(_apply, stencil.function, stencil.runs_on, config.get("device"))
+    placement = unplanned_placement()
+    task = functools.partial(_apply, stencil, placement, ())
     if not stencil.located and not any(stencil.reach.before + stencil.reach.after):
         return map_broadcast(task, arrays, meta, stencil.name).rechunk(first.chunks)
     # dask takes uneven depths only without a boundary.
@@ -45,7 +53,7 @@ def map_stencil(stencil: Stencil, arrays: Sequence[Any]) -> Any:
         boundary[axis] = "periodic" if axis in stencil.periodic and depth[axis] else "none"
     if stencil.located:
         edges = [np.cumsum((0, *lengths)).tolist() for lengths in chunks]
-        task = functools.partial(_apply_located, stencil, config.get("device"), edges, reach, boundary)
+        task = functools.partial(_apply_located, stencil, placement, edges, reach, boundary)
     arrays = [array.rechunk(tuple(chunks)) for array in arrays]
     result = da.map_overlap(
         task, *arrays, depth=depth, boundary=boundary, meta=meta, token=stencil.name, allow_rechunk=False
@@ -64,7 +72,7 @@ def map_broadcast(task: Callable[..., Any], arrays: Sequence[Any], meta: Block, 
 
 def _apply_located(
     stencil: Stencil,
-    device: str,
+    placement: Placement,
     edges: Sequence[Sequence[int]],
     reach: Reach,
     boundary: dict[int, str],
@@ -75,22 +83,38 @@ def _apply_located(
     window = list(grow(own, reach, tuple(e[-1] for e in edges)))
     for axis in (axis for axis, kind in boundary.items() if kind == "periodic"):
         window[axis] = slice(own[axis].start - reach.before[axis], own[axis].stop + reach.after[axis])
-    function = functools.partial(stencil.function, tuple(window), within(tuple(window), own))
-    return _apply(function, stencil.runs_on, device, *blocks)
+    return _apply(stencil, placement, (tuple(window), within(tuple(window), own)), *blocks)
 
 
-def _apply(function: Callable[..., Block], runs_on: str | None, device: str, *blocks: Block) -> Block:
-    with placed(blocks, device, runs_on) as moved:
-        result = function(*moved)
+def _apply(stencil: Stencil, placement: Placement, leading: Sequence[Any], *blocks: Block) -> Block:
+    def computed(*moved: Block) -> Block:
+        result: Block = stencil.function(*leading, *moved)
         return np.array(to_host(result)) if on_gpu(result) and not on_gpu(blocks[0]) else result
 
+    more_bytes = stencil.dtype.itemsize + stencil.extra_bytes
+    return run_placed(computed, blocks, placement, stencil.runs_on, more_bytes)
 
-@contextlib.contextmanager
-def placed(blocks: Sequence[Block], device: str, runs_on: str | None = "device") -> Iterator[list[Block]]:
-    """The blocks of a dask task on its device, or on the GPU where the first one lies already."""
+
+def run_placed(
+    function: Callable[..., T],
+    blocks: Sequence[Block],
+    placement: Placement,
+    runs_on: str | None,
+    more_bytes: int,
+) -> T:
+    """Call `function` on the blocks of a dask task: on its device, or on the GPU where the first lies.
+
+    It needs `more_bytes` a voxel besides the blocks.
+    """
+
+    def work(use_gpu: bool) -> T:
+        return function(*(to_device(block, use_gpu) for block in blocks))
+
     if on_gpu(blocks[0]):
         with gpu().device_of(blocks[0]):
-            yield [to_device(block, True) for block in blocks]
-    else:
-        with working_on(device_for_task(device, [runs_on])) as use_gpu:
-            yield [to_device(block, use_gpu) for block in blocks]
+            return work(True)
+    held = [block for block in blocks if on_gpu(block)]
+    for block in held:
+        wait_for(block)  # dask's own tasks wrote it on the default stream, for which a task's does not wait.
+    demand = sum(block.nbytes for block in blocks) + more_bytes * blocks[0].size
+    return placement.run(work, [runs_on], demand, gpu_of(held[0]) if held else None)

@@ -18,13 +18,16 @@ from volmorph import config
 from volmorph.graph.executors.workers import Cluster, Workers, inside_task
 from volmorph.graph.nodes.evaluate import Chain
 from volmorph.graph.nodes.nodes import Node, Stored, flat_state
+from volmorph.graph.nodes.placement import arrays_on_gpu, gpu_holding
 from volmorph.graph.passes.deferred import is_deferred, resolved
 from volmorph.graph.passes.loop import complete, filled
 from volmorph.graph.passes.repeats import may_repeat, without_repeats
 from volmorph.graph.passes.run import new_run, scratch_folder, workers_for
 from volmorph.graph.passes.write import restaged
 from volmorph.graph.planning.block_shape import badly_chunked, default_chunks, plan_pieces
+from volmorph.graph.planning.budget import unplanned_placement
 from volmorph.kernels.core.blocks import Block
+from volmorph.kernels.core.devices import using_gpu, wait_for
 from volmorph.storage.files.places import Place, remove_tree
 from volmorph.windows import Shape
 
@@ -40,6 +43,9 @@ def as_dask(node: Node) -> Any:
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import DataNode, Task, TaskRef
 
+    gpu_holding(held := arrays_on_gpu(node))
+    for array in held:
+        wait_for(array)
     grid = node.chunks or default_chunks(node.shape, node.dtype.itemsize)
     chunks = da.core.normalize_chunks(tuple(map(min, grid, node.shape)), node.shape)
     token = secrets.token_hex(16)
@@ -70,9 +76,9 @@ class _Blocks:
     lease: "_Lease | None" = None
 
     def __init__(self, node: Node, grid: Shape, chunks: tuple[Shape, ...], budget: int) -> None:
-        piece = plan_pieces(node, grid, budget).piece
+        plan = plan_pieces(node, grid, budget)
         # No cache: the array may be computed again after its files have changed.
-        self.chain = Chain(node, piece, config.get("device"), None)
+        self.chain = Chain(node, plan.piece, unplanned_placement(), None, plan.memory)
         self.edges = [[0, *itertools.accumulate(axis)] for axis in chunks]
 
     def at(self, *index: int) -> Block:
@@ -85,6 +91,7 @@ class _Passes:
     def __init__(self, node: Node, grid: Shape, chunks: tuple[Shape, ...]) -> None:
         self.node, self.grid, self.chunks = node, grid, chunks
         self.settings, self.builder, self.prefix = config.current(), os.getpid(), scratch_folder()
+        self.placement = unplanned_placement()
         # For a cluster that is closed before it has let go of the result.
         if isinstance(self.prefix, Path):
             atexit.register(_remove_all, self.prefix)
@@ -95,7 +102,11 @@ class _Passes:
     def run(self) -> _Blocks:
         folder = self.prefix.parent / f"{self.prefix.name}-{secrets.token_hex(8)}"
         try:
-            with config.pinned(self.settings), self._workers() as workers:
+            with (
+                config.pinned(self.settings),
+                using_gpu(self.placement.callers_gpu),
+                self._workers() as workers,
+            ):
                 run = new_run(workers, folder, self.node)
                 node = without_repeats(complete(resolved(self.node, run), run), run, self.grid, grow=False)
                 node = complete(

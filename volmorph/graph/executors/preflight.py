@@ -1,6 +1,7 @@
 """Finds at the start of a run what would make its workers fail later."""
 
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,8 @@ from volmorph import config
 from volmorph.graph.executors.workers import Cluster, Workers
 from volmorph.graph.memory.limiter import gpu_budget
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
-from volmorph.kernels.core.devices import CudaUnavailableError, gpu, uses_gpu
+from volmorph.graph.nodes.placement import arrays_on_gpu, gpu_holding
+from volmorph.kernels.core.devices import CudaUnavailableError, gpu, uses_gpu, using_gpu
 from volmorph.storage.files.places import Place, Url
 from volmorph.storage.formats.zarr.nodes import metadata_at
 from volmorph.warning import warn
@@ -21,16 +23,20 @@ class _Facts(NamedTuple):
     gpu: int | None
     """The budget of the worker's GPU, if it computes on one."""
     no_gpu: str | None
+    is_dask_cudas: bool = False
+    """Whether dask-cuda started the worker, which it does for the sake of a GPU."""
 
 
 def check_workers(workers: Workers, node: Node) -> int | None:
     """Raise if they cannot compute `node`. Gives the least budget of the GPUs that they will use, if any."""
     device, asked = config.get("device"), config.get("gpu_memory")
+    number = gpu_holding(arrays_on_gpu(node))
     if not isinstance(workers, Cluster):
         on_device = device == "cuda" or any(
             step.runs_on == "device" or not step.is_local for step in in_order(node)
         )
-        return gpu_budget() if on_device and uses_gpu(device) else None
+        with using_gpu(number):
+            return gpu_budget() if on_device and uses_gpu(device) else None
     if not (found := _on_workers(workers, _facts, device, asked)):
         warn("the scheduler has no workers yet; tasks wait for them, unchecked")
     version = _version()
@@ -44,7 +50,7 @@ def check_workers(workers: Workers, node: Node) -> int | None:
     without = {worker: facts.no_gpu for worker, facts in found.items() if facts.no_gpu}
     if device == "cuda":
         _refuse(CudaUnavailableError, "cannot run device='cuda'", without)
-    elif 0 < len(without) < len(found):
+    elif 0 < len(without) < len(found) or any(found[worker].is_dask_cudas for worker in without):
         warn(_listing("have no GPU, and compute on the CPU", without))
     try:
         workers.client.run_on_scheduler(_version)
@@ -95,7 +101,7 @@ def _facts(clients: str, budget: int | None) -> _Facts:
     try:
         gpu()
     except CudaUnavailableError as error:
-        return _Facts(_version(), None, str(error))
+        return _Facts(_version(), None, str(error), "dask_cuda" in sys.modules)
     return _Facts(_version(), gpu_budget(budget), None)
 
 

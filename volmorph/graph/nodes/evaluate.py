@@ -1,19 +1,18 @@
 """Evaluates a window of a chain of steps in one go: one read of each source, and one trip to the GPU."""
 
-import contextlib
+import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from volmorph import config
-from volmorph.graph.memory.limiter import share_of_gpu
 from volmorph.graph.memory.malloc import keep_little, share_arenas
 from volmorph.graph.nodes.nodes import Need, Node, Setting, flat_state, in_order
+from volmorph.graph.nodes.placement import Placement, arrays_on_gpu, gpu_holding
 from volmorph.kernels.core.blocks import Block, crop
-from volmorph.kernels.core.devices import to_host, uses_gpu, working_on
+from volmorph.kernels.core.devices import to_host
 from volmorph.storage import ChunkCache
 from volmorph.windows import Shape, Window, contains, corner_of, hull, shape_of, size_of, tiles, within
 
@@ -82,13 +81,10 @@ class Chain:
     node: Node
     piece: Shape
     """A larger block is evaluated in pieces of this shape, to bound the memory."""
-    device: str
-    """The client's setting. If that is "auto", each worker goes by its own."""
+    placement: Placement
     cache: ChunkCache | None
     demand: int = 0
     """Bytes that a task holds on its device."""
-    gpu_memory: int | None = None
-    """The client's setting."""
     is_strict: bool = False
     """Whether a memory budget was asked for."""
 
@@ -96,21 +92,23 @@ class Chain:
         return flat_state(self.node, vars(self))
 
     def feed(self, window: Window, take: Callable[[Window, Sequence[Block]], None]) -> None:
-        """Give `take` each piece of the window, with what the node needs for that piece, on the device."""
-        with self._working() as on_gpu:
-            for piece in self.pieces(window):
-                take(piece, evaluate(self.node.needs(piece), Setting(on_gpu, self.cache)))
+        """Give `take` each piece of the window, with what the node needs for that piece, on the device.
+
+        If `take` runs out of memory, it gets the same piece again.
+        """
+        self._each_piece(
+            window, lambda piece, setting: take(piece, evaluate(self.node.needs(piece), setting))
+        )
 
     def block(self, window: Window) -> Block:
         """The node on a window, on the host, in ordinary memory of its own."""
         block = np.empty(shape_of(window), self.node.dtype)
-        if not block.size:
-            return block
-        with self._working() as on_gpu:
-            for piece in self.pieces(window):
-                block[within(window, piece)] = to_host(
-                    evaluate([(self.node, piece)], Setting(on_gpu, self.cache))[0]
-                )
+
+        def fill(piece: Window, setting: Setting) -> None:
+            block[within(window, piece)] = to_host(evaluate([(self.node, piece)], setting)[0])
+
+        if block.size:
+            self._each_piece(window, fill)
         return block
 
     def pieces(self, window: Window) -> list[Window]:
@@ -119,20 +117,16 @@ class Chain:
             for piece in tiles(shape_of(window), self.piece)
         ]
 
-    @contextlib.contextmanager
-    def _working(self) -> Iterator[bool]:
+    def _each_piece(self, window: Window, work: Callable[[Window, Setting], None]) -> None:
         if self.demand >= _LARGE_TASK:
             share_arenas()
         if self.is_strict:
             keep_little()
         where = {node.runs_on for node in in_order(self.node) if node.runs_on}
-        device = device_for_task(self.device, where)
-        room = share_of_gpu(self.demand, self.gpu_memory) if uses_gpu(device) else contextlib.nullcontext()
-        with room, working_on(device) as on_gpu:
-            yield on_gpu
+        number = gpu_holding(arrays_on_gpu(self.node))
 
+        def on_device(piece: Window, on_gpu: bool) -> None:
+            work(piece, Setting(on_gpu, self.cache))
 
-def device_for_task(clients: str, where: Collection[str | None]) -> str:
-    """The device for stencils that run there. Those that run anywhere go to a GPU only under "cuda"."""
-    device: str = config.get("device") if clients == "auto" else clients
-    return device if "device" in where or (device == "cuda" and "anywhere" in where) else "cpu"
+        for piece in self.pieces(window):
+            self.placement.run(functools.partial(on_device, piece), where, self.demand, number)

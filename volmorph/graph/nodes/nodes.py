@@ -1,5 +1,6 @@
 """The steps of a lazy volume. Each can make any window of itself from windows of its inputs."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,12 +10,15 @@ import numpy as np
 
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType, array_module, crop
-from volmorph.kernels.core.devices import host_buffer, to_device, to_gpu, to_host
+from volmorph.kernels.core.devices import host_buffer, host_solving, to_device, to_gpu, to_host
 from volmorph.reshapes import Reshape
 from volmorph.storage import ChunkCache, Source
 from volmorph.windows import Reach, Shape, Window, broadcast_window, grow, shape_of, whole, within
 
 Need = tuple["Node", Window]
+
+_MOST_AXES = 32
+"""The limit of NumPy's broadcasting, and of tensorstore."""
 
 
 @dataclass(frozen=True)
@@ -230,7 +234,7 @@ class Applied(Node):
 
     @classmethod
     def of(cls, stencil: Stencil, inputs: Sequence[Node]) -> "Applied":
-        shape = np.broadcast_shapes(*(node.shape for node in inputs))
+        shape = common_shape(inputs)
         chunks = next((node.chunks for node in inputs if node.chunks and node.shape == shape), None)
         sources = tuple(map(Periodic.of, inputs) if stencil.periodic else inputs)
         return cls(shape, stencil.dtype, chunks, sources, stencil)
@@ -299,10 +303,23 @@ def _computed(
 ) -> Block:
     """The `inner` part of a stencil's result, on the task's device."""
     is_away = stencil.runs_on == "host" and setting.on_gpu
-    result = stencil.on(window, inner, *(map(to_host, parts) if is_away else parts))
+    if is_away:
+        parts = list(map(to_host, parts))
+    with host_solving() if is_away else contextlib.nullcontext():
+        result = stencil.on(window, inner, *parts)
     blocks = [crop(block, inner) for block in (result if stencil.dtype.names else [result])]
     blocks = list(map(to_gpu, blocks)) if is_away else blocks
     return cast(Block, _Several(blocks)) if stencil.dtype.names else blocks[0]
+
+
+def common_shape(nodes: Sequence[Node]) -> Shape:
+    """The shape to which they broadcast."""
+    if (ndim := max(len(node.shape) for node in nodes)) > _MOST_AXES:
+        raise ValueError(
+            f"the input has {ndim} axes, but one that is taken in blocks may have {_MOST_AXES}; "
+            "reshape it to merge the axes of its batch"
+        )
+    return np.broadcast_shapes(*(node.shape for node in nodes))
 
 
 def put_together(window: Window, pieces: Sequence[Window], parts: Sequence[Block]) -> Block:

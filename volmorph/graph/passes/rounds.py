@@ -21,7 +21,7 @@ from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import plan_for, roots_of
 from volmorph.graph.passes.stitch import thick_unit
 from volmorph.graph.passes.stores import store_of
-from volmorph.graph.passes.summaries import Survey
+from volmorph.graph.passes.summaries import Later, Survey
 from volmorph.graph.passes.work import Passes, together
 from volmorph.graph.passes.write import stage, well_chunked
 from volmorph.kernels.core.blocks import Block
@@ -117,9 +117,14 @@ def _best(active: dict[int, float], count: int) -> tuple[int, ...]:
 
 def _change(
     priority: Priority | None, may_cycle: bool, window: Window, after: Block, before: Block
+) -> Later[Change | None]:
+    return Later(functools.partial(_compared, priority, may_cycle, window, to_host(after), to_host(before)))
+
+
+def _compared(
+    priority: Priority | None, may_cycle: bool, window: Window, after: Block, before: Block
 ) -> Change | None:
     """Values are compared by their bits, since NaN equals nothing."""
-    after, before = to_host(after), to_host(before)
     differs = np.asarray(after.view(f"u{after.itemsize}") != before.view(f"u{before.itemsize}"))
     if not differs.any():
         return None

@@ -14,7 +14,7 @@ import numpy as np
 from volmorph.graph.executors.tree_reduce import Combine
 from volmorph.graph.executors.workers import Workers
 from volmorph.graph.memory.limiter import GPU_SLACK
-from volmorph.graph.nodes.nodes import Node, Sliced, Stored, in_order
+from volmorph.graph.nodes.nodes import Node, Sliced, Stored, common_shape, in_order
 from volmorph.graph.nodes.roots import Demand, Roots
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.work import Passes
@@ -35,7 +35,10 @@ class Consumer(Protocol):
     """The part of a sink that runs in a task. It can be pickled, and leaves the blocks as they are."""
 
     def take(self, state: Any, window: Window, piece: Window, *blocks: Block) -> Any:
-        """Add one piece of a window, whose blocks lie on the task's device. The first `state` is None."""
+        """Add one piece of a window, whose blocks lie on the task's device. The first `state` is None.
+
+        After running out of memory, it is called again with the same `state`.
+        """
 
     def result(self, state: Any, window: Window) -> Any:
         """Give something small for the client. The task has let go of its device by now."""
@@ -112,7 +115,7 @@ class Sink(ABC, Generic[T]):
 
     @property
     def shape(self) -> Shape:
-        return np.broadcast_shapes(*(node.shape for node in self.inputs))
+        return common_shape(self.inputs)
 
     @property
     def unit(self) -> Shape:

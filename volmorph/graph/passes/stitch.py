@@ -10,7 +10,7 @@ from volmorph.graph.nodes.grid import block_number, blocks_meeting
 from volmorph.graph.nodes.nodes import Need, Node, Setting
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Grid
-from volmorph.graph.passes.summaries import Solver, Survey
+from volmorph.graph.passes.summaries import Later, Solver, Survey
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.kernels.core.blocks import Block, DType, array_module, crop
@@ -38,8 +38,8 @@ class Stitch(ABC, Generic[S, A]):
         return True
 
     @abstractmethod
-    def summarise(self, window: Window, *blocks: Block) -> S:
-        """Something small, on the host."""
+    def summarise(self, window: Window, *blocks: Block) -> S | Later[S]:
+        """Something small, on the host. Long work of the host is left for `Later`."""
 
     @abstractmethod
     def solver(self, block: Shape) -> Solver[S, Sequence[A]]:

@@ -51,6 +51,14 @@ class Reduction(Generic[T]):
         return self.combine(state)
 
 
+@dataclass(frozen=True)
+class Later(Generic[T]):
+    """A survey's summary that the host has yet to work out, once the task has let go of its device."""
+
+    solve: Callable[[], T]
+    """It holds no array of the GPU."""
+
+
 class Solver(Protocol[S_contra, T_co]):
     """Collects the summaries of all blocks, on the client."""
 
@@ -115,7 +123,7 @@ class Survey(_Reader[tuple[Shape, T]]):
     """Brings a summary of each block to a solver. Its value is the shape of the blocks, and the answers."""
 
     summarise: Callable[..., Any]
-    """From a block's window, and each input on that window grown by `reach`, to something small."""
+    """From a block's window, and each input on that window grown by `reach`, to a summary or `Later`."""
     solver: Callable[[Shape], Solver[Any, T]]
     """It makes the solver, given the shape of the blocks."""
     guess: Callable[[Shape], T]
@@ -181,7 +189,7 @@ class _Summarise:
         return self.function(window, *blocks)
 
     def result(self, state: Any, window: Window) -> Any:
-        return state
+        return state.solve() if isinstance(state, Later) else state
 
 
 class _Numbers:

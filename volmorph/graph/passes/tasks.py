@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from volmorph import config
 from volmorph.graph.executors.tree_reduce import Combine
 from volmorph.graph.executors.workers import Threads, Workers
 from volmorph.graph.memory.malloc import return_free_memory
 from volmorph.graph.nodes.evaluate import Chain
 from volmorph.graph.nodes.grid import blocks_per_axis
 from volmorph.graph.nodes.nodes import Stored
+from volmorph.graph.nodes.placement import Placement, arrays_on_gpu
 from volmorph.graph.nodes.roots import Demand, Roots
 from volmorph.graph.passes.halo_exchange import Exchange
 from volmorph.graph.passes.planner import Pass
@@ -22,6 +22,7 @@ from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer, Sink
 from volmorph.graph.resume.records import Records
 from volmorph.kernels.core.blocks import Block
+from volmorph.kernels.core.devices import gpu, wait_for
 from volmorph.storage import ChunkCache, drop_cache
 from volmorph.windows import Shape, Window, coarser
 
@@ -124,18 +125,23 @@ def run_tasks(
 @contextlib.contextmanager
 def _chain(chosen: Pass, run: Run, is_cached: bool) -> Iterator[Chain]:
     plan, cache = chosen.plan, ChunkCache(secrets.token_hex(8), run.budget.cache_for(chosen.plan))
+    # Pinned buffers take the place of the blocks that the budget allows the tasks on the host.
+    placement = Placement.current(run.budget.at_once(plan) * plan.memory)
+    for array in arrays_on_gpu(chosen.roots):
+        wait_for(array)  # It may have been written since the volume was made.
     try:
         yield Chain(
             chosen.roots,
             plan.piece,
-            config.get("device"),
+            placement,
             cache if is_cached else None,
             plan.memory,
-            config.get("gpu_memory"),
             run.budget.is_strict,
         )
     finally:
         drop_cache(cache)
+        if placement.chosen:
+            gpu().release_pools()
 
 
 def _reads_whole_chunks(chosen: Pass) -> bool:
@@ -154,8 +160,11 @@ def _task(consumers: Sequence[tuple[Consumer, bool]], chain: Chain, window: Wind
     assert isinstance(roots, Roots)
 
     def take(piece: Window, blocks: Sequence[Block]) -> None:
-        for k, (demand, own) in enumerate(zip(roots.demands, roots.by_sink(blocks), strict=True)):
-            states[k] = consumers[k][0].take(states[k], demand.window(window), demand.window(piece), *own)
+        # All at once, so that no sink counts a piece twice if a later one runs out of memory.
+        states[:] = [
+            consumers[k][0].take(states[k], demand.window(window), demand.window(piece), *own)
+            for k, (demand, own) in enumerate(zip(roots.demands, roots.by_sink(blocks), strict=True))
+        ]
 
     chain.feed(window, take)
     outcome = Outcome([window], [], [])

@@ -7,8 +7,9 @@ import math
 from dataclasses import dataclass
 
 from volmorph import config
-from volmorph.graph.executors.workers import Threads, Workers
+from volmorph.graph.executors.workers import Threads, Workers, local_threads
 from volmorph.graph.memory.limiter import GPU_SLACK
+from volmorph.graph.nodes.placement import Placement
 from volmorph.graph.planning.block_shape import Plan
 from volmorph.units import in_bytes
 
@@ -94,3 +95,9 @@ class Budget:
                 f"but may have {in_bytes(self.gpu)}; give it more (--gpu-memory), use device='cpu', "
                 f"or {_WAYS_OUT}"
             )
+
+
+def unplanned_placement() -> Placement:
+    """The placement of tasks that no pass plans, such as those of a dask array."""
+    pinned, total = config.get("block_memory") * local_threads(), config.get("memory")
+    return Placement.current(pinned if total is None else min(pinned, int((total - BASE) / SLACK) // 2))

@@ -1,8 +1,10 @@
 """Choosing where a task computes, and moving blocks there and back."""
 
 import contextlib
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +13,10 @@ from volmorph.windows import Shape
 
 if TYPE_CHECKING:
     from volmorph.kernels.core.cuda.runtime import Runtime
+
+Context = contextlib.AbstractContextManager[Any]
+
+_pause: ContextVar[Callable[[], Context]] = ContextVar("pause", default=contextlib.nullcontext)
 
 
 class CudaUnavailableError(RuntimeError):
@@ -37,14 +43,70 @@ def uses_gpu(device: str) -> bool:
     return True
 
 
+def current_gpu() -> int | None:
+    """The number of this thread's current GPU, or None if nothing in this process can have chosen one."""
+    from volmorph.kernels.core.cuda.runtime import is_started
+
+    torch = sys.modules.get("torch")
+    may_be_chosen = is_started() or "cupy" in sys.modules or (torch and torch.cuda.is_initialized())
+    return gpu().current() if may_be_chosen and uses_gpu("auto") else None
+
+
+def gpu_of(x: Any) -> int | None:
+    """The number of the GPU that holds an array or a tensor. Anything else gives None."""
+    if not on_gpu(x):
+        return None
+    # Every tensor has CUDA's array interface, wherever it lies.
+    if hasattr(x, "is_cuda"):
+        return int(x.device.index) if x.is_cuda else None
+    return gpu().number_of(x)
+
+
+def common_gpu(named: Mapping[str, Any]) -> int | None:
+    """The one GPU that holds any of these values, or `ValueError` if they are on several."""
+    found: dict[int, str] = {}
+    for name, x in named.items():
+        if (number := gpu_of(x)) is not None:
+            found.setdefault(number, name)
+    if len(found) > 1:
+        places = " and ".join(f"{name} is on GPU {number}" for number, name in found.items())
+        raise ValueError(f"the arrays are on several GPUs: {places}; move them to one")
+    return next(iter(found), None)
+
+
+def using_gpu(number: int | None) -> Context:
+    """Make a GPU the current one, unless it is None."""
+    return contextlib.nullcontext() if number is None else gpu().using(number)
+
+
+def on_their_gpu(named: Mapping[str, Any]) -> Context:
+    """Make the `common_gpu` of these values the current one, if they have one."""
+    return using_gpu(common_gpu(named))
+
+
+def wait_for(block: Block) -> None:
+    """Wait for this thread's stream on the block's GPU, so that any other stream may read the block."""
+    if on_gpu(block):
+        with gpu().device_of(block):
+            gpu().synchronize()
+
+
+def host_solving() -> Context:
+    """Mark long work on the host in the middle of a task, during which others may use its share of the GPU.
+
+    Nothing is allocated on the GPU in it.
+    """
+    return _pause.get()()
+
+
 @contextlib.contextmanager
-def working_on(device: str) -> Iterator[bool]:
-    """Enter the device for one task, and tell whether it is a GPU."""
-    if uses_gpu(device):
-        with gpu().own_stream():
-            yield True
-    else:
-        yield False
+def pausing_by(pause: Callable[[], Context]) -> Iterator[None]:
+    """Say what `host_solving` does in this task."""
+    token = _pause.set(pause)
+    try:
+        yield
+    finally:
+        _pause.reset(token)
 
 
 def host_buffer(shape: Shape, dtype: DType, for_gpu: bool) -> Block:
@@ -63,7 +125,10 @@ def to_host(block: Block) -> Block:
 def to_device(array: Block, use_gpu: bool) -> Block:
     """Any array as a block in native byte order on a task's device, through pinned memory if need be."""
     if on_gpu(array):
-        return array if use_gpu else to_host(array)
+        if not use_gpu:
+            return to_host(array)
+        # A copy from GPU to GPU would be ordered with the streams of only one of them.
+        return array if gpu().number_of(array) == gpu().current() else to_gpu(to_host(array))
     dtype = array.dtype.newbyteorder("=")
     if not use_gpu:
         return np.asarray(array, dtype)

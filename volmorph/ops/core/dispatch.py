@@ -15,7 +15,7 @@ from volmorph.graph.passes.deferred import Deferred, Solve
 from volmorph.graph.passes.summaries import Reduce, Reduction
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, DType, on_gpu
-from volmorph.kernels.core.devices import gpu, to_device
+from volmorph.kernels.core.devices import gpu, gpu_of, to_device, to_host, using_gpu, wait_for
 from volmorph.kernels.core.threads import BYTES_PER_THREAD, allow_threads
 from volmorph.ops.core.arguments import is_lazy
 from volmorph.volume import Volume, is_dask_array, node_of
@@ -120,18 +120,24 @@ def _as_dask(x: Any, others: Sequence[Any]) -> Any:
     if is_dask_array(x):
         return x
     like = next(other for other in others if is_dask_array(other))
+    if on_gpu(x) and not on_gpu(like._meta):
+        # The tasks may run on the CPU, or on any GPU of a cluster.
+        x = np.array(to_host(x))
     same = {
         -1 - k: c
         for k, (c, n) in enumerate(zip(like.chunks[::-1], x.shape[::-1], strict=False))
         if sum(c) == n
     }
     chunks = tuple(same.get(axis - x.ndim, "auto") for axis in range(x.ndim))
-    return da.from_array(x, chunks, name=False, asarray=False)
+    lazy = da.from_array(x, chunks, name=False, asarray=False)
+    wait_for(x)  # dask has copied it on the caller's stream, which its tasks do not share.
+    return lazy
 
 
 def deliver(result: Any, out: Any) -> Any:
     """Fill `out` if there is one. It may be an input, so the result is whole before it is touched."""
     if out is None:
         return result
-    out[...] = to_device(load(result), on_gpu(out))
+    with using_gpu(gpu_of(out)):
+        out[...] = to_device(load(result), on_gpu(out))
     return out

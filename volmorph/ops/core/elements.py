@@ -97,7 +97,11 @@ def _one_an_axis(value: Any, ndim: int) -> list[Any]:
 
 def check_cell_count(shape: list[int]) -> list[int]:
     if math.prod(shape) > MOST_CELLS:
-        raise ValueError(f"an element of shape {tuple(shape)} is over the limit of {MOST_CELLS:,} cells")
+        fault = f"an element of shape {tuple(shape)} is over the limit of {MOST_CELLS:,} cells"
+        if 3 ** len(shape) > MOST_CELLS:
+            most = int(math.log(MOST_CELLS, 3))
+            fault += f"; it spans {len(shape)} axes, so name up to {most} to work along with axes="
+        raise ValueError(fault)
     return shape
 
 

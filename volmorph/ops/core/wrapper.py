@@ -5,14 +5,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from volmorph.calibration import Calibration
+from volmorph.graph.dask_arrays.gpu_chunks import kept_on_their_gpu
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.work import Passes
+from volmorph.kernels.core.devices import common_gpu, gpu_of, using_gpu
 from volmorph.ops.core import roles
 from volmorph.ops.core.lineage import traced
 from volmorph.ops.core.physical_units import in_voxels, with_units
 from volmorph.storage import is_zarr_array
 from volmorph.tensors import call_with_tensors, is_tensor
-from volmorph.volume import Volume, as_array, calibration_of, node_of, shared_calibration
+from volmorph.volume import Volume, as_array, calibration_of, is_dask_array, node_of, shared_calibration
 
 if TYPE_CHECKING:
     from volmorph.ops.core.declaration import Operator
@@ -25,6 +27,14 @@ def adapted(operator: "Operator", function: Callable[..., Any]) -> Callable[...,
     physical, filled = operator.having(roles.Physical), tuple(operator.having(roles.Output))
 
     def on_arrays(**arguments: Any) -> Any:
+        x, number = arguments[subject], common_gpu({name: arguments.get(name) for name in (*inputs, *filled)})
+        # A dask array's empty sample tells where its chunks probably lie, which is no ground to refuse it.
+        with using_gpu(gpu_of(x._meta) if number is None and is_dask_array(x) else number):
+            result = on_voxels(arguments)
+            # An operator may have used dask's own arithmetic.
+            return kept_on_their_gpu(result, [x]) if is_dask_array(x) and is_dask_array(result) else result
+
+    def on_voxels(arguments: dict[str, Any]) -> Any:
         x = arguments[subject]
         is_stored = isinstance(x, Volume) or is_zarr_array(x)
         if not (is_stored or with_units(physical, arguments)):

@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 
 from volmorph.kernels.core.blocks import DType, array_module, index_dtype
+from volmorph.kernels.core.devices import common_gpu
 from volmorph.kernels.erase.boxes import Boxes
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.declaration import operator
@@ -69,6 +70,7 @@ def erase_region(
         return patch_of(region_of(shapes[0], start, shape, channel_axis), values, dtype)
 
     outs = None if out is None else [out]
+    _require_one_gpu([x], values, outs)
     if not _is_tracked([x], values, outs):
         return _untracked(plan, [x], values, outs)[0]
     window = region_of(tuple(x.shape), start, shape, channel_axis)
@@ -145,6 +147,7 @@ def erase(
     def plan(shapes: Sequence[Shape], values: Any, dtype: DType) -> Boxes:
         return request.boxes(shapes, is_list, values, dtype)
 
+    _require_one_gpu(arrays, values, outs)
     results = (_tracked if _is_tracked(arrays, values, outs) else _untracked)(plan, arrays, values, outs)
     return results if is_list else results[0]
 
@@ -204,6 +207,15 @@ def _is_tracked(xs: list[Any], values: Any, outs: list[Any] | None) -> bool:
     with in_stream_of(*xs, *(outs or ())):
         check_batch([_array(x, "x") for x in xs], outs and [_array(out, "out") for out in outs])
     return True
+
+
+def _require_one_gpu(xs: list[Any], values: Any, outs: list[Any] | None) -> None:
+    named = {
+        name if len(xs) == 1 else f"{name}[{k}]": array
+        for name, arrays in (("x", xs), ("out", outs or ()))
+        for k, array in enumerate(arrays)
+    }
+    common_gpu(named | {"values": values})
 
 
 def _is_batch(x: Any) -> bool:

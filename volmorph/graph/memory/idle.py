@@ -1,0 +1,31 @@
+"""Gives memory back once a process has had no tasks for a while, since a worker is not told of the end."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+PATIENCE = 5.0
+"""Seconds. Pinning memory is slow, so it should last from one pass or call to the next."""
+
+
+class IdleWatch:
+    def __init__(self) -> None:
+        self._lock, self._busy = threading.Lock(), 0
+        self._timer: threading.Timer | None = None
+
+    @contextlib.contextmanager
+    def busy(self, release: Callable[[], None]) -> Iterator[None]:
+        """`release` is called, on another thread, if nothing is busy for a while after this."""
+        with self._lock:
+            self._busy += 1
+            if self._timer is not None:
+                self._timer.cancel()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._busy -= 1
+                if not self._busy:
+                    self._timer = threading.Timer(PATIENCE, release)
+                    self._timer.daemon = True
+                    self._timer.start()
