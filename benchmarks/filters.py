@@ -41,5 +41,7 @@ def gpu():
         return Race(ours, peer, "CuPy", target, copy_of(x), agree)
 
     yield "median, 3³, uint16", partial(race, "median_filter", 3, np.uint16, 5)
-    yield "median, 5³, uint16", partial(race, "median_filter", 5, np.uint16, None)
+    yield "median, 5³, uint16", partial(race, "median_filter", 5, np.uint16, 10)
+    yield "median, 5³, float32", partial(race, "median_filter", 5, np.float32, None)
+    yield "median, 7² in each plane, uint16", partial(race, "median_filter", (1, 7, 7), np.uint16, None)
     yield "Gaussian, sigma 2, float32", partial(race, "gaussian_filter", 2, np.float32, 2, close)

@@ -3,7 +3,7 @@ import inspect
 import dask
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from scipy import ndimage
 
 import volmorph
@@ -154,3 +154,43 @@ def test_gaussian_in_slabs_and_along_short_lines(monkeypatch, shape, axes, dtype
     before = x.copy()
     assert_same(volmorph.gaussian_filter(x, 1.3, axes=axes), ndimage.gaussian_filter(x, 1.3, axes=axes))
     assert_same(x, before)
+
+
+def median_by_sorting(x, mask):
+    padded = np.pad(x, [(n // 2, (n - 1) // 2) for n in mask.shape], "edge")
+    cells = np.lib.stride_tricks.sliding_window_view(padded, mask.shape)[..., mask]
+    medians = np.sort(cells)[..., mask.sum() // 2]
+    return np.where((cells != cells).any(axis=-1), np.nan, medians) if x.dtype.kind == "f" else medians
+
+
+CHECKERS = np.indices((9, 9)).sum(axis=0) % 2 == 0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mask"),
+    [
+        *((dtype, volmorph.box(5, 3)) for dtype in ("u2", "i1", "f4")),
+        ("i2", volmorph.ball(3, 3)),
+        ("u1", np.ones((2, 8, 8), bool)),
+        ("u4", np.ones((3, 43), bool)),
+        ("i4", CHECKERS),
+        ("f8", np.ones((8, 8), bool)),
+        ("u8", np.ones((5, 13), bool)),
+    ],
+    ids=lambda x: x if isinstance(x, str) else str(x.sum()),
+)
+@settings(max_examples=8)
+@given(rng=generators)
+def test_medians_of_many_cells(backend, dtype, mask, rng):
+    """Up to and past a GPU's largest network, on odd and even sides, and with windows that share no cell."""
+    shape = [choose(rng, [1, 2, 3, 6, 7]) for _ in mask.shape[1:]] + [choose(rng, [1, 5, 38])]
+    x = cases.random_values(rng, shape, dtype, full_range=True)
+    if x.dtype.kind == "f":
+        x.flat[rng.integers(x.size, size=3)] = np.inf, -np.inf, choose(rng, [0, -np.nan])
+    found = backend.call(volmorph.median_filter, x, footprint=mask, mode="nearest")
+    assert found.tobytes() == median_by_sorting(x, mask).astype(dtype).tobytes()
+
+
+def test_the_windows_of_a_pair_share_all_but_one_plane(harness):
+    volmorph.median_filter(harness.xp.zeros((4, 4, 4), "u2"), 5)
+    assert "by_network<uint16, uint16, 100, 25>" in [kernel.name for kernel in harness.launched]

@@ -2,8 +2,9 @@
 
 from typing import Protocol
 
-from volmorph.kernels.core.blocks import Block, Indices, on_gpu
+from volmorph.kernels.core.blocks import Block, DType, Indices, on_gpu
 from volmorph.kernels.core.border import Border
+from volmorph.windows import Shape
 
 
 class FilterKernels(Protocol):
@@ -15,8 +16,15 @@ class FilterKernels(Protocol):
         `weights`, on the host, go from the centre backward. The other half is the same, negated if `odd`.
         """
 
-    def median_by_network(self, padded: Block, offsets: Indices, out: Block) -> None:
-        """Set `out[i]` to the median of `padded[i + offsets]`, by a selection network for a few offsets."""
+    def most_in_network(self, dtype: DType) -> int:
+        """Return the most cells for a selection network, whose values must fit in registers."""
+
+    def median_by_network(self, padded: Block, offsets: Indices, out: Block, steps: Shape) -> None:
+        """Set `out[i]` to the median of `padded[i + offsets]`, by a selection network for a few offsets.
+
+        `steps` are the strides of the axes that have several results. A result is needed only if it has a
+        neighbour in `out` at each of these steps, before or after it.
+        """
 
     def median_by_bits(self, padded: Block, offsets: Indices, out: Block) -> None:
         """Do the same by a radix search, for an unsigned dtype that can count the offsets."""

@@ -14,8 +14,8 @@ from volmorph.kernels.filters.backend import kernels_for
 from volmorph.kernels.morphology.grey import extremum
 from volmorph.windows import Reach, Shape, whole
 
-MOST_IN_NETWORK = 32
-"""The most cells for a selection network, whose values must fit in registers."""
+ALWAYS_IN_NETWORK = 32
+"""So many cells go through a selection network on either back end."""
 
 
 def median(block: Block, footprint: Footprint, border: Border) -> Block:
@@ -30,9 +30,10 @@ def median(block: Block, footprint: Footprint, border: Border) -> Block:
     offsets = (footprint.offsets + reach.before) @ strides
     # Taken flat, the results lie where the block would if it were moved into the padded one's corner.
     count = int(np.dot(np.subtract(block.shape, 1), strides)) + 1
-    if len(offsets) <= MOST_IN_NETWORK:
+    steps = tuple(int(stride) for stride, n in zip(strides, block.shape, strict=True) if n > 1)
+    if steps and len(offsets) <= kernels_for(block).most_in_network(block.dtype):
         out = array_module(block).empty(padded.shape, block.dtype)
-        kernels_for(block).median_by_network(padded.reshape(-1), offsets, out.reshape(-1)[:count])
+        kernels_for(block).median_by_network(padded.reshape(-1), offsets, out.reshape(-1)[:count], steps)
         return _corner(out, block.shape)
     result = _corner(_median_of_keys(padded, offsets, count), block.shape)
     if block.dtype.kind == "f":

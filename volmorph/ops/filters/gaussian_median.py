@@ -14,7 +14,7 @@ from volmorph.kernels.core.border import Border, Mode
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.filters import separable as filters
-from volmorph.kernels.filters.median import MOST_IN_NETWORK, median
+from volmorph.kernels.filters.median import ALWAYS_IN_NETWORK, median
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import (
     border_in,
@@ -131,7 +131,7 @@ def median_filter(
     function = functools.partial(
         _median, around.footprint, border_in(source, around.modes[0][0], around.cval), dtype
     )
-    in_network = around.footprint.mask.sum() <= MOST_IN_NETWORK and source != np.float16
+    in_network = around.footprint.mask.sum() <= ALWAYS_IN_NETWORK and source != np.float16
     extra_bytes = source.itemsize * (3 if in_network else 8)
     return run(Stencil("median", function, dtype, around.reach, around.periodic, extra_bytes), [x], out)
 

@@ -8,14 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, Indices
+from volmorph.kernels.core.blocks import Block, DType, Indices
 from volmorph.kernels.core.cpu.jit import kernel, read_only
 from volmorph.kernels.core.cpu.simd import VECTOR, WIDE, increased, load, median_at, splat, store, where_less
 from volmorph.kernels.core.threads import over_range
-from volmorph.windows import ceil_div
+from volmorph.kernels.filters.median import ALWAYS_IN_NETWORK
+from volmorph.windows import Shape, ceil_div
 
 
-def median_by_network(padded: Block, offsets: Indices, out: Block) -> None:
+def most_in_network(dtype: DType) -> int:
+    return ALWAYS_IN_NETWORK
+
+
+def median_by_network(padded: Block, offsets: Indices, out: Block, steps: Shape) -> None:
     _run(_by_network, VECTOR, padded, offsets, tuple(offsets.tolist()), out)
 
 
