@@ -7,7 +7,7 @@ import numpy as np
 
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, modules
-from benchmarks.measure import Race, copy_of, host
+from benchmarks.measure import Race, copy_of, host, optional
 
 
 def histogram(shape, gpu, target, constant=False):
@@ -32,7 +32,7 @@ def histogram(shape, gpu, target, constant=False):
 
 def otsu(shape, gpu, target):
     x, skimage = grey(shape, gpu), importlib.import_module("skimage.filters")
-    peer = importlib.import_module("cucim.skimage.filters") if gpu else skimage
+    peer = optional("cucim.skimage.filters", "threshold_otsu") if gpu else skimage.threshold_otsu
     expected = skimage.threshold_otsu(host(x))
 
     def agree(ours, theirs):
@@ -41,7 +41,7 @@ def otsu(shape, gpu, target):
 
     return Race(
         partial(volmorph.threshold_otsu, x),
-        partial(peer.threshold_otsu, x),
+        partial(peer, x),
         "cuCIM" if gpu else "scikit-image",
         target,
         copy_of(x),

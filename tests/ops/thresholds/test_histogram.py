@@ -4,7 +4,7 @@ from unittest import mock
 import dask.array as da
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import volmorph
 from tests import cases
@@ -179,3 +179,49 @@ def test_dask_axes_of_length_one_with_empty_chunks():
 def test_a_masked_array_is_refused():
     with pytest.raises(TypeError, match="masked array"):
         volmorph.histogram(np.ma.masked_greater([1, 2, 99], 50))
+
+
+@settings(max_examples=60)
+@given(rng=generators)
+def test_edges_of_the_datas_own_range_have_numpys_bits(backend, rng):
+    """From subnormal to nearly infinite, with a value on and beside each edge."""
+    dtype, bins = (
+        np.dtype(choose(rng, ["f4", "f4", "f8", "i4", "u4", "i8", "u8"])),
+        int(2 ** rng.uniform(0, 10)),
+    )
+    if dtype.kind == "f":
+        info = np.finfo(dtype)
+        size = 2 ** choose(rng, [0, info.minexp - 8.0, rng.uniform(info.minexp, info.maxexp - 3)])
+        low = choose(rng, [-0.0, -size * rng.random(), size * rng.random(), size * 0.999])
+        ends = np.array([low, size], dtype)
+    else:
+        ends = np.sort(cases.random_values(rng, 2, dtype))
+    try:
+        edges = np.histogram_bin_edges(ends, bins)
+    except ValueError:
+        edges = np.histogram_bin_edges(ends.astype("f8"), bins)
+    near = np.concatenate([edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf)])
+    x = np.concatenate([ends, near[(near > ends[0]) & (near < ends[1])].astype(dtype)])
+    counts, found = volmorph.histogram(backend.put(rng.permutation(x)), bins)
+    assert (found.dtype, found.tobytes()) == (edges.dtype, edges.tobytes())
+    assert_same(counts, by_searching(x, edges))
+
+
+@pytest.mark.parametrize(
+    "function", [volmorph.histogram, volmorph.threshold_otsu, volmorph.multi_threshold_otsu]
+)
+@pytest.mark.parametrize("tile", [2**27, 1000])
+def test_a_gpu_makes_the_edges_itself_and_is_waited_for_once(harness, monkeypatch, function, tile):
+    monkeypatch.setattr("volmorph.kernels.histogram.cuda.kernels.TILE", tile)
+    x = cases.random_values(np.random.default_rng(0), (5, 700), "f4")
+    x[0] = np.nan
+    with volmorph.config.set(device="cpu"):
+        expected = function(x)
+    np.testing.assert_equal(function(harness.upload_table(x)), expected)
+    assert harness.downloads == 1
+
+
+@pytest.mark.parametrize("bins", [2**16, 2**16 + 1])
+def test_the_most_bins_that_a_gpu_cuts(backend, bins):
+    x = cases.random_values(np.random.default_rng(0), 3000, "f8")
+    np.testing.assert_equal(volmorph.histogram(backend.put(x), bins), np.histogram(x, bins))

@@ -44,6 +44,15 @@ class Bins(NamedTuple):
         return cls(ends[:-1], ends[-1], scale, compared.type(margin))
 
 
+class EqualBins(NamedTuple):
+    """What a GPU finds in one trip."""
+
+    extremes: NDArray[Any]
+    """The least and the greatest value; or nothing, if no voxel is valid."""
+    histogram: tuple[NDArray[np.int64], NDArray[Any]] | None
+    """The counts and NumPy's edges, unless these do not increase."""
+
+
 def class_starts(thresholds: Sequence[int | float], dtype: DType) -> NDArray[Any]:
     """The least value of `dtype` that reaches each threshold, for those that any value reaches."""
     if dtype.kind == "f":

@@ -16,12 +16,15 @@ from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.core.sort_keys import Keying, signed, swap_keys
 from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.histogram.backend import kernels_for
-from volmorph.kernels.histogram.bins import Bins, class_starts
+from volmorph.kernels.histogram.bins import Bins, EqualBins, class_starts
 from volmorph.kernels.histogram.class_sums import ClassSums
-from volmorph.windows import broadcast_window, shape_of, stretch, tiles
+from volmorph.windows import Window, broadcast_window, shape_of, stretch, tiles
 
 T = TypeVar("T")
 Tiles = Iterator[tuple[Block, Block | None]]
+
+MOST_CUT_ON_GPU = 2**16
+"""The most bins for `equal_bins`, in which one thread block makes the edges."""
 
 
 def values_of(indices: NDArray[Any], dtype: DType) -> NDArray[Any]:
@@ -69,6 +72,14 @@ def bin_counts(bins: Bins, block: Block, mask: Block | None = None) -> NDArray[n
     return total(_over_tiles(count, block, mask))
 
 
+def equal_bins(bins: int, block: Block, mask: Block | None = None) -> EqualBins:
+    """Find the range of a 32- or 64-bit block on a GPU, and count in equal bins of it, with one wait."""
+    from volmorph.kernels.histogram.cuda.histogram import count_equal_bins
+
+    windows = _windows(block)
+    return count_equal_bins(lambda: _tiles(block, mask, windows), block.dtype, bins)
+
+
 def class_sums(thresholds: Sequence[int | float], block: Block, mask: Block | None = None) -> ClassSums:
     """Return the number and the sum of the valid voxels in each class of a 32- or 64-bit block."""
     starts = class_starts(thresholds, block.dtype.newbyteorder("="))
@@ -97,16 +108,23 @@ def total(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
 
 
 def _over_tiles(function: Callable[[Tiles], T], block: Block, mask: Block | None) -> list[T]:
-    """Call `function` once for each thread, on its tiles: flat voxels, and flat bytes of the mask."""
-    windows = list(tiles(block.shape, stretch(block.shape, kernels_for(block).TILE)))
+    """Call `function` once for each thread, on its tiles."""
+    windows = _windows(block)
+    return over_range(
+        lambda first, last: function(_tiles(block, mask, windows[first:last])), len(windows), block.nbytes
+    )
 
-    def part(first: int, last: int) -> Tiles:
-        for window in windows[first:last]:
-            values, valid = to_device(crop(block, window), on_gpu(block)), None
-            if mask is not None:
-                inside = to_device(crop(mask, broadcast_window(window, mask.shape)), on_gpu(block))
-                inside = array_module(block).broadcast_to(cast(inside, np.dtype(bool)), shape_of(window))
-                valid = contiguous(inside).reshape(-1).view(np.uint8)
-            yield contiguous(values).reshape(-1), valid
 
-    return over_range(lambda *span: function(part(*span)), len(windows), block.nbytes)
+def _windows(block: Block) -> list[Window]:
+    return list(tiles(block.shape, stretch(block.shape, kernels_for(block).TILE)))
+
+
+def _tiles(block: Block, mask: Block | None, windows: list[Window]) -> Tiles:
+    """Yield the flat voxels of each window, and the flat bytes of its mask."""
+    for window in windows:
+        values, valid = to_device(crop(block, window), on_gpu(block)), None
+        if mask is not None:
+            inside = to_device(crop(mask, broadcast_window(window, mask.shape)), on_gpu(block))
+            inside = array_module(block).broadcast_to(cast(inside, np.dtype(bool)), shape_of(window))
+            valid = contiguous(inside).reshape(-1).view(np.uint8)
+        yield contiguous(values).reshape(-1), valid

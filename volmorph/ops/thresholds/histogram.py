@@ -55,11 +55,9 @@ def histogram(
     valid = ValueCounts(x, mask)
     if np.iterable(bins) and not isinstance(bins, str):
         edges = _check_edges(bins, "bins")
-    else:
-        edges = yield from equal_edges(
-            valid, check_bins(bins, "bins"), None if range is None else _check_range(range)
-        )
-    return (yield from valid.counts(edges)), edges
+        return (yield from valid.counts(edges)), edges
+    count, span = check_bins(bins, "bins"), None if range is None else _check_range(range)
+    return (yield from in_equal_bins(valid, count, span))
 
 
 def check_bins(bins: Any, name: str) -> int:
@@ -76,7 +74,19 @@ def _check_edges(edges: Any, name: str) -> NDArray[Any]:
     return array
 
 
-def equal_edges(valid: ValueCounts, bins: int, span: tuple[Any, Any] | None = None) -> Passes[NDArray[Any]]:
+def in_equal_bins(
+    valid: ValueCounts, bins: int, span: tuple[Any, Any] | None = None
+) -> Passes[tuple[Counts, NDArray[Any]]]:
+    """Return the counts and the edges of equal bins, which by default span the valid values."""
+    if span is None:
+        yield from valid.extremes(bins)
+        if bins in valid.ready:
+            return valid.ready[bins]
+    edges = yield from _equal_edges(valid, bins, span)
+    return (yield from valid.counts(edges)), edges
+
+
+def _equal_edges(valid: ValueCounts, bins: int, span: tuple[Any, Any] | None) -> Passes[NDArray[Any]]:
     """The edges of equal bins, as NumPy gives them. They are float64 if the data's dtype is too coarse."""
     sample = (yield from valid.extremes()) if span is None else np.empty(0, valid.dtype)
     for dtype in (np.uint8 if valid.dtype == bool else valid.dtype, np.float64):

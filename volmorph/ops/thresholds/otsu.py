@@ -9,7 +9,7 @@ from volmorph.graph.passes.work import Passes
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import small_array, whole_number
 from volmorph.ops.core.declaration import operator
-from volmorph.ops.thresholds.histogram import check_bins, equal_edges
+from volmorph.ops.thresholds.histogram import check_bins, in_equal_bins
 from volmorph.ops.thresholds.value_counts import ValueCounts
 
 MOST_CLASSES = 256
@@ -64,11 +64,11 @@ def multi_threshold_otsu(
         if check_bins(num_bins, "num_bins") < classes:
             raise ValueError(f"num_bins={num_bins} is fewer than classes={classes}")
         valid = ValueCounts(image, valid_mask, ("image", "valid_mask"))
-        low, high = yield from valid.extremes()
+        low, high = yield from valid.extremes(int(num_bins))
         if low == high:
             raise ValueError(f"only one bin is occupied, too few for {classes} classes: all values are {low}")
-        edges = yield from equal_edges(valid, int(num_bins))
-        counts, centres = (yield from valid.counts(edges)), np.arange(len(edges) - 1)
+        counts, edges = yield from in_equal_bins(valid, int(num_bins))
+        centres = np.arange(len(counts))
     occupied = np.flatnonzero(counts)
     if len(occupied) < classes:
         raise ValueError(
@@ -118,8 +118,8 @@ def threshold_otsu(
     if _is_ready(image, mask, hist):
         counts, _, centres = _read_histogram(hist)
         return _best_centre(counts, centres)
-    bins, valid = check_bins(nbins, "nbins"), ValueCounts(image, mask, ("image", "mask"))
-    low, high = yield from valid.extremes()
+    bins, valid = max(check_bins(nbins, "nbins"), 2), ValueCounts(image, mask, ("image", "mask"))
+    low, high = yield from valid.extremes(bins if valid.dtype.kind == "f" else 0)
     if low == high:
         return low
     if valid.dtype.kind in "iu" and valid.dtype.itemsize <= 2:
@@ -133,8 +133,8 @@ def threshold_otsu(
         return _best_centre(
             (yield from valid.counts(np.r_[centres, centres[-1:] + 1])), centres.astype(np.int64)
         )
-    edges = yield from equal_edges(valid, max(bins, 2))
-    return _best_centre((yield from valid.counts(edges)), _midpoints(edges))
+    counts, edges = yield from in_equal_bins(valid, bins)
+    return _best_centre(counts, _midpoints(edges))
 
 
 def _best_centre(counts: NDArray[Any], centres: NDArray[Any]) -> Any:

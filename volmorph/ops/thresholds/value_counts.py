@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from volmorph.graph.passes.summaries import Reduction
 from volmorph.graph.passes.work import Passes
+from volmorph.kernels.core.blocks import on_gpu
+from volmorph.kernels.core.devices import gpu
 from volmorph.kernels.core.sort_keys import signed, swap_keys
 from volmorph.kernels.histogram import class_sums, counting
 from volmorph.kernels.histogram.bins import Bins, class_starts
-from volmorph.ops.core.arguments import check_input, with_mask
+from volmorph.ops.core.arguments import check_input, is_lazy, with_mask
 from volmorph.ops.core.dispatch import summarise
 
 Counts = NDArray[np.int64]
@@ -31,13 +33,24 @@ class ValueCounts:
         self._by_value = self.dtype.itemsize <= 2
         self._extremes: NDArray[Any] | None = None
         self._values: tuple[NDArray[Any], Counts] | None = None
+        self.ready: dict[int, tuple[Counts, NDArray[Any]]] = {}
+        """The counts and edges that came with the extremes, by their number of bins."""
         if x.size == 0:
             raise ValueError(f"{names[0]} of shape {x.shape} has no voxels")
 
-    def extremes(self) -> Passes[NDArray[Any]]:
-        """The least and the greatest value."""
+    def extremes(self, bins: int = 0) -> Passes[NDArray[Any]]:
+        """The least and the greatest value.
+
+        An array on a GPU is also counted in so many equal `bins`, which spares it the wait for their edges.
+        """
         if self._by_value:
             return (yield from self.values())[0][[0, -1]]
+        whole_on_gpu = on_gpu(self._inputs[0]) and not any(map(is_lazy, self._inputs))
+        if self._extremes is None and whole_on_gpu and 0 < bins <= counting.MOST_CUT_ON_GPU:
+            with gpu().device_of(self._inputs[0]):
+                self._extremes, histogram = counting.equal_bins(bins, *self._inputs)
+            if histogram is not None:
+                self.ready[bins] = histogram
         if self._extremes is None:
             # With some range, a plan goes on to the pass that counts.
             assumed = np.array([0, 2**30], self.dtype)
