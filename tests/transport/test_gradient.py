@@ -90,7 +90,7 @@ def test_what_else_is_refused():
         sinkhorn(a, b, cost, 0.01, 1)
 
 
-@pytest.mark.gpu
+@pytest.mark.card
 @pytest.mark.usefixtures("cupy")
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch has no CUDA")
 def test_tensors_on_a_gpu_and_a_side_stream():

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from volmorph.kernels.core.devices import on_their_gpu
 from volmorph.ops.core.arguments import flag, real_number, whole_number
 from volmorph.tensors import is_tensor, plain, uncompiled
 from volmorph.transport.problem import Settings, Transport, solve_arrays
@@ -82,11 +83,12 @@ def sinkhorn(
     else:
         found, _ = solve_arrays(a, b, cost, settings)
         found = Transport(*(x[()] if type(x) is np.ndarray else x for x in vars(found).values()))
-    if settings.threshold != 0 and not found.converged.all():
-        warn(
-            f"sinkhorn did not converge, with max_iter={settings.max_iter}, for "
-            f"{int((~found.converged).sum())} of {math.prod(found.converged.shape)} pairs, whose error is up "
-            f"to {float(found.error.max()):.2g}; raise max_iter, epsilon or threshold",
-            RuntimeWarning,
-        )
+    with on_their_gpu({"converged": found.converged}):
+        if settings.threshold != 0 and not found.converged.all():
+            warn(
+                f"sinkhorn did not converge, with max_iter={settings.max_iter}, for "
+                f"{int((~found.converged).sum())} of {math.prod(found.converged.shape)} pairs, whose error "
+                f"is up to {float(found.error.max()):.2g}; raise max_iter, epsilon or threshold",
+                RuntimeWarning,
+            )
     return found

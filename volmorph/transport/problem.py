@@ -1,6 +1,5 @@
 """From arrays as users give them to the solver's terms, and from its solution to a `Transport`."""
 
-import contextlib
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,10 +9,11 @@ import numpy as np
 from volmorph import config
 from volmorph.graph.executors.workers import local_threads
 from volmorph.kernels.core.blocks import Block, DType, array_module, contiguous, on_gpu
-from volmorph.kernels.core.devices import gpu, to_device, to_host, uses_gpu
+from volmorph.kernels.core.devices import gpu, on_their_gpu, to_device, to_host, uses_gpu
 from volmorph.kernels.core.threads import allow_threads
+from volmorph.kernels.transport.backend import kernels_for
 from volmorph.kernels.transport.gibbs import STRIP, Form, Gibbs
-from volmorph.kernels.transport.sinkhorn import Solution, log_scalings, solve, totals
+from volmorph.kernels.transport.sinkhorn import Solution, solve
 from volmorph.ops.core.arguments import check_input
 from volmorph.ops.core.dispatch import load
 from volmorph.transport.costs import USE_A_GRID, GridCost, check_entries, grid_terms
@@ -23,6 +23,8 @@ MASS_TOLERANCE = 1e-4
 """Relative. Histograms that were normalised in float32 differ by less."""
 SINGLE_THRESHOLD, DOUBLE_THRESHOLD = 1e-5, 1e-9
 MOST_ROUNDING = 1e-3
+_MOST_BATCH_AXES = 32
+"""The most that NumPy broadcasts."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,17 +86,15 @@ def solve_arrays(a: Any, b: Any, cost: Any, settings: Settings) -> tuple[Transpo
     cost = cost if isinstance(cost, GridCost) else check_input(cost, "cost")[0]
     batch, bins = _check_shapes(a, b, cost, settings.return_plan)
     a, b, cost = map(load, (a, b, cost))
-    held = [x for x in (a, b, cost) if on_gpu(x)]
-    if len({getattr(x.device, "id", 0) for x in held}) > 1:
-        raise ValueError("a, b and cost are on several GPUs; move them to one")
-    use_gpu = bool(held) or (config.get("device") == "cuda" and uses_gpu("cuda"))
-    place = gpu().device_of(held[0]) if held else contextlib.nullcontext()
+    held = any(map(on_gpu, (a, b, cost)))
+    use_gpu = held or (config.get("device") == "cuda" and uses_gpu("cuda"))
+    place = on_their_gpu({"a": a, "b": b, "cost": cost})
     # Zeros and infinities are ordinary here.
     with place, allow_threads(local_threads()), np.errstate(all="ignore"):
         a, b = (_rows(to_device(x, use_gpu), batch, shape) for x, shape in zip((a, b), bins, strict=True))
-        mass = _normalise(a, b, batch)
+        masses = _normalise(a, b, batch)
         gibbs = _gibbs(cost, settings.epsilon, use_gpu)
-        fields, factors = _solved(a, b, mass, gibbs, settings, dtype, batch)
+        fields, factors = _solved(a, b, masses, gibbs, settings, dtype, batch)
         shapes = {"f": bins[0], "g": bins[1], "plan": (a.shape[1], b.shape[1])}
         fields = {name: x.reshape(batch + shapes.get(name, ())) for name, x in fields.items()}
         if use_gpu and not held:
@@ -121,6 +121,10 @@ def _check_shapes(a: Any, b: Any, cost: Any, return_plan: bool) -> tuple[Shape, 
     for name, x, shape in zip("ab", (a, b), bins, strict=True):
         if x.shape[-len(shape) :] != shape:
             raise ValueError(f"{name} has shape {x.shape}, but for {what} it must end in {shape}; {hint}")
+        if (axes := x.ndim - len(shape)) > _MOST_BATCH_AXES:
+            raise ValueError(
+                f"{name} has {axes} batch axes, over the limit of {_MOST_BATCH_AXES}; reshape them to one"
+            )
     try:
         batch = np.broadcast_shapes(a.shape[: -len(bins[0])], b.shape[: -len(bins[1])])
     except ValueError:
@@ -145,9 +149,9 @@ def _rows(x: Block, batch: Shape, bins: Shape) -> Block:
 
 
 def _normalise(a: Block, b: Block, batch: Shape) -> Block:
-    """Scale each row to a sum of 1, and give each pair's mass."""
-    masses = totals(a), totals(b)
-    found = np.array(to_host(array_module(a).stack([*masses, a.min(axis=1), b.min(axis=1)])))
+    """Scale each row to a sum of 1, and give the sums that each side had."""
+    weighed = kernels_for(a).normalise(a, b)
+    found = np.array(to_host(weighed))
     for name, sums, least in zip("ab", found[:2], found[2:], strict=True):
         for wrong, fault in (
             (least < 0, "holds a negative mass, {least:g}; clip it to 0"),
@@ -164,10 +168,7 @@ def _normalise(a: Block, b: Block, batch: Shape) -> Block:
             f"a and b{_first_of(unequal, batch)} have unequal masses, {ours:.7g} and {theirs:.7g}; divide "
             "each histogram by its sum, in float32 or float64"
         )
-    a /= masses[0][:, None]
-    b /= masses[1][:, None]
-    mean: Block = masses[0] + (masses[1] - masses[0]) / 2
-    return mean
+    return weighed[:2]
 
 
 def _first_of(flags: Block, batch: Shape) -> str:
@@ -178,72 +179,47 @@ def _first_of(flags: Block, batch: Shape) -> str:
 
 def _gibbs(cost: Any, epsilon: float, use_gpu: bool) -> Gibbs:
     if isinstance(cost, GridCost):
-        return Gibbs([to_device(term, use_gpu) for term in grid_terms(cost)], 0.0, epsilon, True)
+        terms = [gpu().upload_table(term) if use_gpu else term for term in grid_terms(cost)]
+        return Gibbs(terms, 0.0, epsilon, True)
     cost = to_device(cost, use_gpu)
-    least = float(cost.min())
+    least, symmetric = kernels_for(cost).survey(cost)
     if least == math.inf:
         raise ValueError("cost is inf everywhere, which forbids every route; make some finite")
     if not math.isfinite(least):
         raise ValueError(f"cost holds {least}; use numbers, and inf for a route that is forbidden")
-    return Gibbs([cost], least, epsilon, cost.shape[0] == cost.shape[1] and bool((cost == cost.T).all()))
+    return Gibbs([cost], least, epsilon, symmetric)
 
 
 def _solved(
-    a: Block, b: Block, mass: Block, gibbs: Gibbs, settings: Settings, dtype: DType, batch: Shape
+    a: Block, b: Block, masses: Block, gibbs: Gibbs, settings: Settings, dtype: DType, batch: Shape
 ) -> tuple[dict[str, Block], Factors]:
-    xp, epsilon = array_module(a), gibbs.epsilon
     default = SINGLE_THRESHOLD if dtype == np.float32 else DOUBLE_THRESHOLD
     threshold = default if settings.threshold is None else settings.threshold
     single = dtype == np.float32 and not 0 < threshold < SINGLE_THRESHOLD
     scaling = [] if settings.log_space else [Form(False, True)] * single + [Form(False, False)]
     if len(a):
-        solution = solve(a, b, gibbs, [*scaling, Form(True, single)], settings.max_iter, threshold)
+        solution, stuck = solve(a, b, gibbs, [*scaling, Form(True, single)], settings.max_iter, threshold)
+        if stuck.any():
+            raise ValueError(
+                f"no plan joins a and b{_first_of(stuck, batch)}: from a bin that has mass, cost / epsilon "
+                "is infinite to every bin of the other side that has any; allow a route, or raise epsilon"
+            )
     else:
-        solution = Solution(a, b, mass, mass.astype(np.int64), mass, mass > 0, mass > 0)
-    error = _checked_error(a, b, solution, batch)
-    # The least cost comes last, so that a large one does not round the rest away.
-    f, g = -epsilon * solution.source, -epsilon * solution.target
-    of_f, of_g = _mean(a, f), _mean(b, g)
-    shift = ((of_g - of_f) / 2)[:, None]
-    values = {
-        "cost": mass * (epsilon * solution.price + gibbs.least),
-        "objective": mass * (of_f + of_g + gibbs.least),
-        "f": f + shift + gibbs.least / 2,
-        "g": g - shift + gibbs.least / 2,
-        "error": error,
-    }
-    fields = {name: x.astype(dtype, copy=False) for name, x in values.items()} | {
-        "converged": error <= threshold,
-        "iterations": solution.iterations,
-        "log_space": solution.log_space,
-    }
-    rows = log_scalings(a, solution.source) + xp.log(mass)[:, None]
-    factors = Factors(rows, log_scalings(b, solution.target), gibbs.least)
-    if settings.return_plan:
-        fields["plan"] = _plans(factors, gibbs, dtype)
-    return fields, factors
-
-
-def _mean(weights: Block, values: Block) -> Block:
-    """An empty bin's value may be infinite."""
-    return totals(array_module(weights).where(weights > 0, weights * values, 0.0))
-
-
-def _checked_error(a: Block, b: Block, solution: Solution, batch: Shape) -> Block:
-    """Huge logarithms round the weights away, and then stand still as if they had converged."""
-    if (stuck := to_host(solution.stuck) != 0).any():
-        raise ValueError(
-            f"no plan joins a and b{_first_of(stuck, batch)}: from a bin that has mass, cost / epsilon is "
-            "infinite to every bin of the other side that has any; allow a route, or raise epsilon"
-        )
-    rounding = 2.0**-52 * (_mean(a, abs(solution.source)) + _mean(b, abs(solution.target)))
-    if (lost := ~(to_host(rounding) < MOST_ROUNDING)).any():
+        none = masses[0]
+        solution = Solution(a, b, none, none.astype(np.int64), none, none > 0)
+    outcome = kernels_for(a).conclude(a, b, masses, solution, gibbs, threshold, dtype)
+    # Huge logarithms round the weights away, and then stand still as if they had converged.
+    if (lost := ~(to_host(outcome.rounding) < MOST_ROUNDING)).any():
         raise ValueError(
             f"the mass of a and b{_first_of(lost, batch)} has to take routes that cost over 1e12 times "
             "epsilon, which float64 cannot resolve; raise epsilon, or lower those costs"
         )
-    error: Block = array_module(a).maximum(solution.error, rounding)
-    return error
+    fields = {name: getattr(outcome, name) for name in ("cost", "objective", "f", "g", "error", "converged")}
+    fields |= {"iterations": solution.iterations, "log_space": solution.log_space}
+    factors = Factors(outcome.rows, outcome.columns, gibbs.least)
+    if settings.return_plan:
+        fields["plan"] = _plans(factors, gibbs, dtype)
+    return fields, factors
 
 
 def _plans(factors: Factors, gibbs: Gibbs, dtype: DType) -> Block:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, DType, array_module
+from volmorph.kernels.core.blocks import Block, DType
 from volmorph.kernels.transport.backend import kernels_for
-from volmorph.windows import ceil_div
 
 STRIP = 2**21
 """Entries of a matrix that are converted at a time."""
@@ -33,6 +32,14 @@ class Form(NamedTuple):
     @property
     def zero(self) -> float:
         return -math.inf if self.log_space else 0.0
+
+    @property
+    def cutoff(self) -> float:
+        """The exponent at which an entry of the kernel becomes 0 in the scaling form.
+
+        Subnormal numbers would slow a CPU many times over, and the floor allows for their loss.
+        """
+        return math.log(np.finfo(self.dtype).tiny)
 
     def floor(self, bins: int) -> float:
         """Return the bound above which a sum is right, whatever has underflowed.
@@ -68,11 +75,23 @@ class Marginal(NamedTuple):
 class Progress(NamedTuple):
     """Where each pair stands. Kernels leave alone the pairs that are not running."""
 
+    everyone: Block
+    """Stands for `running` where all pairs are meant."""
     running: Block
-    stuck: Block
-    """A bin that has mass met a sum at or below the floor."""
+    faults: Block
+    """Three rows of flags, which one copy brings to the host: `stuck`, and then `low` for each side."""
     iterations: Block
     error: Block
+    stuck: Block
+    """A bin that has mass met a sum at or below the floor."""
+    low: Block
+    """Some bin, with mass or without, ended with such a sum."""
+
+    @classmethod
+    def of(
+        cls, everyone: Block, running: Block, faults: Block, iterations: Block, error: Block
+    ) -> "Progress":
+        return cls(everyone, running, faults, iterations, error, faults[0], faults[1:])
 
 
 class Gibbs(NamedTuple):
@@ -96,28 +115,5 @@ class Gibbs(NamedTuple):
 
     def matrix(self, term: Block, form: Form, priced: bool = False) -> Matrix:
         """Return a term's kernel. If `priced`, each entry is times its cost, in epsilons above the least."""
-        kernels, (depth, width) = kernels_for(term), term.shape
-        rows, columns = kernels.panel_shape(depth, form.dtype)
-        panels = kernels.empty((ceil_div(width, columns), rows, columns), form.dtype)
-        panels[-1], panels[:, depth:] = form.zero, form.zero
-        whole, step = width // columns, ceil_div(STRIP, width)
-        for start in range(0, depth, step):
-            strip = _entries(self.exponents(term[start : start + step]), form, priced)
-            place = panels[:, start : start + len(strip)]
-            place[:whole] = strip[:, : whole * columns].reshape(len(strip), whole, columns).transpose(1, 0, 2)
-            if width % columns:
-                place[whole, :, : width % columns] = strip[:, whole * columns :]
-        return Matrix(panels, depth, width, form)
-
-
-def _entries(exponents: Block, form: Form, priced: bool) -> Block:
-    xp, entries = array_module(exponents), exponents
-    if priced:
-        entries = xp.where(xp.isinf(exponents), -math.inf, exponents + xp.log(-exponents))
-    if form.log_space:
-        return entries
-    # Subnormal numbers would slow a CPU many times over, and the floor allows for their loss.
-    least = math.log(np.finfo(form.dtype).tiny)
-    kept: Block = xp.exp(xp.maximum(entries, least))
-    kept *= entries > least
-    return kept
+        depth, width = term.shape
+        return Matrix(kernels_for(term).lay_out(self, term, form, priced), depth, width, form)

@@ -6,21 +6,22 @@ underflows in one starts again in the next. No sum's order and no decision depen
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from volmorph.kernels.core.blocks import Block, array_module
+from volmorph.kernels.core.blocks import Block, array_module, on_gpu
 from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.transport.backend import kernels_for
-from volmorph.kernels.transport.gibbs import Form, Gibbs, Marginal, Matrix, Progress
+from volmorph.kernels.transport.gibbs import Form, Gibbs, Marginal, Matrix
 
 ROUND = 10
 """Iterations from one test of convergence to the next."""
 _POLL = 4
 """Rounds that a long run queues before it waits to see whether any pair still needs them."""
+_RARE_POLL = 16
 
 
 class Solution(NamedTuple):
@@ -34,33 +35,46 @@ class Solution(NamedTuple):
     iterations: Block
     error: Block
     log_space: Block
-    stuck: Block
-    """Some bin's mass has no finite cost to any other's."""
 
 
-def solve(a: Block, b: Block, gibbs: Gibbs, forms: Sequence[Form], limit: int, threshold: float) -> Solution:
-    """Solve for each pair of rows, which are float64 and sum to 1. A `threshold` of 0 runs to `limit`."""
-    xp, form = array_module(a), forms[0]
-    run = _Run(a, b, gibbs, form)
-    run.iterate(limit, threshold)
-    stuck = to_host(run.progress.stuck) != 0
+class Outcome(NamedTuple):
+    """A solution in the caller's units. The first six fields are those of `Transport`."""
+
+    cost: Block
+    objective: Block
+    f: Block
+    g: Block
+    error: Block
+    converged: Block
+    rounding: Block
+    """The share of the mass that the rounding of the logarithms may misplace."""
+    rows: Block
+    """Each plan is exp(rows[:, None] + columns + exponents)."""
+    columns: Block
+
+
+def solve(
+    a: Block, b: Block, gibbs: Gibbs, forms: Sequence[Form], limit: int, threshold: float
+) -> tuple[Solution, NDArray[np.bool_]]:
+    """Solve for each pair of rows, which are float64 and sum to 1. A `threshold` of 0 runs to `limit`.
+
+    With the solution come, on the host, the pairs in which some bin's mass has no finite cost to any other's.
+    """
+    run = _Run(a, b, gibbs, forms[0])
+    logs, faults = run.iterate(limit, threshold)
+    stuck = faults[0]
     if len(forms) > 1 and stuck.all():
-        del run
+        del run, logs
         return solve(a, b, gibbs, forms[1:], limit, threshold)
-    solution = run.solution()
+    solution = run.solution(logs, faults[1:] & ~stuck)
     if len(forms) > 1 and stuck.any():
-        del run
-        again = xp.asarray(np.flatnonzero(stuck))
-        for whole, part in zip(
-            solution, solve(a[again], b[again], gibbs, forms[1:], limit, threshold), strict=True
-        ):
+        del run, logs
+        pairs = np.flatnonzero(stuck)
+        again = array_module(a).asarray(pairs)
+        rest, stuck[pairs] = solve(a[again], b[again], gibbs, forms[1:], limit, threshold)
+        for whole, part in zip(solution, rest, strict=True):
             whole[again] = part
-    return solution
-
-
-def totals(x: Block) -> Block:
-    """The sum of each row of a float64 block, in an order that the number of rows does not change."""
-    return kernels_for(x).totals(x)
+    return solution, stuck
 
 
 class _Run:
@@ -69,49 +83,49 @@ class _Run:
     def __init__(self, a: Block, b: Block, gibbs: Gibbs, form: Form) -> None:
         self.gibbs, self.form = gibbs, form
         self.xp, self.kernels = array_module(a), kernels_for(a)
-        xp, pairs, bins = self.xp, len(a), max(a.shape[1], b.shape[1])
         self.forth, self.back = gibbs.both_ways(form)
-        self.source, self.target = (self._side(x, form.floor(bins)) for x in (a, b))
-        self.gaps = xp.empty(a.shape, form.dtype)
-        self.spares = self._spares(self.gaps)
-        self.everyone = xp.ones(pairs, np.int32)
-        self.progress = Progress(
-            xp.ones(pairs, np.int32), xp.zeros(pairs, np.int32), xp.zeros(pairs, np.int64), xp.zeros(pairs)
+        weights, scalings, self.progress = self.kernels.begin(a, b, form)
+        floor = form.floor(max(a.shape[1], b.shape[1]))
+        self.source, self.target = (
+            Marginal(x, self.xp.empty(x.shape, form.dtype), start, floor)
+            for x, start in zip(weights, scalings, strict=True)
         )
+        self.gaps = self.xp.empty(a.shape, form.dtype)
+        self.spares = self._spares(self.gaps)
 
-    def iterate(self, limit: int, threshold: float) -> None:
+    def iterate(self, limit: int, threshold: float) -> tuple[list[Block], NDArray[np.bool_]]:
+        """Return the logarithms of both sides' sums, and `Progress.faults` on the host."""
         rounds, rest = divmod(limit, ROUND)
         one_round: Callable[[], None] = functools.partial(self._round, ROUND, threshold)
+        # Without a threshold only underflow stops a pair, which is too rare to keep a GPU waiting for.
+        patient = not threshold and on_gpu(self.gaps)
         for done in range(rounds):
             # By now the kernels are compiled. Recording costs about as much as a round.
             if done == 1 and rounds >= _POLL:
                 one_round = self.kernels.recorded(one_round)
             one_round()
-            if (done < _POLL or done % _POLL == 0) and not to_host(self.progress.running).any():
-                return
+            is_due = (done + 1) % _RARE_POLL == 0 if patient else done < _POLL or done % _POLL == 0
+            if is_due and not to_host(self.progress.running).any():
+                rest = 0
+                break
         if rest:
             self._round(rest, threshold)
-        # A recording must outlive its replays.
-        to_host(self.progress.running)
+        logs = [self.source.sums, self.target.sums]
+        if not self.form.log_space:
+            logs = self.kernels.log_sums(self.source, self.target, self.progress)
+        # This wait also lets a recording outlive its replays.
+        return logs, to_host(self.progress.faults) != 0
 
-    def solution(self) -> Solution:
-        xp, progress = self.xp, self.progress
+    def solution(self, logs: list[Block], low: NDArray[np.bool_]) -> Solution:
+        terms = self.gibbs.terms
         return Solution(
-            self._log_sums(self.source, self.target, [term.T for term in self.gibbs.terms]),
-            self._log_sums(self.target, self.source, self.gibbs.terms),
+            self._mended(logs[0], low[0], self.source, self.target, [term.T for term in terms]),
+            self._mended(logs[1], low[1], self.target, self.source, terms),
             self._price(),
-            progress.iterations,
-            progress.error,
-            xp.full(len(progress.error), self.form.log_space),
-            progress.stuck,
+            self.progress.iterations,
+            self.progress.error,
+            self.xp.full(len(self.gaps), self.form.log_space),
         )
-
-    def _side(self, weights: Block, floor: float) -> Marginal:
-        xp, form = self.xp, self.form
-        start = (weights > 0).astype(form.dtype)
-        if form.log_space:
-            weights, start = xp.log(weights), xp.log(start)
-        return Marginal(weights, xp.empty(weights.shape, form.dtype), start, floor)
 
     def _spares(self, like: Block) -> list[Block]:
         return [self.xp.empty(like.shape, like.dtype) for _ in self.gibbs.terms[1:3]]
@@ -134,39 +148,34 @@ class _Run:
         return x
 
     def _applied(self, matrices: list[Matrix], x: Block, like: Block, wanted: Block) -> Block:
-        out: Block = self.xp.zeros(like.shape, x.dtype)
+        """Apply the matrices to the `wanted` pairs. The rows of the others hold anything."""
+        out: Block = self.xp.empty(like.shape, x.dtype)
         self.kernels.contract(
             matrices[-1], self._all_but_last(matrices, x, self._spares(x), wanted), out, wanted
         )
         return out
 
-    def _log_sums(self, side: Marginal, other: Marginal, terms: Sequence[Block]) -> Block:
-        xp = self.xp
-        if self.form.log_space:
-            return side.sums
-        logs: Block = xp.log(side.sums.astype(np.float64))
-        # The sums of empty bins steer nothing and may have underflowed, but their potentials are gradients.
-        low = side.sums <= side.floor
-        wanted = low.any(axis=1) & (self.progress.stuck == 0)
-        if to_host(wanted).any():
-            form = self.form._replace(log_space=True)
-            x = xp.log(other.weights / xp.maximum(other.sums.astype(np.float64), other.floor))
-            matrices = [self.gibbs.matrix(term, form) for term in terms]
-            logs = xp.where(low, self._applied(matrices, x, low, wanted.astype(np.int32)), logs)
-        return logs
+    def _mended(
+        self, logs: Block, low: NDArray[np.bool_], side: Marginal, other: Marginal, terms: Sequence[Block]
+    ) -> Block:
+        """Take the sums that have underflowed in the `low` pairs again, in the log domain.
+
+        They are those of empty bins and steer nothing, but their potentials are gradients.
+        """
+        if not low.any():
+            return logs
+        xp, form = self.xp, self.form._replace(log_space=True)
+        x = xp.log(other.weights / xp.maximum(other.sums.astype(np.float64), other.floor))
+        matrices = [self.gibbs.matrix(term, form) for term in terms]
+        again = self._applied(matrices, x, logs, xp.asarray(low.astype(np.int32)))
+        mended: Block = xp.where(side.sums <= side.floor, again, logs)
+        return mended
 
     def _price(self) -> Block:
-        xp, scalings = self.xp, self.target.scalings
-        price: Block = xp.zeros(len(scalings))
+        scalings, prices = self.target.scalings, []
         for axis, term in enumerate(self.gibbs.terms):
             matrices = self.forth.copy()
             matrices[axis] = self.gibbs.matrix(term, self.form, priced=True)
-            sums = self._applied(matrices, self.source.scalings, scalings, self.everyone).astype(np.float64)
-            price += totals(xp.exp(sums + scalings) if self.form.log_space else sums * scalings)
-        return price
-
-
-def log_scalings(weights: Block, log_sums: Block) -> Block:
-    xp = array_module(weights)
-    logs: Block = xp.where(weights > 0, xp.log(weights) - log_sums, -math.inf)
-    return logs
+            sums = self._applied(matrices, self.source.scalings, scalings, self.progress.everyone)
+            prices.append(self.kernels.dot(sums, scalings, self.form.log_space))
+        return sum(prices[1:], prices[0])

@@ -15,7 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from volmorph.kernels.core.blocks import Block, DType, host_block
+from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.cpu.jit import has_avx512, inlined, kernel
 from volmorph.kernels.core.cpu.simd import (
     VECTOR,
@@ -42,13 +42,6 @@ _NEGLIGIBLE = -46.0
 _LOWEST = float(np.finfo(np.float64).min)
 
 
-empty = host_block  # a panel's rows should not straddle cache lines
-
-
-def panel_shape(depth: int, dtype: DType) -> tuple[int, int]:
-    return depth, PANEL // dtype.itemsize
-
-
 def contract(matrix: Matrix, x: Block, out: Block, running: Block) -> None:
     pairs, lines = np.flatnonzero(running), x.shape[1] // matrix.depth
     log_space, dtype, rows = matrix.form.log_space, x.dtype, len(pairs) * lines
@@ -69,18 +62,6 @@ def update(matrix: Matrix, x: Block, side: Marginal, gaps: Block | None, progres
     limits = np.array([side.floor, np.finfo(x.dtype).tiny], x.dtype)
     measured = side.sums[:0] if gaps is None else gaps
     rescale(side.weights, side.sums, side.scalings, measured, progress.running, progress.stuck, limits)
-
-
-def check_convergence(gaps: Block, progress: Progress, count: int, threshold: float) -> None:
-    pairs = np.flatnonzero(progress.running)
-    progress.error[pairs] = totals(gaps[pairs].astype(np.float64, copy=False))
-    progress.iterations[pairs] += count
-    progress.running[(progress.error <= threshold) | (progress.stuck != 0)] = 0
-
-
-def totals(x: Block) -> Block:
-    sums: Block = x.sum(axis=1)
-    return sums
 
 
 def recorded(calls: Callable[[], None]) -> Callable[[], None]:

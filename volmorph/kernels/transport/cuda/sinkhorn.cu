@@ -4,7 +4,8 @@
 //
 // A row is one line of one pair's scalings. A warp takes TILE rows and a panel of 32 columns, a lane to a column.
 // It stages 32 steps of its rows in shared memory, so each entry of the matrix is read once for the whole tile.
-// The cost is rows x depth x width. No sum's order depends on the other rows, and there are no atomics.
+// Large batches take `product` instead, a tiled matrix product that reads an entry once for 64 rows.
+// The cost is rows x depth x width. No sum's order depends on the other rows or on the kernel.
 #include "common.cuh"
 
 constexpr int TILE = 8, WARPS = 8, STEPS = 32;
@@ -123,6 +124,21 @@ struct Logarithmic {
     __device__ __forceinline__ static double rescaled(double weight, double sum, double) { return sum >= LOWEST ? weight - sum : log_of_zero(); }
 };
 
+// Stores the sum of one row and column, and goes on as the job says.
+template <class Form, class T>
+__device__ __forceinline__ void finish(const int64 row, const int column, const T sum, T* __restrict__ sums,
+                                       const double* __restrict__ weights, T* __restrict__ scalings,
+                                       T* __restrict__ gaps, int* __restrict__ stuck, const Contraction& job) {
+    if (column >= job.width) return;
+    const int64 at = row * job.width + column;
+    sums[at] = sum;
+    if (!job.rescale) return;
+    const double weight = weights[at];
+    if (sum <= T(job.floor) && Form::has_mass(weight)) stuck[row / job.lines] = 1;
+    if (job.measure) gaps[at] = Form::gap(weight, sum, scalings[at]);
+    scalings[at] = Form::rescaled(weight, sum, T(job.floor));
+}
+
 // SPLIT: the warps of a block share one tile and take turns along the depth, which fills the GPU when there are
 // few rows. Otherwise each has a tile of its own.
 template <class Form, bool SPLIT, class T = typename Form::Value>
@@ -165,16 +181,8 @@ __global__ void __launch_bounds__(256, 2) contract(const T* __restrict__ panels,
         __syncwarp();
     }
 
-    const auto finish = [&](int row, T sum) {
-        const int column = 32 * panel + lane;
-        if (!(live >> row & 1) || column >= job.width) return;
-        const int64 at = (first + row) * job.width + column;
-        sums[at] = sum;
-        if (!job.rescale) return;
-        const double weight = weights[at];
-        if (sum <= T(job.floor) && Form::has_mass(weight)) stuck[(first + row) / job.lines] = 1;
-        if (job.measure) gaps[at] = Form::gap(weight, sum, scalings[at]);
-        scalings[at] = Form::rescaled(weight, sum, T(job.floor));
+    const auto store = [&](int row, T sum) {
+        if (live >> row & 1) finish<Form>(first + row, 32 * panel + lane, sum, sums, weights, scalings, gaps, stuck, job);
     };
     if constexpr (SPLIT) {
         static_assert(TILE == WARPS, "each warp finishes one row");
@@ -184,43 +192,101 @@ __global__ void __launch_bounds__(256, 2) contract(const T* __restrict__ panels,
         T parts[WARPS];
 #pragma unroll
         for (int k = 0; k < WARPS; ++k) parts[k] = reinterpret_cast<const T*>(staged[k])[32 * warp + lane];
-        finish(warp, Form::merge(parts));
+        store(warp, Form::merge(parts));
     } else {
 #pragma unroll
-        for (int row = 0; row < TILE; ++row) finish(row, form.result(row));
+        for (int row = 0; row < TILE; ++row) store(row, form.result(row));
     }
 }
 
-// The sum of this block's row, for thread 0.
+// The scaling form for many rows. A block takes 64 rows and 32 vectors of columns, and a thread keeps the sums of
+// four rows and two vectors in registers. The next stretch of both operands is read while this one is multiplied
+// out of shared memory. Stretches are added in the order of `contract`: those of one warp's turns, and then the warps'.
 template <class T>
-__device__ __forceinline__ double row_total(const T* __restrict__ values, const int64 bins) {
-    __shared__ double parts[256];
-    double sum = 0;
-#pragma unroll 16
-    for (int64 at = threadIdx.x; at < bins; at += 256) sum += values[blockIdx.x * bins + at];
-    parts[threadIdx.x] = sum;
+__global__ void __launch_bounds__(256, 1) product(const T* __restrict__ panels, const T* __restrict__ in,
+                                                  T* __restrict__ sums, const int* __restrict__ running,
+                                                  const double* __restrict__ weights, T* __restrict__ scalings,
+                                                  T* __restrict__ gaps, int* __restrict__ stuck,
+                                                  const __grid_constant__ Contraction job) {
+    constexpr int LENGTH = Vector<T>::LENGTH, ROWS = TILE * WARPS, COLUMNS = 32 * LENGTH, OWN = 2 * LENGTH;
+    struct alignas(16) Four { T item[4]; };
+    __shared__ union {
+        struct {
+            Vector<T> entries[STEPS][32];
+            Four values[STEPS][ROWS / 4 + 2];  // padded, so that a warp's four steps lie in different banks
+        } stretch;
+        Vector<T> results[ROWS][32];
+    } shared;
+    const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+    const uint32 count = (job.width + COLUMNS - 1) / COLUMNS;
+    const int left = blockIdx.x % count * COLUMNS, stretches = (job.depth + STEPS - 1) / STEPS;
+    const int64 first = int64(blockIdx.x / count) * ROWS;
+
+    // A warp stages and finishes TILE rows, as in `contract`.
+    const int64 own = first + TILE * warp + lane % TILE, pair = own / job.lines;
+    const bool wanted = own < job.rows && running[pair];
+    const uint32 live = __ballot_sync(~0u, wanted);
+    if (!__syncthreads_or(wanted)) return;
+    const T* const line = in + (wanted ? pair * job.depth * job.lines + (own - pair * job.lines) : 0);
+    // A lane stages one vector of four steps. Beyond the last panel it repeats that one.
+    const int panel = min((left + lane * LENGTH) / 32, (job.width - 1) / 32);
+    const T* const column = panels + (int64(panel) * stretches * STEPS + 4 * warp) * 32 + lane * LENGTH % 32;
+    Vector<T> entries[4];
+    T values[TILE];
+    const auto fetch = [&](const int stretch) {
+#pragma unroll
+        for (int k = 0; k < 4; ++k) entries[k] = *reinterpret_cast<const Vector<T>*>(column + int64(stretch * STEPS + k) * 32);
+#pragma unroll
+        for (int k = 0; k < TILE; ++k) {
+            const int step = stretch * STEPS + 4 * k + lane / TILE;
+            values[k] = wanted && step < job.depth ? line[step * job.lines] : 0;
+        }
+    };
+
+    // The lanes of a warp are four down and eight across, so that they read few distinct addresses.
+    const int down = warp / 2 * 4 + lane / 8, across = warp % 2 * 8 + lane % 8;
+    T sum[4][OWN] = {};
+    fetch(0);
+#pragma unroll 1
+    for (int turn = 0; turn < min(WARPS, stretches); ++turn) {
+        T total[4][OWN] = {};
+#pragma unroll 1
+        for (int stretch = turn; stretch < stretches; stretch += WARPS) {
+#pragma unroll
+            for (int k = 0; k < 4; ++k) shared.stretch.entries[4 * warp + k][lane] = entries[k];
+#pragma unroll
+            for (int k = 0; k < TILE; ++k) shared.stretch.values[4 * k + lane / TILE][2 * warp + lane / 4 % 2].item[lane % 4] = values[k];
+            __syncthreads();
+            fetch(stretch + WARPS < stretches ? stretch + WARPS : min(turn + 1, stretches - 1));
+            T part[4][OWN] = {};
+#pragma unroll
+            for (int k = 0; k < STEPS; ++k) {
+                const Four step = shared.stretch.values[k][down];
+                const Vector<T> halves[2] = {shared.stretch.entries[k][across], shared.stretch.entries[k][across + 16]};
+#pragma unroll
+                for (int at = 0; at < 4 * OWN; ++at)
+                    part[at / OWN][at % OWN] += halves[at / LENGTH % 2].item[at % LENGTH] * step.item[at / OWN];
+            }
+#pragma unroll
+            for (int at = 0; at < 4 * OWN; ++at) total[at / OWN][at % OWN] += part[at / OWN][at % OWN];
+            __syncthreads();
+        }
+#pragma unroll
+        for (int at = 0; at < 4 * OWN; ++at) sum[at / OWN][at % OWN] += total[at / OWN][at % OWN];
+    }
+
+    // The sums pass through shared memory, so that a warp writes whole lines.
+#pragma unroll
+    for (int at = 0; at < 4 * OWN; ++at)
+        shared.results[4 * down + at / OWN][across + at / LENGTH % 2 * 16].item[at % LENGTH] = sum[at / OWN][at % OWN];
     __syncthreads();
-    if (threadIdx.x >= 32) return 0;
-    for (int at = threadIdx.x + 32; at < 256; at += 32) sum += parts[at];
-    for (int step = 16; step; step /= 2) sum += __shfl_down_sync(~0u, sum, step);
-    return sum;
-}
-
-template <class T>
-__global__ void __launch_bounds__(256) totals(const T* __restrict__ values, double* __restrict__ out, const int64 bins) {
-    const double sum = row_total(values, bins);
-    if (threadIdx.x == 0) out[blockIdx.x] = sum;
-}
-
-// Ends a round of `count` iterations: a block for each pair decides whether it goes on.
-template <class T>
-__global__ void __launch_bounds__(256) judge(const T* __restrict__ gaps, int* running, const int* __restrict__ stuck,
-                                             int64* __restrict__ iterations, double* __restrict__ errors,
-                                             const int64 bins, const int count, const double threshold) {
-    const uint32 pair = blockIdx.x;
-    if (!running[pair]) return;
-    const double error = row_total(gaps, bins);
-    if (threadIdx.x) return;
-    errors[pair] = error, iterations[pair] += count;
-    running[pair] = !stuck[pair] && !(error <= threshold);
+#pragma unroll 2
+    for (int row = 0; row < TILE; ++row) {
+        if (!(live >> row & 1)) continue;
+#pragma unroll
+        for (int k = 0; k < LENGTH; ++k) {
+            const T found = reinterpret_cast<const T*>(shared.results[TILE * warp + row])[32 * k + lane];
+            finish<Scaling<T>>(first + TILE * warp + row, left + 32 * k + lane, found, sums, weights, scalings, gaps, stuck, job);
+        }
+    }
 }

@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, DType, contiguous
-from volmorph.kernels.core.cuda.launch import THREADS, WARP, struct
+from volmorph.kernels.core.blocks import Block
+from volmorph.kernels.core.cuda.launch import THREADS, VECTOR, WARP, struct
 from volmorph.kernels.core.cuda.runtime import runtime
 from volmorph.kernels.core.cuda.source import Kernel, specialise
 from volmorph.kernels.transport.gibbs import Form, Marginal, Matrix, Progress
-from volmorph.windows import Shape, ceil_div
+from volmorph.windows import ceil_div
 
 _CONTRACTION = np.dtype(
     [("rows", "i8"), ("lines", "i8"), ("shape", "i4", 2), ("floor", "f8"), ("flags", "i4", 2)]
@@ -17,15 +17,8 @@ _CONTRACTION = np.dtype(
 _TILE, _WARPS = 8, THREADS // WARP
 SPLIT_FROM = 128
 """A depth that gives half the warps of a block a turn. The batch has no say, as it would change the sums."""
-
-
-def panel_shape(depth: int, dtype: DType) -> tuple[int, int]:
-    return ceil_div(depth, WARP) * WARP, WARP
-
-
-def empty(shape: Shape, dtype: DType) -> Block:
-    block: Block = runtime().xp.empty(shape, dtype)
-    return block
+_PRODUCT_ROWS, _PRODUCT_BYTES = 64, 32 * VECTOR
+"""The tile of `product`."""
 
 
 def contraction(form: Form, split: bool) -> Kernel:
@@ -43,19 +36,6 @@ def update(matrix: Matrix, x: Block, side: Marginal, gaps: Block | None, progres
     _launch(matrix, x, arrays, side.floor, (True, gaps is not None))
 
 
-def check_convergence(gaps: Block, progress: Progress, count: int, threshold: float) -> None:
-    arguments = gaps, *progress, np.int64(gaps.shape[1]), np.int32(count), np.float64(threshold)
-    runtime().launch(specialise("sinkhorn.cu", "judge", gaps.dtype), len(gaps), (THREADS,), arguments)
-
-
-def totals(x: Block) -> Block:
-    out = empty((len(x),), np.dtype(np.float64))
-    if len(x):
-        arguments = contiguous(x), out, np.int64(x.shape[1])
-        runtime().launch(specialise("sinkhorn.cu", "totals", x.dtype), len(x), (THREADS,), arguments)
-    return out
-
-
 def recorded(calls: Callable[[], None]) -> Callable[[], None]:
     # A CUDA graph, because each kernel runs for less time than it takes to launch one.
     return runtime().capture(calls)
@@ -64,9 +44,21 @@ def recorded(calls: Callable[[], None]) -> Callable[[], None]:
 def _launch(
     matrix: Matrix, x: Block, arrays: tuple[Block, ...], floor: float, flags: tuple[bool, bool]
 ) -> None:
-    """Launch `contract`. Where a flag is off, any array stands in for those that the kernel leaves alone."""
+    """Launch a contraction. Where a flag is off, any array stands in for those that it leaves alone."""
     lines, split = x.shape[1] // matrix.depth, matrix.depth >= SPLIT_FROM
     rows = len(x) * lines
     job = struct(_CONTRACTION, rows, lines, (matrix.depth, matrix.width), floor, flags)
-    blocks = ceil_div(rows, _TILE if split else _TILE * _WARPS) * len(matrix.panels)
-    runtime().launch(contraction(matrix.form, split), blocks, (THREADS,), (matrix.panels, x, *arrays, job))
+    columns = _PRODUCT_BYTES // x.itemsize
+    blocks = ceil_div(rows, _PRODUCT_ROWS) * ceil_div(matrix.width, columns)
+    if not matrix.form.log_space and _is_worth_a_product(matrix, rows, blocks, columns):
+        kernel = specialise("sinkhorn.cu", "product", x.dtype)
+    else:
+        kernel = contraction(matrix.form, split)
+        blocks = ceil_div(rows, _TILE if split else _TILE * _WARPS) * len(matrix.panels)
+    runtime().launch(kernel, blocks, (THREADS,), (matrix.panels, x, *arrays, job))
+
+
+def _is_worth_a_product(matrix: Matrix, rows: int, blocks: int, columns: int) -> bool:
+    """Whether padding and idle multiprocessors waste under half of `product`. The bits are the same."""
+    slots = ceil_div(blocks, runtime().multiprocessors) * runtime().multiprocessors
+    return matrix.depth > WARP and 2 * rows * matrix.width > slots * _PRODUCT_ROWS * columns
