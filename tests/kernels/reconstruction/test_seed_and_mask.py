@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
+from hypothesis import given
 from skimage import morphology
 
-from tests.cases import assert_same, random_values
+from tests.cases import assert_same, choose, generators, random_shape, random_values
 from volmorph.kernels.core import threads
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.reconstruction.face_maxima import find_gates
@@ -63,3 +64,16 @@ def test_neighbours_agree_on_few_gates():
     assert_same(before, after + np.array([4, 0, 0]))
     assert_same(after[:, 1:], np.argwhere(morphology.local_maxima(keys[4])))
     assert len(find_gates(np.zeros_like(keys[4:]), (slice(4, 8), *rest), block, CUBE)) == 1
+
+
+@given(rng=generators)
+def test_extremes_of_each_entry(backend, rng):
+    """Entries are long or short, and their axes lie before, between or after the others."""
+    ndim, dtype = int(rng.integers(1, 5)), choose(rng, ["u1", "i2", "f4", "u8", "f8"])
+    x = random_values(rng, random_shape(rng, ndim), dtype, full_range=True)
+    batch = tuple(sorted(rng.permutation(ndim)[: rng.integers(1, ndim + 1)].tolist()))
+    reach = tuple(int(axis not in batch) for axis in range(ndim))
+    relief = Relief.of(*[backend.put(x)] * 2, Footprint.box(Reach(reach, reach)), rng.random() < 0.5)
+    along = tuple(np.flatnonzero(reach))
+    expected = np.array([x.min(along, keepdims=True), x.max(along, keepdims=True)])
+    assert_same(relief.extremes_by_entry(batch), expected)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from numpy.typing import NDArray
 
 from volmorph.kernels.core.blocks import Block, Indices, on_gpu
+from volmorph.windows import Shape
 
 if TYPE_CHECKING:
     from volmorph.kernels.reconstruction.seed_and_mask import Edges, Frame, Summary
@@ -22,6 +23,9 @@ class ReconstructionKernels(Protocol):
 
     def from_keys(self, level: Block, frame: Frame, flip: int, bias: int) -> Block:
         """Convert a level back to signed bits, in the block's own shape."""
+
+    def key_ranges(self, ceiling: Block, frame: Frame, batch: Shape) -> NDArray[Any]:
+        """Return the least and the greatest key of each entry along the `batch` axes, as two host rows."""
 
     def spread(self, level: Block, ceiling: Block, frame: Frame) -> None:
         """Raise the level in place until it is the reconstruction under the ceiling."""

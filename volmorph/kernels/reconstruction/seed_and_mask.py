@@ -124,10 +124,9 @@ class Relief:
         """`extremes` for each index along these axes. Both broadcast to the mask."""
         if not batch:
             return self.extremes
-        keys = self.frame.voxels(self.ceiling)
-        along = tuple(axis for axis in range(keys.ndim) if axis not in batch)
-        ends = [np.array(to_host(pick(axis=along, keepdims=True))) for pick in (keys.min, keys.max)]
-        return np.sort(_values(np.array(ends), self.dtype, self.erode), axis=0)
+        ends = kernels_for(self.ceiling).key_ranges(self.ceiling, self.frame, batch)
+        shape = [n if axis in batch else 1 for axis, n in enumerate(self.frame.shape)]
+        return np.sort(_values(ends, self.dtype, self.erode), axis=0).reshape(2, *shape)
 
     def spread(self) -> None:
         """Raise the level until it is the reconstruction."""

@@ -23,6 +23,9 @@ from volmorph.ops.core.neighbourhood import placed_footprint
 from volmorph.ops.reconstruction.stitch import Problem
 from volmorph.windows import Shape
 
+_MOST_AXES = 63
+"""The extremes of a batch's entries have one axis more than the image, and NumPy allows 64."""
+
 Neighbours = Annotated[
     takes.Element,
     """array or str, optional
@@ -202,6 +205,8 @@ def _extrema(name: str, image: Any, h: Any, footprint: takes.Element, axes: take
     height = real_number(h, "h")
     if not 0 < height < math.inf:
         raise ValueError(f"h={h} must be finite and above zero")
+    if x.ndim > _MOST_AXES:
+        raise ValueError(f"image has {x.ndim} axes, over the limit of {_MOST_AXES}; reshape it to fewer")
     common = name, x.shape, np.dtype(np.uint8), _neighbours(footprint, x.ndim, axes), erode
     batch = Batch.beside(x.shape, check_axes(axes, x.ndim)).axes
     if dtype.kind != "f":

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.stitch import Stitch, require_unchanged, stitched
+from volmorph.graph.passes.summaries import Later
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.resume.spill import Spill
 from volmorph.kernels.core.blocks import Block, DType, crop, empty_like, on_gpu, strides_of
@@ -83,13 +84,13 @@ class _InBlocks(Stitch[Summary, Answer]):
         spill = Spill(self.folder, self.spill_budget)
         return GateSolver(self.problem.shape, block, self.reach.after, self.problem.batch, spill)
 
-    def summarise(self, window: Window, *blocks: Block) -> Summary:
+    def summarise(self, window: Window, *blocks: Block) -> Later[Summary]:
         relief, gates, digest = self._posed(window, blocks)
         places = relief.frame.places(gates)
         graph = relief.spread_and_link(places)
         in_volume = (gates + np.array(corner_of(window), int)) @ strides_of(self.problem.shape)
-        region = Region.reduced(in_volume, read(relief.level, places), *graph)
-        return Summary(region, digest, relief.extremes_by_entry(self.problem.batch))
+        levels, extremes = read(relief.level, places), relief.extremes_by_entry(self.problem.batch)
+        return Later(lambda: Summary(Region.reduced(in_volume, levels, *graph), digest, extremes))
 
     def finish(self, window: Window, answer: Answer, *blocks: Block) -> Block:
         relief, gates, digest = self._posed(window, blocks)

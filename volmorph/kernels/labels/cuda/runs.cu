@@ -6,7 +6,7 @@
 // has a member for each run, not for each voxel, so it mostly fits the level-2 cache.
 #include "runs.cuh"
 
-constexpr int LINKED_AXES = 16, MOST_LINKS = 16;
+constexpr int LINKED_AXES = 32, MOST_LINKS = 16;
 
 // As `Links` in core/connectivity.py.
 struct Link { int64 back, edges, step, implied; };
@@ -87,10 +87,10 @@ __global__ void __launch_bounds__(256) link_rows(const uint64* __restrict__ word
         if (!word) continue;
         Index rest = Index(here) / pitch;
         const Index column = Index(here) - rest * pitch;
-        uint32 edges = 0;
+        uint64 edges = 0;
         for (int axis = 0; axis < links.axes; ++axis) {
             const Index length = links.lengths[axis], index = rest % length;
-            edges |= uint32((index == 0) + 2 * (index == length - 1)) << 2 * axis;
+            edges |= uint64((index == 0) + 2 * (index == length - 1)) << 2 * axis;
             rest /= length;
         }
         for (int k = 0; k < links.count; ++k) {

@@ -12,7 +12,9 @@ from volmorph.kernels.core.cuda.source import specialise
 from volmorph.kernels.labels.components import Runs
 from volmorph.windows import Shape
 
-_LINKED_AXES, _MOST_LINKS = 16, 16
+_MOST_LINKS = 16
+_LINKED_AXES = 32
+"""As many as the edges of a link have bits for. Nothing is joined along any later axis."""
 _LINKS = np.dtype(
     [("axes", "i8"), ("count", "i8"), ("lengths", "i8", _LINKED_AXES), ("links", "i8", (_MOST_LINKS, 4))]
 )
@@ -34,7 +36,7 @@ def connect(runs: Runs, links: Links, values: Block | None) -> tuple[Block, Any]
         return parents, 0
     given = runs.words if values is None else values, np.int32(values is not None)
     for first in range(0, len(links.table), _MOST_LINKS):
-        some = _struct(links.lengths, links.table[first : first + _MOST_LINKS])
+        some = _struct(links.lengths[:_LINKED_AXES], links.table[first : first + _MOST_LINKS])
         _launch(("link_rows", index), runs.words.size, *_arrays(runs), _pitch(runs), some, *given, parents)
     roots, is_root = xp.empty(runs.size, index), xp.empty(runs.size, index)
     _launch(("find_roots", index), runs.size, parents, roots, is_root, np.int64(runs.size))

@@ -6,6 +6,7 @@ from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.reconstruction.seed_and_mask import Frame, Summary
+from volmorph.windows import Shape
 
 
 def to_keys(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tuple[Block, Block, Summary]:
@@ -31,6 +32,12 @@ def from_keys(level: Block, frame: Frame, flip: int, bias: int) -> Block:
         lambda first, last: _from_keys(*arguments, first, last), bits.size // geometry[0, -1], bits.nbytes
     )
     return bits
+
+
+def key_ranges(ceiling: Block, frame: Frame, batch: Shape) -> Block:
+    keys = frame.voxels(ceiling)
+    along = tuple(axis for axis in range(keys.ndim) if axis not in batch)
+    return np.array([np.ravel(pick(axis=along)) for pick in (keys.min, keys.max)])
 
 
 def _geometry(frame: Frame) -> Block:

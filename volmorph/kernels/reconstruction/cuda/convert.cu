@@ -8,17 +8,19 @@ struct Frame {
     int64 size, margin, axes;
     int64 length[MOST_AXES], padded[MOST_AXES];
 
-    // The voxel at a place, or -1. Division is several times quicker in 32 bits.
+    // The index in C order, counting only the axes whose bits are `counted`, of the voxel at a place; or -1 for a
+    // gap. Division is several times quicker in 32 bits.
     template <class Index, class Count = typename Unsigned<Index>::Type>
-    __device__ __forceinline__ int64 voxel_at(const int64 place) const {
+    __device__ __forceinline__ int64 voxel_at(const int64 place, const uint64 counted = ~0ull) const {
         Count rest = place - margin, voxel = 0, stride = 1;
         bool inside = place >= margin;
         for (int axis = axes - 1; axis > 0; --axis) {
             const Count outer = rest / Count(padded[axis]), position = rest - outer * Count(padded[axis]);
             inside &= position < Count(length[axis]);
-            voxel += position * stride, stride *= Count(length[axis]), rest = outer;
+            if (!(~counted >> axis & 1)) voxel += position * stride, stride *= Count(length[axis]);
+            rest = outer;
         }
-        return inside && rest < Count(length[0]) ? int64(voxel + rest * stride) : -1;
+        return inside && rest < Count(length[0]) ? int64(voxel + (counted & 1 ? rest * stride : 0)) : -1;
     }
 };
 
@@ -59,4 +61,41 @@ __global__ void __launch_bounds__(256) leave(const T* __restrict__ level, T* __r
         const T key = level[place] ^ bias;
         if (voxel >= 0) bits[voxel] = key ^ (key < 0 ? flip : 0);
     }
+}
+
+// `seen` starts at the lowest key, and gets the inverted least and the greatest key of each entry along the axes
+// whose bits are in `batch`. A warp takes one stretch of places, so its lanes mostly stay in one entry, and keep
+// their extremes in registers until one of them leaves it.
+template <class T, class Wide, class Index>
+__global__ void __launch_bounds__(256) key_ranges(const T* __restrict__ ceiling, const __grid_constant__ Frame frame,
+                                                  const uint64 batch, Wide* seen) {
+    const int lane = threadIdx.x % 32;
+    const int64 stretch = (frame.size + threads_in_grid() - 1) / threads_in_grid() * 32;
+    const int64 start = thread_in_grid() / 32 * stretch, stop = min(start + stretch, frame.size);
+    Index held = -1;
+    Wide ends[2] = {LOWEST<T>, LOWEST<T>};
+    const auto hand_in = [&] {
+        const uint32 holding = __ballot_sync(~0u, held >= 0);
+        if (!holding) return;
+        const Index common = __shfl_sync(~0u, held, __ffs(holding) - 1);
+        // One lane speaks for the warp if it can, since atomics on one address queue.
+        if (__all_sync(~0u, held < 0 || held == common)) {
+            for (int step = 16; step; step /= 2)
+                for (int k = 0; k < 2; ++k) ends[k] = higher(ends[k], __shfl_down_sync(~0u, ends[k], step));
+            held = lane ? -1 : common;
+        }
+        for (int k = 0; k < 2; ++k) {
+            if (held >= 0) lift(seen + 2 * int64(held) + k, ends[k]);
+            ends[k] = LOWEST<T>;
+        }
+        held = -1;
+    };
+    // The frame is a whole number of warps.
+    for (int64 place = start + lane; place < stop; place += 32) {
+        const T key = ceiling[place];
+        const Index entry = frame.voxel_at<Index>(place, batch);
+        if (__any_sync(~0u, entry >= 0 && held >= 0 && entry != held)) hand_in();
+        if (entry >= 0) held = entry, ends[0] = higher(ends[0], Wide(T(~key))), ends[1] = higher(ends[1], Wide(key));
+    }
+    hand_in();
 }

@@ -1,5 +1,6 @@
 """Launches `convert.cu`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ from volmorph.kernels.core.cuda.launch import MOST_AXES, THREADS, blocks_for, re
 from volmorph.kernels.core.cuda.runtime import runtime
 from volmorph.kernels.core.cuda.source import specialise
 from volmorph.kernels.reconstruction.seed_and_mask import Frame, Summary
+from volmorph.windows import Shape
 
 _FRAME = np.dtype([("sizes", "i8", 3), ("lengths", "i8", (2, MOST_AXES))])
+_RANGE_RUN = 16
+"""The fewest keys that are worth a thread of `key_ranges`."""
 
 
 def wide_dtype(key: DType) -> DType:
@@ -40,6 +44,16 @@ def from_keys(level: Block, frame: Frame, flip: int, bias: int) -> Block:
     arguments = level, bits, _struct(frame), key.type(flip), key.type(bias)
     gpu.launch(kernel, blocks_for(frame.size), (THREADS,), arguments)
     return bits
+
+
+def key_ranges(ceiling: Block, frame: Frame, batch: Shape) -> NDArray[Any]:
+    gpu, key, wide = runtime(), ceiling.dtype, wide_dtype(ceiling.dtype)
+    seen = gpu.xp.full((math.prod(frame.shape[axis] for axis in batch), 2), np.iinfo(key).min, wide)
+    kernel = specialise("convert.cu", "key_ranges", key, wide, index_dtype(frame.size))
+    arguments = ceiling, _struct(frame), np.uint64(sum(1 << axis for axis in batch)), seen
+    gpu.launch(kernel, resident_blocks(frame.size // _RANGE_RUN), (THREADS,), arguments)
+    inverted, greatest = gpu.download(seen).T
+    return np.array([~inverted, greatest], key)
 
 
 def _struct(frame: Frame) -> NDArray[Any]:

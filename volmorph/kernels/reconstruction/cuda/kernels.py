@@ -1,6 +1,6 @@
 """The CUDA side of `ReconstructionKernels`."""
 
-from volmorph.kernels.reconstruction.cuda.convert import from_keys, to_keys
+from volmorph.kernels.reconstruction.cuda.convert import from_keys, key_ranges, to_keys
 from volmorph.kernels.reconstruction.cuda.reconstruct import spread, spread_and_link
 
-__all__ = ["from_keys", "spread", "spread_and_link", "to_keys"]
+__all__ = ["from_keys", "key_ranges", "spread", "spread_and_link", "to_keys"]
