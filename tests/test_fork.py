@@ -33,6 +33,7 @@ def outcomes(script, folder):
 def test_a_forked_child_works_or_says_to_use_spawn(tmp_path):
     script = """
 stores = "opened", "volmorph.save(x, 'a.zarr')", "volmorph.save(x, 'a.ome.zarr')"
+import tensorstore
 forked(*stores)
 volmorph.save(opened, "parent.zarr")
 forked(*stores)

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from volmorph.windows import Shape
 TIME, CHANNEL, SAMPLE = "t", "c", "s"
 """The batch axes. Samples are the colours of an RGB image that has channels too."""
 _BATCH = (TIME, CHANNEL, SAMPLE)
+_OPPOSITES = dict(zip("LRAPIS", "RLPASI", strict=True))
 _SPELLINGS = {"time": TIME, "channel": CHANNEL} | {name.upper(): name for name in "tcszyx"}
 
 
@@ -53,6 +54,8 @@ class Calibration:
     """Whether the values are known to be ids, which must never be averaged."""
     has_directions: bool = field(default=False, compare=False)
     """Whether the file said which way its axes point. Only then does a flip reverse an axis."""
+    sides: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """By an axis's name, the side of the patient towards which positions rise, such as "L" for left."""
 
     @classmethod
     def plain(cls, ndim: int) -> "Calibration":
@@ -68,6 +71,7 @@ class Calibration:
         origin: Sequence[Any] | None = None,
         is_labels: bool = False,
         directions: Sequence[Any] | None = None,
+        sides: Mapping[str, Any] | None = None,
     ) -> "Calibration":
         """Read what a file says of each axis. What is missing or makes no sense counts as unstated."""
         axes, blank = [], [None] * len(names)
@@ -82,7 +86,8 @@ class Calibration:
                 name, float(step), unit, float(start) if _is_finite(start) else 0.0, -1 if way == -1 else 1
             )
             axes.append(axis if _suits(axis) else axis._replace(unit=None))
-        return cls(_in_one_unit(axes), is_labels, directions is not None)
+        known = {name: side for name, side in (sides or {}).items() if str(side) in _OPPOSITES}
+        return cls(_in_one_unit(axes), is_labels, directions is not None, known)
 
     @classmethod
     def from_json(cls, data: Any, ndim: int) -> "Calibration | None":
@@ -94,7 +99,8 @@ class Calibration:
             names, spacing, units, origin = (data[key] for key in keys)
             ways = data.get("directions")
             ways = ways if isinstance(ways, list) and len(ways) == ndim else None
-            return cls.stated(names, spacing, units, origin, data.get("labels") is True, ways)
+            sides = data["sides"] if isinstance(data.get("sides"), dict) else None
+            return cls.stated(names, spacing, units, origin, data.get("labels") is True, ways, sides)
         return None
 
     def to_json(self) -> dict[str, Any]:
@@ -102,7 +108,8 @@ class Calibration:
         columns = {"axes": self.names, "spacing": self.spacing, "units": self.units, "origin": self.origin}
         if self.reversed_names:
             columns["directions"] = [axis.direction for axis in self.axes]
-        return {**{key: list(column) for key, column in columns.items()}, "labels": self.is_labels}
+        data = {**{key: list(column) for key, column in columns.items()}, "labels": self.is_labels}
+        return data | {"sides": dict(self.sides)} if self.reversed_names and self.sides else data
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -155,6 +162,23 @@ class Calibration:
             if n > 1 and a.unit and b.unit and is_length(a.unit) and is_length(b.unit)
         )
 
+    def opposed(self, other: "Calibration", shape: Shape) -> list[str]:
+        """Name the axes of several voxels that both say run different ways.
+
+        NIfTI's positions rise to the right and DICOM's to the left, so sides count where both have them.
+        """
+
+        def heading(axis: Axis, side: str) -> str:
+            return side if axis.direction > 0 else _OPPOSITES[side]
+
+        names = []
+        for a, b, n in zip(self.axes[::-1], other.axes[::-1], shape[::-1], strict=False):
+            own, its = self.sides.get(a.name), other.sides.get(b.name)
+            differ = heading(a, own) != heading(b, its) if own and its else a.direction != b.direction
+            if differ and n > 1 and self.has_directions and other.has_directions:
+                names.append(a.name)
+        return names[::-1]
+
     def holding(self, is_labels: bool) -> "Calibration":
         return replace(self, is_labels=is_labels)
 
@@ -175,7 +199,8 @@ class Calibration:
                 )
             if not isinstance(entry, int):
                 axes.append(axis)
-        return replace(self, axes=_renamed(axes, _named([axis.name for axis in axes])))
+        sides = {axis.name: self.sides[axis.name] for axis in axes if axis.name in self.sides}
+        return replace(self, axes=_renamed(axes, _named([axis.name for axis in axes])), sides=sides)
 
     def mirrored(self, shape: Shape) -> "Calibration":
         """The calibration of the same box without a reversed axis, for a format that has none."""
@@ -183,7 +208,7 @@ class Calibration:
             axis._replace(origin=axis.position(n - 1), direction=1) if axis.direction < 0 else axis
             for axis, n in zip(self.axes, shape, strict=True)
         )
-        return replace(self, axes=tuple(axes), has_directions=False)
+        return replace(self, axes=tuple(axes), has_directions=False, sides={})
 
     def widened(self, ndim: int) -> "Calibration":
         """The calibration with new axes in front, as broadcasting adds them."""
@@ -222,7 +247,8 @@ class Calibration:
             if unit and (not own or is_length(unit) != is_length(own)):
                 raise ValueError(f"origin={origin!r} needs a spacing in such a unit along {new[k].name}")
             new[k] = new[k]._replace(origin=float(exact(start) * ratio(unit, own)) if unit and own else start)
-        return replace(self, axes=_in_one_unit(new))
+        sides = {b.name: self.sides[a] for a, b in zip(self.names, new, strict=True) if a in self.sides}
+        return replace(self, axes=_in_one_unit(new), sides=sides)
 
 
 def _is_finite(value: Any) -> bool:

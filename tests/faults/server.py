@@ -18,7 +18,6 @@ import yaml
 import volmorph
 from tests.faults.study import GREY, RECIPE
 from volmorph.graph.resume import records
-from volmorph.storage.base import tensorstore as chunked
 
 FAULTS = {None: 0, "kill": 1, "full": 2}
 
@@ -33,7 +32,6 @@ def warm_up():
 
 
 def child(request, answer):
-    chunked._is_inherited = False
     shim = ctypes.CDLL(os.environ["LD_PRELOAD"])
     shim.has_struck.restype = ctypes.c_bool
     shim.arm(FAULTS[request.pop("fault")], ctypes.c_long(request.pop("after")))

@@ -126,6 +126,7 @@ def test_missing_library_is_named(tmp_path, monkeypatch, suffix, module, package
         ("a", b"\xda\xce\xbe\x0a", "Nikon ND2.*bfconvert"),
         ("a.LIF", b"p", "Leica LIF.*bioformats2raw"),
         ("a.dm4", b"", "DigitalMicrograph"),
+        ("a.v", b"MATRIX72v", "ECAT.*nib-convert"),
         ("a.hdr", b"ENVI\n", "ENVI header.*shape="),
         ("a.npz", b"PK\3\4", r"NumPy archive.*\.npy"),
         ("a.nii.zst", b"\x28\xb5\x2f\xfd", "Zstandard.*unpack"),
@@ -223,3 +224,9 @@ def test_files_written_by_others(name, shape, dtype, total, axes, spacing, unit)
 def test_containers_written_by_others(name, words):
     with pytest.raises(ValueError, match=words):
         volmorph.open(DATA / "formats" / name)
+
+
+def test_precomputed_volume_is_named(tmp_path):
+    (tmp_path / "info").write_text('{"type": "image", "scales": []}')
+    with pytest.raises(ValueError, match=r"Neuroglancer precomputed volume.*tensorstore"):
+        open_source(tmp_path)

@@ -1,6 +1,7 @@
 """Finding the reader for a path: by what a file starts with, or else by its name."""
 
 import contextlib
+import os
 import re
 import zlib
 from collections.abc import Callable
@@ -142,10 +143,27 @@ def _open_inside(outer: Path, rest: str, choice: Choice) -> Source:
 def _open_folder(folder: Path, pattern: str | None, choice: Choice) -> Source:
     """Open a folder or a glob: a DICOM series, the files of one OME-TIFF, or slices."""
     pictures = pictures_in(folder, pattern)
-    # A few pictures beside a series are its previews.
-    others = len(files_in(folder, pattern)) - len(pictures)
-    if others > len(pictures) and len(dicom_files(folder, pattern)) > len(pictures):
-        return DicomSource(folder, choice, pattern)
+    others = set(files_in(folder, pattern)) - set(pictures)
+    scans = dicom_files(
+        folder, [name for name in others if not pictures or os.access(folder / name, os.R_OK)]
+    )
+    # Pictures beside a longer series are its previews, unless they are TIFF slices.
+    tiffs = sum(name.lower().endswith(TIFF_SUFFIXES) for name in pictures)
+    source: Source
+    if len(scans) > len(pictures) and tiffs < 2:
+        source, kind, left_out = DicomSource(folder, choice, pattern), "pictures", sorted(pictures)
+    else:
+        source, kind = _open_pictures(folder, pattern, pictures, choice), "DICOM files"
+        left_out = [path.name for path in scans]
+    if len(left_out) > 1:
+        source.caveats += (
+            f"also holds {len(left_out)} {kind}, such as {left_out[0]}, which are left out; "
+            "a glob opens just one kind",
+        )
+    return source
+
+
+def _open_pictures(folder: Path, pattern: str | None, pictures: list[str], choice: Choice) -> Source:
     if member := ome_tiff_in(folder, pattern, pictures):
         return open_tiff(member, choice)
     allow(choice, folder / (pattern or ""), "a glob of slices" if pattern else "a folder")

@@ -356,3 +356,24 @@ def test_nrrd_header_for_another_file(tmp_path, assert_holds, skip):
         open_source(tmp_path / "a.nhdr")
     (tmp_path / "b").write_bytes(b"line\nabc" + VOXELS.astype(">i2").tobytes())
     assert_holds(open_source(tmp_path / "a.nhdr"), VOXELS)
+
+
+NRRD_START = "NRRD0004\ntype: short\ndimension: 3\nsizes: 7 6 5\nendian: little\nencoding: raw\n"
+
+
+def test_nrrd_header_that_is_not_ascii(tmp_path):
+    space = (
+        'space dimension: 3\nspace directions: (1, 0, 0) (0, 2, 0) (0, 0, 3)\nspace units: "µm" "µm" "µm"\n'
+    )
+    (tmp_path / "a.nrrd").write_bytes(f"{NRRD_START}{space}\n".encode() + VOXELS.tobytes())
+    (tmp_path / "a.nhdr").write_bytes(f"{NRRD_START}{space}data file: käfer.raw\n".encode())
+    VOXELS.tofile(tmp_path / "käfer.raw")
+    for volume in map(volmorph.open, (tmp_path / "a.nrrd", tmp_path / "a.nhdr")):
+        assert (volume.spacing, volume.units) == ((3, 2, 1), ("micrometer",) * 3)
+        np.testing.assert_array_equal(volume, VOXELS)
+
+
+def test_nrrd_with_a_list_of_files_is_not_called_damaged(tmp_path):
+    (tmp_path / "a.nhdr").write_text(f"{NRRD_START}data file: LIST\na.raw\nb.raw\n")
+    with pytest.raises(ValueError, match=r"a\.nhdr spreads its voxels over several files"):
+        open_source(tmp_path / "a.nhdr")

@@ -9,6 +9,7 @@ import pytest
 import volmorph
 from volmorph.calibration import Calibration
 from volmorph.reshapes import Binning
+from volmorph.volume import calibration_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -131,3 +132,19 @@ def test_nrrd_with_a_negative_spacing(tmp_path):
     header = {"spacings": [-2, 0.5, -3], "axis mins": START}
     nrrd.write(str(tmp_path / "a.nrrd"), VOXELS, header, index_order="C")
     assert_in_place(volmorph.open(tmp_path / "a.nrrd")[1:, 2:, 4:], REVERSED)
+
+
+@pytest.mark.parametrize("name", ["a.nrrd", "a.mha"])
+def test_opposed_axes_are_found_across_spaces(tmp_path, name):
+    def opposed(a, b):
+        return calibration_of(a).opposed(calibration_of(b), a.shape)
+
+    nifti = volmorph.open(write(tmp_path / "s.nii", np.diag([-1, -1, 1])))
+    same = volmorph.open(write(tmp_path / name, np.eye(3)))  # LPS, where NIfTI has RAS
+    for each in (nifti, volmorph.save(nifti, tmp_path / "a.zarr")):
+        assert opposed(each, same) == opposed(each[2], same[2]) == []
+        assert opposed(each[:, ::-1], same) == opposed(each, each[:, ::-1]) == ["y"]
+        assert opposed(each[::-1][2][None], same[2:3]) == []
+    with pytest.warns(UserWarning, match="mirror image"):
+        assert opposed(nifti, volmorph.save(nifti, tmp_path / "a.tif")) == []
+    assert opposed(volmorph.open(write(tmp_path / "q.nii", 2 * np.eye(3))), same) == ["y", "x"]

@@ -3,6 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from pydicom import Dataset, encaps, uid
 
@@ -215,3 +216,45 @@ def test_a_window_of_many_frames_takes_little_memory(tmp_path, read):
     tracemalloc.stop()
     assert window.all()
     assert peak < path.stat().st_size / 5
+
+
+@pytest.mark.parametrize("fault", ["mosaic", "truncated"])
+def test_fault_of_another_series_is_no_obstacle(tmp_path, assert_holds, fault):
+    kind = ["ORIGINAL", "MOSAIC"] if fault == "mosaic" else None
+    other = write(write_series(tmp_path) / "other", STORED[0], SeriesNumber=2, ImageType=kind)
+    other.write_bytes(other.read_bytes()[: -20 if fault == "truncated" else None])
+    assert_holds(open_source(tmp_path, Choice(series=0)), VALUES)
+    with pytest.raises(ValueError, match=f"other is .*{fault}"):
+        open_source(tmp_path, Choice(series=1))
+
+
+def test_small_pixels_of_another_size(tmp_path):
+    write_series(tmp_path, {4: {"PixelSpacing": [0.00055, 0.00055]}}, PixelSpacing=[0.0005, 0.0005])
+    with pytest.raises(ValueError, match="different pixel spacings"):
+        open_source(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "count", "left_out"),
+    [("tif", 3, "5 DICOM files"), ("png", 5, "5 DICOM files"), ("png", 3, "3 pictures")],
+)
+def test_folder_of_both_kinds_says_what_it_leaves_out(tmp_path, assert_holds, suffix, count, left_out):
+    for k in range(count):
+        Image.fromarray(STORED[k]).save(tmp_path / f"s{k}.{suffix}")
+    with pytest.warns(UserWarning, match=f"also holds {left_out}"):
+        source = open_source(write_series(tmp_path))
+    assert_holds(source, STORED[:count] if "DICOM" in left_out else VALUES)
+    assert_holds(open_source(tmp_path / f"*.{suffix}"), STORED[:count])
+
+
+def test_slide_that_is_a_tiff_too_opens_as_that(tmp_path, assert_holds):
+    path = write(tmp_path / "slide.dcm", STORED, TotalPixelMatrixRows=30)
+    with pytest.raises(ValueError, match="tiles of a slide"):
+        open_source(path)
+    # The TIFF's header lies in DICOM's preamble, and its pages after DICOM's pixels.
+    dicom = path.read_bytes()[128:]
+    with path.open("wb") as file, tifffile.TiffWriter(file) as tiff:
+        tiff.filehandle.write(bytes(120) + dicom)
+        tiff.write(STORED, photometric="minisblack")
+    with pytest.warns(UserWarning, match="read as a TIFF, without its DICOM header.*tiles of a slide"):
+        assert_holds(open_source(path), STORED)

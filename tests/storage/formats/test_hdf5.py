@@ -8,7 +8,7 @@ import h5py
 import numpy as np
 import pytest
 
-from volmorph.storage import open_source
+from volmorph.storage import Choice, open_source
 
 VOXELS = np.random.default_rng(0).integers(1, 60000, (4, 6, 8)).astype("u2")
 SIGNED = VOXELS.view("i2")
@@ -30,6 +30,8 @@ def hdf5(path, voxels=VOXELS, **attributes):
         (VOXELS, {"_Unsigned": "false"}, SIGNED),
         (VOXELS, {"add_offset": np.float32([-1024])}, VOXELS.astype("i4") - 1024),
         (SIGNED, {"_Unsigned": "true", "scale_factor": np.float32(0.1), "add_offset": 3}, VOXELS * 0.1 + 3),
+        (VOXELS, {"scale_factor": 0.5}, VOXELS * 0.5),
+        (VOXELS, {"scale_factor": 2, "add_offset": 0}, VOXELS.astype("u4") * 2),
         (VOXELS, {"scale_factor": 1.0, "add_offset": 0.0, "_FillValue": 0, "offset": [4, 5, 6]}, VOXELS),
     ],
 )
@@ -58,6 +60,8 @@ def test_nexus_adds_the_offset_first(tmp_path, assert_holds, form):
         {"scale_factor": 0},
         {"add_offset": np.nan},
         {"conversion": 2},
+        {"RescaleSlope": 2, "RescaleIntercept": -1024},
+        {"scale_factor": 2},
     ],
 )
 def test_scaling_that_is_not_applied_is_named(tmp_path, assert_holds, attributes):
@@ -225,3 +229,10 @@ def test_file_that_is_being_written_is_no_damage(tmp_path, python):
     writer.wait()
     with pytest.raises(ValueError, match=r"a\.h5 is marked as being written.*h5clear"):
         open_source(path)
+
+
+def test_name_that_is_not_utf8_beside_the_image(tmp_path, assert_holds):
+    with h5py.File(path := hdf5(tmp_path / "a.h5"), "a") as file:
+        file[b"caf\xe9"] = np.ones(3)
+    assert_holds(open_source(path), VOXELS)
+    assert_holds(open_source(path, Choice(array="caf\udce9")), np.ones(3))

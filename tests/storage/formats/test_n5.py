@@ -14,6 +14,7 @@ import numcodecs
 import numpy as np
 import pytest
 
+from volmorph.graph.resume.inputs import Inputs
 from volmorph.storage import Choice, ChunkCache, open_source
 from volmorph.windows import tiles
 
@@ -89,6 +90,20 @@ def test_codecs(tmp_path, assert_holds, read, attributes, encode):
     (chunk := folder / "0/0/0").write_bytes(chunk.read_bytes()[:40])
     with pytest.raises(OSError, match="a/0/0/0"):
         read(source)
+
+
+@pytest.mark.parametrize(("codec", "encode"), [("raw", bytes), ("lz4", lz4_stream)])
+def test_chunk_that_vanishes_during_a_run_is_an_error(tmp_path, read, codec, encode):
+    folder = n5(tmp_path / "a", encode=encode, compression={"type": codec})
+    (folder / "1/1/1").unlink()
+    source, inputs = open_source(folder), Inputs()
+    inputs.identity(source)
+    assert not read(source)[4:, 4:, 8:].any()
+    (folder / "1/0/0").unlink()
+    for each in (source, pickle.loads(pickle.dumps(source))):
+        with pytest.raises(OSError, match="a/1/0/0 was there when the run began"):
+            read(each)
+    inputs.close()
 
 
 def test_lz4_from_java(tmp_path, assert_holds):

@@ -17,13 +17,15 @@ class Placement(NamedTuple):
     directions: list[int]
     """For each axis, 1 if that coordinate rises with the index, and -1 if it falls."""
     caveats: tuple[str, ...]
+    sides: str = ""
+    """For each axis, the side of the patient towards which that coordinate rises, if the space is known."""
 
 
-def placement(steps: Any, start: Sequence[Any]) -> Placement:
+def placement(steps: Any, start: Sequence[Any], space: str = "") -> Placement:
     """Match each axis of a grid with one of space.
 
     `steps` has a row for each axis of the grid: the vector from one voxel to the next. `start` is the
-    position of the first voxel.
+    position of the first voxel. `space` has the sides that its coordinates rise towards, such as "LPS".
     """
     steps = np.array(steps, float)
     lengths = np.linalg.norm(steps, axis=1, keepdims=True)
@@ -45,7 +47,8 @@ def placement(steps: Any, start: Sequence[Any]) -> Placement:
             f"has an oblique grid, turned by {tilt:.3g}° from the axes of its space; sizes and distances are "
             "right, but the rotation is not kept, so positions other than the first voxel's are not",
         )
-    return Placement([start[k] for k in nearest], [-1 if c < 0 else 1 for c in aligned], caveats)
+    sides = "".join(space[k : k + 1] or " " for k in nearest)
+    return Placement([start[k] for k in nearest], [-1 if c < 0 else 1 for c in aligned], caveats, sides)
 
 
 def skew(corners: Sequence[float]) -> tuple[str, ...]:

@@ -14,18 +14,21 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.storage.base.cache import once_per_run
 from volmorph.storage.base.source import ChunkCache
-from volmorph.storage.base.tensorstore import read_chunked
+from volmorph.storage.base.tensorstore import open_chunked, read_chunked
 from volmorph.windows import Shape, Window, ceil_div, coarser, within
 
 if TYPE_CHECKING:
     import tensorstore as ts
+
+T = TypeVar("T")
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 _MISSING = re.compile(r'stored at .*?local file "(.*)" is missing')
@@ -122,19 +125,22 @@ class Watch:
         return None if (watcher := run()) is None else self._of_runs[watcher]
 
 
-def reopened(store: ts.TensorStore, cache: ChunkCache | None, **changes: Any) -> ts.TensorStore:
-    """Open an array of `open_chunked` again, with these changes to its spec and the same pool of chunks."""
-    import tensorstore as ts
+def opened_for_run(
+    cache: ChunkCache | None, key: str, inventory: Inventory | None, reopen: Callable[[], T]
+) -> T:
+    """Return what `reopen` gives: once for a run in each process, and outside a run for each read."""
+    if cache is not None:
+        return once_per_run(cache, key, reopen)
+    if inventory is None:
+        return reopen()
+    opened: T = inventory.opened or reopen()
+    inventory.opened = opened
+    return opened
 
-    context = None if cache is None else once_per_run(cache, "pool", ts.Context)
-    return ts.open(
-        {**store.spec(minimal_spec=True).to_json(), **changes}, read=True, context=context
-    ).result()
 
-
-def strict(store: ts.TensorStore, cache: ChunkCache | None, **changes: Any) -> ts.TensorStore:
-    """Return the array such that reading a chunk that is not stored is an error."""
-    return reopened(store, cache, fill_missing_data_reads=False, **changes)
+def open_strict(driver: str, folder: Path, cache: ChunkCache | None, **spec: Any) -> ts.TensorStore:
+    """Open an array as `open_chunked` does, but such that reading a chunk that is not stored is an error."""
+    return open_chunked(driver, folder, cache, fill_missing_data_reads=False, **spec)
 
 
 def read_present(
@@ -145,7 +151,7 @@ def read_present(
     out: NDArray[Any],
     name: str,
 ) -> None:
-    """Fill `out` from an array and its `strict` twin. `present` marks the units that must exist."""
+    """Fill `out` from an array and its twin from `open_strict`. `present` marks the units that must exist."""
     span = coarser(window, unit)
     for box, is_present in _boxes(present):
         part = tuple(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import re
@@ -29,24 +30,33 @@ _UNFIT = {
     "bytes that are not UTF-8": re.compile("[\ud800-\udfff]"),
 }
 
-_is_inherited = False
-"""Whether tensorstore came into this process by a fork. Its threads did not, and it would abort."""
+_had_threads = _is_inherited = False
+"""Whether tensorstore had started threads at the last fork, and whether this process came of such a fork.
+The threads did not come along, and tensorstore would abort."""
+
+
+def _before_fork() -> None:
+    global _had_threads
+    if (ts := sys.modules.get("tensorstore")) and not _had_threads:
+        _had_threads = True  # It stays so if tensorstore cannot tell.
+        with contextlib.suppress(AttributeError):
+            _had_threads = bool(ts.experimental_collect_matching_metrics("/tensorstore/thread_pool/started"))
 
 
 def _after_fork() -> None:
     global _is_inherited
-    _is_inherited = "tensorstore" in sys.modules
+    _is_inherited = _had_threads
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
 def require_usable(folder: Path) -> None:
     """Raise RuntimeError in a forked child, and ValueError for a path that tensorstore would mistake."""
     if _is_inherited:
         raise RuntimeError(
-            "this process was forked from one that had loaded tensorstore, so it cannot read or write zarr "
+            "this process was forked from one that had used tensorstore, so it cannot read or write zarr "
             'or N5; start it with spawn instead, as in multiprocessing.get_context("spawn")'
         )
     for fault, pattern in _UNFIT.items():
@@ -71,10 +81,11 @@ def kvstore_at(folder: Path, durable: bool = True) -> dict[str, Any]:
     }
 
 
-def open_chunked(driver: str, folder: Path, cache: ChunkCache | None) -> ts.TensorStore:
+def open_chunked(driver: str, folder: Path, cache: ChunkCache | None, **spec: Any) -> ts.TensorStore:
+    """Open an array for reading, with the run's pool of chunks. `spec` adds to tensorstore's spec."""
     import tensorstore as ts
 
-    spec: dict[str, Any] = {"driver": driver, "kvstore": kvstore_at(folder)}
+    spec |= {"driver": driver, "kvstore": kvstore_at(folder)}
     context = None
     if cache is not None:
         pool = {"cache_pool": {"total_bytes_limit": cache.size}}

@@ -243,7 +243,8 @@ def _factors(table: Any) -> Factors:
 
 
 def _numbers(prefix: str, names: Iterable[str]) -> list[int]:
-    return sorted({int(match[1]) for name in names if (match := re.fullmatch(f"{prefix}([0-9]+)", name))})
+    matches = (re.fullmatch(f"{prefix}([0-9]+)", str(name)) for name in names)  # h5py may give bytes
+    return sorted({int(match[1]) for match in matches if match})
 
 
 def _names(folder: Path, prefix: str) -> list[str]:

@@ -45,6 +45,8 @@ _FORMATS = (
     _Format("an Interfile header", "convert it to NIfTI with (X)MedCon", "", b"!INTERFILE"),
     _Format("a FreeSurfer volume", _NIBABEL, ".mgh .mgz"),
     _Format("a MINC file", _NIBABEL, ".mnc"),
+    _Format("an ECAT file", _NIBABEL, "", b"MATRIX7"),
+    _Format("a GIPL file", "convert it to NRRD with 3D Slicer or SimpleITK", ".gipl .gipl.gz"),
     _Format("an AFNI dataset", _NIBABEL, ".head .brik .brik.gz"),
     _Format("a Philips PAR/REC file", "convert it to NIfTI with dcm2niix", ".par"),
     _Format("a classic NetCDF file", "convert it to HDF5 with `nccopy -k nc4`", "", (b"CDF\1", b"CDF\2")),
@@ -64,11 +66,19 @@ _FORMATS = (
         b"version https://git-lfs",
     ),
 )
+_PRECOMPUTED = _Format("a Neuroglancer precomputed volume", "copy it to zarr with tensorstore", "")
 
 
 def foreign_by_content(path: Path, head: bytes) -> ValueError | None:
     """Return the error for a file that begins as one of these formats does."""
     return next((_refusal(path, f) for f in _FORMATS if head.startswith(f.signature, f.offset)), None)
+
+
+def foreign_folder(folder: Path, names: list[str]) -> ValueError | None:
+    """Return the error for a folder with these files, if it is one of these formats or holds one."""
+    if "info" in names and b'"scales"' in (folder / "info").read_bytes():
+        return _refusal(folder, _PRECOMPUTED)
+    return next(filter(None, (foreign_by_name(folder / name) for name in sorted(names))), None)
 
 
 def foreign_by_name(path: Path) -> ValueError | None:

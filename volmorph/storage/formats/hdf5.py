@@ -32,7 +32,7 @@ def open_hdf5(path: Path, choice: Choice) -> Source:
         allow(choice, path, KIND, "array")
         name = _chosen(path, file, choice.array)
         group, _, field = name.rpartition("/")
-        return unpacked_in(file[group or "/"], field, Hdf5Source(path, name, file), path / name)
+        return unpacked_in(found(file, group or "/"), field, Hdf5Source(path, name, file), path / name)
 
 
 def _chosen(path: Path, file: Any, name: str | None) -> str:
@@ -62,12 +62,12 @@ def _arrays(group: Any) -> tuple[list[str], list[str]]:
     ranks: dict[str, int] = {}
     broken: set[str] = set()
 
-    def note(name: str, _: Any) -> None:
-        node = found(group, name)
+    def note(link: bytes) -> None:
+        node = found(group, name := link.decode(errors="surrogateescape"))
         if node is None and (target := broken_link(group, name)):
             broken.add(target)
         elif getattr(node, "shape", None) and dtype_of(node).kind in "biufc":
             ranks[name] = node.ndim
 
-    group.visititems_links(note)
+    group.id.links.visit(note)  # `visititems_links` fails on a name that is not UTF-8.
     return sorted([name for name, rank in ranks.items() if rank > 1] or ranks), sorted(broken)

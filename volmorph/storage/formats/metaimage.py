@@ -105,7 +105,8 @@ def _calibration(
     spacing = numbers([1] * ndim, "ElementSpacing", "ElementSize")
     matrix = numbers(np.eye(ndim).ravel().tolist(), "TransformMatrix", "Rotation", "Orientation")
     steps = np.reshape(matrix, (ndim, ndim)) * np.array(spacing)[:, np.newaxis]
-    origin, directions, caveats = placement(steps, numbers([0] * ndim, "Offset", "Position", "Origin"))
+    start = numbers([0] * ndim, "Offset", "Position", "Origin")
+    origin, directions, caveats, sides = placement(steps, start, "LPS")
     names = ["x", "y", "z", *[""] * ndim]
     axes = [
         (
@@ -117,5 +118,8 @@ def _calibration(
         )
         for k in reversed(range(ndim))
     ]
-    *columns, ways = zip(*axes, *[(CHANNEL, None, None, None, 1)] * has_channels, strict=True)
-    return Calibration.stated(columns[0], columns[1], columns[2], columns[3], directions=ways), caveats
+    order, sizes, units, starts, ways = zip(
+        *axes, *[(CHANNEL, None, None, None, 1)] * has_channels, strict=True
+    )
+    by_name = dict(zip("xyz", sides, strict=False))
+    return Calibration.stated(order, sizes, units, starts, directions=ways, sides=by_name), caveats

@@ -59,7 +59,9 @@ def parse_nifti(path: Path) -> Flat:
         shape, dtype = header.get_data_shape(), header.get_data_dtype()
         while is_old and len(shape) > 3 and shape[-1] == 1:  # Analyze usually states four axes
             shape = shape[:-1]
-        scales, caveats = _analyze_scales(header, path) if is_old else _scales(header, len(shape))
+        scales, caveats, sides = (
+            (*_analyze_scales(header, path), {}) if is_old else _scales(header, len(shape))
+        )
         axes = [(n, *scale) for n, scale in zip(_NAMES, [*scales, *[_UNSTATED] * 3], strict=True)]
         shape, axes = shape[::-1], axes[: len(shape)][::-1]
         slope, intercept = header.get_slope_inter()
@@ -70,7 +72,7 @@ def parse_nifti(path: Path) -> Flat:
         require_numbers(dtype)
         names, spacing, units, origin, directions = zip(*axes, strict=True)
         is_labels = not is_old and header.get_intent()[0] == "label"
-        calibration = Calibration.stated(names, spacing, units, origin, is_labels, directions)
+        calibration = Calibration.stated(names, spacing, units, origin, is_labels, directions, sides)
         return Flat(
             name, file, shape, dtype, offset, codec, scaling=scaling, calibration=calibration, caveats=caveats
         )
@@ -88,25 +90,23 @@ def _partner(path: Path, own: str, other: str) -> Path | None:
     return next(filter(Path.is_file, (path.with_name(name[: -len(own)] + end) for end in ends)), None)
 
 
-def _scales(header: Any, ndim: int) -> tuple[list[Scale], tuple[str, ...]]:
-    """Return the scales of x, y, z and t, and the caveats of the grid."""
+def _scales(header: Any, ndim: int) -> tuple[list[Scale], tuple[str, ...], dict[str, str]]:
+    """Return the scales of x, y, z and t, the caveats of the grid, and the sides of its axes."""
     code = int(header["xyzt_units"])
     length = {1: "meter", 2: "millimeter", 3: "micrometer"}.get(code & 7)
     time = {8: "second", 16: "millisecond", 24: "microsecond"}.get(code & 56)
     *spacing, interval = map(shortened, header["pixdim"][1:5])
-    origin, directions, caveats = _placement(header, spacing[:ndim])
+    origin, directions, caveats, sides = _placement(header, spacing[:ndim])
     space = [
         (step, length, start, way) for step, start, way in zip(spacing, origin, directions, strict=False)
     ]
-    return [
-        *[*space, _UNSTATED, _UNSTATED][:3],
-        (interval, time, shortened(header["toffset"][()]), 1),
-    ], caveats
+    scales = [*[*space, _UNSTATED, _UNSTATED][:3], (interval, time, shortened(header["toffset"][()]), 1)]
+    return scales, caveats, dict(zip("xyz", sides, strict=False))
 
 
 def _placement(header: Any, spacing: list[float]) -> Placement:
     """Place the spatial axes by the sform, or else by the qform, as nibabel does."""
-    count = len(spacing)
+    count, space = len(spacing), "RAS" * bool(header["sform_code"] or header["qform_code"])
     if header["sform_code"]:
         steps, start = header.get_sform().T[:count, :3], [header[f"srow_{name}"][3] for name in "xyz"]
     elif header["qform_code"]:
@@ -118,7 +118,7 @@ def _placement(header: Any, spacing: list[float]) -> Placement:
             return Placement(list(map(shortened, start)), [1] * count, (caveat,))
     else:
         steps, start = np.diag([*spacing, 1, 1][:3])[:count], [0, 0, 0]
-    placed, lengths = placement(steps, list(map(shortened, start))), np.linalg.norm(steps, axis=1)
+    placed, lengths = placement(steps, list(map(shortened, start)), space), np.linalg.norm(steps, axis=1)
     if np.allclose(lengths, spacing, rtol=1e-3, atol=0) or not (lengths > 0).all():
         return placed
     stated, implied = (", ".join(f"{step:.6g}" for step in each[::-1]) for each in (spacing, lengths))

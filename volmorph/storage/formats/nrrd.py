@@ -2,8 +2,11 @@
 
 import io
 import math
+import os
+import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -21,7 +24,7 @@ def parse_nrrd(path: Path) -> Flat:
     with parsing(path, "a NRRD file"):
         with path.open("rb") as opened:
             # A field may be spelt with its spaces or without.
-            header = {key.replace(" ", ""): value for key, value in nrrd.read_header(opened).items()}
+            header = {key.replace(" ", ""): value for key, value in nrrd.read_header(_lines(opened)).items()}
             file, start = path, opened.tell()
         if lacking := [key for key in ("type", "sizes", "encoding") if key not in header]:
             raise ValueError(f"its header lacks {lacking[0]!r}")
@@ -52,6 +55,15 @@ def parse_nrrd(path: Path) -> Flat:
         return Flat(
             "NRRD", file, shape, dtype, offset, codec, start, calibration=calibration, caveats=caveats
         )
+
+
+def _lines(file: BinaryIO) -> Iterator[str]:
+    """Yield a header's lines. Given bytes, pynrrd drops all that is not ASCII, which turns µm into m."""
+    for line in map(os.fsdecode, file):
+        is_vectors = re.match("space ?directions:", line)
+        yield re.sub(r"\([^)]*\)", lambda vector: "".join(vector[0].split()), line) if is_vectors else line
+        if re.match(r"data ?file: *LIST( [0-9]+)?\s*$", line):  # The names of the files follow.
+            return
 
 
 def _quantization(header: dict[str, Any], dtype: np.dtype[Any]) -> tuple[str, ...]:
@@ -90,11 +102,11 @@ def _calibration(header: dict[str, Any], ndim: int) -> tuple[Calibration, tuple[
         if step is not None and np.isfinite(step).all()
     }
     caveats: tuple[str, ...] = ()
+    sides = ""
     if steps:
         rank = max(map(len, steps.values()))
-        starts, ways, caveats = placement(
-            list(steps.values()), list(header.get("spaceorigin", [None] * rank))
-        )
+        first, space = list(header.get("spaceorigin", [None] * rank)), _space(header.get("space", ""))
+        starts, ways, caveats, sides = placement(list(steps.values()), first, space)
         for k, unit, start, way in zip(steps, column("spaceunits"), starts, ways, strict=False):
             spacing[k], units[k], origin[k], directions[k] = math.hypot(*steps[k]), unit, start, way
     spatial, batch, names = iter("xyz"), iter((CHANNEL, SAMPLE)), []
@@ -110,4 +122,11 @@ def _calibration(header: dict[str, Any], ndim: int) -> tuple[Calibration, tuple[
             names.append(next(batch, ""))
     spacing = [step and tidied(abs(step)) for step in spacing]
     columns = names[::-1], spacing[::-1], units[::-1], origin[::-1]
-    return Calibration.stated(*columns, directions=directions[::-1]), caveats
+    by_name = {names[k]: side for k, side in zip(steps, sides, strict=False)}
+    return Calibration.stated(*columns, directions=directions[::-1], sides=by_name), caveats
+
+
+def _space(name: str) -> str:
+    """Return the sides of a patient's space, which is spelt as "LPS" or as "left-posterior-superior"."""
+    letters = ("".join(word[:1] for word in name.split("-")) if "-" in name else name).upper()[:3]
+    return letters if letters in ("RAS", "LAS", "LPS") else ""

@@ -17,7 +17,7 @@ from volmorph.storage.base.fingerprint import digest
 from volmorph.storage.base.opening import listing, state_of
 from volmorph.storage.base.source import ChunkCache, Source
 from volmorph.storage.files.retry import retrying
-from volmorph.storage.formats.foreign import foreign_by_name
+from volmorph.storage.formats.foreign import foreign_folder
 from volmorph.storage.formats.png_jpeg import PICTURE_SUFFIXES, ImageSource
 from volmorph.storage.formats.tiff.layout import ome_members, read_layout
 from volmorph.storage.formats.tiff.ome_files import IncompleteError
@@ -59,8 +59,7 @@ class SliceSource(Source):
         self._folder, self.place, self._pattern = folder, folder, pattern
         where = folder / (pattern or "")
         if not (found := pictures_in(folder, pattern)):
-            others = (foreign_by_name(folder / name) for name in sorted(files_in(folder, pattern)))
-            if refusal := next(filter(None, others), None):
+            if refusal := foreign_folder(folder, files_in(folder, pattern)):
                 raise ValueError(f"{where} is not a volume, and holds no slices that can be read: {refusal}")
             if pattern:
                 raise FileNotFoundError(f"{where} does not exist, and matches no TIFF, PNG or other picture")

@@ -114,3 +114,11 @@ def test_negative_scale_is_a_reversed_axis(tmp_path):
     mirror = {"type": "scale", "scale": [1, 1, 1, -1]}
     volume = volmorph.open(image(tmp_path, new(to("stage", mirror))))
     assert (volume.spacing[-1], volume.origin[-1], volume[..., 2:].origin[-1]) == (0.5, -7, -8)
+
+
+def test_version_of_the_owner_is_not_taken_for_that_of_the_format(tmp_path):
+    level = {"path": "s0", "coordinateTransformations": [SCALE]}
+    images = [{"version": "0.4", "axes": axes("micrometer"), "datasets": [level]}]
+    group = zarr.create_group(tmp_path, zarr_format=2, attributes={"version": "2.1", "multiscales": images})
+    group.create_array("s0", data=VOXELS)
+    assert volmorph.open(tmp_path).spacing == volmorph.open(tmp_path / "s0").spacing == (1, 2, 0.5, 0.5)

@@ -234,6 +234,13 @@ def test_scale_factor_and_add_offset(tmp_path, zarr_format):
         np.testing.assert_array_equal(volmorph.open(tmp_path), VOXELS)
 
 
+@pytest.mark.parametrize("key", ["scale_factor", "conversion"])
+def test_factor_that_may_be_no_slope_is_a_warning(tmp_path, key):
+    store(tmp_path, attributes={key: 2})
+    with pytest.warns(UserWarning, match=f"declares {key}, which volmorph does not apply"):
+        np.testing.assert_array_equal(volmorph.open(tmp_path), VOXELS)
+
+
 def test_fill_value_of_packed_numbers_is_a_warning(tmp_path):
     attributes = {"_ARRAY_DIMENSIONS": list("zyx"), "scale_factor": 2}
     store(tmp_path, zarr_format=2, fill_value=65535, attributes=attributes)

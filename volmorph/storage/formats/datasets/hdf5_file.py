@@ -58,7 +58,7 @@ def member(group: Any, name: str) -> Any:
 
 def found(group: Any, name: str) -> Any:
     with contextlib.suppress(KeyError, RuntimeError):  # The latter is a circle of links.
-        return group[name]
+        return group[name.encode(errors="surrogateescape")]
     return None
 
 

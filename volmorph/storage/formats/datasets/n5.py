@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.storage.base.cache import once_per_run
 from volmorph.storage.base.fingerprint import digest
-from volmorph.storage.base.inventory import Inventory, Watch, read_present
+from volmorph.storage.base.inventory import Inventory, Watch, open_strict, opened_for_run, read_present
 from volmorph.storage.base.opening import is_count, reopening, require_same
 from volmorph.storage.base.source import ChunkCache, Source
-from volmorph.storage.base.tensorstore import kvstore_at, read_chunked, require_usable
+from volmorph.storage.base.tensorstore import open_chunked, read_chunked, require_usable
 from volmorph.storage.files.places import files
 from volmorph.storage.files.retry import retrying
 from volmorph.storage.formats.datasets.n5_attributes import ATTRIBUTES, Attributes, attributes_of
@@ -56,12 +55,7 @@ class N5Source(Source):
 
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
         def read() -> None:
-            if cache is not None:
-                opened = once_per_run(cache, self._key, lambda: self._reopened(cache))
-            elif inventory is not None:
-                opened = inventory.opened = inventory.opened or self._reopened(None)
-            else:
-                opened = self._reopened(None)
+            opened = opened_for_run(cache, self._key, inventory, lambda: self._reopened(cache))
             (metadata, stores), name = opened, str(self._folder)
             if stores is None:
                 read_lz4(self._folder, tuple(metadata["blockSize"][::-1]), window, out, inventory)
@@ -82,20 +76,9 @@ class N5Source(Source):
             require_same((self.shape, self.dtype), (tuple(now["dimensions"][::-1]), now["dataType"]))
         if now["compression"]["type"] == "lz4":
             return now, None
-        return now, (_store(self._folder, now, cache, True), _store(self._folder, now, cache, False))
-
-
-def _store(folder: Path, metadata: Attributes, cache: ChunkCache | None, fills: bool) -> ts.TensorStore:
-    import tensorstore as ts
-
-    spec: dict[str, Any] = {"driver": "n5", "kvstore": kvstore_at(folder), "metadata": metadata}
-    spec["fill_missing_data_reads"] = fills
-    context = None
-    if cache is not None:
-        pool = {"cache_pool": {"total_bytes_limit": cache.size}}
-        context = once_per_run(cache, "pool", lambda: ts.Context(pool))
-        spec["recheck_cached_data"] = False
-    return ts.open(spec, read=True, open=True, assume_metadata=True, context=context).result().T
+        spec = {"metadata": now, "open": True, "assume_metadata": True}
+        store, strict = (each("n5", self._folder, cache, **spec).T for each in (open_chunked, open_strict))
+        return now, (store, strict)
 
 
 def _metadata(folder: Path) -> Attributes:

@@ -13,8 +13,12 @@ from volmorph.storage.base.source import Source
 from volmorph.storage.formats.datasets.hdf5_file import found, text_of
 from volmorph.warning import warn
 
-_NOT_APPLIED = {"scaling_factor": 1, "scaling": 1, "conversion": 1, "Slope": 1, "Intercept": 0}
+_NOT_APPLIED = dict.fromkeys(("scaling_factor", "scaling", "conversion", "Slope", "RescaleSlope"), 1)
 """Attributes whose formula depends on who wrote them, with the value at which each changes nothing."""
+_NOT_APPLIED |= {"Intercept": 0, "RescaleIntercept": 0}
+_MARKS = ("_FillValue", "missing_value")
+_NETCDF = ("_Unsigned", "add_offset", *_MARKS, "DIMENSION_LIST", "_ARRAY_DIMENSIONS")
+"""Attributes that show that a dataset follows netCDF's conventions."""
 
 
 def unpacked(source: Source, attributes: Mapping[str, Any], name: Path) -> Source:
@@ -27,7 +31,11 @@ def unpacked(source: Source, attributes: Mapping[str, Any], name: Path) -> Sourc
     others = [key for key, same in _NOT_APPLIED.items() if _number(attributes.get(key, same)) != same]
     _warn_unapplied(name, others, "no convention that volmorph knows gives its formula")
     line = _line(attributes, "scale_factor", "add_offset", name)
-    marks = [key for key in ("_FillValue", "missing_value") if key in attributes]
+    if line[0] > 1 and float(line[0]).is_integer() and not any(key in attributes for key in _NETCDF):
+        why = "the level of a pyramid may mean its downsampling by it; if it is a slope, multiply the volume"
+        _warn_unapplied(name, ["scale_factor"], why)
+        return source
+    marks = [key for key in _MARKS if key in attributes]
     if marks and line != (1, 0):
         warn(f"{name} marks missing voxels with {marks[0]}; they are scaled as if they were values")
     return rescaled(source, *line)
@@ -35,7 +43,7 @@ def unpacked(source: Source, attributes: Mapping[str, Any], name: Path) -> Sourc
 
 def unpacked_in(group: Any, field: str, source: Source, name: Path) -> Source:
     """Apply what an HDF5 dataset or its group declares. NeXus means `(stored + offset) * scaling_factor`."""
-    attributes = group[field].attrs
+    attributes = found(group, field).attrs
     if field == "image" and found(group, "image-max") is not None:
         _warn_unapplied(name, ["image-min", "image-max"], "MINC's scaling is not read")
     if text_of(group.attrs.get("NX_class")) != "NXdata":
@@ -47,7 +55,7 @@ def unpacked_in(group: Any, field: str, source: Source, name: Path) -> Source:
         choices = [found(group, f"{field}_{key}"), found(group, key) if is_signal else None]
         if field != key and (value := _first([*choices, attributes.get(key)])) is not None:
             declared[key] = value
-    keys = (*_NOT_APPLIED, "_Unsigned", "scale_factor", "add_offset", "_FillValue", "missing_value")
+    keys = (*_NOT_APPLIED, *_NETCDF, "scale_factor")
     rest = {key: attributes[key] for key in keys if key in attributes and key not in declared}
     if "scaling" in rest:  # NXtomoproc pairs it with `offset`, and gives no formula.
         declared.pop("offset", None)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from volmorph.storage.base.opening import RefusalError, library, parsing
+from volmorph.storage.base.opening import library, parsing
 
 DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 
@@ -59,6 +59,8 @@ class Header(NamedTuple):
     interval: float | None
     """The milliseconds between its frames, if they are a film."""
     caveats: tuple[str, ...]
+    fault: str | None
+    """Why it cannot be read. That follows its name in an error, unless another series is opened."""
 
 
 def is_dicom(head: bytes) -> bool:
@@ -78,7 +80,7 @@ def read_header(path: Path) -> Header | None:
                 raise ValueError("it holds no pixels")
             return None
         is_implicit = data.get_item("Rows").is_implicit_VR
-        _require_slices(data)
+        fault = _no_slices(data)
         pixels = Pixels(
             data.Rows,
             data.Columns,
@@ -94,7 +96,7 @@ def read_header(path: Path) -> Header | None:
         )
         count = int(data.get("NumberOfFrames") or 1)
         if is_raw and left < (needed := pydicom.pixels.utils.get_expected_length(data)):
-            raise RefusalError(f"is truncated: it has {left:,} of the {needed:,} bytes of its pixels")
+            fault = f"is truncated: it has {left:,} of the {needed:,} bytes of its pixels"
         return Header(
             path,
             (int(data.get("SeriesNumber") or 0), str(data.get("SeriesInstanceUID", ""))),
@@ -104,9 +106,10 @@ def read_header(path: Path) -> Header | None:
             bool(data.preamble) and is_as_stated and not is_deflated,
             pixels,
             int(data.get("BitsStored") or pixels.bits),
-            tuple(_frame(data, number) for number in range(count)),
+            tuple(_frame(data, number) for number in range(0 if fault else count)),
             _number(data.get("FrameTime")) if count > 1 else None,
             _caveats(data),
+            fault,
         )
 
 
@@ -121,11 +124,12 @@ def _transfer_syntax(data: Any) -> Any:
     )
 
 
-def _require_slices(data: Any) -> None:
+def _no_slices(data: Any) -> str | None:
     if "MOSAIC" in (data.get("ImageType") or ()):
-        raise RefusalError("is a Siemens mosaic, whose slices lie side by side; convert it with dcm2niix")
+        return "is a Siemens mosaic, whose slices lie side by side; convert it with dcm2niix"
     if "TotalPixelMatrixRows" in data and int(data.get("NumberOfFrames") or 1) > 1:
-        raise RefusalError("holds the tiles of a slide, not slices; convert it with bioformats2raw")
+        return "holds the tiles of a slide, not slices; convert it with bioformats2raw"
+    return None
 
 
 def _stated(data: Any, number: int, group: str, key: str) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +21,9 @@ from volmorph.storage.formats.slice_folder import files_in
 from volmorph.windows import Window
 
 
-def dicom_files(folder: Path, pattern: str | None) -> list[Path]:
-    """List the DICOM files of a folder or a glob, which often have no suffix."""
-    paths = (folder / name for name in sorted(files_in(folder, pattern)))
+def dicom_files(folder: Path, names: Iterable[str]) -> list[Path]:
+    """Pick out the DICOM files, which often have no suffix."""
+    paths = (folder / name for name in sorted(names))
     return [path for path in paths if path.is_file() and (_is_named(path) or _is_signed(path))]
 
 
@@ -47,6 +47,8 @@ class DicomSource(Source):
         allow(choice, where, "DICOM", "series")
         states = {path: state_of(path) for path in self._listed()}
         headers = _one_series([h for path in states if (h := read_header(path))], choice.series, where)
+        if faulty := next((header for header in headers if header.fault), None):
+            raise ValueError(f"{faulty.path} {faulty.fault}")
         with parsing(where, "a DICOM series"):
             self._slices, self.calibration, self.caveats = stacked(headers)
             # One frame of each codec is decoded, so that a missing one shows now and not in a run.
@@ -112,7 +114,9 @@ class DicomSource(Source):
             raise OSError(f"cannot read {header.path}: {error}") from error
 
     def _listed(self) -> list[Path]:
-        return [self._place] if self._is_file else dicom_files(self._place, self._pattern)
+        return (
+            [self._place] if self._is_file else dicom_files(self._place, files_in(self._place, self._pattern))
+        )
 
 
 def _one_series(headers: list[Header], number: int | None, where: Path) -> list[Header]:

@@ -36,8 +36,8 @@ def stacked(headers: Sequence[Header]) -> Stack:
     """Order the frames of one series. It raises RefusalError unless they make one volume."""
     slices = [Slice(header, frame) for header in headers for frame in header.frames]
     _require_alike(slices, "pixels", lambda each: each.header.pixels)
-    _require_alike(slices, "pixel spacings", lambda each: each.frame.spacing)
-    _require_alike(slices, "orientations", lambda each: each.frame.orientation)
+    _require_alike(slices, "pixel spacings", lambda each: each.frame.spacing, rtol=1e-3)
+    _require_alike(slices, "orientations", lambda each: each.frame.orientation, atol=1e-4)
     header, frame = slices[0]
     caveats = tuple({caveat: None for each in headers for caveat in each.caveats})
     unplaced = [each for each in slices if not (each.frame.position and each.frame.orientation)]
@@ -48,7 +48,7 @@ def stacked(headers: Sequence[Header]) -> Stack:
 
     names, units = ["z", "y", "x"], [_UNIT] * 3
     spacing: list[float | None] = [frame.depth and abs(frame.depth), *(frame.spacing or (None, None))]
-    origin, directions = [None] * 3, [1] * 3
+    origin, directions, sides = [None] * 3, [1] * 3, ""
     if not unplaced:
         assert frame.orientation
         slices, step = _by_position(slices, np.array(normal_of(frame.orientation)))
@@ -57,7 +57,7 @@ def stacked(headers: Sequence[Header]) -> Stack:
         # A position without a pixel spacing would be in another unit than the steps from it.
         start = slices[0].frame.position if frame.spacing else None
         steps = [step, frame.orientation[3:], frame.orientation[:3]]
-        origin, directions, more = placement(steps, start or [None] * 3)
+        origin, directions, more, sides = placement(steps, start or [None] * 3, "LPS")
         caveats += more
     elif len(headers) > 1:
         slices = _by_instance(slices)
@@ -71,15 +71,18 @@ def stacked(headers: Sequence[Header]) -> Stack:
         [*units, *colour],
         [*origin, *colour],
         directions=[*directions, *colour],
+        sides=dict(zip(names, sides, strict=False)),
     )
     return Stack(slices, calibration, caveats)
 
 
-def _require_alike(slices: list[Slice], what: str, fact: Callable[[Slice], Any]) -> None:
+def _require_alike(
+    slices: list[Slice], what: str, fact: Callable[[Slice], Any], rtol: float = 0, atol: float = 0
+) -> None:
     first = fact(slices[0])
     for each in slices:
         own = fact(each)
-        if own != first and not (own and first and np.allclose(own, first, rtol=0, atol=1e-4)):
+        if own != first and not (own and first and np.allclose(own, first, rtol=rtol, atol=atol)):
             raise RefusalError(
                 f"has slices with different {what}: {slices[0]} has {first or 'none'}, but {each} has "
                 f"{own or 'none'}; leave a localizer out with a glob, or split the series with dcm2niix"

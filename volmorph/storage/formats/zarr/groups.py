@@ -30,8 +30,6 @@ from volmorph.storage.formats.zarr.ome_reader import (
 from volmorph.storage.formats.zarr.reader import ZarrSource, is_zarr_array
 from volmorph.storage.formats.zarr.zipped import in_zip
 
-_PACKING = ("_Unsigned", "scale_factor", "add_offset", "_FillValue", "missing_value")
-
 
 def open_zarr(place: Place, choice: Choice) -> Source:
     """Open the zarr array in a folder, in a zip file or at a URL, or the chosen one of a group."""
@@ -48,9 +46,8 @@ def _open(place: Place, choice: Choice) -> Source:
     allow(choice, place, "a zarr group", "array", "series", "level", "labels")
     if choice.array is not None:
         return _open_member(place, choice.array, choice._replace(array=None))
-    attributes = {} if node is None else node.attrs.asdict()
-    metadata = metadata_in(attributes)
-    if (metadata is not attributes or metadata.get("multiscales")) and (fault := unknown_version(metadata)):
+    metadata = {} if node is None else metadata_in(node.attrs.asdict())
+    if fault := unknown_version(metadata):
         raise ValueError(
             f"{place} {fault}; upgrade volmorph, or open one of its arrays by its own path, "
             "with axes= and spacing="
@@ -140,7 +137,7 @@ def _open_image(place: Place, metadata: dict[str, Any], choice: Choice) -> Sourc
 
 def _unpacked(source: Source, array: Any, name: Any) -> Source:
     """Apply the sign, the slope and the offset that the attributes of the CF conventions declare."""
-    declared = {key: array.attrs[key] for key in _PACKING if key in array.attrs}
+    declared = dict(array.attrs.asdict())
     # In format 2, xarray keeps `_FillValue` as the array's fill value.
     if (
         "_ARRAY_DIMENSIONS" in array.attrs

@@ -18,9 +18,9 @@ def geometry(image: Metadata, level: Metadata, ndim: int, is_labels: bool) -> tu
     The level's own transformations are followed by those of the whole image. From version 0.6 on, those lead
     to other coordinate systems, and one is followed only if it is the only one.
     """
-    own, further = (_mappings(owner.get("coordinateTransformations")) for owner in (level, image))
+    own, further = (mappings(owner.get("coordinateTransformations")) for owner in (level, image))
     systems = {
-        str(system.get("name")): system.get("axes") for system in _mappings(image.get("coordinateSystems"))
+        str(system.get("name")): system.get("axes") for system in mappings(image.get("coordinateSystems"))
     }
     line, left_out = _followed((None, [Fraction(0)] * ndim), own)
     if systems:
@@ -88,13 +88,13 @@ def _applied(line: Line, step: Metadata) -> Line:
 
 def _flattened(steps: list[Metadata]) -> Iterator[Metadata]:
     for step in steps:
-        if step.get("type") == "sequence" and (inner := _mappings(step.get("transformations"))):
+        if step.get("type") == "sequence" and (inner := mappings(step.get("transformations"))):
             yield from _flattened(inner)
         else:
             yield step
 
 
-def _mappings(entries: Any) -> list[Metadata]:
+def mappings(entries: Any) -> list[Metadata]:
     return [entry for entry in entries if isinstance(entry, dict)] if isinstance(entries, list) else []
 
 

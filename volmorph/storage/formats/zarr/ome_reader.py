@@ -15,7 +15,7 @@ from volmorph.storage.base.opening import listing, numbered, parsing
 from volmorph.storage.base.source import Choice
 from volmorph.storage.files.places import Place, read
 from volmorph.storage.files.retry import refusal
-from volmorph.storage.formats.zarr.ome_geometry import Metadata, geometry
+from volmorph.storage.formats.zarr.ome_geometry import Metadata, geometry, mappings
 from volmorph.warning import warn
 
 if TYPE_CHECKING:
@@ -29,17 +29,15 @@ _DEEPEST = 3
 def metadata_in(attributes: Metadata) -> Metadata:
     """Return the OME part of a group's attributes: under "ome" since version 0.5, and at the top before."""
     nested = attributes.get("ome")
-    return nested if isinstance(nested, dict) else attributes
+    if isinstance(nested, dict):
+        return nested
+    # OME keeps no version at the top, so one that lies there is the owner's.
+    return {key: value for key, value in attributes.items() if key != "version"}
 
 
 def unknown_version(metadata: Metadata) -> str | None:
     """Return what to say of a group whose OME-Zarr version is not one that is read, and else None."""
-    images = metadata.get("multiscales")
-    stated = (
-        [image.get("version") for image in images if isinstance(image, dict)]
-        if isinstance(images, list)
-        else []
-    )
+    stated = [image.get("version") for image in mappings(metadata.get("multiscales"))]
     for version in (metadata.get("version"), *stated):
         if version is not None and not re.match(r"0\.[1-6](?![0-9])", str(version)):
             return f"is OME-Zarr version {version!r}, and volmorph reads 0.1 to 0.6"

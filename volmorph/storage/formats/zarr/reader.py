@@ -15,10 +15,16 @@ from numpy.typing import NDArray
 
 from volmorph import config
 from volmorph.calibration import Calibration
-from volmorph.storage.base.cache import once_per_run
 from volmorph.storage.base.dtypes import is_supported, native
 from volmorph.storage.base.fingerprint import CALIBRATION, PROVENANCE, digest
-from volmorph.storage.base.inventory import ChunkAbsentError, Inventory, Watch, read_present, reopened, strict
+from volmorph.storage.base.inventory import (
+    ChunkAbsentError,
+    Inventory,
+    Watch,
+    open_strict,
+    opened_for_run,
+    read_present,
+)
 from volmorph.storage.base.manifest import Manifest
 from volmorph.storage.base.opening import state_of
 from volmorph.storage.base.source import ChunkCache, Source
@@ -133,12 +139,7 @@ class ZarrSource(Source):
 
     def _read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None) -> None:
         inventory = self._watch.inventory
-        if cache is not None:
-            opened = once_per_run(cache, self._key, lambda: self._open(cache, inventory))
-        elif inventory is not None:
-            opened = inventory.opened = inventory.opened or self._open(None, inventory)
-        else:
-            opened = self._open(None, None)
+        opened = opened_for_run(cache, self._key, inventory, lambda: self._open(cache, inventory))
         if not self._read_with_tensorstore(opened, inventory, window, out):
             self._read_with_zarr(opened.array, window, out)
         if opened.manifest and (loss := loss_within(opened.array, opened.manifest, window, out)):
@@ -188,9 +189,9 @@ class ZarrSource(Source):
         path = zarr.storage.StorePath(PlaceStore(location, inventory=inventory))
         array = zarr.Array(zarr.AsyncArray(metadata, path))
         changes = {"metadata": {"dimension_separator": "/"}} if self._is_nested and _is_flat(array) else {}
+        driver = "zarr3" if metadata.zarr_format == 3 else "zarr"
         try:
-            store = open_chunked("zarr3" if metadata.zarr_format == 3 else "zarr", location, cache)
-            store = reopened(store, cache, **changes) if changes else store
+            store = open_chunked(driver, location, cache, **changes)
         except (ValueError, NotImplementedError):
             return _Opened(array)  # it has a codec, a filter or a field that tensorstore lacks
         if inventory is None:
@@ -199,7 +200,7 @@ class ZarrSource(Source):
         shards = Shards.of(location, metadata) if is_sharded else None
         if is_sharded and shards is None:
             return _Opened(array)  # only zarr-python can then tell an absent shard from an empty chunk
-        return _Opened(array, store, strict(store, cache, **changes), shards)
+        return _Opened(array, store, open_strict(driver, location, cache, **changes), shards)
 
     def _read_with_tensorstore(
         self, opened: _Opened, inventory: Inventory | None, window: Window, out: NDArray[Any]
