@@ -332,6 +332,11 @@ def shared_calibration(inputs: Sequence[Any], shape: Shape) -> Calibration | Non
                 f"volumes with the spacings ({best.describe_spacing()}) and ({each.describe_spacing()}) are "
                 "paired voxel by voxel, and the result has the former; if one is wrong, open it with spacing="
             )
+        if opposed := each.opposed(best, lengths):
+            warn(
+                f"volumes that run different ways along {', '.join(opposed)} are paired voxel by voxel; "
+                "if they show one scene, flip one first, as volume[:, ::-1] does along the second axis"
+            )
     return best.widened(len(shape)).holding(False)
 
 

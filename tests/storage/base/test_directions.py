@@ -148,3 +148,13 @@ def test_opposed_axes_are_found_across_spaces(tmp_path, name):
     with pytest.warns(UserWarning, match="mirror image"):
         assert opposed(nifti, volmorph.save(nifti, tmp_path / "a.tif")) == []
     assert opposed(volmorph.open(write(tmp_path / "q.nii", 2 * np.eye(3))), same) == ["y", "x"]
+
+
+def test_pairing_opposed_volumes_is_a_warning(tmp_path):
+    scan = volmorph.open(write(tmp_path / "a.nrrd", np.eye(3)))
+    mask = volmorph.open(write(tmp_path / "s.nii", np.diag([-1, 1, 1]))) > 0
+    with pytest.warns(UserWarning, match="run different ways along y are paired"):
+        scan * mask
+    with pytest.warns(UserWarning, match="run different ways along y are paired"):
+        volmorph.measure(volmorph.lazy_label(mask), intensity=scan)
+    np.testing.assert_array_equal(scan * mask[:, ::-1], VOXELS * (VOXELS > 0)[:, ::-1])
