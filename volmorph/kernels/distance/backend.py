@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from volmorph.kernels.core.blocks import Block, on_gpu
 from volmorph.kernels.distance.metric import Ending, Kind, Metric
+from volmorph.windows import Shape
 
 if TYPE_CHECKING:
     from volmorph.kernels.distance.thickness import Tree
@@ -23,13 +25,22 @@ class DistanceKernels(Protocol):
     def next_pass(self, field: Block, metric: Metric, axis: int, ending: Ending | None = None) -> Block:
         """Extend a field along one more axis, and `finish` it if there is an `ending`. May overwrite it."""
 
-    def feature_pass(
-        self, field: Block, load: Block, metric: Metric, axis: int, missing: Any
+    def carried(
+        self, field: Block, load: Block, metric: Metric, axes: Sequence[int], missing: Any
     ) -> tuple[Block, Block]:
-        """Do `next_pass`, and also give each voxel the unsigned `load` of its nearest site, or `missing`.
+        """Return a field extended along `axes`, and the `load` of each voxel's nearest site, or `missing`.
 
-        Returns the field and the load, and may overwrite both.
+        The load is unsigned. Here and in the next three, blocks have any shape and layout, and are only read.
         """
+
+    def carried_from_mask(self, x: Block, load: Block, metric: Metric, missing: Any) -> Block:
+        """Return the unsigned `load` of each voxel's nearest zero in a boolean mask, or `missing`."""
+
+    def nearest(self, x: Block, metric: Metric, ending: Ending | None) -> tuple[Block | None, Block]:
+        """Return a boolean mask's distances if there is an `ending`, and its nearest zeros' `coordinates`."""
+
+    def coordinates(self, shape: Shape, flat: Block) -> Block:
+        """Return positions in C order as int32 indices along a new first axis. -1 stays -1."""
 
     def finish(self, field: Block, metric: Metric, ending: Ending) -> Block:
         """Convert a contiguous field to distances, in a new block."""

@@ -60,15 +60,29 @@ def carried(
 
     Along each axis a tie goes to the lower index, and so in all to the first site in Fortran order.
     """
-    bits = np.dtype(f"u{load.itemsize}")
-    field, moved = field.copy(order="C"), load.copy(order="C").view(bits)
-    nothing = np.array(missing, load.dtype).view(bits)[()]
-    for axis in sorted(axes) if field.size else ():
-        lines = as_lines(field, axis), as_lines(moved, axis)
-        field, moved = (
-            x.reshape(load.shape) for x in kernels_for(field).feature_pass(*lines, metric, axis, nothing)
-        )
+    if field.size == 0:
+        return field.copy(), load.copy()
+    bits, nothing = _as_bits(load, missing)
+    field, moved = kernels_for(field).carried(field, bits, metric, axes, nothing)
     return field, moved.view(load.dtype)
+
+
+def carried_from_mask(metric: Metric, missing: int, x: Block, load: Block) -> Block:
+    """Return the load that is `carried` along all axes from the `seeds` of `x`."""
+    if x.size == 0:
+        return load.copy()
+    bits, nothing = _as_bits(load, missing)
+    return kernels_for(x).carried_from_mask(cast(x, BOOL), bits, metric, nothing).view(load.dtype)
+
+
+def nearest(metric: Metric, ending: Ending | None, x: Block) -> tuple[Block | None, Block]:
+    """Return the distances to the zeros of `x` if there is an `ending`, and the nearest ones' `coordinates`.
+
+    Ties go as in `carried`.
+    """
+    if x.size == 0:
+        return empty_like(x, ending.dtype) if ending else None, coordinates(x.shape, x)
+    return kernels_for(x).nearest(cast(x, BOOL), metric, ending)
 
 
 def ended(metric: Metric, ending: Ending, field: Block) -> Block:
@@ -126,15 +140,15 @@ def positions(xp: Any, shape: Shape, window: Window | None = None) -> Block:
 
 def coordinates(shape: Shape, flat: Block) -> Block:
     """`positions` as int32 indices along a new first axis. -1 stays -1."""
-    xp = array_module(flat)
-    indices: Block = xp.empty((len(shape), *flat.shape), np.int32)
-    rest = flat
-    for axis in reversed(range(1, len(shape)) if flat.size else ()):
-        outer = rest // flat.dtype.type(shape[axis])
-        indices[axis] = xp.minimum(rest - outer * flat.dtype.type(shape[axis]), flat)
-        rest = outer
-    indices[0] = rest
-    return indices
+    if flat.size == 0:
+        indices: Block = array_module(flat).empty((len(shape), *flat.shape), np.int32)
+        return indices
+    return kernels_for(flat).coordinates(shape, flat)
+
+
+def _as_bits(load: Block, missing: int) -> tuple[Block, Any]:
+    bits = np.dtype(f"u{load.itemsize}")
+    return load.view(bits), np.array(missing, load.dtype).view(bits)[()]
 
 
 def _spread(metric: Metric, axes: Sequence[int], field: Block) -> Block:

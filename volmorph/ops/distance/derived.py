@@ -105,7 +105,7 @@ def _signed_by_passes(metric: Metric, ending: Ending, run: Run, x: Node) -> Pass
 
 
 def _expanded(metric: Metric, labels: Block) -> Block:
-    return passes.carried_from_mask(metric, 0, is_zero(labels), labels)
+    return kernels.carried_from_mask(metric, 0, is_zero(labels), labels)
 
 
 def _expanded_by_passes(metric: Metric, run: Run, labels: Node) -> Passes[Node]:

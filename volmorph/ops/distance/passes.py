@@ -71,12 +71,8 @@ def field_stencil(metric: Metric, shape: Shape) -> Stencil:
 
 def carry_stencil(metric: Metric, shape: Shape, missing: int, dtype: DType) -> Stencil:
     """Gives each voxel of a mask the value that a second input, the load, has at the nearest zero."""
-    function = functools.partial(carried_from_mask, metric, missing)
+    function = functools.partial(distance.carried_from_mask, metric, missing)
     return Stencil("nearest", function, dtype, metric.reach(shape), extra_bytes=2 * metric.dtype.itemsize + 1)
-
-
-def carried_from_mask(metric: Metric, missing: int, x: Block, load: Block) -> Block:
-    return distance.carried(metric, metric.axes, missing, distance.seeds(metric, x), load)[1]
 
 
 def field(metric: Metric, run: Run, x: Node) -> Passes[tuple[Node, Metric]]:

@@ -85,6 +85,10 @@ def distance_transform_edt(
     metric, ending = limited(
         euclidean(x.shape, sampling, axes), result, max_distance, flag(squared, "squared")
     )
+    if all(wanted.flags) and is_whole(x):
+        # The passes that find the indices give the distances too.
+        both = in_memory(distance.nearest, [x], metric, ending)
+        return wanted.given(lambda: both[0], lambda: both[1])
     function = functools.partial(distance.field_of, metric, metric.axes, ending=ending)
 
     def lengths() -> Any:
@@ -211,6 +215,8 @@ class _Wanted:
 
 
 def _nearest(metric: Metric, x: Any) -> Any:
+    if is_whole(x):
+        return in_memory(distance.nearest, [x], metric, None)[1]
     function, solve = (
         functools.partial(_position_in_memory, metric),
         functools.partial(_position_by_passes, metric),
@@ -219,8 +225,6 @@ def _nearest(metric: Metric, x: Any) -> Any:
 
 
 def _as_indices(function: Callable[..., Block], solve: Solve, dtype: DType, x: Any) -> Any:
-    if is_whole(x):
-        return in_memory(lambda block: distance.coordinates(block.shape, function(block)), [x])
     flat = global_node("nearest", function, solve, dtype, [x])
     indices = functools.partial(_coordinates, x.shape)
     stencil = Stencil("indices", indices, _INT32, Reach.none(x.ndim), runs_on=None, located=True)
@@ -232,7 +236,7 @@ def _coordinates(shape: Shape, window: Window, inner: Window, positions: Block) 
 
 
 def _position_in_memory(metric: Metric, x: Block) -> Block:
-    return passes.carried_from_mask(metric, -1, x, distance.positions(array_module(x), x.shape))
+    return distance.carried_from_mask(metric, -1, x, distance.positions(array_module(x), x.shape))
 
 
 def _position_by_passes(metric: Metric, run: Run, x: Node) -> Passes[Node]:

@@ -56,9 +56,9 @@ def next_pass(field: Block, metric: Metric, axis: int, ending: Ending | None = N
     return field if ending is None else finish(field, metric, ending, field.itemsize == ending.dtype.itemsize)
 
 
-def feature_pass(field: Block, load: Block, metric: Metric, axis: int, missing: Any) -> tuple[Block, Block]:
+def feature_pass(field: Block, load: Block, metric: Metric, axis: int, missing: Any) -> None:
+    """Do `next_pass` in place, and give each voxel the unsigned `load` of its nearest site, or `missing`."""
     _each_strip(field, load, metric, axis, missing)
-    return field, load
 
 
 def finish(field: Block, metric: Metric, ending: Ending, in_place: bool = False) -> Block:

@@ -1,7 +1,19 @@
 """The CPU side of `DistanceKernels`."""
 
 from volmorph.kernels.distance.cpu.brute import brute_force
-from volmorph.kernels.distance.cpu.field import ROWS_FIRST, feature_pass, finish, first_pass, next_pass
+from volmorph.kernels.distance.cpu.features import carried, carried_from_mask, coordinates, nearest
+from volmorph.kernels.distance.cpu.field import ROWS_FIRST, finish, first_pass, next_pass
 from volmorph.kernels.distance.cpu.thickness import cover
 
-__all__ = ["ROWS_FIRST", "brute_force", "cover", "feature_pass", "finish", "first_pass", "next_pass"]
+__all__ = [
+    "ROWS_FIRST",
+    "brute_force",
+    "carried",
+    "carried_from_mask",
+    "coordinates",
+    "cover",
+    "finish",
+    "first_pass",
+    "nearest",
+    "next_pass",
+]

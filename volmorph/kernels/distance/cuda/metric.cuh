@@ -6,10 +6,14 @@ enum class Kind { EUCLIDEAN, TAXICAB, CHESSBOARD };
 [[maybe_unused]] constexpr int32 NARROW = 1 << 30;
 [[maybe_unused]] constexpr int64 NEVER = 1ll << 40;
 
+// No value is NaN. `min` and `max` allow for that, which for float64 doubles their instructions.
+template <class T> __device__ __forceinline__ T lower(const T a, const T b) { return b < a ? b : a; }
+template <class T> __device__ __forceinline__ T higher(const T a, const T b) { return a < b ? b : a; }
+
 // A value as seen from `steps` away. Integers that are beyond any `far` are cut short.
 template <Kind KIND, class T>
 __device__ __forceinline__ T extended(const T value, const int steps, const T weight) {
-    if constexpr (KIND == Kind::CHESSBOARD) return max(value, T(steps));
+    if constexpr (KIND == Kind::CHESSBOARD) return higher(value, T(steps));
     else if constexpr (KIND == Kind::TAXICAB) return value + (is_float<T> ? T(steps) : T(min(steps, NARROW)));
     else if constexpr (is_float<T>) return __fma_rn(weight, multiply(float64(steps), float64(steps)), value);
     else {
@@ -34,14 +38,38 @@ __device__ __forceinline__ bool is_nearer(const float64 old, const float64 young
     return subtract(subtract(young, subtract(left, back)), add(old, back)) < __fma_rn(weight, saved, -right);
 }
 
-// How many steps after the old site the young one, which lies `apart` after it, is first the nearer.
+// A voxel of a line, and its value before the pass.
+template <class T>
+struct Site {
+    int32 at;
+    T height;
+};
+
+// The weight times the steps between two sites. No two integer values differ by as much as the cap.
+__device__ __forceinline__ int32 slope_of(const int32 weight, const int apart) {
+    return min(int64(weight) * apart, int64(NARROW));
+}
+
+// Whether the young site, which lies after the old one, is strictly the nearer to voxel `i`.
 template <Kind KIND, class T>
-__device__ __forceinline__ int64 first_win(const T old, const T young, const int64 apart, const T weight) {
+__device__ __forceinline__ bool wins(const Site<T> old, const Site<T> young, const int i, const T weight) {
+    const int from_old = i - old.at, from_young = i - young.at, apart = young.at - old.at;
+    if constexpr (KIND != Kind::EUCLIDEAN)
+        return extended<KIND>(young.height, max(from_young, -from_young), weight) <
+               extended<KIND>(old.height, max(from_old, -from_old), weight);
+    else if constexpr (is_float<T>)
+        return is_nearer(old.height, young.height, multiply(float64(apart), float64(from_old + from_young)), weight);
+    else return young.height - old.height < int64(slope_of(weight, apart)) * (from_old + from_young);
+}
+
+// How many steps after the old site the young one, which lies `apart` after it, first `wins`.
+template <Kind KIND, class T>
+__device__ __forceinline__ int64 first_win(const T old, const T young, const int apart, const T weight) {
     if constexpr (KIND == Kind::TAXICAB) {
         const int64 lead = int64(young - old);
         return lead < -apart ? -NEVER : lead >= apart ? NEVER : (lead + apart) / 2 + 1;
     } else if constexpr (KIND == Kind::CHESSBOARD) {
-        return max(young < old ? -NEVER : int64(young) + 1, min(apart - int64(old), apart / 2) + 1);
+        return max(young < old ? -NEVER : int64(young) + 1, min(apart - int64(old), int64(apart / 2)) + 1);
     } else if constexpr (is_float<T>) {
         const float64 gap = float64(apart), crossing = (young - old + weight * gap * gap) / (2 * weight * gap);
         const float64 bounded = min(max(crossing, float64(-NEVER)), float64(NEVER));
@@ -49,10 +77,10 @@ __device__ __forceinline__ int64 first_win(const T old, const T young, const int
         if (is_nearer(old, young, multiply(gap, float64(2 * steps - 2 - apart)), weight)) return steps - 1;
         return steps + !is_nearer(old, young, multiply(gap, float64(2 * steps - apart)), weight);
     } else {
-        if (apart > 1 << 16) return apart / 2;  // the field saturates between them
-        const int64 slope = weight * apart, above = young - old + slope * apart, below = 2 * slope;
-        // Operands that fit 32 bits take the short division.
-        return above >= 0 ? int64(uint64(above) / uint64(below)) + 1 : -int64(uint64(-above - 1) / uint64(below));
+        // The parabolas cross at (lead / slope + apart) / 2. Rounding down twice keeps the division to 32 bits.
+        const int32 lead = young - old, sign = lead >> 31;
+        const int32 quotient = int32(uint32(lead ^ sign) / uint32(slope_of(weight, apart))) ^ sign;
+        return ((quotient + apart) >> 1) + 1;
     }
 }
 
