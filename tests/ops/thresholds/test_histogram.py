@@ -225,3 +225,10 @@ def test_a_gpu_makes_the_edges_itself_and_is_waited_for_once(harness, monkeypatc
 def test_the_most_bins_that_a_gpu_cuts(backend, bins):
     x = cases.random_values(np.random.default_rng(0), 3000, "f8")
     np.testing.assert_equal(volmorph.histogram(backend.put(x), bins), np.histogram(x, bins))
+
+
+@pytest.mark.parametrize("bins", [64, 2**18])
+def test_values_just_outside_the_range_count_nowhere(backend, bins):
+    x = np.array([-1.5, -0.5, 0.5, bins - 0.5, bins + 0.5, bins + 1.5, 2.0**31 - 0.5, 1e300])
+    counts, _ = volmorph.histogram(backend.put(x), bins, (0, bins))
+    assert (counts.sum(), counts[0], counts[-1]) == (2, 1, 1)
