@@ -1,8 +1,11 @@
 """Work that goes bad between two runs, and inputs that have lost chunks. tests/faults tries every file."""
 
+import errno
 import functools
 import json
 import shutil
+import subprocess
+import sys
 import warnings
 
 import dask
@@ -17,7 +20,9 @@ from tests import damage, recipes
 from tests.cases import assert_same
 from tests.jobs import test_resume
 from volmorph.graph.outputs.job import Job
+from volmorph.graph.resume import records
 from volmorph.storage.files.places import files, place_of, put, read
+from volmorph.storage.formats.tiff.pages import Pages
 from volmorph.storage.publish.folder import FolderPublisher
 
 home = test_resume.home
@@ -69,6 +74,47 @@ def test_only_what_is_damaged_is_redone(blocks, source, tmp_path, monkeypatch, k
     is_all_lost = kind == "TIFF" and spoil is not damage.flip
     assert 0 < blocks.of(save) <= (total if is_all_lost else total // 2)
     assert_same(np.asarray(volmorph.open(tmp_path / name)), ERODED)
+
+
+@pytest.mark.parametrize("spoil", [damage.halve, damage.zero])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "TIFF"])
+def test_a_damaged_file_at_the_edge_is_redone(source, tmp_path, monkeypatch, kind, spoil):
+    name, options = KINDS[kind]
+    save = functools.partial(volmorph.save, source[:11, :11, :11] + 1, tmp_path / name, **options)
+    stop_before_publishing(save, monkeypatch)
+    (file,) = tmp_path.glob(f".{name}.partial/v2-*/**/1/1/1")
+    spoil(file)
+    assert_same(np.asarray(save()), GREY[:11, :11, :11] + 1)
+
+
+@pytest.mark.parametrize("suffix", [".record", "draft"])
+def test_a_bad_sector_costs_only_its_blocks(blocks, source, tmp_path, monkeypatch, suffix):
+    save = functools.partial(volmorph.save, volmorph.grey_erosion(source, 3), tmp_path / "y.tif")
+    blocks.stop(save, 2)
+    owner, name = (records, "read") if suffix == ".record" else (Pages, "pieces")
+    real, failures = getattr(owner, name), [OSError(errno.EIO, "Input/output error")]
+
+    def read_badly(*arguments):
+        if failures:
+            raise failures.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, read_badly)
+    save()
+    assert not failures
+    assert_same(tifffile.imread(tmp_path / "y.tif"), ERODED)
+
+
+def test_the_levels_of_a_replaced_image_do_not_come_back(source, tmp_path, monkeypatch):
+    save = functools.partial(volmorph.save, source + 1, tmp_path / "y.ome.zarr", chunks=8, levels=1)
+    stop_before_publishing(save, monkeypatch)
+    (unfinished,) = tmp_path.glob(".y.ome.zarr.partial/v2-*")
+    shutil.rmtree(unfinished)
+    # This is what a kill leaves just after the two were swapped.
+    volmorph.save(source, tmp_path / "old.ome.zarr", chunks=8, levels=3)
+    (tmp_path / "old.ome.zarr").rename(unfinished)
+    save()
+    assert sorted(path.name for path in (tmp_path / "y.ome.zarr").iterdir()) == ["0", "zarr.json"]
 
 
 def test_a_sound_chunk_in_the_place_of_another_is_redone(blocks, source, home):
@@ -197,13 +243,20 @@ def test_zeros_edits_and_resizing_are_no_loss(tmp_path):
     array = zarr.open_array(tmp_path / "x.zarr")
     array[:4], array[20] = 0, 5
     array.resize((40, 8, 16))
-    zarr.create_array(
-        tmp_path / "other.zarr", shape=(32, 16, 16), dtype="u2", attributes=array.attrs.asdict()
-    )
+    copied = {"shape": (32, 16, 16), "dtype": "u2", "attributes": array.attrs.asdict()}
+    zarr.create_array(tmp_path / "other.zarr", **copied)
+    zarr.create_array(tmp_path / "alike.zarr", chunks=(8, 8, 8), **copied)
     with warnings.catch_warnings(action="error"):
-        for name in ("x.zarr", "other.zarr"):
+        for name in ("x.zarr", "other.zarr", "alike.zarr"):
             x = volmorph.open(tmp_path / name)
             assert_same(np.asarray(volmorph.save(x, tmp_path / f"y{name}")), x.data.compute())
+
+
+def test_a_loss_is_noticed_behind_a_declared_slope(source, tmp_path):
+    zarr.open_array(tmp_path / "x.zarr").attrs["scale_factor"] = 0.5
+    lose(tmp_path / "x.zarr")
+    with pytest.warns(UserWarning, match=LOST):
+        volmorph.save(volmorph.open(tmp_path / "x.zarr"), tmp_path / "y.zarr")
 
 
 def test_a_store_without_a_manifest_names_what_it_may_have_lost(source, tmp_path):
@@ -236,9 +289,55 @@ def test_litter_blocks_no_overwrite(source, home, name):
         volmorph.save(source + 2, str(target), overwrite=True)
 
 
-def test_a_folder_with_nothing_but_litter_is_empty(source, tmp_path):
-    put(tmp_path / "y.zarr/.DS_Store", b"")
-    assert_same(np.asarray(volmorph.save(source, tmp_path / "y.zarr")), GREY)
+@pytest.mark.parametrize("name", ["y.zarr", "y.ome.zarr"])
+def test_a_folder_with_nothing_but_litter_is_empty(source, home, name):
+    put(place_of(home) / name / ".DS_Store", b"")
+    assert_same(np.asarray(volmorph.save(source, f"{home}/{name}")), GREY)
+
+
+@pytest.mark.parametrize("is_output", [False, True])
+@pytest.mark.parametrize("name", ["y.zarr", "y.ome.zarr"])
+def test_a_folder_that_is_named_like_litter_is_kept(source, home, name, is_output):
+    if is_output:
+        volmorph.save(source, f"{home}/{name}")
+    put(notes := place_of(home) / name / "._backup/notes.txt", b"mine")
+    with pytest.raises(FileExistsError, match="even with overwrite"):
+        volmorph.save(source + 1, f"{home}/{name}", overwrite=True)
+    assert read(notes) == b"mine"
+
+
+@pytest.mark.parametrize("home", ["url"], indirect=True)
+def test_a_tiff_that_was_uploaded_just_before_a_kill_is_current(blocks, source, home, monkeypatch):
+    save = functools.partial(volmorph.save, volmorph.grey_erosion(source, 3), f"{home}/y.tif")
+
+    def put_until_dead(file, *arguments, **options):
+        if file.name == "y.tif.provenance.json":
+            raise OSError("dead")
+        put(file, *arguments, **options)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="dead"):  # noqa: PT012
+        for module in ("sidecar", "publisher"):
+            patch.setattr(f"volmorph.storage.publish.{module}.put", put_until_dead)
+        save()
+    assert test_resume.names_in(home) == {"y.tif", ".y.tif.partial"}
+    assert blocks.of(save) == 0
+    assert test_resume.names_in(home) == {"y.tif", "y.tif.provenance.json"}
+
+
+@pytest.mark.parametrize("home", ["url"], indirect=True)
+def test_the_local_draft_of_a_killed_upload_is_removed(source, home, tmp_path):
+    killed = (
+        "import os, sys, volmorph; from volmorph.storage.publish.url import UrlPublisher;"
+        "UrlPublisher._put = lambda *_: os._exit(9); volmorph.config.set(scratch=sys.argv[2]);"
+        "volmorph.save(volmorph.open(sys.argv[1]), sys.argv[3])"
+    )
+    scratch, target = tmp_path / "scratch", f"{home}/y.tif"
+    arguments = [sys.executable, "-c", killed, tmp_path / "x.zarr", scratch, target]
+    assert subprocess.run(arguments, check=False).returncode == 9
+    assert list(scratch.glob("*/draft"))
+    with volmorph.config.set(scratch=str(scratch)):
+        volmorph.save(source, target)
+    assert not list(scratch.iterdir())
 
 
 def test_a_file_that_is_not_replaced_keeps_its_provenance(source, home, monkeypatch):

@@ -1,6 +1,5 @@
 """The command `verify`."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 import typer
@@ -8,10 +7,10 @@ import typer
 from volmorph.cli.options import Engine, Opener, with_engine, with_opener
 from volmorph.cli.terminal import say
 from volmorph.graph.nodes.nodes import Stored, in_order
-from volmorph.jobs.verify import Verdict, verify_file, verify_image, verify_source
-from volmorph.storage.base.fingerprint import levels_of
+from volmorph.jobs.verify import verdicts_on
+from volmorph.storage import Source
 from volmorph.storage.files.places import place_of
-from volmorph.volume import node_of
+from volmorph.volume import Volume, node_of
 
 
 @with_engine
@@ -23,7 +22,7 @@ def verify(
 ) -> None:
     """Read every chunk, and name those that are missing or damaged. It exits with 1 if there are any."""
     with engine():
-        verdicts = list(_verdicts(path, opener))
+        verdicts = verdicts_on(place_of(path), lambda: _source(opener(path)))
     for verdict in verdicts:
         findings, note = verdict.findings, f" ({verdict.note})" if verdict.note else ""
         counts = ", ".join(f"{len(names):,} {kind}" for kind, names in vars(findings).items() if names)
@@ -33,12 +32,6 @@ def verify(
         raise typer.Exit(1)
 
 
-def _verdicts(path: str, opener: Opener) -> Iterator[Verdict]:
-    place = place_of(path)
-    if verdict := verify_file(place):
-        yield verdict
-    elif levels_of(place):
-        yield from verify_image(place)
-    else:
-        (source,) = (step.source for step in in_order(node_of(opener(path))) if isinstance(step, Stored))
-        yield verify_source(source)
+def _source(volume: Volume) -> Source:
+    (source,) = (step.source for step in in_order(node_of(volume)) if isinstance(step, Stored))
+    return source

@@ -2,27 +2,49 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
+from volmorph import config
 from volmorph.graph.executors.preflight import check_workers
 from volmorph.graph.executors.workers import Workers, current_workers
 from volmorph.graph.nodes.nodes import Stored
-from volmorph.graph.passes.audit import Findings, audit_array, audit_tiff, batches, each
+from volmorph.graph.passes.audit import Findings, audit_array, audit_tiff, batches, each, listed
 from volmorph.storage import Source, open_source
-from volmorph.storage.base.fingerprint import attributes_of, is_intact, is_signed, levels_of, provenance_of
-from volmorph.storage.files.places import Place
+from volmorph.storage.base.fingerprint import (
+    PROVENANCE,
+    attributes_of,
+    is_intact,
+    is_signed,
+    levels_of,
+    metadata_of,
+    provenance_of,
+)
+from volmorph.storage.base.manifest import MANIFEST
+from volmorph.storage.base.source import Choice
+from volmorph.storage.files.places import Place, Url, read
 from volmorph.storage.files.retry import is_transient
 from volmorph.storage.formats.tables import TABLE
 from volmorph.storage.formats.tiff.writer import TIFF
 from volmorph.storage.formats.zarr.chunk_files import ChunkFiles
-from volmorph.storage.formats.zarr.losses import loss_in
+from volmorph.storage.formats.zarr.losses import lost_files
+from volmorph.storage.formats.zarr.nodes import with_access
+from volmorph.storage.formats.zarr.ome_contents import level_key
 from volmorph.storage.formats.zarr.ome_reader import labels_in
-from volmorph.windows import Window, corner_of, shape_of, stretch, tiles
+from volmorph.storage.formats.zarr.ome_writer import is_sound_group
+from volmorph.storage.formats.zarr.zipped import in_zip
+from volmorph.storage.publish.destination import Format, format_of
+from volmorph.storage.publish.sidecar import sidecar_of
+from volmorph.windows import Window, coarser, corner_of, shape_of, stretch, tiles
 
 _METADATA = "the metadata"
+_PROVENANCE = "the provenance"
+_CHECKSUMS = {"digest", MANIFEST}
+"""Provenance with either of these fields has checksums of all of its output."""
 _STREAM_STEP = 2**22
 
 
@@ -34,63 +56,128 @@ class Verdict:
     """What could not be checked."""
 
 
-def verify_file(file: Place) -> Verdict | None:
+def verdicts_on(place: Place, opened: Callable[[], Source]) -> list[Verdict]:
+    """Check whatever lies at a place. `opened` gives the volume there that the user has chosen."""
+    place = with_access(place) if isinstance(place, Url) else _zipped_node(place) or place
+    if verdict := _verify_file(place):
+        return [verdict]
+    if levels_of(place):
+        return list(_verify_image(place))
+    source = opened()
+    return [_verify_source(source, place if metadata_of(place) else source.place)]
+
+
+def _verify_source(source: Source, place: Place | None) -> Verdict:
+    if place and (stored := ChunkFiles.found_in(place)):
+        return _verify_array(source, place, stored)
+    with config.set(missing_chunks="error"):  # for an array of a zipped group, whose reader has the manifest
+        damaged = _unreadable(source, _workers_for(source))
+    levels = source.describe().get("levels", "1")
+    others = "" if levels == "1" else f"; one of its {levels} levels was read, which --level chooses"
+    return Verdict(place, Findings(damaged=damaged), f"it has no checksums of ours{others}")
+
+
+def _zipped_node(path: Path) -> Url | None:
+    with contextlib.suppress(OSError, ValueError):
+        if found := in_zip(path, Choice()):
+            return found[0]
+    return None
+
+
+def _workers_for(source: Source) -> Workers:
+    check_workers(workers := current_workers(local=False), Stored.of(source))
+    return workers
+
+
+def _verify_file(file: Place) -> Verdict | None:
     """Check a table or a TIFF against the provenance beside it, or return None if that has no checksums."""
     if recorded := TABLE.recorded(file):
-        return Verdict(
-            file, Findings(changed=[] if TABLE.stamp(file) == recorded[TABLE.field] else ["the table"])
+        is_same = TABLE.stamp(file) == recorded[TABLE.field]
+        return Verdict(file, Findings(changed=[] if is_same else ["the table"]))
+    if recorded := TIFF.recorded(file):
+        findings = audit_tiff(file, recorded, current_workers(local=True))
+        if recorded.keys() & _CHECKSUMS and not is_signed({PROVENANCE: recorded}):
+            findings = findings or Findings()
+            findings.changed.append(_PROVENANCE)
+        return None if findings is None else Verdict(file, findings)
+    is_table = file.name.lower().endswith((".csv", ".parquet"))
+    if (is_table or format_of(file.name) is Format.TIFF) and read(sidecar_of(file)) is not None:
+        return Verdict(file, Findings(damaged=[_PROVENANCE]), "so the file itself was not checked")
+    if is_table and file.exists():
+        raise ValueError(
+            f"{file} has no provenance to check it against; only the tables of a recipe have one"
         )
-    findings = audit_tiff(file, TIFF.recorded(file), current_workers(local=True))
-    return None if findings is None else Verdict(file, findings)
+    return None
 
 
-def verify_image(folder: Place) -> Iterator[Verdict]:
+def _verify_image(folder: Place) -> Iterator[Verdict]:
     """Check an OME-Zarr image: its own metadata, each level, and its label images."""
-    missing = [level for level in levels_of(folder) if ChunkFiles.found_in(folder / level) is None]
-    yield Verdict(folder, Findings(missing, changed=_changed_metadata(folder)))
-    for level in levels_of(folder):
-        if level not in missing:
-            yield verify_source(open_source(folder / level))
+    provenance, levels = provenance_of(folder), levels_of(folder)
+    is_recorded = bool(provenance.keys() & _CHECKSUMS)
+    missing = [level for level in levels if metadata_of(folder / level) is None]
+    changed = [_METADATA] if is_recorded and not is_sound_group(folder) else []
+    for number, level in enumerate(levels if is_recorded and not changed else ()):
+        key = provenance_of(folder / level).get("key")
+        if level not in missing and key != level_key(provenance["key"], number):
+            changed.append(level)
+    yield Verdict(folder, Findings(missing, changed=changed))
+    for place in (folder / level for level in levels if level not in missing):
+        try:
+            source = open_source(place)
+        except ValueError:
+            if not is_recorded:  # another program may use what volmorph does not read
+                raise
+            yield Verdict(place, Findings(damaged=[_METADATA]))
+        else:
+            yield _verify_source(source, place)
     for name in labels_in(folder):
         labels = folder / "labels" / name
-        yield from verify_image(labels) if levels_of(labels) else [Verdict(labels, Findings([_METADATA]))]
+        yield from _verify_image(labels) if levels_of(labels) else [Verdict(labels, Findings([_METADATA]))]
 
 
-def verify_source(source: Source) -> Verdict:
-    workers, place = current_workers(local=False), source.place
-    check_workers(workers, Stored.of(source))
-    stored = None if place is None else ChunkFiles.found_in(place)
-    if place is None or stored is None:
-        return Verdict(
-            place, Findings(damaged=_unreadable(source, None, workers)), "it has no checksums of ours"
-        )
-    if (findings := audit_array(place, workers)) is not None:
-        changed = _changed_metadata(place)
-        if not findings and not is_intact(place, by_time=False):
-            changed = [_METADATA]
-        findings.changed += changed
-        return Verdict(place, findings)
-    findings = Findings(damaged=_unreadable(source, stored, workers))
-    absent = []
-    with contextlib.suppress(OSError):  # A web server need not list its files.
-        absent = stored.names(~stored.present()) if source.fingerprint() else []
-    if absent and loss_in(place):
-        findings.missing = absent
-        return Verdict(place, findings, "it has no manifest, so some of these may always have been zeros")
-    fill = f"; absent chunk files, {len(absent):,} in all, stand for the fill value" if absent else ""
-    return Verdict(place, findings, f"it has no manifest{fill}")
+def _verify_array(source: Source, place: Place, stored: ChunkFiles) -> Verdict:
+    workers, present, note = _workers_for(source), listed(stored), None
+    provenance = provenance_of(place) if stored.may_be_ours else {}
+    is_recorded = bool(provenance.keys() & _CHECKSUMS)
+    findings = audit_array(place, workers)
+    is_changed = is_recorded and (findings is None or not is_signed(attributes_of(place)))
+    if findings is None:
+        # If no file has the name that the metadata implies, they may have others that the reader knows.
+        known = present if present is not None and present.any() else None
+        findings = Findings(damaged=_unreadable(source, workers, stored, known))
+        note = "its manifest does not fit it" if is_recorded else "it has no manifest"
+        findings.missing, is_certain = ([], True) if present is None else lost_files(place, stored, present)
+        if findings.missing and not is_certain:
+            note += ", so some of these may always have been zeros"
+        elif not findings.missing and known is not None and (count := np.count_nonzero(~known)):
+            note += f"; absent chunk files, {count:,} in all, stand for the fill value"
+    elif present is None:
+        note = "its files cannot be listed, so its shape and dtype were not checked"
+    if is_changed:
+        findings.changed.append(_METADATA)
+    elif (
+        not findings
+        and "chunks" in provenance
+        and present is not None
+        and not is_intact(place, by_time=False)
+    ):
+        findings.changed.append(_METADATA if is_recorded else f"{_METADATA}, or the size of a chunk file")
+    return Verdict(place, findings, note)
 
 
-def _changed_metadata(folder: Place) -> list[str]:
-    return [_METADATA] if "digest" in provenance_of(folder) and not is_signed(attributes_of(folder)) else []
-
-
-def _unreadable(source: Source, stored: ChunkFiles | None, workers: Workers) -> list[str]:
-    """Decode every voxel, and name the files or the windows that fail."""
+def _unreadable(
+    source: Source,
+    workers: Workers,
+    stored: ChunkFiles | None = None,
+    present: NDArray[np.bool_] | None = None,
+) -> list[str]:
+    """Decode every voxel, or those near the `present` files, and name the files or the windows that fail."""
     if source.is_stream:
         return list(_stream_faults(source))
     failed: list[tuple[Window, str]] = []
     windows = batches(source.shape, source.chunks, source.dtype.itemsize, workers)
+    if stored is not None and present is not None:
+        windows = [window for window in windows if present[coarser(window, stored.unit)].any()]
     task = functools.partial(_faults, source)
     each(task, windows, workers, source.dtype.itemsize, lambda _, faults: failed.extend(faults))
     failed.sort(key=lambda fault: corner_of(fault[0]))

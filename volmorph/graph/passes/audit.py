@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volmorph.graph.executors.workers import Workers
 from volmorph.graph.passes.run import Run
@@ -77,17 +78,30 @@ def confirmed(
     return [(blocks, sums) for blocks, sums in entries if np.array_equal(found[key(blocks[0])], sums)]
 
 
+def listed(stored: ChunkFiles) -> NDArray[np.bool_] | None:
+    """Return a mask of an array's files, or None if they cannot be listed, as on the web or in a zip file."""
+    try:
+        return stored.present()
+    except OSError:
+        return None
+
+
 def audit_array(folder: Place, workers: Workers) -> Findings | None:
     """Check each file of a zarr array. Return None unless it has a manifest that fits its metadata."""
     stored, manifest = ChunkFiles.found_in(folder), Manifest.found_in(provenance_of(folder))
-    if not stored or not manifest or (manifest.unit, manifest.present.shape) != (stored.unit, stored.grid):
+    if not stored or not stored.may_be_ours or not manifest:
+        return None
+    if (manifest.unit, manifest.present.shape) != (stored.unit, stored.grid):
         return None
     found, itemsize = np.full(stored.grid, ABSENT), stored.itemsize
 
     def done(window: Window, checksums: Checksums) -> None:
         found[coarser(window, stored.unit)] = checksums
 
-    each(stored.checked, batches(stored.shape, stored.unit, itemsize, workers), workers, itemsize, done)
+    windows = batches(stored.shape, stored.unit, itemsize, workers)
+    if (present := listed(stored)) is not None:
+        windows = [window for window in windows if present[coarser(window, stored.unit)].any()]
+    each(stored.checked, windows, workers, itemsize, done)
 
     def name(number: int) -> str:
         return stored.name(tuple(map(int, np.unravel_index(number, stored.grid))) if stored.grid else ())

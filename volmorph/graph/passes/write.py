@@ -102,7 +102,9 @@ class Write(Sink[Stored]):
     def confirmed(self, entries: Iterable[Entry], workers: Workers) -> Iterable[Entry]:
         """A result holds the checksums of the block's files."""
         assert self._writer is not None
-        return confirmed(list(entries), self._writer.files.checked, workers, self.dtype.itemsize)
+        sound = confirmed(list(entries), self._writer.files.checked, workers, self.dtype.itemsize)
+        self._writer.keep_only(window for (window,), _ in sound)
+        return sound
 
     def add(self, windows: Sequence[Window], result: Any) -> None:
         self._checksums[coarser(windows[0], self.store.layout.unit)] = result

@@ -5,6 +5,7 @@ from typing import Any
 from volmorph import config
 from volmorph.storage import Source
 from volmorph.storage.base.inventory import Watcher
+from volmorph.storage.base.rescale import RescaledSource
 from volmorph.storage.formats.zarr.losses import report_loss
 from volmorph.storage.formats.zarr.reader import ZarrSource
 
@@ -34,7 +35,10 @@ class Inputs:
         """Watch a source. If it has lost chunks since it was saved, warn or raise as the setting says."""
         if source not in self._losses:
             self.identity(source)
-            loss = source.loss() if isinstance(source, ZarrSource) else None
+            stored = source
+            while isinstance(stored, RescaledSource):
+                stored = stored.stored
+            loss = stored.loss() if isinstance(stored, ZarrSource) else None
             self._losses[source] = loss and report_loss(loss, config.get("missing_chunks"))
 
     def close(self) -> None:

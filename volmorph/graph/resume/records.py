@@ -5,6 +5,7 @@ blocks being done again, and nothing else.
 """
 
 import contextlib
+import errno
 import io
 import json
 import pickle
@@ -50,7 +51,13 @@ class Records:
         """Each entry of earlier runs, in order."""
         if self._folder is not None:
             for name in self._names:
-                yield from _decoded(read(self._folder / name) or b"")
+                try:
+                    data = read(self._folder / name)
+                except OSError as error:
+                    if error.errno != errno.EIO:  # a bad sector
+                        raise
+                    continue
+                yield from _decoded(data or b"")
 
     def add(self, windows: list[Window], result: Any = None) -> None:
         if self._folder is not None:

@@ -25,7 +25,8 @@ from volmorph.storage.files import lease
 
 # NFS without its lock daemon gives the first, and Lustre without the option flock one of the others.
 _NO_LOCKS = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP, errno.ENOTSUP}
-_CLAIM = re.compile(r".*-(?P<machine>[0-9a-f]{8})-(?P<process>[0-9]{1,9})-[0-9a-f]{16}")
+_CLAIM = re.compile(r".*-(?P<machine>[0-9a-f]{8})-(?P<process>[0-9]{1,9})-\w+")
+"""The name of a claim, or of anything else that ends with its `owner`."""
 
 
 @contextmanager
@@ -59,7 +60,7 @@ def locked(file: Path, refusal: Exception, wait: float = 0) -> Iterator[Callable
 
 @contextmanager
 def _claimed(file: Path, refusal: Exception, wait: float) -> Iterator[Callable[[], None]]:
-    mine = file.with_name(f"{file.name}-{_machine()}-{os.getpid()}-{secrets.token_hex(8)}")
+    mine = file.with_name(f"{file.name}-{owner()}-{secrets.token_hex(8)}")
     stopped = threading.Event()
 
     def renew() -> None:
@@ -99,7 +100,7 @@ def _outlast(claim: Path, refusal: Exception, patience: float) -> None:
     """Wait until a claim is gone, or remove it if it is dead. Raise if it is renewed after `patience`."""
     with suppress(FileNotFoundError):
         seen, since = _renewed(claim), time.monotonic()
-        while not _has_ended(claim) and time.monotonic() < since + lease.EXPIRY:
+        while not has_ended(claim) and time.monotonic() < since + lease.EXPIRY:
             time.sleep(lease.RENEWAL / 20)
             if (latest := _renewed(claim)) != seen:
                 seen, since = latest, time.monotonic()
@@ -117,14 +118,17 @@ def _renewed(claim: Path) -> int:
         return os.fstat(opened.fileno()).st_mtime_ns
 
 
-def _has_ended(claim: Path) -> bool:
-    """Tell whether the claim's process has ended, which can be known only on its own machine."""
+def owner() -> str:
+    """Name this process. `has_ended` takes a name like ``anything-OWNER-random``."""
+    return f"{_machine()}-{os.getpid()}"
+
+
+def has_ended(owned: Path) -> bool:
+    """Tell whether the process in a name has ended, which can be known only on its own machine."""
     import psutil
 
-    owner = _CLAIM.fullmatch(claim.name)
-    return (
-        owner is not None and owner["machine"] == _machine() and not psutil.pid_exists(int(owner["process"]))
-    )
+    found = _CLAIM.fullmatch(owned.name)
+    return bool(found and found["machine"] == _machine() and not psutil.pid_exists(int(found["process"])))
 
 
 def _machine() -> str:

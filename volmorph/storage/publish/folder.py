@@ -19,7 +19,7 @@ from pathlib import Path
 
 from volmorph.storage.base.fingerprint import provenance_of
 from volmorph.storage.files.atomic_swap import swap
-from volmorph.storage.files.litter import without_litter
+from volmorph.storage.files.litter import entries_of, without_litter
 from volmorph.storage.files.lock import locked
 from volmorph.storage.files.paths import LOCK, SCRATCH, UNFINISHED
 from volmorph.storage.files.places import files, sync_folder
@@ -78,7 +78,7 @@ class FolderPublisher(Publisher[Path]):
         if _is_vacant(self.target):
             return None
         is_shallow = self.target.is_dir() and not kind.has_levels
-        return sorted(os.listdir(self.target) if is_shallow else files(self.target))
+        return entries_of(self.target) if is_shallow else sorted(without_litter(files(self.target)))
 
     def _start(self, kind: FolderKind, work: str) -> Path:
         (self.workspace / work).mkdir(exist_ok=True)
@@ -89,7 +89,7 @@ class FolderPublisher(Publisher[Path]):
 
 
 def _is_vacant(path: Path) -> bool:
-    return not os.path.lexists(path) or (path.is_dir() and not without_litter(os.listdir(path)))
+    return not os.path.lexists(path) or (path.is_dir() and not entries_of(path))
 
 
 @contextmanager
@@ -149,7 +149,7 @@ def _remove(path: Path) -> None:
 def _swap_in(staging: Path, target: Path) -> None:
     if _is_vacant(target):
         with suppress(FileNotFoundError):
-            for name in set(names := os.listdir(target)).difference(without_litter(names)):
+            for name in set(os.listdir(target)).difference(entries_of(target)):
                 _remove(target / name)
             target.rmdir()
         staging.rename(target)

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from volmorph.storage.base.fingerprint import provenance_of
-from volmorph.storage.files.litter import without_litter
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, put, read
 from volmorph.storage.publish.destination import require_outside_arrays, require_replaceable, workspace_of
-from volmorph.storage.publish.sidecar import exchanging, sidecar_of
+from volmorph.storage.publish.sidecar import RESTAMP, exchanging, sidecar_of
 
 P_co = TypeVar("P_co", bound=Place, covariant=True)
 
@@ -92,7 +91,7 @@ class Publisher(ABC, Generic[P_co]):
         elif (names := self._occupants(kind)) is None:
             require_outside_arrays(self.target)
         else:
-            require_replaceable(self.target, overwrite, kind.objection(self.target, without_litter(names)))
+            require_replaceable(self.target, overwrite, kind.objection(self.target, names))
 
     @contextmanager
     def folder(self, kind: FolderKind, overwrite: bool, key: str | None) -> Iterator[Place]:
@@ -128,11 +127,9 @@ class Publisher(ABC, Generic[P_co]):
             self._put(draft, overwrite)
             return
         # A rename keeps every stamp.
-        is_known = isinstance(self.target, Path) or kind.stamp_survives_upload
-        with exchanging(self.target, kind.sealed(draft, provenance) if provenance and is_known else None):
+        later = {} if isinstance(self.target, Path) or kind.stamp_survives_upload else {RESTAMP: kind.field}
+        with exchanging(self.target, kind.sealed(draft, provenance | later) if provenance else None):
             self._put(draft, overwrite)
-        if provenance and not is_known:
-            kind.seal(self.target, provenance)
 
     def rekey(self, kind: FolderKind | FileKind, provenance: dict[str, Any]) -> None:
         """Give the published output another provenance and key, without touching its data.
@@ -162,7 +159,7 @@ class Publisher(ABC, Generic[P_co]):
 
     @abstractmethod
     def _occupants(self, kind: FolderKind) -> list[str] | None:
-        """List the entries of an array or all files of an image, or None if there is nothing to lose."""
+        """List the entries of an array or the files of an image, without litter; None if it is vacant."""
 
     @abstractmethod
     def _start(self, kind: FolderKind, work: str) -> P_co: ...

@@ -13,6 +13,8 @@ from volmorph.storage.base.manifest import crc32c
 from volmorph.storage.files.places import Place, put, read, remove, size_and_time, sync_folder
 from volmorph.storage.publish.destination import workspace_of
 
+RESTAMP = "restamp"
+"""In provenance that waits for an upload, it names the field that is to get the object's size and time."""
 _BEFORE = "before"
 """During an exchange it holds the old file's size and time, and the checksum of the new provenance."""
 
@@ -31,7 +33,7 @@ def exchanging(file: Place, new: bytes | None) -> Iterator[None]:
     try:
         _move(sidecar_of(file), waiting / "old")
         yield
-        _move(waiting / "new", sidecar_of(file))
+        _install(waiting / "new", file)
     except BaseException:
         with suppress(OSError):
             settle(file)
@@ -50,8 +52,17 @@ def settle(file: Place) -> None:
         if before.startswith(_state(file)):
             _move(waiting / "old", sidecar_of(file))
         elif before.endswith(_checksum(read(waiting / "new"))):
-            _move(waiting / "new", sidecar_of(file))
+            _install(waiting / "new", file)
         remove(waiting, [_BEFORE])
+
+
+def _install(new: Place, file: Place) -> None:
+    """Put the provenance that waits, if there is one, beside its file."""
+    provenance = json.loads(read(new) or "{}")
+    if (field := provenance.pop(RESTAMP, None)) is None:
+        _move(new, sidecar_of(file))
+    elif file.exists() and (state := size_and_time(file))[0] == provenance[field][0]:
+        put(sidecar_of(file), json.dumps({**provenance, field: state}, indent=2).encode())
 
 
 def _waiting(file: Place) -> Place:

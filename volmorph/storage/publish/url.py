@@ -19,6 +19,8 @@ from typing import NamedTuple
 from volmorph import config
 from volmorph.storage.base.fingerprint import NESTED, chunks_among, encoding_of, levels_of, metadata_of
 from volmorph.storage.files.lease import leased
+from volmorph.storage.files.litter import remove_orphans, without_litter
+from volmorph.storage.files.lock import owner
 from volmorph.storage.files.paths import LOCK, SCRATCH, STARTED, UNFINISHED
 from volmorph.storage.files.places import Staging, Url, files, place_of, put, read, remove
 from volmorph.storage.publish.destination import being_written, workspace_of
@@ -57,6 +59,8 @@ class UrlPublisher(Publisher[Url]):
     def working(self, key: str | None = None) -> Iterator[Url]:
         with leased(self.workspace / LOCK, being_written(self.target)) as self._require_lock:
             try:
+                settle(self.target)
+                remove_orphans(_spool())
                 yield self.workspace
             except BaseException:
                 if key is None:
@@ -68,12 +72,10 @@ class UrlPublisher(Publisher[Url]):
 
     @contextmanager
     def draft(self, work: str | None) -> Iterator[Path]:
-        scratch = config.get("scratch") and place_of(config.get("scratch"))
-        if spool := scratch if isinstance(scratch, Path) else None:
-            spool.mkdir(parents=True, exist_ok=True)
+        (spool := _spool()).mkdir(parents=True, exist_ok=True)
         with (
             nullcontext() if work else self.working(),
-            tempfile.TemporaryDirectory(prefix=SCRATCH, dir=spool) as folder,
+            tempfile.TemporaryDirectory(prefix=f"{SCRATCH}{owner()}-", dir=spool) as folder,
         ):
             yield Path(folder, "draft")
 
@@ -89,11 +91,11 @@ class UrlPublisher(Publisher[Url]):
         return bool(files(self.workspace) or read(self.target / STARTED))
 
     def _occupants(self, kind: FolderKind) -> list[str] | None:
-        if not (listed := files(self.target)):
+        if not (listed := set(without_litter(files(self.target)))):
             # Some servers keep an emptied folder, as an object without bytes.
             return [] if self.target.call(lambda fs, name: fs.isfile(name) and fs.size(name)) else None
         # The chunks or the levels of an unfinished output lie in its place already.
-        if STARTED in listed and all(map(_CHUNK.fullmatch, listed.keys() - {STARTED})):
+        if STARTED in listed and all(map(_CHUNK.fullmatch, listed - {STARTED})):
             return None
         if not kind.has_levels:
             return sorted({name.partition("/")[0] for name in listed} - {STARTED})
@@ -128,6 +130,12 @@ class UrlPublisher(Publisher[Url]):
         # Where both formats are there, format 3 counts. So either way, one request has made the switch.
         if "zarr.json" not in found:
             remove(self.target, ["zarr.json"])
+
+
+def _spool() -> Path:
+    """Return the local folder in which a file is put together."""
+    scratch = config.get("scratch") and place_of(config.get("scratch"))
+    return scratch if isinstance(scratch, Path) else Path(tempfile.gettempdir())
 
 
 def _clear(target: Url) -> None:

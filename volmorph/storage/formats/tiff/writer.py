@@ -1,5 +1,6 @@
 """Writing a calibrated TIFF by window. tifffile lays out an empty, uncompressed file for tasks to fill."""
 
+import errno
 import hashlib
 import json
 import math
@@ -16,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.calibration import SAMPLE, TIME, Axis, Calibration
-from volmorph.storage.base.manifest import Checksums, crc32c, shifted
+from volmorph.storage.base.manifest import UNREADABLE, Checksums, crc32c, shifted
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, put, read, read_with, size_and_time
 from volmorph.storage.formats.tiff.layout import WITH_AXES
@@ -146,7 +147,12 @@ class TiffWriter:
 
     def checked(self, window: Window) -> Checksums:
         """Read a block back, and return what `write` has returned if the file is sound."""
-        return self._pages.pieces(*self._pieces(window))
+        try:
+            return self._pages.pieces(*self._pieces(window))
+        except OSError as error:
+            if error.errno != errno.EIO:  # a bad sector
+                raise
+            return np.array(UNREADABLE)
 
     def add(self, window: Window, checksums: Checksums) -> None:
         """Take what `write` has returned, in this run or an earlier one. One thread calls it at a time."""

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from volmorph.storage.base.fingerprint import chunks_among, encoding_of, metadata_of
 from volmorph.storage.base.manifest import ABSENT, UNREADABLE, Checksums, crc32c
 from volmorph.storage.files.places import File, Place, chunks_home, files, read
-from volmorph.storage.files.retry import retrying
+from volmorph.storage.files.retry import refusal, retrying
 from volmorph.windows import Shape, Window, ceil_div, coarser, shape_of
 
 _CRC_BYTES = 4
@@ -33,18 +33,24 @@ class ChunkFiles:
 
     def __init__(self, home: Place, metadata: dict[str, Any]) -> None:
         self.home, self.shape, self._encoding = home, tuple(metadata["shape"]), encoding_of(metadata)
-        self._has_crc = is_3 = metadata["zarr_format"] == 3
+        is_3 = metadata["zarr_format"] == 3
         unit = metadata["chunk_grid"]["configuration"]["chunk_shape"] if is_3 else metadata["chunks"]
         self.itemsize: int = np.dtype(metadata["data_type" if is_3 else "dtype"]).itemsize
         self.unit: Shape = tuple(max(n, 1) for n in unit)
         self.grid: Shape = tuple(map(ceil_div, self.shape, self.unit))
-        self._chunks_in_shard = 0
+        self._has_crc, self._chunks_in_shard = is_3, 0
         if is_3:
             codecs = metadata["codecs"]
             if codecs[0]["name"] == "sharding_indexed":
                 chunks, codecs = (codecs[0]["configuration"][key] for key in ("chunk_shape", "codecs"))
                 self._chunks_in_shard = math.prod(map(ceil_div, self.unit, (max(n, 1) for n in chunks)))
-            self._has_crc = codecs[-1]["name"] == "crc32c"
+            has_our_codecs = [codec["name"] for codec in codecs] == ["bytes", "blosc", "crc32c"]
+        else:
+            has_our_codecs = (metadata.get("compressor") or {}).get("id") == "blosc" and self._encoding[
+                1
+            ] == "/"
+        self.may_be_ours: bool = has_our_codecs
+        """If not, any provenance was copied to it with another array's attributes, and says nothing of it."""
 
     @classmethod
     def found_in(cls, folder: Place) -> "ChunkFiles | None":
@@ -96,7 +102,12 @@ class ChunkFiles:
     def checksum(self, name: str, is_checked: bool = False) -> int:
         file = self.home / name
         if not isinstance(file, Path):
-            data = read(file)
+            try:
+                data = read(file)
+            except OSError as error:
+                if not file.is_web or refusal(error) is None:
+                    raise
+                return ABSENT  # it is how some servers say so
             return ABSENT if data is None else self.checksum_in(io.BytesIO(data), is_checked)
 
         def once() -> int:

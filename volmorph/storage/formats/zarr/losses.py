@@ -21,22 +21,31 @@ def loss_in(folder: Place, present: NDArray[np.bool_] | None = None) -> str | No
 
     `present` is a mask of the files that are there, if they were listed already.
     """
-    provenance = provenance_of(folder)
-    if "chunks" not in provenance or (stored := ChunkFiles.found_in(folder)) is None:
+    if (stored := ChunkFiles.found_in(folder)) is None:
         return None
+    lost, is_certain = lost_files(folder, stored, present)
+    if lost and not is_certain:
+        absent = listing(lost)
+        return f"{folder} has changed since it was saved, and may have lost some of these chunks: {absent}"
+    return _sentence(folder, lost) if lost else None
+
+
+def lost_files(
+    folder: Place, stored: ChunkFiles, present: NDArray[np.bool_] | None = None
+) -> tuple[list[str], bool]:
+    """Return the names of the lost files, and whether a manifest shows that each of them was there."""
+    provenance = provenance_of(folder)
+    if "chunks" not in provenance or not stored.may_be_ours:
+        return [], True
     if present is None or present.shape != stored.grid:
         present = stored.present()
     if (manifest := Manifest.found_in(provenance)) is None:
         # Release 0.1 recorded only a digest, which cannot tell a lost chunk from one that was always zero.
-        if present.all() or is_intact(folder, by_time=False):
-            return None
-        absent = listing(stored.names(~present))
-        return f"{folder} has changed since it was saved, and may have lost some of these chunks: {absent}"
+        return [] if present.all() or is_intact(folder, by_time=False) else stored.names(~present), False
     if manifest.unit != stored.unit or manifest.present.ndim != len(stored.grid):
-        return None  # the attributes were copied to another array
+        return [], True  # the attributes were copied to another array
     shared = tuple(map(slice, np.minimum(manifest.present.shape, stored.grid)))  # it may have been resized
-    lost = stored.names(manifest.present[shared] & ~present[shared])
-    return _sentence(folder, lost) if lost else None
+    return stored.names(manifest.present[shared] & ~present[shared]), True
 
 
 def loss_within(array: Any, manifest: Manifest, window: Window, voxels: NDArray[Any]) -> str | None:
@@ -51,7 +60,8 @@ def loss_within(array: Any, manifest: Manifest, window: Window, voxels: NDArray[
         if manifest.present[index] and not holds_data(voxels, within(window, overlap(window, own))):
             name = array.metadata.encode_chunk_key(index)
             lost += [] if array.store.has(name) else [name]
-    return _sentence(array.store.place, lost) if lost else None
+    stored = ChunkFiles.found_in(array.store.place) if lost else None
+    return _sentence(array.store.place, lost) if stored and stored.may_be_ours else None
 
 
 def report_loss(loss: str, reaction: str) -> str:

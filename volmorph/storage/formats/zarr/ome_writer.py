@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from volmorph.calibration import CHANNEL, TIME, Calibration
@@ -27,6 +28,8 @@ from volmorph.windows import Shape, ceil_div
 ZARR_FORMATS = {"0.5": 3, "0.4": 2}
 """The zarr format of each version of OME-Zarr."""
 _GROUP = {"zarr_format": 3, "node_type": "group"}
+_ADDED = {"attributes", "consolidated_metadata"}
+"""The other fields that a group's file may have."""
 _METHODS = {
     "mean": "The mean of each cell in the level before, without NaN; integers round half to even.",
     "mode": "The most frequent value of each cell in the level before; the largest wins a tie.",
@@ -103,6 +106,10 @@ class ImageWriter:
         whole = next((k for k in range(len(self.places)) if not self.holds(k)), len(self.places))
         put(folder / UNFINISHED, b"", durable=True)
         remove(folder, ["zarr.json", ".zattrs", ".zgroup"])
+        if isinstance(folder, Path):
+            # A kill just after publishing leaves the old image here, which may have had other levels.
+            for stray in set(folder.iterdir()).difference(self.places, [folder / UNFINISHED]):
+                remove_tree(stray) if stray.is_dir() else stray.unlink()
         # If these are finished, a level before them has been damaged since, perhaps while it was read.
         for place in reversed(self.places[whole + 1 :]):
             if read(place / UNFINISHED) is None:
@@ -148,15 +155,19 @@ class ImageWriter:
 
 def is_sealed_image(folder: Place, key: str | None) -> bool:
     """Tell whether a writer has finished this key's image, and the group's files are as it wrote them."""
-    if read(folder / UNFINISHED) is not None or not holds_image(folder, key):
-        return False
+    return read(folder / UNFINISHED) is None and holds_image(folder, key) and is_sound_group(folder)
+
+
+def is_sound_group(folder: Place) -> bool:
+    """Tell whether the metadata of an image is as it was written, but for attributes that others added."""
     attributes = attributes_of(folder)
     name, group = ("zarr.json", _GROUP) if "ome" in attributes else (".zgroup", {"zarr_format": 2})
     try:
         found = json.loads(read(folder / name) or b"")
     except ValueError:
         return False
-    return found in (group, {**group, "attributes": attributes}) and is_signed(attributes)
+    own = {key: found[key] for key in found.keys() - _ADDED} if isinstance(found, dict) else None
+    return own == group and is_signed(attributes)
 
 
 def describes(folder: Place, pyramid: Pyramid, dtype: Any, method: str) -> bool:

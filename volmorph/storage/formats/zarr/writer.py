@@ -42,7 +42,7 @@ from volmorph.storage.files.places import (
 )
 from volmorph.storage.files.retry import retrying
 from volmorph.storage.formats.zarr.chunk_files import ChunkFiles, holds_data
-from volmorph.windows import Shape, Window, ceil_div, shape_of, tiles
+from volmorph.windows import Shape, Window, ceil_div, coarser, shape_of, tiles
 
 # Blosc counts bytes in an int32, and adds a header of 16.
 _BLOSC_LIMIT = 2**31 - 1 - 16
@@ -113,7 +113,8 @@ class ZarrWriter(Layout):
         self.files = ChunkFiles(self._chunks_in, self._metadata)
         self._manifest: dict[str, Any] = {}
         self.token = (read(self.folder / UNFINISHED) or b"").decode(errors="replace") if resume else ""
-        if len(self.token) == 16 and self.token.isalnum():
+        self._is_resumed = len(self.token) == 16 and self.token.isalnum()
+        if self._is_resumed:
             return
         if left := files(self.folder):
             if not resume:
@@ -121,6 +122,17 @@ class ZarrWriter(Layout):
             remove(self.folder, left) if isinstance(self.folder, Url) else remove_tree(self.folder)
         self.token = secrets.token_hex(8)
         put(self.folder / UNFINISHED, self.token.encode(), durable)
+
+    def keep_only(self, windows: Iterable[Window]) -> None:
+        """Remove the files that an earlier writer has left, but for those of these windows.
+
+        tensorstore reads a file at the array's edge before it replaces it, and would fail on a damaged one.
+        """
+        if self._is_resumed and isinstance(self._chunks_in, Path):
+            doomed = self.files.present()
+            for window in windows:
+                doomed[coarser(window, self.unit)] = False
+            remove(self._chunks_in, self.files.names(doomed))
 
     def write(self, window: Window, block: NDArray[Any]) -> Checksums:
         """Store `block`, which may be reused on return. Writing a window again does no harm.
