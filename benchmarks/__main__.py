@@ -1,43 +1,21 @@
 """Runs each row beside its peer, checks that the results agree, and prints the peer's time over ours."""
 
 import argparse
+import importlib
 import tempfile
 from pathlib import Path
 
 import dask
 
-from benchmarks import (
-    cliffs,
-    distances,
-    filters,
-    jobs,
-    measuring,
-    morphology,
-    objects,
-    reconstruction,
-    scale,
-    tensors,
-    thresholds,
-    transport,
-)
+from benchmarks import FAMILIES, jobs, morphology, scale
 from benchmarks.measure import cpu_seconds, gpu_seconds, run_race
 from volmorph.kernels.core.devices import gpu, uses_gpu
 
-FAMILIES = [
-    morphology,
-    filters,
-    thresholds,
-    distances,
-    objects,
-    reconstruction,
-    measuring,
-    transport,
-    tensors,
-    cliffs,
-]
+MODULES = [importlib.import_module(f"benchmarks.{name}") for name in FAMILIES]
 CPU_JOBS = jobs.CPU | {
-    name: job for family in (*FAMILIES, scale) for name, job in getattr(family, "JOBS", {}).items()
+    name: job for family in (*MODULES, scale) for name, job in getattr(family, "JOBS", {}).items()
 }
+GPU_JOBS = jobs.GPU | {"one local step": morphology.local_step}
 
 
 def main():
@@ -53,12 +31,12 @@ def main():
     for device in [options.device] if options.device else ["cpu", "cuda"][: 1 + uses_gpu("auto")]:
         on_gpu = uses_gpu(device)
         print(gpu().description if on_gpu else "CPU: kernels on one thread, jobs on all")
-        for family in FAMILIES:
+        for family in MODULES:
             for name, set_up in family.gpu() if on_gpu else family.cpu():
                 if wanted(name):
                     with dask.config.set(num_workers=1):
                         run_race(name, set_up(), gpu_seconds if on_gpu else cpu_seconds)
-        for name, job in (jobs.GPU if on_gpu else CPU_JOBS).items():
+        for name, job in (GPU_JOBS if on_gpu else CPU_JOBS).items():
             if wanted(name):
                 with tempfile.TemporaryDirectory(dir=options.folder) as folder:
                     job(Path(folder))

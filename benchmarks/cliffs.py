@@ -8,9 +8,9 @@ import zarr
 from scipy import ndimage
 
 import volmorph
-from benchmarks.data import grey, modules, porous
+from benchmarks.data import grey, modules, porous, sized, speckled
 from benchmarks.filters import close
-from benchmarks.measure import Race, cpu_seconds, duration, report
+from benchmarks.measure import Race, copy_of, cpu_seconds, duration, report
 
 # Each is one change from 96³ uint16, 60% full, at radius 2. On a GPU every length over 8 is four times that.
 CASES = {
@@ -55,11 +55,11 @@ def calls(radius, ndim):
 
 def race(on_gpu, function, is_mask, arguments, shape=(96,) * 3, dtype=None, share=None, radius=None):
     xp, peers = modules(on_gpu)
-    shape = tuple(n * 4 if on_gpu and n > 8 else n for n in shape)
+    shape = sized(tuple(n * 4 if n > 8 else n for n in shape)) if on_gpu else shape
     if not is_mask:
         x = grey(shape, on_gpu) // (256 if dtype == np.uint8 else 1)
     else:
-        x = porous(shape, on_gpu) if share is None else xp.random.default_rng(0).random(shape) < share
+        x = porous(shape, on_gpu) if share is None else speckled(shape, on_gpu, share)
     x = x if dtype is None else x.astype(dtype)
     theirs = {key: xp.asarray(v) if isinstance(v, np.ndarray) else v for key, v in arguments.items()}
     if on_gpu and "iterations" in theirs:
@@ -77,7 +77,7 @@ def race(on_gpu, function, is_mask, arguments, shape=(96,) * 3, dtype=None, shar
         agree = lambda a, b: float(abs(a.astype("f4") - b).max()) <= x.ndim  # noqa: E731
     elif on_gpu and function in ("gaussian_filter", "distance_transform_edt"):
         agree = close
-    return Race(ours, peer, "CuPy" if on_gpu else "SciPy", 1, agree=agree)
+    return Race(ours, peer, "CuPy" if on_gpu else "SciPy", 1, copy_of(x), agree)
 
 
 def rows(on_gpu):

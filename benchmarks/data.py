@@ -2,10 +2,20 @@
 
 import functools
 import importlib
+import os
 
 import numpy as np
 
-CPU_SHAPE, GPU_SHAPE = (256,) * 3, (512,) * 3
+SMALL = bool(os.environ.get("VOLMORPH_SMALL"))
+"""Whether the GPU's rows are only rehearsed, on inputs whose times mean nothing."""
+
+
+def sized(shape):
+    """The shape itself, or a small one like it in a rehearsal."""
+    return tuple(n if n <= 8 or not SMALL else 12 + n // 100 % 20 + n % 2 for n in shape)
+
+
+CPU_SHAPE, GPU_SHAPE = (256,) * 3, sized((512,) * 3)
 
 
 def modules(gpu):
@@ -15,14 +25,20 @@ def modules(gpu):
 
 
 def noise(shape, gpu, seed):
-    return modules(gpu)[0].random.default_rng(seed).standard_normal(shape, dtype=np.float32)
+    return modules(gpu)[0].asarray(np.random.default_rng(seed).standard_normal(shape, dtype=np.float32))
 
 
 @functools.lru_cache(maxsize=2)
 def porous(shape, gpu=False):
     """Smoothed noise at unit variance, cut so that 60% is foreground."""
-    field = modules(gpu)[1].gaussian_filter(noise(shape, gpu, 0), 4, mode="wrap")
+    field = modules(gpu)[1].gaussian_filter(noise(shape, gpu, 0), 0.5 if SMALL else 4, mode="wrap")
     return field / field.std() > -0.25
+
+
+@functools.lru_cache(maxsize=1)
+def speckled(shape, gpu, share):
+    """Each voxel is foreground by a chance of `share`."""
+    return modules(gpu)[0].asarray(np.random.default_rng(0).random(shape) < share)
 
 
 def sparse(shape, gpu=False):

@@ -1,5 +1,6 @@
 """How a row is timed and reported."""
 
+import importlib
 import statistics
 import time
 from collections.abc import Callable
@@ -7,6 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from benchmarks.data import SMALL
+
+FIGURES = []
+"""The rows that this process has reported: name, value, target with its verdict, and detail."""
 
 
 @dataclass
@@ -34,6 +40,11 @@ def copy_of(x):
     import cupy
 
     return lambda: cupy.empty_like(x).data.copy_from_device_async(x.data, x.nbytes)
+
+
+def optional(module, name):
+    """A peer's function, imported at the call, so that a row is still timed where its peer is absent."""
+    return lambda *args, **kwargs: getattr(importlib.import_module(module), name)(*args, **kwargs)
 
 
 def serial_diplib():
@@ -65,20 +76,38 @@ def gpu_seconds(call):
         cupy.cuda.Device().synchronize()
         return (time.perf_counter() - started) / count
 
-    count = int(np.clip(0.02 / burst(1), 1, 20))
+    first = burst(1)
+    if SMALL or first > 1:
+        return first
+    count = int(np.clip(0.02 / first, 1, 20))
     return statistics.median(burst(count) for _ in range(5))
 
 
 def run_race(name, race, seconds):
-    """The check of the results is also the warm-up."""
+    """Check, time and report a row. Return the name of the peer's package if that is not installed.
+
+    The check of the results is also the warm-up.
+    """
     agree = race.agree or (lambda ours, peer: np.array_equal(host(ours), host(peer)))
-    if not agree(race.ours(), race.peer()):
-        raise SystemExit(f"{name}: volmorph and {race.peer_name} disagree")
-    ours, peer = seconds(race.ours), seconds(race.peer)
-    line = f"{duration(ours)} against {race.peer_name} {duration(peer)}"
-    if race.floor:
-        line += f"; {ours / seconds(race.floor):.1f} copies"
-    report(name, peer / ours, race.target, line)
+    found, absent = race.ours(), None
+    try:
+        expected = race.peer()
+    except ModuleNotFoundError as error:
+        absent = error.name.partition(".")[0]
+    else:
+        if not agree(found, expected):
+            raise SystemExit(f"{name}: volmorph and {race.peer_name} disagree")
+        del expected
+    del found
+    ours = seconds(race.ours)
+    copies = f"; {ours / seconds(race.floor):.1f} copies" if race.floor else ""
+    if absent:
+        _show(name, "", "", f"{duration(ours)}, unchecked without {race.peer_name}{copies}")
+    else:
+        peer = seconds(race.peer)
+        detail = f"{duration(ours)} against {race.peer_name} {duration(peer)}{copies}"
+        report(name, peer / ours, race.target, detail)
+    return absent
 
 
 def report(name, value, target, detail, at_most=False, unit="x"):
@@ -86,7 +115,12 @@ def report(name, value, target, detail, at_most=False, unit="x"):
     if target is not None:
         met = value <= target if at_most else value >= target
         goal = f"{'<=' if at_most else '>='} {target:g}{unit} {'met' if met else 'MISSED'}"
-    print(f"{name:52}{value:9.2f}{unit:4}{goal:20}{detail}", flush=True)
+    _show(name, f"{value:.2f}{unit}", goal, detail)
+
+
+def _show(name, value, goal, detail):
+    FIGURES.append((name, value, goal, detail))
+    print(f"{name:52}{value:>12} {goal:20}{detail}", flush=True)
 
 
 def duration(seconds):

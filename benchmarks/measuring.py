@@ -1,6 +1,5 @@
 """Tables of objects: in memory, and from zarr with over a million of them."""
 
-import importlib
 from functools import partial
 
 import dask.array as da
@@ -9,7 +8,7 @@ import numpy as np
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, modules, noise
 from benchmarks.jobs import in_new_process
-from benchmarks.measure import Race, copy_of, duration, host, report, serial_diplib
+from benchmarks.measure import Race, copy_of, duration, host, optional, report, serial_diplib
 from volmorph.ops.measure.table import measure
 
 _MEASURE = """
@@ -58,7 +57,7 @@ def against_cucim():
     labels, values = grains(GPU_SHAPE, True), grey(GPU_SHAPE, True)
     names = ["label", "num_pixels", "bbox", "centroid"]
     names += [f"intensity_{name}" for name in ("mean", "min", "max", "std")]
-    regionprops_table = importlib.import_module("cucim.skimage.measure").regionprops_table
+    regionprops_table = optional("cucim.skimage.measure", "regionprops_table")
 
     def peer():
         return {name: host(column) for name, column in regionprops_table(labels, values, names).items()}

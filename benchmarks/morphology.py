@@ -1,12 +1,18 @@
-"""Erosions in memory. Each function yields the name of a row and a function that sets up its race."""
+"""Erosions in memory, and an opening from zarr to zarr.
+
+`cpu` and `gpu` yield the name of a row and a function that sets up its race.
+"""
 
 from functools import partial
 
 import numpy as np
 
 import volmorph
-from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, porous
-from benchmarks.measure import Race, copy_of, serial_diplib
+from benchmarks import jobs
+from benchmarks.data import CPU_SHAPE, GPU_SHAPE, SMALL, grey, porous, sized
+from benchmarks.measure import Race, copy_of, duration, optional, report, serial_diplib
+
+CUCIM = "cucim.skimage.morphology"
 
 
 def cpu():
@@ -42,7 +48,6 @@ def cpu():
 
 def gpu():
     import cupy
-    from cucim.skimage import morphology
     from cupyx.scipy import ndimage
 
     def against_cupy(target, shape=GPU_SHAPE, dtype=np.uint16, **arguments):
@@ -53,13 +58,13 @@ def gpu():
 
     def grey_ball():
         x = grey(GPU_SHAPE, gpu=True)
-        peer = partial(morphology.erosion, x, cupy.asarray(ball))
+        peer = partial(optional(CUCIM, "erosion"), x, cupy.asarray(ball))
         return Race(partial(volmorph.grey_erosion, x, footprint=ball), peer, "cuCIM", 40, copy_of(x))
 
     def binary():
         x = porous(GPU_SHAPE, gpu=True)
         ours = partial(volmorph.binary_erosion, x, ball, border_value=1)
-        return Race(ours, partial(morphology.isotropic_erosion, x, 5), "cuCIM", 25, copy_of(x))
+        return Race(ours, partial(optional(CUCIM, "isotropic_erosion"), x, 5), "cuCIM", 25, copy_of(x))
 
     ball = volmorph.ball(5)
     yield "grey erosion, 7³ box, uint16", partial(against_cupy, 12, size=7)
@@ -68,15 +73,33 @@ def gpu():
     yield "binary erosion, ball r=5", binary
     yield "grey erosion, 7³ box, uint8", partial(against_cupy, None, dtype=np.uint8, size=7)
     yield "grey erosion, 7³ box, float32", partial(against_cupy, None, dtype=np.float32, size=7)
-    yield "grey erosion, 7³ box, 509³", partial(against_cupy, None, (509,) * 3, size=7)
+    yield "grey erosion, 7³ box, 509³", partial(against_cupy, None, sized((509,) * 3), size=7)
     yield "grey erosion, ball r=1", partial(against_cupy, None, footprint=volmorph.ball(1))
     yield (
         "grey erosion, 3³ heights",
         partial(
             against_cupy,
-            None,
+            3,
             dtype=np.float32,
             footprint=volmorph.box(3),
             structure=np.arange(27.0).reshape(3, 3, 3),
         ),
     )
+
+
+def local_step(folder):
+    """An opening of 4 GiB on the GPU, over a copy of the store that is flushed as ours is."""
+    source, target = folder / "scan.zarr", folder / "opened.zarr"
+    if SMALL:
+        volmorph.save(grey(GPU_SHAPE), source)
+    else:
+        jobs.make_scan(source, (2048, 1024, 1024))
+    with volmorph.config.set(device="cuda"):
+        ours = jobs.seconds(jobs.ours, source, target, 3)
+    with volmorph.config.set(device="cpu"):
+        expected = volmorph.grey_opening(volmorph.open(source), footprint=jobs.BALL)
+        if (volmorph.open(target) != expected).data.any().compute():
+            raise SystemExit("one local step: the GPU and the CPU disagree")
+    copy = jobs.seconds(partial(jobs.plain_copy, True), source, target, 3)
+    detail = f"{duration(ours)} against tensorstore {duration(copy)}"
+    report("one local step, over a flushed copy of the store", ours / copy, 1.1, detail, at_most=True)

@@ -5,9 +5,9 @@ from functools import partial
 import numpy as np
 
 import volmorph
-from benchmarks.data import grey, winding
+from benchmarks.data import grey, modules, sized, winding
 from benchmarks.jobs import seconds
-from benchmarks.measure import Race, copy_of, duration, report, serial_diplib
+from benchmarks.measure import Race, copy_of, duration, optional, report, serial_diplib
 from volmorph.ops.reconstruction.operators import reconstruction
 
 ROW = "grey reconstruction, float32, from x - 3000"
@@ -25,15 +25,23 @@ def cpu():
 
 
 def gpu():
-    from cucim.skimage import morphology
-
     def domes():
-        x = grey((256,) * 3, gpu=True).astype(np.float32)
+        x = grey(sized((256,) * 3), gpu=True).astype(np.float32)
         seed = x - 3000
-        peer = partial(morphology.reconstruction, seed, x)
+        peer = partial(optional("cucim.skimage.morphology", "reconstruction"), seed, x)
         return Race(partial(reconstruction, seed, x), peer, "cuCIM", 2, copy_of(x))
 
+    def batched():
+        x = grey(sized((4, 256, 256, 256)), gpu=True)
+
+        def each():
+            return modules(True)[0].stack([volmorph.h_maxima(entry, 3000) for entry in x])
+
+        ours = partial(volmorph.h_maxima, x, 3000, axes=(1, 2, 3))
+        return Race(ours, each, "one call an entry", None, copy_of(x))
+
     yield ROW, domes
+    yield "h-maxima, a batch of 4", batched
 
 
 def winding_path(folder, side=512):

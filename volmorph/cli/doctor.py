@@ -1,15 +1,15 @@
 """`volmorph doctor`: what can run here, and whether it gives the right answers."""
 
 import functools
-import platform
 from collections.abc import Callable
 from dataclasses import replace
-from importlib import metadata
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 import volmorph
+from volmorph.cli.machine import cards, driver, software, without_paths
 from volmorph.cli.terminal import say
 from volmorph.compat._element import Element
 from volmorph.graph.executors.workers import local_threads
@@ -19,8 +19,6 @@ from volmorph.ops import catalogue
 from volmorph.ops.core import examples, gives, roles
 from volmorph.ops.core.declaration import Operator
 from volmorph.volume import Volume, node_of
-
-_PACKAGES = ("numpy", "numba", "dask", "distributed", "zarr", "tensorstore")
 
 
 def checks() -> dict[str, Callable[[Any], list[Any]]]:
@@ -67,37 +65,42 @@ def _winners(x: Any) -> list[Any]:
     return list(element.winners(x[None, :3].astype(np.float32), np.arange(6.0), 0, True, True)[0])
 
 
-def examine() -> bool:
-    """Print the report. False if a check failed."""
-    say(f"volmorph {volmorph.__version__}, Python {platform.python_version()}")
-    say(", ".join(f"{name} {metadata.version(name)}" for name in _PACKAGES))
-    device = volmorph.config.get("device")
-    sample = examples.sample((30, 70, 100))
-    with volmorph.config.set(device="cpu"):
-        along_rows = volmorph.minimum_filter(sample, size=(1, 1, 3))[..., 1:-1]
-    healthy = np.array_equal(
-        along_rows, np.lib.stride_tricks.sliding_window_view(sample, 3, axis=2).min(axis=3)
+def sample() -> NDArray[np.uint16]:
+    return examples.sample((30, 70, 100))
+
+
+def compare(check: Callable[[Any], list[Any]], x: Any) -> str | None:
+    """Run a check on the CPU and on the GPU. Return what is wrong, or None if they agree."""
+    results = []
+    for device in ("cpu", "cuda"):
+        try:
+            with volmorph.config.set(device=device):
+                results.append([np.asarray(array) for array in check(x)])
+        except Exception as error:  # whatever stops a kernel is what this command is asked to tell
+            return f"FAILED on {device}, {type(error).__name__}: {without_paths(str(error))}"
+    expected, found = results
+    is_equal = [a.dtype for a in found] == [a.dtype for a in expected] and all(
+        map(np.array_equal, found, expected)
     )
-    say(f"cpu:  numba on {local_threads()} threads, {'ok' if healthy else 'WRONG RESULT'}")
+    return None if is_equal else "DIFFERS FROM THE CPU"
+
+
+def examine() -> bool:
+    """Print the report, which names no user, host or folder. False if a check failed."""
+    say(*software())
+    device, x = volmorph.config.get("device"), sample()
+    with volmorph.config.set(device="cpu"):
+        along_rows = volmorph.minimum_filter(x, size=(1, 1, 3))[..., 1:-1]
+    healthy = np.array_equal(along_rows, np.lib.stride_tricks.sliding_window_view(x, 3, axis=2).min(axis=3))
+    say(f"cpu:  numba on {local_threads()} threads, {'ok' if healthy else 'WRONG RESULT'}", *driver())
     try:
-        say(f"cuda: {gpu().description}")
+        say(f"cuda: {gpu().description}", *cards())
     except volmorph.CudaUnavailableError as error:
-        say(f"cuda: not available. {error}")
+        say(f"cuda: not available. {without_paths(str(error))}")
     else:
         for name, check in checks().items():
-            verdict = _compare(check, sample)
+            verdict = compare(check, x)
             say(f"  {name}: {verdict or 'equals the CPU'}")
             healthy &= verdict is None
     say(f"device={device}: blocks run on the {'GPU' if uses_gpu(device) else 'CPU'}")
     return healthy
-
-
-def _compare(check: Callable[[Any], Any], sample: Any) -> str | None:
-    with volmorph.config.set(device="cpu"):
-        expected = check(sample)
-    try:
-        with volmorph.config.set(device="cuda"):
-            found = check(sample)
-    except Exception as error:  # whatever stops a kernel is what this command is asked to tell
-        return f"FAILED, {type(error).__name__}: {error}"
-    return None if all(map(np.array_equal, found, expected)) else "DIFFERS FROM THE CPU"
