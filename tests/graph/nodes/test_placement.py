@@ -102,16 +102,16 @@ def test_pinned_memory_is_not_rounded_far_nor_kept(pretend, monkeypatch):
 
 @pytest.mark.usefixtures("emptied")
 def test_pinned_memory_keeps_to_the_budget_of_the_pass(pretend, monkeypatch):
-    """Blocks of many shapes would each leave a buffer behind."""
+    """The buffer that a roomier pass has left behind gives way."""
     monkeypatch.setattr("volmorph.kernels.core.cuda.pinned.LEAST_LIMIT", 0)
-    with (
-        pretend.counting() as counts,
-        volmorph.config.set(block_memory="64KiB"),
-        dask.config.set(num_workers=1),
-    ):
-        for n in range(1, 33, 3):
-            assert_same(volmorph.grey_erosion(X[:n], 3), ndimage.grey_erosion(X[:n], 3))
-    assert 0 < counts.pinned <= 2**16 * 9 / 8
+    x = np.ones((2**10, 2**10), np.uint8)
+    with pretend.counting() as counts, dask.config.set(num_workers=1):
+        assert_same(np.asarray(volume_of(x, x.shape) + 1), x + 1)
+        with volmorph.config.set(block_memory="64KiB"):
+            assert_same(KINDS["numpy"](), ERODED)
+    pinned, unpinned = (sum(entry.nbytes for entry in counts.of(kind)) for kind in ("pin", "unpin"))
+    assert counts.pinned >= x.nbytes
+    assert 0 < pinned - unpinned <= 2**16 * 9 / 8
 
 
 @pytest.mark.usefixtures("emptied")

@@ -193,6 +193,23 @@ def test_dask_chunks_stay_on_their_gpu(pretend, cupy, put, mode):
     assert_same(joined(spread), ndimage.binary_dilation(expected, mask=MASK))
 
 
+def test_dask_chunks_are_saved_from_their_gpu(pretend, cupy, put, tmp_path):
+    with cupy.cuda.Device(1):
+        chunked = da.from_array(put(1, SAMPLE), ((2, 4, 3), (5, 7), -1))
+    with pretend.counting() as counts:
+        saved = volmorph.save(chunked, tmp_path / "x.zarr", chunks=(9, 6, 7))
+    assert counts.devices == {1}
+    assert_same(np.asarray(saved), SAMPLE)
+
+
+def test_erasing_with_a_number_does_not_wait(pretend, put):
+    x = put(0, np.ones((2, 3)))
+    with pretend.counting() as counts:
+        volmorph.erase_region(x, 1, 2, -0.0, out=x)
+    assert counts.waits == 0
+    assert np.signbit(x.get()).tolist() == [[False, True, True]] * 2
+
+
 @pytest.mark.parametrize("chunks_on_gpu", [False, True])
 @pytest.mark.parametrize("is_mask_lazy", [False, True])
 def test_dask_tasks_wait_for_a_mask_on_the_gpu(cupy, chunks_on_gpu, is_mask_lazy):

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.kernels.core.blocks import Block, DType, array_module, crop
+from volmorph.kernels.core.blocks import Block, DType, array_module, crop, on_gpu
 from volmorph.kernels.core.devices import host_buffer, host_solving, to_device, to_gpu, to_host
 from volmorph.reshapes import Reshape
 from volmorph.storage import ChunkCache, Source
@@ -140,6 +140,9 @@ class Foreign(Node):
     @classmethod
     def of(cls, array: Any) -> "Foreign":
         chunks = tuple(max(n, 1) for n in array.chunksize)
+        if on_gpu(array._meta):
+            # At once, since dask would rechunk it on the first GPU, wherever it lies.
+            array = array.map_blocks(_host_copy, meta=np.empty((0,) * array.ndim, array.dtype))
         return cls(array.shape, array.dtype.newbyteorder("="), chunks, (), array)
 
 
@@ -296,6 +299,10 @@ class _Several:
 
     def __getitem__(self, index: Any) -> "_Several":
         return _Several([block[index] for block in self.blocks])
+
+
+def _host_copy(block: Block) -> Block:
+    return np.array(to_host(block))
 
 
 def _computed(

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.kernels.core.blocks import Block, DType, Indices, array_module, crop, on_gpu
-from volmorph.kernels.core.devices import to_device
+from volmorph.kernels.core.devices import gpu, to_device
 from volmorph.kernels.core.pointwise import cast, saturate
 from volmorph.kernels.erase.boxes import Boxes, Noise
 from volmorph.ops.core.arguments import check_dtype, is_lazy, per_axis, small_array, whole_number
@@ -38,7 +38,11 @@ class Patch:
 
     def paint(self, *blocks: Block) -> None:
         (block,) = blocks
-        crop(block, self.window)[...] = to_device(self.values, on_gpu(block))
+        if on_gpu(block) and not on_gpu(self.values) and self.values.size == 1:
+            values = gpu().upload_table(np.array(self.values))  # This does not wait for the stream.
+        else:
+            values = to_device(self.values, on_gpu(block))
+        crop(block, self.window)[...] = values
 
 
 def region_of(whole: Shape, start: Any, shape: Any, channel_axis: Any) -> Window:

@@ -207,6 +207,8 @@ class Runtime:
 
     def upload_table(self, host: Block) -> Block:
         """`upload` without the wait, for a small array that nothing will write to."""
+        if not host.ndim:  # CuPy would fill it in, which turns -0.0 into 0.0.
+            return self.upload_table(host[None]).reshape(())
         return self.xp.asarray(host, order="C")  # type: ignore[no-any-return]
 
     def download(self, block: Block) -> Block:
