@@ -20,6 +20,7 @@ from tests import damage, recipes
 from tests.cases import assert_same
 from tests.jobs import test_resume
 from volmorph.graph.outputs.job import Job
+from volmorph.graph.passes.run import scratch_folder
 from volmorph.graph.resume import records
 from volmorph.storage.files.places import files, place_of, put, read
 from volmorph.storage.formats.tiff.pages import Pages
@@ -354,3 +355,16 @@ def test_a_file_that_is_not_replaced_keeps_its_provenance(source, home, monkeypa
     with pytest.raises(OSError, match="no"):
         volmorph.save(source + 1, str(target), overwrite=True)
     assert {name: read(target.parent / name) for name in before} == before
+
+
+def test_scratch_of_a_killed_process_is_removed_by_the_next(source, tmp_path):
+    words = "measure", tmp_path / "x.zarr", tmp_path / "t.csv", "--scratch", tmp_path / "scratch"
+    dying = "import os, volmorph.graph.passes.run as r; r.Run.close = lambda run: "
+    dying += "run.is_dry or (run.check_scratch(), os.kill(os.getpid(), 9))"
+    recipes.finish(recipes.start(*words, before=dying), -9)
+    assert len(list(tmp_path.glob("scratch/volmorph-scratch-*"))) == 1
+    with volmorph.config.set(scratch=str(tmp_path / "scratch")):
+        alive = scratch_folder()
+        alive.mkdir()
+        volmorph.measure(source)
+    assert list(tmp_path.glob("scratch/*")) == [alive]

@@ -16,7 +16,7 @@ from volmorph.volume import Volume, node_of
 @with_engine
 @with_opener
 def verify(
-    path: Annotated[str, typer.Argument(help="A volume in any format, or a table that volmorph wrote.")],
+    path: Annotated[str, typer.Argument(help="A volume in any format, or a table of a recipe.")],
     opener: Opener,
     engine: Engine,
 ) -> None:

@@ -1,6 +1,7 @@
 """What the passes toward one result share: workers, a budget, scratch, and the records to resume from."""
 
 import contextlib
+import functools
 import secrets
 import tempfile
 from collections import Counter
@@ -18,6 +19,8 @@ from volmorph.graph.reporting.pass_report import PassReport
 from volmorph.graph.resume.records import Records
 from volmorph.graph.resume.tags import Tags
 from volmorph.storage.base.tensorstore import require_usable
+from volmorph.storage.files.litter import remove_orphans
+from volmorph.storage.files.lock import owner
 from volmorph.storage.files.paths import SCRATCH
 from volmorph.storage.files.places import Place, files, place_of, put, remove, remove_tree
 
@@ -115,15 +118,25 @@ def new_run(workers: Workers, scratch: Place, node: Node, is_dry: bool = False) 
 
 
 def scratch_folder(default: Place | None = None, name: str | None = None) -> Place:
-    """A run's scratch: in the folder that is set, else in `default`, else in the temporary folder."""
+    """A run's scratch: in the folder that is set, else in `default`, else in the temporary folder.
+
+    Without a name no later run resumes from it, so it is named after this process, and outlives that only
+    until another looks there.
+    """
     parent = place_of(config.get("scratch") or default or tempfile.gettempdir())
-    return parent / f"{SCRATCH}{name or secrets.token_hex(8)}"
+    return parent / f"{SCRATCH}{name or f'{owner()}-{secrets.token_hex(8)}'}"
+
+
+@functools.cache
+def _tidy_once(parent: Place) -> None:
+    remove_orphans(parent)
 
 
 @contextlib.contextmanager
 def running(node: Node) -> Iterator[Run]:
     """A run that cannot be resumed. Its scratch is removed afterwards."""
     run = new_run(workers_for(node), scratch_folder(), node)
+    _tidy_once(run.scratch.parent)
     try:
         yield run
     finally:

@@ -32,7 +32,7 @@ from volmorph.kernels.core.blocks import (
     on_gpu,
 )
 from volmorph.kernels.core.connectivity import Connectivity
-from volmorph.kernels.core.devices import to_device, to_host
+from volmorph.kernels.core.devices import host_solving, to_device, to_host
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import apply_ufunc, cast
 from volmorph.kernels.labels.components import packed
@@ -84,7 +84,9 @@ class Step:
         spread = np.array(to_host(after)) == self.dilate
         allowed = True if mask is None else to_host(cast(mask, BOOL))
         free = np.ascontiguousarray(~spread & allowed)
-        backend_named("morphology.cpu.flood").flood(free, to_host(front), self.footprint.offsets)
+        front = to_host(front)
+        with host_solving():
+            backend_named("morphology.cpu.flood").flood(free, front, self.footprint.offsets)
         return to_device((spread | (allowed & ~free)) == self.dilate, on_gpu(x))
 
     def stable_within(self, window: Window, inner: Window, x: Block, mask: Block | None = None) -> Block:
