@@ -7,9 +7,9 @@ import dask.array as da
 import numpy as np
 
 import volmorph
-from benchmarks.data import CPU_SHAPE, GPU_SHAPE, porous, sparse
+from benchmarks.data import CPU_SHAPE, GPU_SHAPE, modules, porous, sized, sparse
 from benchmarks.jobs import CHUNKS, in_new_process
-from benchmarks.measure import Race, copy_of, duration, host, report
+from benchmarks.measure import Race, copy_of, duration, host, optional, report
 
 SPACING = (2.0, 0.8286, 0.8286)
 edt32 = partial(volmorph.distance_transform_edt, dtype=np.float32)
@@ -59,23 +59,41 @@ def cpu():
     yield "binary erosion by distance, ball r=40", large_ball
 
 
-def gpu():
-    from cucim.core.operations.morphology import distance_transform_edt
+def equally_near(ours, peer):
+    """Whether two arrays of indices on the GPU differ only in ties."""
+    own = modules(True)[0].indices(ours.shape[1:], np.int32)
+    return bool((((ours - own) ** 2).sum(0) == ((peer - own) ** 2).sum(0)).all())
 
-    def against_cucim(make, target, spacing=None):
-        x = make(GPU_SHAPE, gpu=True)
+
+def gpu():
+    peers = {
+        "cuCIM": optional("cucim.core.operations.morphology", "distance_transform_edt"),
+        "CuPy": partial(optional("cupyx.scipy.ndimage", "distance_transform_edt"), float64_distances=False),
+    }
+
+    def against(peer, make, target, spacing=None, shape=GPU_SHAPE):
+        x = make(shape, gpu=True)
         return Race(
-            partial(edt32, x, spacing),
-            partial(distance_transform_edt, x, spacing),
-            "cuCIM",
-            target,
-            copy_of(x),
-            close,
+            partial(edt32, x, spacing), partial(peers[peer], x, spacing), peer, target, copy_of(x), close
         )
 
-    yield "EDT to float32, porous", partial(against_cucim, porous, 2.5)
-    yield "EDT to float32, sparse", partial(against_cucim, sparse, 2)
-    yield "EDT to float32, porous, anisotropic", partial(against_cucim, porous, None, SPACING)
+    def indices():
+        x = porous(GPU_SHAPE, gpu=True)
+        ours, peer = (
+            partial(function, x, return_distances=False, return_indices=True)
+            for function in (volmorph.distance_transform_edt, peers["CuPy"])
+        )
+        return Race(ours, peer, "CuPy", 1.5, copy_of(x), equally_near)
+
+    # The peers pad an image to a square, so any other shape would flatter us.
+    image = sized((12288, 12288))
+    yield "EDT to float32, porous", partial(against, "cuCIM", porous, 2.5)
+    yield "EDT to float32, sparse", partial(against, "cuCIM", sparse, 2)
+    yield "EDT to float32, porous, anisotropic", partial(against, "cuCIM", porous, None, SPACING)
+    yield "EDT to float32, porous, spacing (1/3, 1, 1)", partial(against, "CuPy", porous, 1, (1 / 3, 1, 1))
+    yield "EDT to float32, porous, rows of 12,288", partial(against, "CuPy", porous, 1, None, image)
+    yield "EDT to float32, sparse, rows of 12,288", partial(against, "CuPy", sparse, 1, None, image)
+    yield "EDT indices, porous", indices
 
 
 def near_and_far(folder):
