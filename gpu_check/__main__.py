@@ -45,6 +45,8 @@ def _check(options: argparse.Namespace, ledger: Ledger) -> int:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: runner.stop.set())
     output.mkdir(parents=True, exist_ok=True)
+    if options.output is None:
+        (output / ".gitignore").write_text("*\n")
     if (output / "ledger.json").exists():
         ledger.merge(output / "ledger.json")
     session = Session(runner, ledger, output, deadline, math.inf if runner.is_pretend else PART_SECONDS)

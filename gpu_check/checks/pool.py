@@ -36,6 +36,7 @@ def held(cupy, monkeypatch):
     return sizes
 
 
+@pytest.mark.filterwarnings("error:the GPU has no room")
 def test_the_pools_stay_within_gpu_memory(workflow, held):
     with volmorph.config.set(gpu_memory=ROOM):
         workflow.run()

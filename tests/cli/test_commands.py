@@ -17,6 +17,7 @@ from scipy import ndimage
 from skimage import filters
 
 import volmorph
+from gpu_check.digests import Sources
 from tests import cases, recipes
 from tests.cases import assert_same
 from volmorph.cli import doctor, main
@@ -167,6 +168,8 @@ def test_doctor_checks_every_kernel_and_notices_a_wrong_one(command, harness, mo
     assert (code, "DIFFERS" in out, "on the GPU" in out) == (0, False, True)
     sources = Path(volmorph.__file__).parent.rglob("*.cu")
     assert {kernel.file for kernel in harness.launched} == {path.name for path in sources}
+    every = {(file, name) for file, names in Sources().kernels.items() for name in names}
+    assert {(kernel.file, kernel.name.partition("<")[0]) for kernel in harness.launched} == every
     launch = harness.launch
     monkeypatch.setattr(
         harness, "launch", lambda kernel, *rest: kernel.file == "heights.cu" or launch(kernel, *rest)

@@ -14,7 +14,7 @@ from volmorph.cli.terminal import say
 from volmorph.compat._element import Element
 from volmorph.graph.executors.workers import local_threads
 from volmorph.kernels.core.border import Mode
-from volmorph.kernels.core.devices import gpu, uses_gpu
+from volmorph.kernels.core.devices import gpu, to_device, to_host, uses_gpu
 from volmorph.ops import catalogue
 from volmorph.ops.core import examples, gives, roles
 from volmorph.ops.core.declaration import Operator
@@ -24,7 +24,7 @@ from volmorph.volume import Volume, node_of
 def checks() -> dict[str, Callable[[Any], list[Any]]]:
     """Functions from a sample to a list of arrays, by name. Between them, they launch every kernel."""
     of_operators = {name: functools.partial(_examples, op) for name, op in catalogue.operators().items()}
-    return {**of_operators, "transport": _transport, "gradients": _winners}
+    return {**of_operators, "transport": _transport, "gradients": _winners, "special cases": _special_cases}
 
 
 def _examples(operator: Operator, sample: Any) -> list[Any]:
@@ -51,18 +51,38 @@ def _rounded(column: Any) -> Any:
 
 
 def _transport(x: Any) -> list[Any]:
-    """Two solves that are long enough to replay a CUDA graph. The costs are rounded, as sums may differ."""
-    from volmorph.transport import GridCost, sinkhorn
+    """Solves of each kind, two of which replay a CUDA graph. The costs are rounded, as sums may differ."""
+    from volmorph.transport import GridCost, build_cost_matrix, sinkhorn
 
     a, grid = x[0, :3, :4], GridCost((3, 4))
     solves = (sinkhorn(a / a.sum(), a[::-1] / a.sum(), grid, 1, 40, 0, log) for log in (False, True))
-    return [np.round(solve.cost, 8) for solve in solves]
+    flat, wide = a.ravel() / a.sum(), x[:2].reshape(-1, 100) / x[:2].sum()
+    dense = sinkhorn(flat, flat[::-1], build_cost_matrix((3, 4)), 1, 4, 0)
+    in_parts = sinkhorn(wide, wide[::-1], GridCost(wide.shape), 1000, 20, 1e-3)
+    return [np.round(solve.cost, 8) for solve in (*solves, dense)] + [_rounded(in_parts.cost)]
 
 
 def _winners(x: Any) -> list[Any]:
     """The kernel behind the gradients of `compat.kornia`."""
     element = Element((2, 3), b"\1" * 6, (1, 1), Mode.MIRROR, 0)
     return list(element.winners(x[None, :3].astype(np.float32), np.arange(6.0), 0, True, True)[0])
+
+
+def _special_cases(x: Any) -> list[Any]:
+    """Calls whose kernels no operator's examples reach."""
+    use_gpu = uses_gpu(volmorph.config.get("device"))
+    small, lines = x[:6, :10, :12], x.reshape(-1)[:4096].reshape(2, -1)
+    results = [
+        volmorph.median_filter(small, (3, 7, 7)),
+        volmorph.h_maxima(small, 3000, axes=(1, 2)),
+        *volmorph.histogram(to_device(small.astype(np.float32), use_gpu), 16),
+        *volmorph.distance_transform_edt(to_device(small > 2**15, use_gpu), return_indices=True),
+        *volmorph.distance_transform_edt(small > 2**15, return_indices=True),
+        volmorph.distance_transform_edt(lines.min() != lines.T, (1, 3)),
+        volmorph.distance_transform_edt(lines != lines.min(), (1, 3)),
+        np.asarray(Volume(node_of(small)).astype(np.float32).astype(np.float64)),
+    ]
+    return [np.array(to_host(result)) for result in results]
 
 
 def sample() -> NDArray[np.uint16]:
