@@ -53,8 +53,6 @@ def _check(options: argparse.Namespace, ledger: Ledger) -> int:
     card, jobs = session.discover(list(dict.fromkeys(options.parts or PARTS)))
     if not card["is_real"] and not runner.is_small:
         raise RuntimeError(f"NVIDIA's driver does not know the card {card['name']!r}; rehearse with --small")
-    if "tests" in (options.parts or PARTS) and not runner.is_small:
-        ledger.forget("tests", but=[job.name for job in jobs])
     is_anew = options.again or runner.is_small
     left = ledger.in_order(job for job in jobs if is_anew or not ledger.has_passed(job, card["name"]))
     session.say(f"{card['name']}, {card['software']}: {len(left)} of {len(jobs)} jobs to run")

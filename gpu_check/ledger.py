@@ -41,7 +41,7 @@ class Ledger:
         self.cards: dict[str, dict[str, Entry]] = {}
 
     def merge(self, path: Path) -> None:
-        """Take in a saved ledger."""
+        """Take in a saved ledger, but for the entries of test files that are gone."""
         try:
             saved = json.loads(path.read_bytes())
             entries = [(card, *item) for card, jobs in saved.items() for item in jobs.items()]
@@ -51,20 +51,14 @@ class Ledger:
         if not is_ledger:
             raise ValueError(f"{path} is not a ledger of gpu-check")
         for card, name, entry in entries:
-            self._keep(card, name, entry)
+            if not name.startswith("tests: ") or (self.sources.root / name.partition(" ")[2]).exists():
+                self._keep(card, name, entry)
 
     def record(self, job: Job, result: Result) -> None:
         """Enter a job's result, provided that each of its processes ran on the same real card."""
         names = {card["name"] for card in result.cards}
         if len(names) == 1 and all(card["is_real"] for card in result.cards) and not result.no_card:
             self._keep(names.pop(), job.name, entry_for(job, result, self.sources))
-
-    def forget(self, part: str, but: Iterable[str]) -> None:
-        """Drop the entries of a part's jobs that no longer exist."""
-        kept = set(but)
-        for jobs in self.cards.values():
-            for name in [name for name in jobs if name.startswith(f"{part}: ") and name not in kept]:
-                del jobs[name]
 
     def save(self, path: Path) -> None:
         """Write one line for each job, and replace the file whole."""
@@ -124,7 +118,8 @@ def entry_for(job: Job, result: Result, sources: Sources) -> Entry:
         return {name: check for name, check in result.checks.items() if check.outcome == outcome}
 
     def kernels(checks: dict[str, Check]) -> dict[str, list[str]]:
-        found = sorted({kernel for check in checks.values() for kernel in check.launched})
+        # Some tests launch sources of their own.
+        found = sorted({k for check in checks.values() for k in check.launched if k[0] in sources.kernels})
         return {file: [name for its, name in found if its == file] for file, _ in found}
 
     others = having("not run") | having("unfinished")
@@ -137,7 +132,7 @@ def entry_for(job: Job, result: Result, sources: Sources) -> Entry:
         not_run=dict(Counter(check.reason for check in others.values())),
         watches=list(job.watches),
         watched=sources.digest_of(job.watches),
-        digests={file: sources.digests.get(file, "") for file in kernels(result.checks)},
+        digests={file: sources.digests[file] for file in kernels(result.checks)},
         proves=kernels(having("passed")),
         doubts=kernels(having("failed")),
         figures=[row for c in result.checks.values() if c.outcome != "failed" for row in c.figures],

@@ -21,7 +21,7 @@ def peers(cupy, monkeypatch):
     from cupyx.scipy import ndimage as on_device
     from scipy import ndimage
 
-    def through_host(function, *args, **kwargs):
+    def through_host(function, *args, float64_distances=None, **kwargs):
         def down(x):
             return x.get() if isinstance(x, cupy.ndarray) else x
 

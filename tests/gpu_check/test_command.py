@@ -28,7 +28,7 @@ class Bench:
         self.card = Card(name="Mock", software="CUDA 13.0", memory=2**31, is_real=True)
         self.results = {
             SUMS: {"a": passing(("sums.cu", "add"), ("sums.cu", "scale"))},
-            FLIP: {"a": passing(("flip.cu", "flip"))},
+            FLIP: {"a": passing(("flip.cu", "flip"), ("of_a_test.cu", "probe"))},
         }
         self.ledger, self.page = checkout / "ledger.json", checkout / "gpu.md"
         self.ledger.write_text("{}")
@@ -80,6 +80,9 @@ def test_an_edited_kernel_is_unproven_until_it_has_run_again(check):
     assert "1 passed; the rest is outdated" in check.row("tests")
     assert (check("tests"), check.ran) == (0, [SUMS])
     assert "unproven" not in check.row("sums.cu")
+    (check.checkout / FLIP).unlink()
+    check("--merge")
+    assert check.row("tests").endswith(": 1 passed |")
 
 
 def test_a_kernel_counts_only_if_a_passing_test_launched_it(check):
