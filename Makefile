@@ -32,7 +32,7 @@ test-slow: $(READY) $(WEED) $(CUPY)
 	VOLMORPH_EXAMPLES=300 $(BIN)/pytest -q -n auto --maxprocesses 8 -m "hypothesis and not slow"
 
 # For CUDA 12: make gpu-check CUDA=cuda12. ARGS go to the command, as in ARGS="tests --minutes 9".
-gpu-check: .venv/.installed-test-$(CUDA)
+gpu-check: .venv/.installed-test-bench-$(CUDA)
 	$(BIN)/python -m gpu_check $(ARGS)
 
 budgets: $(READY) $(CUPY)
