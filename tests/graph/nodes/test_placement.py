@@ -194,3 +194,15 @@ def test_the_share_is_let_go_while_the_host_solves(harness, monkeypatch):
         )
     assert 1 < solved < len(held)
     assert held == [[]] * len(held)
+
+
+def test_a_function_on_the_host_may_call_an_operator_that_solves_there(harness):
+    line = np.arange(600) == 0
+
+    def spread(block):
+        with volmorph.config.set(device="cpu"):
+            return volmorph.binary_dilation(block, np.ones(5), iterations=0)
+
+    spreading = volmorph.map_windows(spread, volume_of(line, line.shape), 0, dtype=bool)
+    assert np.asarray(volmorph.binary_dilation(spreading)).all()
+    assert shares() == []

@@ -91,12 +91,15 @@ def wait_for(block: Block) -> None:
             gpu().synchronize()
 
 
-def host_solving() -> Context:
+@contextlib.contextmanager
+def host_solving() -> Iterator[None]:
     """Mark long work on the host in the middle of a task, during which others may use its share of the GPU.
 
     Nothing is allocated on the GPU in it.
     """
-    return _pause.get()()
+    # The work may be a user's function, whose operators must not give up the same share again.
+    with _pause.get()(), pausing_by(contextlib.nullcontext):
+        yield
 
 
 @contextlib.contextmanager
