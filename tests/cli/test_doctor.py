@@ -43,3 +43,9 @@ def test_the_report_names_the_cards_and_a_failure_but_no_folder(cupy, monkeypatc
         assert word in report
     assert "broken: FAILED on cuda, OSError: cannot write kernel.cubin\n" in report
     assert str(tmp_path) not in report
+
+
+def test_the_matrix_product_is_checked_on_a_card_with_many_multiprocessors(harness, monkeypatch):
+    monkeypatch.setattr(harness, "multiprocessors", 16)
+    assert doctor.compare(doctor.checks()["transport"], doctor.sample()) is None
+    assert any(kernel.name.startswith("product") for kernel in harness.launched)

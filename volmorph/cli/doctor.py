@@ -59,7 +59,11 @@ def _transport(x: Any) -> list[Any]:
     flat, wide = a.ravel() / a.sum(), x[:2].reshape(-1, 100) / x[:2].sum()
     dense = sinkhorn(flat, flat[::-1], build_cost_matrix((3, 4)), 1, 4, 0)
     in_parts = sinkhorn(wide, wide[::-1], GridCost(wide.shape), 1000, 20, 1e-3)
-    return [np.round(solve.cost, 8) for solve in (*solves, dense)] + [_rounded(in_parts.cost)]
+    # The matrix product is chosen only if it fills the card, as a plane for each multiprocessor does.
+    planes = np.resize(x, (gpu().multiprocessors if uses_gpu("auto") else 2, 64, 64))
+    tiled = sinkhorn(planes, planes[::-1], GridCost(planes.shape), 1000, 1, 0)
+    rounded = [np.round(solve.cost, 8) for solve in (*solves, dense)]
+    return [*rounded, _rounded(in_parts.cost), _rounded(tiled.cost)]
 
 
 def _winners(x: Any) -> list[Any]:
