@@ -1,5 +1,6 @@
 """Tasks keep to the memory that they are given, and a full GPU only slows them down."""
 
+import contextlib
 import threading
 import time
 
@@ -160,6 +161,17 @@ def test_a_piece_that_runs_again_is_alone_and_counts_once(harness):
     with volmorph.config.set(block_memory="16KiB"):
         assert list(complete(together(*map(iter, sinks)))) == [X.size, X.size]
     assert next(held for thread, held in calls[1:] if thread == calls[0][0]) == [1]
+
+
+def test_a_piece_counts_once_if_the_gpu_that_its_thread_returns_to_is_full(harness, monkeypatch):
+    @contextlib.contextmanager
+    def using(_):
+        yield
+        raise MemoryError
+
+    monkeypatch.setattr(harness, "using", using)
+    counting = Reduce.of(Reduction("counting", np.size, sum), [node_of(stored(X, CHUNKS))])
+    assert complete(iter(counting)) == X.size
 
 
 def test_another_error_is_not_tried_again(harness):

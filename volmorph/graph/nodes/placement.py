@@ -62,13 +62,17 @@ class Placement:
         runtime = gpu()
         with _WATCH.busy(functools.partial(_release, runtime)):
             runtime.pinned_pool.allow(self.pinned)
+            done: list[T] = []
             for is_alone in (False, True):
                 try:
                     with using_gpu(self.callers_gpu if number is None else number):
-                        return self._on_gpu(work, demand, is_alone)
+                        done.append(self._on_gpu(work, demand, is_alone))
                 except Exception as error:
                     if not runtime.is_out_of_memory(error):
                         raise
+                # Going back to the thread's own GPU makes a context there, which may find no room either.
+                if done:
+                    return done[0]
             result = work(False)
         warn(
             "the GPU has no room for a block, so such blocks are computed on the CPU, with the same results; "
