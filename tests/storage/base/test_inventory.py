@@ -154,3 +154,18 @@ def test_n5(tmp_path, read, assert_holds):
     assert_holds(source, VOXELS)
     with away(tmp_path / "1/0/3"), pytest.raises(OSError, match="1/0/3 was there"):
         read(pickle.loads(pickle.dumps(source)))
+
+
+@pytest.mark.parametrize("fill", [0, 7, np.nan])
+def test_a_loss_shows_beside_absent_chunks_whatever_the_fill_value(tmp_path, read, fill):
+    voxels = np.arange(48, dtype="f4").reshape(4, 12)
+    voxels[:, :4] = voxels[:3, 8:] = fill
+    zarr.create_array(tmp_path, data=voxels, chunks=(4, 4), fill_value=fill)
+    source, inputs = open_source(tmp_path), Inputs()
+    inputs.identity(source)
+    assert not (tmp_path / "c/0/0").exists()
+    window = slice(1, 3), slice(2, 11)
+    np.testing.assert_array_equal(read(source, window), voxels[window])
+    for key in ("c/0/1", "c/0/2"):
+        with away(tmp_path / key), pytest.raises(ChunkAbsentError, match=key):
+            read(source, window)

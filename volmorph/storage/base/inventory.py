@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import re
 import weakref
 import zlib
@@ -151,27 +152,46 @@ def read_present(
     out: NDArray[Any],
     name: str,
 ) -> None:
-    """Fill `out` from an array and its twin from `open_strict`. `present` marks the units that must exist."""
+    """Fill `out` from an array and its twin from `open_strict`. `present` marks the units that must exist.
+
+    Many small requests are slow. So a window with absent units is read at once, and those that should exist
+    and gave only the fill value are read again, strictly.
+    """
     span = coarser(window, unit)
-    for box, is_present in _boxes(present):
-        part = tuple(
-            slice(max((s.start + b.start) * n, w.start), min((s.start + b.stop) * n, w.stop))
-            for s, b, n, w in zip(span, box, unit, window, strict=True)
-        )
+    edges = [
+        [min(max(k * n, w.start), w.stop) for k in range(s.start, s.stop + 1)]
+        for s, n, w in zip(span, unit, window, strict=True)
+    ]
+    doubted = present.copy()
+    if not present.all():
+        read_chunked(stores[0], window, out, name)
+        fill = np.asarray(stores[0].fill_value if stores[0].fill_value is not None else 0, out.dtype)
+        spans = [[slice(a - at[0], b - at[0]) for a, b in itertools.pairwise(at)] for at in edges]
+        for index in map(tuple, np.argwhere(present).tolist()):
+            doubted[index] = _is_all(out[tuple(map(operator.getitem, spans, index))], fill)
+    for box in _boxes(doubted):
+        part = tuple(slice(at[b.start], at[b.stop]) for at, b in zip(edges, box, strict=True))
         try:
-            read_chunked(stores[is_present], part, out[within(window, part)], name)
+            read_chunked(stores[1], part, out[within(window, part)], name)
         except OSError as error:
             if missing := _MISSING.search(str(error)):
                 raise ChunkAbsentError.of(missing[1]) from None
             raise
 
 
-def _boxes(mask: NDArray[np.bool_]) -> Iterator[tuple[Window, bool]]:
-    """Cut a mask into boxes of one value each."""
-    if (is_full := bool(mask.all())) or not mask.any():
-        yield tuple(slice(0, n) for n in mask.shape), is_full
-        return
-    changes = np.flatnonzero((mask[1:] != mask[:-1]).any(axis=tuple(range(1, mask.ndim)))) + 1
-    for start, stop in itertools.pairwise([0, *changes.tolist(), len(mask)]):
-        for box, value in _boxes(np.asarray(mask[start])):
-            yield (slice(start, stop), *box), value
+def _is_all(voxels: NDArray[Any], fill: NDArray[Any]) -> bool:
+    def matches(some: NDArray[Any]) -> bool:
+        return not some.any() if fill == 0 else bool((some == fill if fill == fill else some != some).all())
+
+    return matches(voxels[(0,) * (voxels.ndim - 1)]) and matches(voxels)  # most data shows in the first row
+
+
+def _boxes(mask: NDArray[np.bool_]) -> Iterator[Window]:
+    """Cut what is true in a mask into boxes."""
+    if mask.all():
+        yield tuple(slice(0, n) for n in mask.shape)
+    elif mask.any():
+        changes = np.flatnonzero((mask[1:] != mask[:-1]).any(axis=tuple(range(1, mask.ndim)))) + 1
+        for start, stop in itertools.pairwise([0, *changes.tolist(), len(mask)]):
+            for box in _boxes(np.asarray(mask[start])):
+                yield (slice(start, stop), *box)
