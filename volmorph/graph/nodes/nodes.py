@@ -87,6 +87,13 @@ class Node:
         """Compute the window from `parts`, which has one block for each of `needs(window)`."""
         raise NotImplementedError
 
+    def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
+        """The value of the whole window, if each of its `needs` holds just one of `values`; None if unknown.
+
+        It reads no voxel, and is quick however large the window is.
+        """
+        return None
+
     def extent(self, window: Window) -> Window:
         """What `compute` works on in order to give `window`."""
         return window

@@ -1,9 +1,9 @@
 """Compares a stored array with the result that it should hold."""
 
 from volmorph.graph.nodes.nodes import Node, Stored
-from volmorph.graph.passes.stitch import thick_unit
 from volmorph.graph.passes.summaries import Reduce, Reduction
 from volmorph.graph.passes.work import Passes
+from volmorph.graph.planning.thick_blocks import thick_unit
 from volmorph.kernels.core.blocks import Block
 from volmorph.storage import Layout, Source
 

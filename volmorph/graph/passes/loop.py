@@ -11,11 +11,12 @@ from volmorph import config
 from volmorph.graph.nodes.nodes import Node, Stored, bundle, in_order
 from volmorph.graph.passes.deferred import is_deferred, resolved
 from volmorph.graph.passes.halo_exchange import Exchange
+from volmorph.graph.passes.ledger import Ledger
 from volmorph.graph.passes.planner import JOINED_MEMORY, Pass, next_pass, pass_for
 from volmorph.graph.passes.run import Run, running
 from volmorph.graph.passes.sinks import Sink, roots_of
 from volmorph.graph.passes.stores import Scratch, Store, stores_in
-from volmorph.graph.passes.tasks import Ledger, run_tasks
+from volmorph.graph.passes.tasks import run_tasks
 from volmorph.graph.passes.work import Passes, Work, blamed_on, together
 from volmorph.graph.passes.write import DaskWrite, Write
 from volmorph.graph.reporting.pass_report import PassReport, SinkReport

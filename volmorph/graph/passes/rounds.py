@@ -19,11 +19,11 @@ from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting, Stored, put
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import plan_for, roots_of
-from volmorph.graph.passes.stitch import thick_unit
 from volmorph.graph.passes.stores import store_of
-from volmorph.graph.passes.summaries import Later, Survey
+from volmorph.graph.passes.survey import Later, Survey
 from volmorph.graph.passes.work import Passes, together
 from volmorph.graph.passes.write import stage, well_chunked
+from volmorph.graph.planning.thick_blocks import thick_unit
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.devices import to_host
 from volmorph.windows import Shape, Window, grow, overlap, tiles

@@ -161,6 +161,14 @@ class Sink(ABC, Generic[T]):
     def add(self, windows: Sequence[Window], result: Any) -> None:
         """Take what its consumer gave for some blocks, in this run or in an earlier one."""
 
+    def takes_constant(self, values: Sequence[np.generic]) -> bool:
+        """Whether it can do without the blocks in which each input holds just its value, halo included."""
+        return False
+
+    def add_constant(self, region: Window, values: Sequence[np.generic]) -> None:
+        """Account for a box of such blocks, which may be most of the volume, in place of `add`."""
+        raise NotImplementedError
+
     @abstractmethod
     def finish(self) -> T: ...
 

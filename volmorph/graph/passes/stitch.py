@@ -1,8 +1,7 @@
 """The pattern of global operators: summarise each block, solve the small problem, finish each block."""
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -10,9 +9,9 @@ from volmorph.graph.nodes.grid import block_number, blocks_meeting
 from volmorph.graph.nodes.nodes import Need, Node, Setting
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Grid
-from volmorph.graph.passes.summaries import Later, Solver, Survey
+from volmorph.graph.passes.survey import Later, Solver, Survey
 from volmorph.graph.passes.work import Passes
-from volmorph.graph.planning.block_shape import default_chunks
+from volmorph.graph.planning.thick_blocks import thick_unit
 from volmorph.kernels.core.blocks import Block, DType, array_module, crop
 from volmorph.windows import Reach, Shape, Window, ceil_div, corner_of, grow, overlap, shape_of, within
 
@@ -123,21 +122,6 @@ def stitched(stitch: Stitch[S, A], run: Run | None, *inputs: Node) -> Passes[Fin
         note="what joins the blocks of {} takes memory on the client, by its data",
     )
     return Finished.of(stitch, inputs, block, answers)
-
-
-def thick_unit(inputs: Sequence[Node], joins: Callable[[int], bool]) -> Shape:
-    """What blocks should be multiples of if their faces cost something.
-
-    That is the result's chunks, so that the pass which writes it can take the same blocks, unless those are
-    large slices, which leave a block no room to grow thick.
-    """
-    shape, chunks = inputs[0].shape, next((node.chunks for node in inputs if node.chunks), None)
-    is_thin = (
-        chunks
-        and math.prod(chunks) > 2**18
-        and any(chunks[axis] < min(shape[axis], 16) and joins(axis) for axis in range(len(shape))[-3:])
-    )
-    return chunks if chunks and not is_thin else default_chunks(shape, 4)
 
 
 def require_unchanged(found: Shape, expected: Shape, name: str, window: Window) -> None:

@@ -1,16 +1,14 @@
-"""The sinks that only read: they reduce all blocks to one value, summarise each, or gather them."""
+"""The sinks that only read: they reduce all blocks to one value, or gather them."""
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from volmorph.graph.executors.tree_reduce import Combine, Tree
 from volmorph.graph.executors.workers import Threads
-from volmorph.graph.nodes.grid import block_index, blocks_per_axis
 from volmorph.graph.nodes.nodes import Node, Stored
 from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
@@ -21,8 +19,6 @@ from volmorph.kernels.core.blocks import Block
 from volmorph.windows import Shape, Window, corner_of
 
 T = TypeVar("T")
-S_contra = TypeVar("S_contra", contravariant=True)
-T_co = TypeVar("T_co", covariant=True)
 
 
 @dataclass(frozen=True)
@@ -51,25 +47,8 @@ class Reduction(Generic[T]):
         return self.combine(state)
 
 
-@dataclass(frozen=True)
-class Later(Generic[T]):
-    """A survey's summary that the host has yet to work out, once the task has let go of its device."""
-
-    solve: Callable[[], T]
-    """It holds no array of the GPU."""
-
-
-class Solver(Protocol[S_contra, T_co]):
-    """Collects the summaries of all blocks, on the client."""
-
-    def add(self, window: Window, summary: S_contra) -> None:
-        """Blocks come roughly in C order, so what only joins one to its neighbours can soon go."""
-
-    def answers(self) -> T_co: ...
-
-
 @dataclass(eq=False, kw_only=True)
-class _Reader(Sink[T]):
+class Reader(Sink[T]):
     chunks: Shape | None = None
     """What blocks should be multiples of, if not the chunks of the first input."""
 
@@ -87,7 +66,7 @@ class _Reader(Sink[T]):
 
 
 @dataclass(eq=False)
-class Reduce(_Reader[T]):
+class Reduce(Reader[T]):
     """Summarises each block where it lies, and combines the summaries in a tree on the workers."""
 
     reduction: Reduction[T]
@@ -119,48 +98,7 @@ class Reduce(_Reader[T]):
 
 
 @dataclass(eq=False)
-class Survey(_Reader[tuple[Shape, T]]):
-    """Brings a summary of each block to a solver. Its value is the shape of the blocks, and the answers."""
-
-    summarise: Callable[..., Any]
-    """From a block's window, and each input on that window grown by `reach`, to a summary or `Later`."""
-    solver: Callable[[Shape], Solver[Any, T]]
-    """It makes the solver, given the shape of the blocks."""
-    guess: Callable[[Shape], T]
-    """From the shape of the blocks to the answers with which a plan goes on."""
-    _: KW_ONLY
-    runs_on: str | None = "device"
-    takes_pieces = False
-
-    @classmethod
-    def of_numbers(
-        cls, name: str, node: Node, summarise: Callable[..., float], guess: float, **more: Any
-    ) -> "Survey[NDArray[np.float64]]":
-        """A survey whose answers are an array with the number of each block."""
-        grid = functools.partial(_Numbers, node.shape, guess)
-        return Survey(name, (node,), summarise, grid, lambda block: grid(block).answers(), **more)
-
-    def assumed(self, block: Shape) -> tuple[Shape, T]:
-        return block, self.guess(block)
-
-    def start(self, run: Run, block: Shape) -> Records:
-        self._block, self._solver = block, self.solver(block)
-        return run.records(self.inputs, self.reach, block, self.only, self.summarise)
-
-    def consumer(self) -> Consumer:
-        return _Summarise(self.summarise)
-
-    def add(self, windows: Sequence[Window], result: Any) -> None:
-        self._solver.add(windows[0], result)
-
-    def finish(self) -> tuple[Shape, T]:
-        answers = self._solver.answers()
-        del self._solver
-        return self._block, answers
-
-
-@dataclass(eq=False)
-class Gather(_Reader[Block]):
+class Gather(Reader[Block]):
     """Brings the whole of its one input into memory."""
 
     def __post_init__(self) -> None:
@@ -179,28 +117,6 @@ class Gather(_Reader[Block]):
 
     def finish(self) -> Block:
         return vars(self).pop("_array")  # type: ignore[no-any-return]
-
-
-@dataclass(frozen=True)
-class _Summarise:
-    function: Callable[..., Any]
-
-    def take(self, state: None, window: Window, piece: Window, *blocks: Block) -> Any:
-        return self.function(window, *blocks)
-
-    def result(self, state: Any, window: Window) -> Any:
-        return state.solve() if isinstance(state, Later) else state
-
-
-class _Numbers:
-    def __init__(self, shape: Shape, initial: float, block: Shape) -> None:
-        self._block, self._numbers = block, np.full(blocks_per_axis(shape, block), initial, np.float64)
-
-    def add(self, window: Window, summary: float) -> None:
-        self._numbers[block_index(window, self._block)] = summary
-
-    def answers(self) -> NDArray[np.float64]:
-        return self._numbers
 
 
 def _own_copy(_: Window, block: Block) -> Block:

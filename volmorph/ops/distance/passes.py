@@ -17,7 +17,7 @@ from volmorph.graph.nodes.stencil import Stencil, several
 from volmorph.graph.passes.repeats import Wide
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.stores import store_of
-from volmorph.graph.passes.summaries import Survey
+from volmorph.graph.passes.survey import Survey
 from volmorph.graph.passes.work import Passes, together
 from volmorph.graph.passes.write import stage
 from volmorph.graph.planning.block_shape import default_chunks, plan_blocks

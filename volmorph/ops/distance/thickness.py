@@ -12,7 +12,7 @@ from volmorph.graph.nodes.evaluate import evaluate
 from volmorph.graph.nodes.grid import block_index, blocks_meeting
 from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.summaries import Survey
+from volmorph.graph.passes.survey import Survey
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.passes.write import stage
 from volmorph.graph.planning.block_shape import default_chunks

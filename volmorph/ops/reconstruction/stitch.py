@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.stitch import Stitch, require_unchanged, stitched
-from volmorph.graph.passes.summaries import Later
+from volmorph.graph.passes.survey import Later
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.resume.spill import Spill
 from volmorph.kernels.core.blocks import Block, DType, crop, empty_like, on_gpu, strides_of
