@@ -1,0 +1,61 @@
+"""A recipe for each example that an operator declares, for the tests and benchmarks over all operators."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from volmorph.ops import catalogue
+from volmorph.ops.core import examples, gives, roles
+from volmorph.ops.core.declaration import Operator
+
+OTHER_ROUTES = {
+    "binary_dilation": [{"input": lambda x: x > 50000, "iterations": 0, "mask": ...}],
+    "binary_erosion": [{"iterations": 0}],
+    "distance_transform_edt": [{"return_distances": False, "return_indices": True}, {"max_distance": 3}],
+    "expand_labels": [{"distance": 1000}],
+}
+"""Calls that take other passes than the declared examples do."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    operator: Operator
+    example: dict
+
+    def volumes(self, sample):
+        """The arrays that it takes, made from a sample of uint16, by their parameters."""
+        arguments = examples.arguments_of(self.operator, self.example, sample)
+        return {name: x for name, x in arguments.items() if name in self.operator.having(roles.Input)}
+
+    def recipe(self, inputs, folder, suffix=".zarr", **layout):
+        """It reads the paths `inputs`, by their parameters, and writes one output into the folder."""
+        operator = self.operator
+        options = {
+            name: value.tolist() if isinstance(value, np.ndarray) else value
+            for name, value in self.example.items()
+            if name not in operator.having(roles.Input)
+        }
+        volumes = {"input" if name == operator.subject else name: f"the_{name}" for name in inputs}
+        steps = {"result": {"op": operator.name, **volumes, **options}}
+        output = {"path": str(folder / f"result{suffix}"), **layout}
+        if isinstance(operator.result, gives.Tables):
+            output = str(folder / "result.csv")
+        elif isinstance(operator.result, gives.Numbers):  # they are no output by themselves
+            use = ("classify", "thresholds") if operator.result is gives.NUMBERS else ("binarize", "threshold")
+            steps = {"found": steps["result"], "result": {"op": use[0], "input": volumes["input"], use[1]: "found"}}
+        return {
+            "inputs": {f"the_{name}": str(path) for name, path in inputs.items()},
+            "steps": steps,
+            "outputs": {"result": output},
+        }
+
+
+def cases():
+    """Those of every operator that a recipe can name, but for brute force, which takes only small volumes."""
+    return {
+        (label := f"{name}-{number + 1}" if number else name): Case(label, operator, example)
+        for name, operator in catalogue.steps().items()
+        if name != "distance_transform_bf"
+        for number, example in enumerate([*operator.examples, *OTHER_ROUTES.get(name, ())])
+    }
