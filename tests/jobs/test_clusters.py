@@ -21,6 +21,7 @@ import volmorph
 from tests import recipes
 from tests.recipes import finish
 from volmorph.cli.clusters import cluster_for
+from volmorph.graph.executors.on_worker import Report
 from volmorph.graph.executors.workers import current_workers
 from volmorph.kernels.core.devices import uses_gpu
 from volmorph.storage.files.places import Url, create, read
@@ -57,16 +58,13 @@ def on_one_worker(client, change, undo):
 
 
 def test_no_voxels_come_to_the_client(client, job, monkeypatch):
-    from distributed import Future
+    largest, real = [0], Report.results
 
-    largest, real = [0], Future.result
+    def results(report):
+        largest.extend(len(pickle.dumps(found)) for found in real(report))
+        return real(report)
 
-    def result(future, *arguments):
-        found = real(future, *arguments)
-        largest.append(len(pickle.dumps(found)) if "_combine" not in str(future.key) else 0)
-        return found
-
-    monkeypatch.setattr(Future, "result", result)
+    monkeypatch.setattr(Report, "results", results)
     monkeypatch.setattr(
         "volmorph.graph.nodes.nodes.Stored.compute", lambda *_: pytest.fail("the client read voxels")
     )

@@ -1,11 +1,13 @@
 """Finds at the start of a run what would make its workers fail later."""
 
-import importlib
+import functools
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from volmorph import config
+from volmorph.graph.executors.on_worker import version
 from volmorph.graph.executors.workers import Cluster, Workers
 from volmorph.graph.memory.limiter import gpu_budget
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
@@ -38,22 +40,21 @@ def check_workers(workers: Workers, node: Node) -> int | None:
         with using_gpu(number):
             return gpu_budget() if on_device and uses_gpu(device) else None
     if not (found := _on_workers(workers, _facts, device, asked)):
-        warn("the scheduler has no workers yet; tasks wait for them, unchecked")
-    version = _version()
+        warn("the scheduler has no workers yet, so this is planned for one thread and this machine's memory")
     _refuse(
         OSError,
         "cannot run volmorph; install it there",
         {w: f for w, f in found.items() if isinstance(f, Exception)},
     )
-    others = {worker: facts.version for worker, facts in found.items() if facts.version != version}
-    _refuse(OSError, f"have another volmorph than the client's {version}", others)
+    others = {worker: facts.version for worker, facts in found.items() if facts.version != version()}
+    _refuse(OSError, f"have another volmorph than the client's {version()}", others)
     without = {worker: facts.no_gpu for worker, facts in found.items() if facts.no_gpu}
     if device == "cuda":
         _refuse(CudaUnavailableError, "cannot run device='cuda'", without)
     elif 0 < len(without) < len(found) or any(found[worker].is_dask_cudas for worker in without):
         warn(_listing("have no GPU, and compute on the CPU", without))
     try:
-        workers.client.run_on_scheduler(_version)
+        workers.client.run_on_scheduler(version)
     except Exception as error:
         raise OSError(f"the scheduler cannot load volmorph, which it needs for the tasks: {error}") from error
     inputs = {step.source.place for step in in_order(node) if isinstance(step, Stored)}
@@ -70,6 +71,16 @@ def check_reach(
     if isinstance(workers, Cluster) and places:
         missing = {w: lack for w, lack in _on_workers(workers, _unseen, places, is_seen).items() if lack}
         _refuse(OSError, f"do not reach {what}, which must be a path or URL that all workers share", missing)
+
+
+def late_check(node: Node) -> Callable[[], None]:
+    """What each worker calls before its first block of `node`, since it may have joined after the start.
+
+    Chunks in a folder that it does not see would read as zeros. A writer checks its own folder.
+    """
+    places = {step.source.place for step in in_order(node) if isinstance(step, Stored)}
+    seen = [place for place in places if isinstance(place, Path) and place.exists()]
+    return functools.partial(_require_fit, config.get("device"), seen)
 
 
 def _on_workers(cluster: Cluster, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
@@ -91,18 +102,24 @@ async def _in_a_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     return await asyncio.to_thread(function, *arguments)
 
 
-def _version() -> str:
-    return str(importlib.import_module("volmorph").__version__)
+def _require_fit(device: str, places: Sequence[Place]) -> None:
+    import distributed
+
+    worker = f"the worker {distributed.get_worker().address}"
+    if device == "cuda" and (cause := _facts(device, None).no_gpu):
+        raise CudaUnavailableError(f"{worker} cannot run device='cuda': {cause}")
+    if cause := _unseen(places, None):
+        raise OSError(f"{worker} does not reach what it is to read, which all workers must share: {cause}")
 
 
 def _facts(clients: str, budget: int | None) -> _Facts:
     if (config.get("device") if clients == "auto" else clients) == "cpu":
-        return _Facts(_version(), None, None)
+        return _Facts(version(), None, None)
     try:
         gpu()
     except CudaUnavailableError as error:
-        return _Facts(_version(), None, str(error), "dask_cuda" in sys.modules)
-    return _Facts(_version(), gpu_budget(budget), None)
+        return _Facts(version(), None, str(error), "dask_cuda" in sys.modules)
+    return _Facts(version(), gpu_budget(budget), None)
 
 
 def _is_input(place: Place) -> bool:

@@ -1,26 +1,28 @@
-"""Runs one task a block, on dask's threads or on the current `distributed.Client`."""
+"""Runs a task for each block, on dask's threads or on the current `distributed.Client`."""
 
 import contextlib
 import copy
-import itertools
+import functools
 import os
+import re
 import secrets
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from volmorph.graph.executors.tree_reduce import Combine, Tree
-from volmorph.graph.memory.limiter import HOST
+from volmorph.graph.executors.on_worker import Instructions, Terms, as_a_write
+from volmorph.graph.executors.tree_reduce import Combine
 from volmorph.kernels.core.threads import split
+from volmorph.warning import warn
 from volmorph.windows import Window
 
 T = TypeVar("T")
-Held = Callable[[Window, Any, Any], None]
 
+_QUIET_SECONDS = 30
+"""How long a run waits for a cluster's first worker before it says so."""
 _MOST_TASKS = 1024
 """The most dask tasks for each local thread. Beyond that a task takes several blocks."""
 
@@ -51,10 +53,22 @@ class Threads:
         """Running no more than so many tasks at a time in a process."""
         return Threads(max(min(self.count, tasks), 1))
 
+    def when_ready(self) -> "Threads":
+        return self
+
     def run(
-        self, task: Callable[[Window], T], windows: Sequence[Window], done: Callable[[Window, T], None]
+        self,
+        task: Callable[[Window], T],
+        windows: Sequence[Window],
+        done: Callable[[Window, T], None],
+        *,
+        title: str = "volmorph",
+        writes: bool = True,
     ) -> None:
-        """Call `done` on each result, one at a time. No task is running when this returns or raises."""
+        """Call `done` on each result, one at a time. No task is running when this returns or raises.
+
+        The `title` names the tasks. Whether they may change files matters only to a cluster.
+        """
         import dask.threaded
 
         taking, reporting, stopped = threading.Lock(), threading.Lock(), threading.Event()
@@ -73,32 +87,13 @@ class Threads:
                 del result
 
         shares = split(len(windows), _MOST_TASKS * self.count) if windows else []
-        graph: dict[Any, Any] = {("volmorph-block", a): (next_blocks, b - a) for a, b in shares}
+        name = task_name(title)
+        graph: dict[Any, Any] = {(name, a): (next_blocks, b - a) for a, b in shares}
         with ThreadPoolExecutor(self.count, "volmorph") as pool:
             try:
                 dask.threaded.get(graph, list(graph), pool=pool, chunksize=1)
             finally:
                 stopped.set()
-
-    def hold(
-        self,
-        task: Callable[[Window], T],
-        windows: Sequence[Window],
-        done: Held,
-        peek: Callable[[T], Any] | None,
-    ) -> None:
-        """As `run`, for results that stay where they were made, to be combined there.
-
-        `done` gets the window, what `peek` takes from the result, and a handle for `tree` and `fetch`.
-        """
-        self.run(task, windows, lambda window, result: done(window, peek and peek(result), result))
-
-    def tree(self, combine: Combine[Any]) -> Tree[Any]:
-        """A tree that combines handles into a handle."""
-        return Tree(combine)
-
-    def fetch(self, handle: Any) -> Any:
-        return handle
 
     def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
         """As `run`, for delayed objects that share a graph. `done` gets their numbers and results."""
@@ -117,51 +112,83 @@ class Threads:
 
 
 class Cluster:
+    """`count`, `threads_in_process` and `memory` tell of the workers at its making, so that the blocks of a
+    run do not depend on when others join. Its tasks go to whichever workers there are."""
+
     def __init__(self, client: Any) -> None:
         self.client = client
-        self._workers = list(client.scheduler_info(n_workers=-1)["workers"].values())
-        threads = [worker["nthreads"] for worker in self._workers] or [1]
+        self._workers = client.scheduler_info(n_workers=-1)["workers"]
+        threads = [worker["nthreads"] for worker in self._workers.values()] or [1]
         self.count, self.threads_in_process = sum(threads), max(threads)
-        self._counted = time.monotonic()
-        self._at_once: int | None = None
+        self._terms = Terms()
 
     def memory(self) -> int | None:
-        limits = [worker["memory_limit"] for worker in self._workers]
+        limits = [worker["memory_limit"] for worker in self._workers.values()]
         return min(limits) if limits and all(limits) else None
 
     def at_most(self, tasks: int) -> "Cluster":
         """As `Threads.at_most`. A worker's other threads wait."""
-        fewer = copy.copy(self)
-        fewer._at_once = fewer.threads_in_process = max(min(self.threads_in_process, tasks), 1)
+        fewer = self.on(replace(self._terms, at_once=functools.partial(_always, max(tasks, 1))))
+        fewer.threads_in_process = max(min(self.threads_in_process, tasks), 1)
         return fewer
 
-    def run(
-        self, task: Callable[[Window], T], windows: Sequence[Window], done: Callable[[Window, T], None]
-    ) -> None:
-        """As `Threads.run`."""
-        with self._futures(task, windows) as finished:
-            for window, future, _ in finished:
-                done(window, future.result())
+    def on(self, terms: Terms) -> "Cluster":
+        """The same cluster, whose workers keep to these terms in place of any others."""
+        bound = copy.copy(self)
+        bound._terms = terms
+        return bound
 
-    def hold(
+    def when_ready(self) -> "Cluster":
+        """Wait for a first worker, from which budgets follow. A task makes an adaptive cluster start one."""
+        ready = self
+        while not ready._workers:
+            with _ending([asking := self.client.submit(int, key=f"first worker-{secrets.token_hex(8)}")]):
+                try:
+                    asking.result(_QUIET_SECONDS)
+                except TimeoutError:
+                    warn("the scheduler has no workers yet; the run waits for the first")
+                    asking.result()
+                ready = Cluster(self.client)
+        return ready
+
+    def run(
         self,
         task: Callable[[Window], T],
         windows: Sequence[Window],
-        done: Held,
-        peek: Callable[[T], Any] | None,
+        done: Callable[[Window, T], None],
+        *,
+        title: str = "volmorph",
+        writes: bool = True,
     ) -> None:
-        """As `Threads.hold`. A handle is a future."""
-        with self._futures(task, windows, peek) as finished:
-            for window, watched, future in finished:
-                done(window, watched.result() if peek or watched.status != "finished" else None, future)
+        """As `Threads.run`, but in any order. A task may run twice, though `done` gets each window once.
 
-    def tree(self, combine: Combine[Any]) -> Tree[Any]:
-        return Tree(
-            lambda parts: self.client.submit(_combine, _Sealed(combine), *parts, priority=1, pure=False)
-        )
+        One that `writes` is waited for once it has begun. Any other may still be running at the end.
+        """
+        guarded = functools.partial(as_a_write, task) if writes else task
+        self.run_guarded(guarded, windows, done, title=title, writes=writes)
 
-    def fetch(self, handle: Any) -> Any:
-        return handle.result()
+    def run_guarded(
+        self,
+        task: Callable[[Window], Any],
+        windows: Sequence[Window],
+        done: Callable[[Window, Any], None],
+        *,
+        title: str,
+        writes: bool,
+        combine: Combine[Any] | None = None,
+        summed: Callable[[list[Window], Any], None] | None = None,
+    ) -> None:
+        """As `run`, for a task that makes its writes through `as_a_write`, and is waited for only in those.
+
+        With `combine`, a task gives a pair: a result for `done`, and a summary. Summaries are combined on the
+        workers, and `summed` gets them in batches, with their windows.
+        """
+        from volmorph.graph.executors.dispatch import Dispatch  # asyncio is slow to import
+
+        if windows:
+            instructions = Instructions(task, combine, self._terms)
+            dispatch = Dispatch(self.client, self._workers, task_name(title), instructions, windows, writes)
+            dispatch.run(done, summed)
 
     def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
         """As `Threads.compute`."""
@@ -172,53 +199,18 @@ class Cluster:
             for future in distributed.as_completed(numbers, loop=self.client.loop):
                 done(numbers[future], future.result())
 
-    @contextlib.contextmanager
-    def _futures(
-        self, task: Callable[[Window], T], windows: Sequence[Window], peek: Callable[[T], Any] | None = None
-    ) -> Iterator[Iterator[tuple[Window, Any, Any]]]:
-        """The tasks as they end: the window, a future of `peek` or else of the result, and one of the result.
-
-        Only a few tasks for each thread are submitted at a time.
-        """
-        import distributed
-
-        name = f"volmorph-block-{secrets.token_hex(8)}"
-        # The task travels once, and the scheduler can send it again if a worker dies.
-        shared = self.client.submit(_Sealed(task).open, key=f"volmorph-plan-{secrets.token_hex(8)}")
-        numbered = enumerate(windows)
-        running: dict[Any, tuple[Window, Any]] = {}
-        finished = distributed.as_completed(loop=self.client.loop)
-
-        def as_they_end() -> Iterator[tuple[Window, Any, Any]]:
-            while True:
-                room = max(4 * self.count, 16) - len(running)
-                for number, window in itertools.islice(numbered, max(room, 0)):
-                    future = self.client.submit(
-                        _call, shared, _Sealed(window), self._at_once, key=(name, number)
-                    )
-                    watched = (
-                        self.client.submit(peek, future, key=(f"{name}-peek", number), priority=1)
-                        if peek
-                        else future
-                    )
-                    running[watched] = window, future
-                    finished.add(watched)
-                if not running:
-                    return
-                window, future = running.pop(watched := next(finished))
-                yield window, watched, future
-                self._notice_workers()
-
-        with _ending([shared]), _ending(running):
-            yield as_they_end()
-
-    def _notice_workers(self) -> None:
-        """Workers may join during a run."""
-        if time.monotonic() > self._counted + 5:
-            self.count, self._counted = max(sum(self.client.nthreads().values()), 1), time.monotonic()
-
 
 Workers = Threads | Cluster
+
+
+def task_name(title: str) -> str:
+    """A title as the start of dask's keys. Its dashboard shows them up to a hyphen, and from a letter."""
+    words = " ".join(re.sub(r"[^\w,:+]", " ", title).split())
+    return words if words[:1].isalpha() else f"pass {words}".strip()
+
+
+def _always(tasks: int, memory_limit: int | None) -> int:
+    return tasks
 
 
 @contextlib.contextmanager
@@ -277,22 +269,3 @@ def inside_task() -> bool:
     from distributed.worker import thread_state
 
     return hasattr(thread_state, "key")
-
-
-class _Sealed:
-    """Keeps dask from searching a value for tasks and keys."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def open(self) -> Any:
-        return self.value
-
-
-def _call(task: Callable[[Window], T], window: _Sealed, at_once: int | None) -> T:
-    with HOST.taken(1 / at_once if at_once else 0):
-        return task(window.value)
-
-
-def _combine(combine: _Sealed, *parts: Any) -> Any:
-    return combine.value(parts)

@@ -54,7 +54,7 @@ def each(
 
     if windows:
         advance = start_pass(_TITLE, sum(map(size_of, windows)) * itemsize)
-        workers.run(task, windows, arrived)
+        workers.run(task, windows, arrived, title=_TITLE, writes=False)
 
 
 def batches(shape: Shape, unit: Shape, itemsize: int, workers: Workers) -> list[Window]:

@@ -112,7 +112,8 @@ def workers_for(node: Node) -> Workers:
 
 
 def new_run(workers: Workers, scratch: Place, node: Node, is_dry: bool = False) -> Run:
-    """A run that computes `node`. The workers are checked first."""
+    """A run that computes `node`. The workers are checked first, and but for a dry run waited for."""
+    workers = workers if is_dry else workers.when_ready()
     budget = Budget.of(workers, check_workers(workers, node))
     return Run(workers.at_most(budget.threads), budget, scratch, is_dry=is_dry)
 

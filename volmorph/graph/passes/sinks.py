@@ -103,6 +103,8 @@ class Sink(ABC, Generic[T]):
 
     takes_pieces: ClassVar[bool] = True
     """Whether a block that is too large for the budget may be evaluated a piece at a time."""
+    may_write: ClassVar[bool] = True
+    """Whether its consumer or `combine` may change files. If not, a cluster never waits for a straggler."""
 
     def __iter__(self) -> Passes[T]:
         while not self.is_done:

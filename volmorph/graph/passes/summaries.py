@@ -70,6 +70,7 @@ class Reduce(Reader[T]):
     """Summarises each block where it lies, and combines the summaries in a tree on the workers."""
 
     reduction: Reduction[T]
+    may_write = False
 
     @classmethod
     def of(cls, reduction: Reduction[T], inputs: Sequence[Node], **more: Any) -> "Reduce[T]":
@@ -100,6 +101,8 @@ class Reduce(Reader[T]):
 @dataclass(eq=False)
 class Gather(Reader[Block]):
     """Brings the whole of its one input into memory."""
+
+    may_write = False
 
     def __post_init__(self) -> None:
         self.dtype = self.inputs[0].dtype

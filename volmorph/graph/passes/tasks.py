@@ -2,20 +2,30 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from volmorph.graph.executors.tree_reduce import Combine
-from volmorph.graph.executors.workers import Threads, Workers
+from volmorph.graph.executors.on_worker import Terms, as_a_write
+from volmorph.graph.executors.preflight import late_check
+from volmorph.graph.executors.tree_reduce import Combine, Tree
+from volmorph.graph.executors.workers import Cluster
 from volmorph.graph.passes.halo_exchange import Exchange
 from volmorph.graph.passes.ledger import Ledger
 from volmorph.graph.passes.one_block import Outcome, chain_for, do_block, reads_whole_chunks
 from volmorph.graph.passes.planner import Pass
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.sinks import Consumer
+from volmorph.graph.reporting.pass_report import title_of
+from volmorph.kernels.core.blocks import Block
+from volmorph.storage import drop_cache
 from volmorph.windows import Window
 
 _BATCH = 16
-"""A batch has so many blocks for each thread. Only its sum comes to the client, and can be recorded."""
+"""Summaries that are combined here are recorded in batches of so many blocks for each thread."""
+
+Summaries = list[Any]
+"""One for each sink whose results are combined."""
 
 
 def run_tasks(
@@ -27,58 +37,104 @@ def run_tasks(
     advance: Callable[[Window], None],
 ) -> None:
     """Do these blocks for all sinks of the pass, which the ledgers belong to."""
+    sinks, title = chosen.sinks, title_of(chosen.sinks)
     single = [ledger for ledger in ledgers if ledger.sink.combine is None]
     reducing = [ledger for ledger in ledgers if ledger not in single]
-    task = functools.partial(do_block, [(sink.consumer(), bool(sink.combine)) for sink in chosen.sinks])
-    combine = functools.partial(_combined, [sink.combine for sink in chosen.sinks if sink.combine])
-    workers = (chosen.sinks[0].workers or run.workers).at_most(run.budget.at_once(chosen.plan))
-    holder: Workers = Threads(1) if exchange else workers  # an exchange brings its results here
-    is_recorded = any(ledger.records.are_kept for ledger in reducing)
-    batch = _BATCH * workers.count if is_recorded else len(windows)
-    tree, count = holder.tree(combine), 0
+    consumers = [(sink.consumer(), bool(sink.combine)) for sink in sinks]
+    combine = functools.partial(_combined, [sink.combine for sink in sinks if sink.combine])
+    workers = (sinks[0].workers or run.workers).at_most(run.budget.at_once(chosen.plan))
 
-    def flush() -> None:
-        nonlocal tree, count
-        full, had, tree, count = tree, count, holder.tree(combine), 0
-        if had:
-            outcome: Outcome = holder.fetch(full.result())
-            for ledger, result in zip(reducing, outcome.kept, strict=True):
-                ledger.add(outcome.blocks, result)
-
-    def done(window: Window, sent: list[Any] | None, held: Any) -> None:
-        nonlocal count
-        for ledger, result in zip(single, sent or (), strict=True):
+    def done(window: Window, sent: list[Any]) -> None:
+        for ledger, result in zip(single, sent, strict=True):
             ledger.add([window], result)
-        if reducing:
-            tree.add(held)
-            count += 1
-            if count >= batch:
-                flush()
         advance(window)
 
-    def arrived(window: Window, outcome: Outcome) -> None:
-        done(window, outcome.sent, outcome)
+    def summed(blocks: list[Window], summaries: Summaries) -> None:
+        for ledger, result in zip(reducing, summaries, strict=True):
+            ledger.add(blocks, result)
+
+    with chain_for(chosen, run, is_cached=bool(single) or not reads_whole_chunks(chosen)) as chain:
+        if isinstance(workers, Cluster) and not exchange:
+            at_once = functools.partial(run.budget.at_once_on, chosen.plan)
+            tidy = functools.partial(drop_cache, chain.cache) if chain.cache else None
+            guarded = [
+                (_Guarded(consumer) if sink.may_write else consumer, is_combined)
+                for sink, (consumer, is_combined) in zip(sinks, consumers, strict=True)
+            ]
+            workers.on(Terms(at_once, late_check(chosen.roots), tidy)).run_guarded(
+                functools.partial(_parted, functools.partial(do_block, guarded, chain), bool(reducing)),
+                windows,
+                done,
+                title=title,
+                writes=any(sink.may_write for sink in sinks),
+                combine=combine if reducing else None,
+                summed=summed,
+            )
+            return
+        is_recorded = any(ledger.records.are_kept for ledger in reducing)
+        with _batches(combine, summed, _BATCH * workers.count if is_recorded else None) as add:
+
+            def arrived(window: Window, outcome: Outcome) -> None:
+                if reducing:
+                    add(window, outcome.kept)
+                done(window, outcome.sent)
+
+            if exchange:
+                exchange.run(functools.partial(do_block, consumers), chain, windows, workers, arrived)
+            else:
+                workers.run(functools.partial(do_block, consumers, chain), windows, arrived, title=title)
+
+
+@contextlib.contextmanager
+def _batches(
+    combine: Combine[Summaries], summed: Callable[[list[Window], Summaries], None], size: int | None
+) -> Iterator[Callable[[Window, Summaries], None]]:
+    """Combine summaries in this process. Without a `size`, they make one batch, which an error drops."""
+    tree, blocks = Tree(combine), list[Window]()
+
+    def flush() -> None:
+        nonlocal tree, blocks
+        full, had, tree, blocks = tree, blocks, Tree(combine), []
+        if had:
+            summed(had, full.result())
+
+    def add(window: Window, summaries: Summaries) -> None:
+        nonlocal tree, blocks
+        # A tree that fails halfway is dropped, so that it is never recorded for all its blocks.
+        growing, had, tree, blocks = tree, blocks, Tree(combine), []
+        growing.add(summaries)
+        had.append(window)
+        tree, blocks = growing, had
+        if len(blocks) == size:
+            flush()
 
     try:
-        with chain_for(chosen, run, is_cached=bool(single) or not reads_whole_chunks(chosen)) as chain:
-            if exchange:
-                exchange.run(task, chain, windows, workers, arrived)
-            elif reducing:
-                workers.hold(functools.partial(task, chain), windows, done, _sent if single else None)
-            else:
-                workers.run(functools.partial(task, chain), windows, arrived)
+        yield add
     except BaseException:
-        if isinstance(holder, Threads) and is_recorded:
+        if size:
             with contextlib.suppress(Exception):  # the error at hand matters more than a part of a batch
                 flush()
         raise
     flush()
 
 
-def _sent(outcome: Outcome) -> list[Any]:
-    return outcome.sent
+@dataclass(frozen=True)
+class _Guarded:
+    """A consumer that does nothing more once a cluster's run has been recalled."""
+
+    consumer: Consumer
+
+    def take(self, state: Any, window: Window, piece: Window, *blocks: Block) -> Any:
+        return as_a_write(self.consumer.take, state, window, piece, *blocks)
+
+    def result(self, state: Any, window: Window) -> Any:
+        return as_a_write(self.consumer.result, state, window)
 
 
-def _combined(combines: Sequence[Combine[Any]], parts: Sequence[Outcome]) -> Outcome:
-    kept = [combine([part.kept[k] for part in parts]) for k, combine in enumerate(combines)]
-    return Outcome([block for part in parts for block in part.blocks], [], kept)
+def _parted(task: Callable[[Window], Outcome], has_summaries: bool, window: Window) -> Any:
+    outcome = task(window)
+    return (outcome.sent, outcome.kept) if has_summaries else outcome.sent
+
+
+def _combined(combines: Sequence[Combine[Any]], parts: Sequence[Summaries]) -> Summaries:
+    return [combine([part[k] for part in parts]) for k, combine in enumerate(combines)]

@@ -4,7 +4,7 @@ A process takes `BASE`, and `SLACK` times what its tasks and its chunk cache hol
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from volmorph import config
 from volmorph.graph.executors.workers import Threads, Workers, local_threads
@@ -69,6 +69,12 @@ class Budget:
     def at_once(self, plan: Plan) -> int:
         fitting = (self.room - self.cache_for(plan)) // max(plan.memory, 1)
         return max(min(self.threads, fitting, plan.tasks), 1)
+
+    def at_once_on(self, plan: Plan, limit: int | None) -> int:
+        """As `at_once`, for a cluster's worker with this memory limit. It need not be the one planned for."""
+        own = self if self.is_strict or not limit else replace(self, total=max(int(0.75 * limit), LEAST))
+        fitting = (own.room - self.cache_for(plan)) // max(plan.memory, 1)
+        return max(min(own.room // _LEAST_SHARE, fitting), 1)
 
     def peak(self, plan: Plan) -> int:
         return int(BASE + SLACK * (self.at_once(plan) * plan.memory + self.cache_for(plan)))

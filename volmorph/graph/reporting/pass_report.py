@@ -1,8 +1,9 @@
 """What a pass does and costs, for plans and reports."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from volmorph.graph.nodes.grid import block_count
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
@@ -45,7 +46,7 @@ class PassReport:
 
     @property
     def title(self) -> str:
-        return self.name if self.purpose is None else f"{self.purpose}: {self.name}"
+        return title_of(self.sinks)
 
     @classmethod
     def of(
@@ -70,6 +71,15 @@ class PassReport:
             to_scratch=bool(writing) and all(sink.to_scratch for sink in writing),
             sinks=sinks,
         )
+
+
+def title_of(sinks: Sequence[Any]) -> str:
+    """What the report of a pass for these sinks has as its title."""
+    name, purpose = (
+        " + ".join(_distinct(s.name for s in sinks)),
+        ", ".join(_distinct(s.purpose for s in sinks)),
+    )
+    return f"{purpose}: {name}" if purpose else name
 
 
 def _distinct(names: Iterable[str | None]) -> list[str]:
