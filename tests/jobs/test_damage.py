@@ -358,7 +358,7 @@ def test_a_file_that_is_not_replaced_keeps_its_provenance(source, home, monkeypa
 
 
 def test_scratch_of_a_killed_process_is_removed_by_the_next(source, tmp_path):
-    words = "measure", tmp_path / "x.zarr", tmp_path / "t.csv", "--scratch", tmp_path / "scratch"
+    words = "threshold", tmp_path / "x.zarr", "--scratch", tmp_path / "scratch"
     dying = "import os, volmorph.graph.passes.run as r; r.Run.close = lambda run: "
     dying += "run.is_dry or (run.check_scratch(), os.kill(os.getpid(), 9))"
     recipes.finish(recipes.start(*words, before=dying), -9)

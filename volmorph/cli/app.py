@@ -4,6 +4,7 @@ import json
 import signal
 import sys
 import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
@@ -31,13 +32,14 @@ from volmorph.cli.report import describe, save_preview, written
 from volmorph.cli.terminal import note, say, take_over_output
 from volmorph.cli.verify import verify
 from volmorph.graph.outputs.job import Job
+from volmorph.graph.outputs.targets import TableTarget
 from volmorph.jobs import batch
 from volmorph.jobs.recipe import Recipe
-from volmorph.jobs.steps import build, find_operator
+from volmorph.jobs.steps import Pending, build, find_operator, table_output
 from volmorph.ops import catalogue
 from volmorph.ops.core import gives
 from volmorph.saving import in_cubes
-from volmorph.storage.formats.tables import check_table_path, save_table
+from volmorph.storage.formats.tables import check_table_path
 from volmorph.storage.publish.destination import check_file_path
 from volmorph.units import is_length
 
@@ -189,16 +191,25 @@ def measure(
         str | None, typer.Option(metavar="PATH", help="Add the statistics of this volume in each object.")
     ] = None,
     overwrite: Overwrite = False,
+    report: Report = None,
 ) -> None:
     """Write a table with a row for each label: its size, box, centroid and intensity."""
-    check_table_path(out, overwrite)
-    labels = opener(src)
-    with engine():
-        values = None if intensity is None else volmorph.open(intensity)
-        table = volmorph.measure(labels, values)
-    save_table(table, out, overwrite)
-    unit = next((f", measured in {unit}s" for unit in labels.units if is_length(unit)), "")
-    say(f"wrote {out}: {len(table):,} object{'' if len(table) == 1 else 's'}{unit}")
+    with batch.reporting(report) as facts:
+        check_table_path(out, overwrite=True)
+        labels = opener(src)
+        with engine():
+            values = {} if intensity is None else {"intensity": volmorph.open(intensity)}
+            step = build("measure", find_operator("measure"), labels, values)
+            assert isinstance(step, Pending)
+            job = Job([replace(table_output(out, "measure", step, ""), needs_provenance=False)], overwrite)
+            batch.perform(job, ["measure"], facts)
+    (target,) = job.targets
+    assert isinstance(target, TableTarget)
+    if target.rows is None:
+        say(f"{out} is up to date")
+    else:
+        unit = next((f", measured in {unit}s" for unit in labels.units if is_length(unit)), "")
+        say(f"wrote {out}: {target.rows:,} object{'' if target.rows == 1 else 's'}{unit}")
 
 
 @app.command()

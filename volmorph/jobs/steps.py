@@ -20,6 +20,8 @@ from volmorph.ops import catalogue
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.declaration import Operator, operator_of
 from volmorph.ops.core.lineage import lineage_of
+from volmorph.ops.core.wrapper import adapted
+from volmorph.storage.formats.tables import InParts
 from volmorph.volume import Volume, calibration_of, node_of
 
 
@@ -183,18 +185,16 @@ def _volume(call: Call, run: Run, *nodes: Node) -> Passes[Node]:
 
 def _result(call: Call, run: Run, nodes: Sequence[Node]) -> Passes[Any]:
     arguments = yield from call.found_arguments(run, nodes)
+    if isinstance(result := call.operator.result, gives.Tables) and result.in_parts is not None:
+        return (yield from adapted(call.operator, result.in_parts)(**arguments))
     return (yield from call.operator.passes(**arguments))
 
 
-def _table(step: str, call: Call, part: str, run: Run, *nodes: Node) -> Passes[Any]:
+def _table(step: str, call: Call, part: str, run: Run, *nodes: Node) -> Passes[InParts]:
     # The tables of one step share its passes.
     result = yield from run.once.setdefault(("tables", step), Work(_result(call, run, nodes)))
-
-    import pandas
-
     assert isinstance(call.operator.result, gives.Tables)
-    found = call.operator.result.parts[part](result)
-    return found if isinstance(found, pandas.DataFrame) else pandas.DataFrame(found)
+    return InParts.of(call.operator.result.parts[part](result))
 
 
 def _found(step: str, call: Call, run: Run, nodes: Sequence[Node]) -> Passes[Any]:

@@ -105,7 +105,7 @@ def _verify_file(file: Place) -> Verdict | None:
         return Verdict(file, Findings(damaged=[_PROVENANCE]), "so the file itself was not checked")
     if is_table and file.exists():
         raise ValueError(
-            f"{file} has no provenance to check it against; only the tables of a recipe have one"
+            f"{file} has no provenance to check it against; only a recipe or `volmorph measure` writes one"
         )
     return None
 

@@ -1,13 +1,27 @@
 import errno
+import itertools
 import os
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from volmorph.storage.formats.tables import check_table_path, save_table
+from volmorph.storage.formats import tables
+from volmorph.storage.formats.tables import TABLE, InParts, check_table_path, holds_table, write_table
+from volmorph.storage.publish import publisher_for
 
 SMALL = pd.DataFrame({"a": [1]})
+
+
+def save_table(table, path, overwrite=False):
+    publisher = publisher_for(check_table_path(path, overwrite))
+    with publisher.draft(None) as draft:
+        write_table(InParts.of(table), draft, path)
+        publisher.put_file(draft, TABLE, overwrite, {})
+
+
+def cut(table, *rows):
+    return InParts(lambda: (table[a:b] for a, b in itertools.pairwise([0, *rows, len(table)])))
 
 
 @pytest.fixture(params=["with links", "without links"])
@@ -77,3 +91,43 @@ def test_folders_and_urls_are_refused(tmp_path):
         check_table_path(tmp_path / "t.csv", overwrite=True)
     with pytest.raises(ValueError, match="URL"):
         check_table_path("https://127.0.0.1/t.csv", overwrite=True)
+
+
+@pytest.fixture
+def table(monkeypatch):
+    monkeypatch.setattr(tables, "ROW_GROUP", 10)
+    real = np.linspace(0, 1e6, 30)
+    real[[13, 14]] = np.nan, np.inf
+    return pd.DataFrame({"id": np.arange(30), "real": real, "flag": np.arange(30) % 3 == 0})
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+@pytest.mark.parametrize("rows", [0, 25, 30])
+def test_parts_do_not_show(tmp_path, table, suffix, rows):
+    paths = [tmp_path / f"{k}{suffix}" for k in range(3)]
+    for path, cuts in zip(paths, [(), (0, 0, 3, 10, 10, 24), range(rows)], strict=True):
+        assert write_table(cut(table[:rows], *cuts), path, path) == rows
+        assert holds_table(path, cut(table[:rows], 7))
+    assert len({path.read_bytes() for path in paths}) == 1
+    if rows:
+        read = pd.read_csv if suffix == ".csv" else pd.read_parquet
+        pd.testing.assert_frame_equal(read(paths[0]), table[:rows])
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".parquet"])
+def test_a_file_is_compared_a_group_at_a_time(tmp_path, table, suffix):
+    def changed(column, row, value):
+        other = table.copy()
+        other.loc[row, column] = value
+        return other
+
+    path = tmp_path / f"t{suffix}"
+    table.to_csv(path, index=False, na_rep="nan") if suffix == ".csv" else table.to_parquet(path)
+    # The first is near zero only beside the largest value, which lies in another group.
+    for close in (changed("real", 0, 1e-8), changed("real", 29, 1e6 + 1e-3)):
+        assert holds_table(path, cut(close, 4))
+    others = [
+        changed("real", row, value) for row, value in ((0, 1e-6), (29, 1e6 + 1), (13, 0), (14, -np.inf))
+    ]
+    others += [changed("id", 25, 0), table[:20], table[:29], pd.concat([table] * 2), table[["id", "real"]]]
+    assert not any(holds_table(path, cut(other, 4)) for other in others)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 from volmorph.calibration import Calibration
 from volmorph.graph.nodes.nodes import Node, Reshaped
@@ -12,6 +11,7 @@ from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block
 from volmorph.reshapes import Transposition
 from volmorph.storage.files.paths import StrPath
+from volmorph.storage.formats.tables import InParts
 from volmorph.storage.formats.tiff.writer import Stack
 from volmorph.storage.formats.zarr.ome_writer import Pyramid
 from volmorph.windows import Reach, Shape
@@ -51,10 +51,12 @@ class Table:
     path: StrPath
     node: Node
     """A `bundle` of what `make` takes."""
-    make: Callable[..., Passes[Any]]
-    """A generator from the run and the nodes to a DataFrame."""
+    make: Callable[..., Passes[InParts]]
+    """A generator from the run and the nodes to the table, which can be read until the run ends."""
     finds: tuple[str, ...]
     """The steps whose thresholds it depends on."""
+    needs_provenance: bool = True
+    """Whether a name that leaves no room for that of its provenance is refused. Otherwise it gets none."""
 
 
 Output = Array | Image | Tiff | Table

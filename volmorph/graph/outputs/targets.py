@@ -34,8 +34,8 @@ from volmorph.storage.base.fingerprint import (
 )
 from volmorph.storage.base.manifest import MANIFEST
 from volmorph.storage.files.paths import UNFINISHED
-from volmorph.storage.files.places import Place, read
-from volmorph.storage.formats.tables import TABLE, check_table_path, holds_table, save_table
+from volmorph.storage.files.places import Place, read, size_and_time
+from volmorph.storage.formats.tables import TABLE, check_table_path, holds_table, write_table
 from volmorph.storage.formats.tiff.writer import TIFF, TiffWriter, content_digest
 from volmorph.storage.formats.zarr.kinds import ARRAY, IMAGE
 from volmorph.storage.formats.zarr.ome_contents import holds_level
@@ -58,8 +58,6 @@ class Target(ABC, Generic[K]):
         self.place = (
             check_table_path(output.path, True) if isinstance(output, Table) else destination(output.path)
         )
-        if isinstance(output, Table):
-            require_room_for_provenance(self.place)
         self.publisher = publisher_for(self.place)
         self.key: str | None = None
         self.known: Provenance = {}
@@ -230,7 +228,10 @@ class ImageTarget(_ZarrTarget[Image]):
     def finish(self, run: Run) -> None:
         if self._writer is not None:
             self._writer.finish(
-                Path(self.output.path).name[: -len(".ome.zarr")], self._method, self.made(run)
+                Path(self.output.path).name[: -len(".ome.zarr")],
+                self._method,
+                self.made(run),
+                len(run.passes),
             )
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
@@ -291,23 +292,43 @@ class TiffTarget(Target[Tiff]):
 
 
 class TableTarget(Target[Table]):
-    """It is published by `finish`."""
+    """It is written to a draft as soon as its passes are done, and published by `finish`."""
 
     kind = TABLE
+    rows: int | None = None
+    """How many this job has written."""
+
+    def __init__(self, output: Table) -> None:
+        super().__init__(output)
+        self._has_provenance = True
+        try:
+            require_room_for_provenance(self.place)
+        except ValueError:
+            if output.needs_provenance:
+                raise
+            self._has_provenance = False
 
     def form(self) -> Any:
         return None
 
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         held.enter_context(self.publisher.working(self.key))
-        self._overwrite = overwrite
+        self._draft, self._overwrite = held.enter_context(self.publisher.draft("table")), overwrite
 
     def passes(self, node: Node, run: Run) -> Passes[None]:
         with contextlib.suppress(NotKnown):
-            self._table = yield from self.output.make(run, *node.inputs)
+            table = yield from self.output.make(run, *node.inputs)
+            if not run.is_dry:
+                self.rows = write_table(table, self._draft, self.output.path)
+                self._written = size_and_time(self._draft)
 
     def finish(self, run: Run) -> None:
-        save_table(self._table, self.output.path, self._overwrite, self.made(run))
+        if not self._draft.exists() or size_and_time(self._draft) != self._written:
+            raise OSError(
+                f"the output for {self.place} was deleted or changed before it was published; run again"
+            )
+        provenance = self.made(run) if self._has_provenance else {}
+        self.publisher.put_file(self._draft, TABLE, self._overwrite, provenance)
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
         return holds_table(self.place, (yield from self.output.make(run, *node.inputs)))

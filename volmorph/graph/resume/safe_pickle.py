@@ -9,6 +9,14 @@ from dataclasses import is_dataclass
 from typing import Any
 
 _ARRAYS = {"dtype", "ndarray", "_reconstruct", "scalar", "_frombuffer"}
+_RECORDS = (
+    "volmorph.kernels.",
+    "volmorph.ops.",
+    "volmorph.graph.passes.ledger",
+    "volmorph.graph.passes.rounds",
+    "volmorph.graph.passes.keyed",
+    "volmorph.graph.resume.segments",
+)
 
 
 def pickled(value: Any) -> bytes:
@@ -26,10 +34,7 @@ class _DataOnly(pickle.Unpickler):
         is_array = module.partition(".")[0] == "numpy" and name in _ARRAYS
         if is_array or (module, name) == ("builtins", "slice"):
             return super().find_class(module, name)
-        if (
-            module.startswith(("volmorph.kernels.", "volmorph.ops.", "volmorph.graph.passes.rounds"))
-            and "." not in name
-        ):
+        if module.startswith(_RECORDS) and "." not in name:
             found = super().find_class(module, name)
             if (
                 isinstance(found, type)

@@ -35,7 +35,7 @@ class Intensities(NamedTuple):
     sums: Integers
     """By limb, digit and object: the sum of the values and then that of their squares, as in `digit_sums.py`.
 
-    There is a second limb only if some object needs it.
+    There is a second limb only if some object needs it, here or in a table that this one came from.
     """
 
     @property
@@ -69,6 +69,11 @@ def no_objects(rank: int, labels: DType, intensity: DType | None) -> Table:
         intensities = Intensities(values, values, np.empty((1, 3 * digit_count(intensity), 0), np.int64))
     none = np.empty((rank, 0), np.int64)
     return Table(np.empty(0, widened(labels)), none[0], none, none, none, none, intensities)
+
+
+def keys_of(table: Table, batch: Batch) -> list[NDArray[Any]]:
+    """The columns by which a table is sorted."""
+    return [batch.at(table.starts), table.ids] if batch.axes else [table.ids]
 
 
 def combine(parts: Sequence[Table], batch: Batch | None = None) -> Table:
@@ -129,7 +134,7 @@ def _pooled(places: _Places, parts: Sequence[Intensities], voxels: Integers) -> 
     if dtype.kind == "f":
         levels = np.maximum(levels_of(low), levels_of(high))
         sums = [_raised(p.sums, levels[at] - p.levels) for p, at in zip(parts, places.of_parts, strict=True)]
-    if voxels.max(initial=0) > MOST_TERMS:
+    if voxels.max(initial=0) > MOST_TERMS or any(len(each) > 1 for each in sums):
         sums = [in_two_limbs(each) for each in sums]
     return Intensities(low, high, places.fold(np.add, 0, sums))
 

@@ -80,8 +80,10 @@ def like(inputs: Sequence[Any], node: Node) -> Any:
     return result.rechunk(result.chunks[: result.ndim - len(chunks)] + chunks)
 
 
-def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> Passes[T]:
-    """Reduce arrays of any kind. Only those that are taken in blocks need a pass.
+def summarise(
+    reduction: Reduction[T], inputs: Sequence[Any], sink: Callable[..., Any] = Reduce.of
+) -> Passes[T]:
+    """Reduce arrays of any kind. Only those that are taken in blocks need a pass, and its `sink`.
 
     Inputs after the first broadcast to it, and it must not be empty.
     """
@@ -92,7 +94,8 @@ def summarise(reduction: Reduction[T], inputs: Sequence[Any]) -> Passes[T]:
         with gpu().device_of(first):
             return reduction.summarise(*map(load, inputs))
     if any(map(is_lazy, inputs)) or config.get("device") == "cuda":
-        return (yield from Reduce.of(reduction, [node_of(x) for x in inputs]))
+        found: T = yield from sink(reduction, [node_of(x) for x in inputs])
+        return found
     with allow_threads(local_threads()):
         return reduction.summarise(*inputs)
 

@@ -29,6 +29,9 @@ class Tables(Result):
 
     parts: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     """For each table's name, a function from the result to a DataFrame or to a dict of its columns."""
+    in_parts: Callable[..., Any] | None = None
+    """A generator that a job calls in the operator's place, with the same arguments. It may give its tables
+    as `InParts`, so that they are never whole in memory."""
 
 
 GREY = Voxels("grey values")
@@ -40,9 +43,11 @@ NUMBER = Numbers("a number")
 NUMBERS = Numbers("numbers")
 
 
-def table(columns: Callable[[Any], Any] = lambda result: result) -> Tables:
+def table(
+    columns: Callable[[Any], Any] = lambda result: result, in_parts: Callable[..., Any] | None = None
+) -> Tables:
     """One table, which has no name. By default the result is a DataFrame already."""
-    return Tables("a table", parts={"": columns})
+    return Tables("a table", parts={"": columns}, in_parts=in_parts)
 
 
 def tables(**parts: Callable[[Any], Any]) -> Tables:

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.graph.passes.summaries import Reduction
+from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey, Spilled
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.digit_sums import last_exponent
-from volmorph.kernels.measure.objects import object_table
-from volmorph.kernels.measure.tables import LIMB, Intensities, Table, combine, no_objects
+from volmorph.kernels.measure.objects import constant_table, object_table, object_tables
+from volmorph.kernels.measure.tables import LIMB, Intensities, Table, combine, keys_of, no_objects
 from volmorph.ops.core import gives, takes
 from volmorph.ops.core.arguments import check_axes, check_input, check_spacing
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import summarise
 from volmorph.ops.labels.merge_faces import EXTRA_BYTES_FOR_IDS
+from volmorph.storage.formats.tables import InParts
 from volmorph.windows import Shape
 
 if TYPE_CHECKING:
@@ -27,10 +28,53 @@ if TYPE_CHECKING:
 Columns = dict[str, NDArray[Any]]
 
 _EXTRA_BYTES = 16
-"""Room for the records of a block, and their copies, where there is an object for every 30 voxels or so."""
+"""Room for the records of a block, and their copies. One with more objects than fit is taken in tiles."""
 
 
-@operator(gives.table(), {}, {"intensity": ...})
+def _in_parts(
+    labels: Any, intensity: Any = None, *, spacing: Any = None, axes: Any = None
+) -> Passes[InParts]:
+    labels, dtype = check_input(labels, "labels")
+    if dtype.kind == "f":
+        raise TypeError(
+            f"labels has dtype {dtype}, but ids are integers; convert them with astype, or label a mask first"
+        )
+    if labels.ndim == 0:
+        raise ValueError("labels is a single number; pass an array with at least one axis")
+    inputs, values = [labels], None
+    if intensity is not None:
+        intensity, values = check_input(intensity, "intensity")
+        if intensity.shape != labels.shape:
+            raise ValueError(
+                f"intensity has shape {intensity.shape}, but labels has shape {labels.shape}; "
+                "crop or resample one to the other"
+            )
+        inputs.append(intensity)
+    along = check_axes(axes, labels.ndim)
+    if not along:
+        raise ValueError(f"axes={axes!r} leaves nothing to measure along; name at least one axis")
+    lengths, batch = check_spacing(spacing, along, labels.ndim, "spacing"), Batch.beside(labels.shape, along)
+    columns = functools.partial(_columns, labels.shape, lengths)
+    if labels.size == 0:
+        return InParts.of(columns(no_objects(labels.ndim, dtype, values)))
+    reduction = KeyedReduction(
+        "measuring",
+        functools.partial(object_table, batch=batch),
+        functools.partial(combine, batch=batch),
+        located=True,
+        extra_bytes=EXTRA_BYTES_FOR_IDS if batch.axes else _EXTRA_BYTES,
+        keys=functools.partial(keys_of, batch=batch),
+        in_parts=functools.partial(object_tables, batch=batch),
+        of_constant=constant_table,
+        takes_constant=functools.partial(_has_closed_form, batch),
+    )
+    found = yield from summarise(reduction, inputs, ReduceByKey.of)
+    if isinstance(found, Spilled):
+        return InParts(functools.partial(found.parts, columns))
+    return InParts.of(columns(found))
+
+
+@operator(gives.table(in_parts=_in_parts), {}, {"intensity": ...})
 def measure(
     labels: takes.Labels,
     intensity: takes.Grey = None,
@@ -41,7 +85,8 @@ def measure(
     """The size, place and intensity of each object, computed at the call in one pass.
 
     An object is all the voxels of one label other than zero, whether or not they touch. Each block is
-    measured where it lies, and memory follows the number of objects, not their ids.
+    measured where it lies, and memory follows the number of objects, not their ids. To write a table that
+    is too large for memory to a file, make it the output of a recipe for `run`.
 
     Parameters
     ----------
@@ -92,42 +137,19 @@ def measure(
     0     -2       1    0.25        1.00             5.0
     1      7       2    0.50        0.25             2.0
     """
-    labels, dtype = check_input(labels, "labels")
-    if dtype.kind == "f":
-        raise TypeError(
-            f"labels has dtype {dtype}, but ids are integers; convert them with astype, or label a mask first"
-        )
-    if labels.ndim == 0:
-        raise ValueError("labels is a single number; pass an array with at least one axis")
-    inputs, values = [labels], None
-    if intensity is not None:
-        intensity, values = check_input(intensity, "intensity")
-        if intensity.shape != labels.shape:
-            raise ValueError(
-                f"intensity has shape {intensity.shape}, but labels has shape {labels.shape}; "
-                "crop or resample one to the other"
-            )
-        inputs.append(intensity)
-    along = check_axes(axes, labels.ndim)
-    if not along:
-        raise ValueError(f"axes={axes!r} leaves nothing to measure along; name at least one axis")
-    lengths, batch = check_spacing(spacing, along, labels.ndim, "spacing"), Batch.beside(labels.shape, along)
-    if labels.size == 0:
-        table = no_objects(labels.ndim, dtype, values)
-    else:
-        of_block = functools.partial(object_table, batch=batch)
-        merged = functools.partial(combine, batch=batch)
-        extra_bytes = EXTRA_BYTES_FOR_IDS if batch.axes else _EXTRA_BYTES
-        table = yield from summarise(
-            Reduction("measuring", of_block, merged, located=True, extra_bytes=extra_bytes), inputs
-        )
-    columns = _geometry(table, labels.shape, lengths)
+    return (yield from _in_parts(labels, intensity, spacing=spacing, axes=axes)).whole()
+
+
+def _has_closed_form(batch: Batch, values: Sequence[np.generic]) -> bool:
+    """In a batch, a box of one object has a row for each entry, and those may be too many."""
+    return not (values[0] and batch.axes)
+
+
+def _columns(shape: Shape, spacing: Sequence[float], table: Table) -> Columns:
+    columns = _geometry(table, shape, spacing)
     if table.intensities is not None:
         columns |= _statistics(table.intensities, table.voxels)
-
-    import pandas
-
-    return pandas.DataFrame(columns, copy=False)
+    return columns
 
 
 def _geometry(table: Table, shape: Shape, spacing: Sequence[float]) -> Columns:

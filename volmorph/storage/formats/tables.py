@@ -1,27 +1,63 @@
-"""Writing a table as CSV or Parquet, to a file that appears only once it is whole."""
+"""Writing a table as CSV or Parquet, a part at a time, to a file that appears only once it is whole."""
 
+import contextlib
 import hashlib
 import importlib
 import io
+import itertools
 import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.storage.files.paths import StrPath
 from volmorph.storage.files.places import Place, read_with
-from volmorph.storage.publish import publisher_for
 from volmorph.storage.publish.destination import check_file_path
 from volmorph.storage.publish.publisher import FileKind
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Columns = Mapping[str, NDArray[Any]]
+
+ROW_GROUP = 2**18
+"""The rows in each group of a Parquet file. It is fixed, so that the parts of a table do not show."""
 _CLOSE = 2e-8
 """Twice the relative error of a standard deviation in release 0.1, whose sums followed the blocks."""
 
 
+@dataclass(frozen=True)
+class InParts:
+    """A table that need never be whole in memory."""
+
+    parts: Callable[[], Iterable[Any]]
+    """Each call yields its rows from the first, in one part or more: DataFrames, or their `Columns`."""
+
+    @classmethod
+    def of(cls, table: "InParts | DataFrame | Columns") -> "InParts":
+        return table if isinstance(table, InParts) else cls(lambda: [table])
+
+    def frames(self) -> Iterator["DataFrame"]:
+        import pandas
+
+        return (pandas.DataFrame(part, copy=False) for part in self.parts())
+
+    def whole(self) -> "DataFrame":
+        """Join parts that are `Columns`. Each column's pieces are dropped as soon as it is whole."""
+        import pandas
+
+        parts = [dict(part) for part in self.parts()]
+        if len(parts) > 1:
+            parts = [{name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}]
+        return pandas.DataFrame(parts[0], copy=False)
+
+
 def check_table_path(path: StrPath, overwrite: bool) -> Place:
-    """Return a table's place, or raise the error that `save_table` would. It leaves nothing behind."""
+    """Return a table's place, or raise the error that publishing it would. It leaves nothing behind."""
     if _suffix(path) not in (".csv", ".parquet"):
         raise ValueError(f"cannot save a table to {path}: its name must end in .csv or .parquet")
     if _suffix(path) == ".parquet":
@@ -34,49 +70,109 @@ def check_table_path(path: StrPath, overwrite: bool) -> Place:
     return check_file_path(path, overwrite)
 
 
-def save_table(
-    table: Any, path: StrPath, overwrite: bool = False, provenance: dict[str, Any] | None = None
-) -> None:
-    """Write a pandas DataFrame, without its index, in the format that the path's suffix names.
+def write_table(table: InParts, draft: Path, name: StrPath) -> int:
+    """Write a new file to disk, in the format that the suffix of `name` tells, and return its rows.
 
-    A float64 in a CSV file has the fewest digits that give it back exactly. Such a file has no room for the
-    `provenance`, so that goes beside the table, with the digest of the bytes that it speaks of.
-    Whoever passes one holds the output's lock.
+    A float64 in a CSV file has the fewest digits that give it back exactly.
     """
-    publisher = publisher_for(check_table_path(path, overwrite))
-    with publisher.draft("table" if provenance else None) as draft:
-        with draft.open("xb") as file:
-            _write(table, file, _suffix(path))
-            file.flush()
-            os.fsync(file.fileno())
-        publisher.put_file(draft, TABLE, overwrite, provenance or {})
+    with draft.open("xb") as file:
+        rows = _write(table.frames(), file, _suffix(name))
+        file.flush()
+        os.fsync(file.fileno())
+    return rows
 
 
-def holds_table(file: Place, table: Any) -> bool:
+def holds_table(file: Place, table: InParts) -> bool:
     """Tell whether a file holds this table. Floats may differ in their last digits, as in release 0.1."""
+    suffix = _suffix(file.name)
+
+    def as_read(group: "DataFrame") -> "DataFrame":
+        _write([group], buffer := io.BytesIO(), suffix)
+        buffer.seek(0)
+        return next(_read(buffer, suffix))
+
+    return read_with(file, lambda old: _are_close(map(as_read, _grouped(table.frames())), _read(old, suffix)))
+
+
+def _are_close(new_groups: Iterable["DataFrame"], old_groups: Iterable["DataFrame"]) -> bool:
+    scales: dict[str, float] = {}
+    errors: dict[str, float] = {}
+    for new, old in itertools.zip_longest(new_groups, old_groups):
+        if new is None or old is None or len(new) != len(old):
+            return False
+        if list(new.dtypes.items()) != list(old.dtypes.items()):
+            return False
+        for name in new:
+            ours, theirs = new[name].to_numpy(), old[name].to_numpy()
+            is_float = ours.dtype.kind == "f"
+            loose = np.isfinite(ours) & np.isfinite(theirs) if is_float else np.zeros(len(ours), bool)
+            if not np.array_equal(ours[~loose], theirs[~loose], equal_nan=is_float):
+                return False
+            if is_float:
+                ours, theirs = ours[loose], theirs[loose]
+                scales[name] = np.abs(ours).max(initial=scales.get(name, 0))
+                errors[name] = (np.abs(ours - theirs) - _CLOSE * np.abs(theirs)).max(
+                    initial=errors.get(name, 0)
+                )
+    # A mean near zero has the error of its terms.
+    return all(errors[name] <= scale * 1e-13 for name, scale in scales.items())
+
+
+def _write(frames: Iterable["DataFrame"], file: Any, suffix: str) -> int:
+    rows = 0
+    if suffix == ".csv":
+        for number, frame in enumerate(frames):
+            frame.to_csv(file, header=not number, index=False, na_rep="nan", lineterminator="\n")
+            rows += len(frame)
+        return rows
+
+    import pyarrow.parquet
+
+    with contextlib.ExitStack() as held:
+        writer = None
+        for frame in _grouped(frames):
+            group = pyarrow.Table.from_pandas(frame, preserve_index=False, nthreads=1)
+            writer = writer or held.enter_context(pyarrow.parquet.ParquetWriter(file, group.schema))
+            writer.write_table(group)
+            rows += len(frame)
+            del frame, group
+    return rows
+
+
+def _read(file: Any, suffix: str) -> Iterator["DataFrame"]:
+    """Yield a file's rows as `_grouped` does."""
+    if suffix == ".csv":
+        import pandas
+
+        return iter(pandas.read_csv(file, chunksize=ROW_GROUP))  # type: ignore[no-any-return]
+
+    import pyarrow.parquet
+
+    opened = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+    batches = opened.iter_batches(use_threads=False) if opened.metadata.num_rows else [opened.read()]
+    return _grouped(batch.to_pandas() for batch in batches)
+
+
+def _grouped(frames: Iterable["DataFrame"]) -> Iterator["DataFrame"]:
+    """Cut the rows anew, into groups of `ROW_GROUP`. A table without rows has one group too."""
     import pandas
 
-    suffix = _suffix(file.name)
-    parse = pandas.read_csv if suffix == ".csv" else pandas.read_parquet
-    _write(table, buffer := io.BytesIO(), suffix)
-    new, old = parse(io.BytesIO(buffer.getbuffer())), read_with(file, parse)
-    if len(new) != len(old) or list(new.dtypes.items()) != list(old.dtypes.items()):
-        return False
-    return all(_same_column(new[name].to_numpy(), old[name].to_numpy()) for name in new)
+    def joined() -> "DataFrame":
+        group = waiting[0] if len(waiting) == 1 else pandas.concat(waiting, ignore_index=True)
+        waiting.clear()
+        return group
 
-
-def _same_column(new: NDArray[Any], old: NDArray[Any]) -> bool:
-    if new.dtype.kind != "f":
-        return np.array_equal(new, old)
-    scale = np.abs(new[np.isfinite(new)]).max(initial=0)  # a mean near zero has the error of its terms
-    return np.allclose(new, old, rtol=_CLOSE, atol=scale * 1e-13, equal_nan=True)
-
-
-def _write(table: Any, file: Any, suffix: str) -> None:
-    if suffix == ".csv":
-        table.to_csv(file, index=False, na_rep="nan", lineterminator="\n")
-    else:
-        table.to_parquet(file, engine="pyarrow", index=False)
+    waiting: list[DataFrame] = []
+    rows = 0
+    for frame in frames:
+        start = 0
+        while start < len(frame) or not (rows or waiting):
+            waiting.append(frame.iloc[start : start + ROW_GROUP - rows % ROW_GROUP])
+            start, rows = start + len(waiting[-1]), rows + len(waiting[-1])
+            if rows and not rows % ROW_GROUP:
+                yield joined()
+    if waiting:
+        yield joined()
 
 
 def _sha256(table: Place) -> str:

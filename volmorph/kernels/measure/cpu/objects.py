@@ -22,7 +22,7 @@ from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.digit_sums import DIGIT, FLOAT_DIGITS, digit_count
 from volmorph.kernels.core.sort_keys import Keying
 from volmorph.kernels.measure.tables import LEAST, MOST, widened
-from volmorph.windows import stretch, tiles
+from volmorph.windows import ceil_div, stretch, tiles
 
 BATCH = 2**18
 """Voxels whose runs are held at a time."""
@@ -31,29 +31,37 @@ _TOTAL_BYTES, _SQUARES_BYTES = 8 * FLOAT_DIGITS, 16 * FLOAT_DIGITS
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
-def records(labels: Block, intensity: Block | None = None) -> Block:
+def records(labels: Block, intensity: Block | None = None, *, most: int) -> Block | None:
     room, rank = min(labels.size, BATCH), labels.ndim
     edges, ids = np.empty(room + 1, np.int32), np.empty(room, np.int64)
     values = np.empty(0) if intensity is None else np.empty(room, widened(intensity.dtype))
     flip, bias, _ = Keying.of(values.dtype)
     words = 0 if intensity is None else 2 + 3 * digit_count(intensity.dtype)
     found = np.empty((0, 2 + 3 * rank + words), np.int64)
-    used = 0
+    used, step = 0, ceil_div(most, 2)
     for window in tiles(labels.shape, stretch(labels.shape, BATCH)):
         batch = contiguous(to_device(crop(labels, window), False))
         runs = _find_runs(read_only(batch).view(f"u{batch.itemsize}"), edges, ids)
         if runs == 1 and not ids[0]:
             continue
-        if used + runs > len(found):
-            found, before = np.empty((1 << (used + runs).bit_length(), found.shape[1]), np.int64), found
-            found[:used] = before[:used]
-            slots = np.zeros(2 * len(found), np.int32)
-            _index(found, used, slots)
         if intensity is not None:
             with np.errstate(invalid="ignore"):  # a signalling NaN
                 values[: batch.size].reshape(batch.shape)[...] = to_device(crop(intensity, window), False)
-        place = np.array([(span.start, span.stop, span.start) for span in window], np.int64)
-        used = _add_runs(edges, ids[:runs], place, values.view(np.int64), flip, bias, slots, found, used)
+        for first in range(0, runs, step):
+            some = ids[first : min(first + step, runs)]
+            if used > most:
+                return None
+            if used + len(some) > len(found):
+                before = found
+                found = np.empty((1 << (used + len(some)).bit_length(), found.shape[1]), np.int64)
+                found[:used] = before[:used]
+                slots = np.zeros(2 * len(found), np.int32)
+                _index(found, used, slots)
+                del before
+            place = np.array([(span.start, span.stop, span.start) for span in window], np.int64)
+            used = _add_runs(
+                edges[first:], some, place, values.view(np.int64), flip, bias, slots, found, used
+            )
     return found[:used]
 
 

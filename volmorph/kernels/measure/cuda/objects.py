@@ -20,7 +20,7 @@ PROBES = 64
 _TILE = np.dtype([("sizes", "i4", 7), ("shape", "i4", MOST_AXES)])
 
 
-def records(labels: Block, intensity: Block | None = None) -> Block:
+def records(labels: Block, intensity: Block | None = None, *, most: int) -> Block | None:
     gpu, rank = runtime(), labels.ndim
     labels = contiguous(labels).view(f"u{labels.itemsize}")
     values = labels if intensity is None else _readable(intensity)
@@ -40,13 +40,16 @@ def records(labels: Block, intensity: Block | None = None) -> Block:
         gpu.launch(kernel, ceil_div(patches * WARP, THREADS), (THREADS,), (labels, values, tile, table, full))
         return full  # type: ignore[no-any-return]
 
-    slots = FIRST_SLOTS
+    last = power_of_two(2 * most)
+    slots = min(FIRST_SLOTS, last)
     while True:
         table = gpu.xp.empty((min(slots, enough), len(blank)), np.int64)
         table[...] = on_device
         if not gpu.download(add("Geometry" if intensity is None else f"Range<{values.dtype}>", table))[0]:
             break
-        slots *= 4
+        if slots == last:
+            return None
+        slots = min(4 * slots, last)
     if intensity is not None:
         add(f"Moments<{values.dtype}>", table)
     found: Block = table.take(gpu.xp.flatnonzero(table[:, 0]), axis=0)
