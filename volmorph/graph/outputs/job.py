@@ -50,16 +50,17 @@ class Job:
     def warnings(self) -> list[str]:
         return self._inputs.warnings
 
-    def plan(self) -> Run:
+    def plan(self, waits: bool = False) -> Run:
         """List the passes of the outputs that are not known to be current, from metadata alone.
 
-        It raises what would make a run refuse to start.
+        It raises what would make a run refuse to start, and `waits` for a cluster's first worker if asked to.
         """
         targets = self._pending()
         for target in targets:
             target.require_writable(True)
         root = bundle([target.output.node for target in targets])
-        run = new_run(workers_for(root), scratch_folder(), root, is_dry=True)
+        workers = workers_for(root).when_ready() if waits else workers_for(root)
+        run = new_run(workers, scratch_folder(), root, is_dry=True)
         with contextlib.closing(run):
             _build(targets, run)
         return run
@@ -85,7 +86,7 @@ class Job:
                 remove_tree(_homes(target.place)[0])
         if not (pending := self._pending()):
             return
-        planned = self.plan()
+        planned = self.plan(waits=True)
         # Once an input is replaced, the same command is other work. So all else is published before.
         pending.sort(key=lambda target: target not in self._in_place)
         try:
@@ -120,7 +121,7 @@ class Job:
 
     def _confirm(self, old: Targets) -> None:
         """Compute these outputs again. If all agree they get their new keys, and else the job is refused."""
-        planned = self.plan()
+        planned = self.plan(waits=True)
         with contextlib.ExitStack() as held:
             for target in old:
                 held.enter_context(target.publisher.working(target.key))
@@ -175,7 +176,8 @@ class Job:
         for target in targets:
             if target not in tables:
                 target.finish(run)
-        for target in targets:  # all or none, as far as that can be known
+        # All or none, as far as that can be known. Each is checked once more as it is published.
+        for target in targets if len(targets) > 1 or tables else ():
             target.require_writable(self._overwrite)
         for target in tables:
             target.finish(run)

@@ -47,14 +47,14 @@ class LevelStore(Store):
 
     def open(self, run: Run, *content: object) -> ZarrWriter | None:
         assert self._writer is not None
-        self.place = self._writer.places[self._number]
+        self.place, self._passes = self._writer.places[self._number], run.passes
         if self.is_skipped or self._writer.holds(self._number, self._method):
             return None
         return self._writer.start_level(self._number)
 
     def seal(self, writer: ZarrWriter) -> None:
         assert self._writer is not None
-        self._writer.finish_level(self._number, writer, self._method)
+        self._writer.finish_level(self._number, writer, self._method, len(self._passes))
 
     def is_whole(self) -> bool:
         return self._writer is not None and self._writer.holds(self._number)
@@ -117,7 +117,12 @@ def method_for(node: Node, pyramid: Pyramid, note: str | None = None) -> Passes[
     count, none = functools.partial(_count, long), (0,) * len(node.shape)
     fractions, filled, *changes = yield from Reduce.of(
         Reduction(
-            "telling labels from grey", count, _total, extra_bytes=4 + node.dtype.itemsize, assumed=(1, 1, 1)
+            "telling labels from grey",
+            count,
+            _total,
+            extra_bytes=4 + node.dtype.itemsize,
+            assumed=(1, 1, 1),
+            skips_zeros=True,
         ),
         [node],
         reach=Reach(none, tuple(int(k in long) for k in range(len(none)))),

@@ -1,6 +1,8 @@
 """Reading, writing and listing small files, alike in a local folder and in an object store."""
 
 import contextlib
+import functools
+import inspect
 import os
 import re
 import secrets
@@ -13,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from volmorph.storage.files.paths import StrPath, absolute, is_url
+from volmorph.storage.files.requests import concurrently
 from volmorph.storage.files.retry import http_status, is_denial, retrying
 
 T = TypeVar("T")
@@ -195,10 +198,21 @@ def read(file: Place) -> bytes | None:
         return (
             retrying(file.read_bytes)
             if isinstance(file, Path)
-            else file.call(lambda fs, path: fs.cat_file(path))
+            else file.call(lambda fs, path: fs.cat_file(path, **in_one_request(fs)))
         )
     except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
         return None
+
+
+def in_one_request(system: Any) -> dict[str, Any]:
+    """Return the options with which a file system gets an object without first asking for its size."""
+    return {"max_concurrency": 1} if _reads_in_parts(type(system)) else {}
+
+
+@functools.cache
+def _reads_in_parts(kind: Any) -> bool:
+    is_s3 = "s3" in getattr(kind, "protocol", ()) and hasattr(kind, "_cat_file")
+    return is_s3 and "max_concurrency" in inspect.signature(kind._cat_file).parameters
 
 
 def read_with(file: Place, parse: Callable[[Any], T]) -> T:
@@ -268,6 +282,15 @@ def files(folder: Place) -> dict[str, File]:
     return found
 
 
+def top_names(folder: Url) -> set[str]:
+    """List the objects and the folders that lie directly in a folder, which may take far fewer requests."""
+    try:
+        paths = folder.call(lambda system, path: system.ls(path, detail=False))
+    except FileNotFoundError:
+        return set()
+    return {path.rstrip("/").rpartition("/")[2] for path in paths}
+
+
 def remove(folder: Place, names: Iterable[str]) -> None:
     """Delete the named files of a folder, skipping those that are not there."""
     if isinstance(folder, Path):
@@ -328,12 +351,12 @@ def _objects(system: Any, path: str) -> dict[str, File]:
 
 
 def _remove_objects(system: Any, paths: list[str]) -> None:
-    from concurrent.futures import ThreadPoolExecutor
-
     def remove_one(path: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             system.rm_file(path)
 
     # One by one, because `rm` would read brackets and stars in a name as a pattern.
-    with ThreadPoolExecutor(16) as pool:
-        list(pool.map(remove_one, paths))
+    if len(paths) == 1:  # also from within another request, and while the interpreter shuts down
+        remove_one(paths[0])
+    else:
+        concurrently(remove_one, paths, 16)

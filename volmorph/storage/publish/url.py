@@ -22,7 +22,7 @@ from volmorph.storage.files.lease import leased
 from volmorph.storage.files.litter import remove_orphans, without_litter
 from volmorph.storage.files.lock import owner
 from volmorph.storage.files.paths import LOCK, SCRATCH, STARTED, UNFINISHED
-from volmorph.storage.files.places import Staging, Url, files, place_of, put, read, remove
+from volmorph.storage.files.places import File, Staging, Url, files, place_of, put, read, remove, top_names
 from volmorph.storage.publish.destination import being_written, workspace_of
 from volmorph.storage.publish.publisher import FolderKind, Publisher
 from volmorph.storage.publish.sidecar import is_unsettled, settle
@@ -54,6 +54,12 @@ class _Claim(NamedTuple):
 
 class UrlPublisher(Publisher[Url]):
     keeps_drafts = False
+    _own: re.Pattern[str] | None = None
+    """While an output is written where none was, the names of the folders of its chunks or levels."""
+    _listed: set[str] | None = None
+    """The objects that the last check has found in the target."""
+    _switched: set[str] | None = None
+    """The objects that the switch has left there, but for new chunks, which need not be among them."""
 
     @contextmanager
     def working(self, key: str | None = None) -> Iterator[Url]:
@@ -68,7 +74,9 @@ class UrlPublisher(Publisher[Url]):
                         self._require_lock()
                         _clear(self.target)
                 raise
-            _clear(self.target)
+            finally:
+                listed, self._own, self._listed, self._switched = self._switched, None, None, None
+            _clear(self.target, listed)
 
     @contextmanager
     def draft(self, work: str | None) -> Iterator[Path]:
@@ -91,7 +99,11 @@ class UrlPublisher(Publisher[Url]):
         return bool(files(self.workspace) or read(self.target / STARTED))
 
     def _occupants(self, kind: FolderKind) -> list[str] | None:
-        if not (listed := set(without_litter(files(self.target)))):
+        if self._own and set(itertools.filterfalse(self._own.fullmatch, top_names(self.target))) == {STARTED}:
+            self._listed = {STARTED}
+            return None
+        self._listed = set(files(self.target))
+        if not (listed := set(without_litter(self._listed))):
             # Some servers keep an emptied folder, as an object without bytes.
             return [] if self.target.call(lambda fs, name: fs.isfile(name) and fs.size(name)) else None
         # The chunks or the levels of an unfinished output lie in its place already.
@@ -111,9 +123,11 @@ class UrlPublisher(Publisher[Url]):
             prefix = next("s" * n for n in itertools.count() if "s" * n not in taken)
             staging = Staging(folder, target, NESTED, prefix)
             marker = json.dumps(_Claim(work, prefix, old)._asdict()).encode()
+            self._own = None if old else re.compile(r"\d+")
         else:
             staging = Staging(folder, target, _free_encoding(target))
             marker = " ".join((work, *staging.encoding)).encode()
+            self._own = None if metadata_of(target) else re.compile("c")
         # The marker lies with the chunks, so whoever deletes those also ends what the records say of them.
         if read(target / STARTED) != marker:
             _clear(target)
@@ -130,6 +144,8 @@ class UrlPublisher(Publisher[Url]):
         # Where both formats are there, format 3 counts. So either way, one request has made the switch.
         if "zarr.json" not in found:
             remove(self.target, ["zarr.json"])
+        if self._listed is not None:
+            self._switched = self._listed - {".zmetadata", "zarr.json"} | found.keys()
 
 
 def _spool() -> Path:
@@ -138,7 +154,7 @@ def _spool() -> Path:
     return scratch if isinstance(scratch, Path) else Path(tempfile.gettempdir())
 
 
-def _clear(target: Url) -> None:
+def _clear(target: Url, listed: set[str] | None = None) -> None:
     """Remove all that unfinished or replaced work has left. The caller holds the lock."""
     workspace = workspace_of(target)
     settle(target)
@@ -146,7 +162,8 @@ def _clear(target: Url) -> None:
     # Tasks that are still running stop writing once their marker is gone.
     remove(workspace, [name for name in names if name.endswith((UNFINISHED, "zarr.json"))])
     remove(workspace, names)
-    if STARTED not in (listed := files(target)):
+    listed = set(files(target)) if listed is None else listed
+    if STARTED not in listed:
         return
     if claim := _Claim.found_in(target):
         levels = levels_of(target)
@@ -156,7 +173,7 @@ def _clear(target: Url) -> None:
         remove(target, [name for name in stale if name.endswith(UNFINISHED)])
     else:
         metadata = metadata_of(target)
-        chunks = chunks_among(listed, encoding_of(metadata)) if metadata else {}
+        chunks = chunks_among(dict.fromkeys(listed, File(0, 0)), encoding_of(metadata)) if metadata else {}
         stale = [name for name in listed if _CHUNK.fullmatch(name) and name not in chunks]
         stale += [".zarray", ".zattrs"] if "zarr.json" in listed else []
     remove(target, stale)

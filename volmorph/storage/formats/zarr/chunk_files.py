@@ -20,7 +20,7 @@ from volmorph.storage.files.retry import refusal, retrying
 from volmorph.windows import Shape, Window, ceil_div, coarser, shape_of
 
 _CRC_BYTES = 4
-_NO_CHUNK = 2**64 - 1
+NO_CHUNK = 2**64 - 1
 """The offset, in a shard's index, of a chunk that the shard does not hold."""
 
 
@@ -135,7 +135,7 @@ class ChunkFiles:
             return UNREADABLE
         opened.seek(start)
         index = np.frombuffer(opened.read(16 * self._chunks_in_shard), "<u8").reshape(-1, 2).tolist()
-        found = [ABSENT if at == _NO_CHUNK else _stated(opened, at, at + n, is_checked) for at, n in index]
+        found = [ABSENT if at == NO_CHUNK else _stated(opened, at, at + n, is_checked) for at, n in index]
         return UNREADABLE if UNREADABLE in found else crc32c(np.array(found, "<i8"))
 
 

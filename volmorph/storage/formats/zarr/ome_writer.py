@@ -103,6 +103,7 @@ class ImageWriter:
     def __init__(self, folder: Place, pyramid: Pyramid, dtype: Any, key: str | None) -> None:
         self.folder, self._pyramid, self._dtype, self._key = folder, pyramid, dtype, key
         self.places = level_places(folder, pyramid)
+        self._sealed_at: dict[int, int] = {}
         whole = next((k for k in range(len(self.places)) if not self.holds(k)), len(self.places))
         put(folder / UNFINISHED, b"", durable=True)
         remove(folder, ["zarr.json", ".zattrs", ".zgroup"])
@@ -135,11 +136,15 @@ class ImageWriter:
             is_mask=self._pyramid.is_mask,
         )
 
-    def finish_level(self, number: int, writer: ZarrWriter, method: str | None) -> None:
+    def finish_level(self, number: int, writer: ZarrWriter, method: str | None, passes: int = 0) -> None:
+        """`passes` counts those that the run has made so far."""
+        self._sealed_at[number] = passes
         writer.finish({"key": level_key(self._key, number), **({"method": method} if method else {})})
 
-    def finish(self, name: str, method: str, provenance: dict[str, Any]) -> None:
-        if read(self.folder / UNFINISHED) is None or not all(map(self.holds, range(len(self.places)))):
+    def finish(self, name: str, method: str, provenance: dict[str, Any], passes: int | None = None) -> None:
+        """Levels that were finished after as many `passes` have only just been listed, and are not again."""
+        older = [k for k in range(len(self.places)) if self._sealed_at.get(k, -1) != passes]
+        if read(self.folder / UNFINISHED) is None or not all(map(self.holds, older)):
             raise OSError(f"part of {self.folder} was deleted or changed while it was written; run again")
         paths, version = [place.name for place in self.places], self._pyramid.version
         ome = _ome(self._pyramid, self._dtype, name, method, paths)

@@ -15,7 +15,7 @@ from zarr.core.buffer import Buffer, BufferPrototype
 from zarr.core.sync import sync
 
 from volmorph.storage.base.inventory import ChunkAbsentError, Inventory
-from volmorph.storage.files.places import Place, Url, read
+from volmorph.storage.files.places import Place, Url, in_one_request, read
 from volmorph.storage.files.retry import is_denial, refusal
 from volmorph.storage.formats.zarr.listing import FLAT_NAME
 
@@ -108,7 +108,7 @@ class PlaceStore(Store):
             start = max(await asyncio.to_thread(system.size, path) + start, 0)
         if not system.async_impl:
             return bytes(await asyncio.to_thread(system.cat_file, path, start=start, end=end))
-        request = system._cat_file(path, start=start, end=end)
+        request = system._cat_file(path, start=start, end=end, **in_one_request(system))
         return bytes(await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, system.loop)))
 
     async def get_partial_values(

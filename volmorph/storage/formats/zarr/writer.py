@@ -7,7 +7,6 @@ import operator
 import os
 import secrets
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +39,10 @@ from volmorph.storage.files.places import (
     remove_tree,
     sync_folder,
 )
+from volmorph.storage.files.requests import concurrently
 from volmorph.storage.files.retry import retrying
 from volmorph.storage.formats.zarr.chunk_files import ChunkFiles, holds_data
+from volmorph.storage.formats.zarr.encoder import SHUFFLES, encoded
 from volmorph.windows import Shape, Window, ceil_div, coarser, shape_of, tiles
 
 # Blosc counts bytes in an int32, and adds a header of 16.
@@ -105,13 +106,16 @@ class ZarrWriter(Layout):
         self._chunks_in, self._encoding = (
             (folder.chunks_in, folder.encoding) if isinstance(folder, Staging) else (self.folder, NESTED)
         )
-        self._format, blosc = zarr_format, _blosc(is_mask or self.dtype == bool)
+        self._format = zarr_format
+        self._blosc = blosc = _blosc(is_mask or self.dtype == bool)
         if zarr_format == 2:
             self._encoding, self._metadata = ("v2", "/"), _metadata_2(self, blosc)
         else:
             self._metadata = _metadata(self, blosc, self._encoding, names)
         self.files = ChunkFiles(self._chunks_in, self._metadata)
         self._manifest: dict[str, Any] = {}
+        self._listed: dict[str, File] | None = None
+        """The files that `require` found, until `finish` has used them."""
         self.token = (read(self.folder / UNFINISHED) or b"").decode(errors="replace") if resume else ""
         self._is_resumed = len(self.token) == 16 and self.token.isalnum()
         if self._is_resumed:
@@ -144,19 +148,19 @@ class ZarrWriter(Layout):
         if block.shape != shape_of(window):
             raise ValueError(f"block has shape {block.shape}, but its window has shape {shape_of(window)}")
         block = block.astype(self.dtype, casting="equiv", copy=False)
-        self._check_marker()
-        checksums = np.where(_filled(block, self.unit), 0, ABSENT)
-        if block.size == 0:
+        filled = _filled(block, self.unit)
+        checksums = np.where(filled, 0, ABSENT)
+        if not filled.any():  # `require` removes any file that an earlier writer has left there
             return checksums
         if self.dtype == bool and block.view(np.uint8).max() > 1:
             block = block.view(np.uint8) != 0
-        known: dict[str, int] = {}
+        self._check_marker()
         try:
             # Each request under a URL is tried again by itself.
             if isinstance(folder := self._chunks_in, Url):
-                known = self._upload(folder, window, block)
-            else:
-                retrying(lambda: self._store(folder, window, block))
+                uploaded = self._upload(folder, window, block, filled)
+                return uploaded if self._durable else checksums
+            retrying(lambda: self._store(folder, window, block))
         except MemoryError:
             raise
         except Exception as error:  # tensorstore reports a full disk, say, as a ValueError.
@@ -164,8 +168,8 @@ class ZarrWriter(Layout):
         # tensorstore makes a deleted folder anew without complaint.
         self._check_marker()
         for at, name in self.files.within(window) if self._durable else ():
-            if checksums[at] != ABSENT:
-                checksums[at] = known[name] if known else self.files.checksum(name)
+            if filled[at]:
+                checksums[at] = self.files.checksum(name)
                 if checksums[at] < 0:
                     raise OSError(f"{self._chunks_in / name} was lost as soon as it was written; run again")
         return checksums
@@ -173,13 +177,18 @@ class ZarrWriter(Layout):
     def require(self, checksums: Checksums) -> None:
         """Make sure that just these units have files. A missing one would read as zeros, without a word.
 
-        `finish` then puts the checksums into the manifest.
+        `finish` then puts the checksums into the manifest, and relies on the same listing.
         """
-        filled, found = checksums != ABSENT, self.files.among(files(self.files.home))
+        listed = files(self.files.home)
+        filled, found = checksums != ABSENT, self.files.among(listed)
         strays = [name for name, index in found.items() if not filled[index]]
         remove(self.files.home, strays)
         if lost := np.count_nonzero(filled) - (len(found) - len(strays)):
             raise OSError(f"{lost:,} files of {self.files.home} were deleted while it was written; run again")
+        for name in strays:
+            del listed[name]
+        self._sync_folders_of(strays)
+        self._listed = listed
         self._manifest = {MANIFEST: Manifest.of(self.unit, checksums).to_json()} if self._durable else {}
 
     def finish(
@@ -187,12 +196,11 @@ class ZarrWriter(Layout):
     ) -> None:
         """Make the folder a zarr array. Call it once, after every write has returned."""
         self._check_marker()
-        listed = files(self._chunks_in)
+        listed, self._listed = files(self._chunks_in) if self._listed is None else self._listed, None
         chunks = chunks_among(listed, self._encoding)
         if isinstance(self.folder, Path):
             remove(self.folder, listed.keys() - chunks.keys() - {UNFINISHED})  # drafts of killed workers
-            for folder, _, _ in os.walk(self.folder) if self._durable else ():
-                sync_folder(Path(folder))  # a folder of chunks lost to a power cut would read as zeros
+        self._sync_folders_of(listed)
         attributes = dict(attributes or {})
         if provenance:
             layout = layout_digest(self._metadata, chunks)
@@ -202,6 +210,13 @@ class ZarrWriter(Layout):
         remove(self.folder, [UNFINISHED])
         if self._durable:
             sync_folder(self.folder)
+
+    def _sync_folders_of(self, names: Iterable[str]) -> None:
+        """A folder of chunks that was lost to a power cut would read as zeros."""
+        if self._durable and isinstance(self.folder, Path):
+            folders = {Path(parent) for parent in {name.rpartition("/")[0] for name in names}}
+            for folder in folders.union(*(folder.parents for folder in folders)):
+                sync_folder(self.folder / folder)
 
     def _store(self, folder: Path, window: Window, block: NDArray[Any]) -> None:
         import tensorstore as ts
@@ -216,29 +231,31 @@ class ZarrWriter(Layout):
         store = ts.open(spec, open=True, assume_metadata=True).result()
         store[window].write(block, can_reference_source_data_indefinitely=True).result()
 
-    def _upload(self, folder: Url, window: Window, block: NDArray[Any]) -> dict[str, int]:
-        """Encode a block, upload its chunks, and return their checksums by their names.
+    def _upload(
+        self, folder: Url, window: Window, block: NDArray[Any], filled: NDArray[np.bool_]
+    ) -> Checksums:
+        """Encode and upload those units of a block that are `filled`, a few at a time.
 
         A late task of a stopped run has the same names for its chunks as the run that followed it. So an
         object is only ever created, and one that is in the way is removed only while the marker is ours.
         """
-        import zarr
 
-        encoded: dict[str, Any] = {}
-        where = zarr.storage.StorePath(zarr.storage.MemoryStore(encoded))
-        zarr.Array.from_dict(where, self._metadata)[window] = block
-
-        def upload(name: str) -> tuple[str, int]:
-            data = encoded.pop(name).to_bytes()
+        def upload(unit: tuple[str, Window]) -> int:
+            name, tile = unit
+            data = encoded(block[(*tile, ...)], self.chunks, self.shards, self._blosc, self._format == 3)
             if not create(folder / name, data) and read(folder / name) != data:
                 self._check_marker()
                 remove(folder, [name])
                 if not create(folder / name, data) and read(folder / name) != data:
                     raise OSError(f"something else is writing {folder / name}")
-            return name, self.files.checksum_in(io.BytesIO(data))
+            return self.files.checksum_in(io.BytesIO(data))
 
-        with ThreadPoolExecutor(_UPLOADS) as pool:
-            return dict(pool.map(upload, list(encoded)))
+        units = zip(self.files.within(window), tiles(block.shape, self.unit), strict=True)
+        checksums = np.full(filled.shape, ABSENT)
+        checksums[filled] = concurrently(
+            upload, [(name, t) for (at, name), t in units if filled[at]], _UPLOADS
+        )
+        return checksums
 
     def _check_alignment(self, window: Window) -> None:
         aligned = len(window) == len(self.shape) and all(
@@ -331,7 +348,7 @@ def _metadata(
 
 
 def _metadata_2(layout: Layout, blosc: dict[str, Any]) -> dict[str, Any]:
-    shuffle = {"shuffle": 1, "bitshuffle": 2}[blosc["shuffle"]]
+    shuffle = SHUFFLES[blosc["shuffle"]]
     return {
         "zarr_format": 2,
         "shape": list(layout.shape),

@@ -1,0 +1,178 @@
+"""Stores: a job on S3, served by SeaweedFS on this machine, and sealing a store that is nearly empty."""
+
+import collections
+import contextlib
+import json
+import os
+import shutil
+import signal
+import socket
+import statistics
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import tensorstore as ts
+
+import volmorph
+from benchmarks import jobs
+from benchmarks.data import SMALL
+from benchmarks.measure import duration, report
+from volmorph.storage import ZarrWriter
+from volmorph.storage.base.manifest import ABSENT
+
+BUCKET = "scans"
+SHAPE = (256,) * 3 if SMALL else (512, 1024, 1024)
+_INSTALLED = Path(__file__).parent.parent / ".venv/seaweedfs/bin/weed"
+
+
+def weed():
+    return os.environ.get("VOLMORPH_WEED") or shutil.which("weed") or shutil.which(_INSTALLED)
+
+
+@contextlib.contextmanager
+def seaweedfs(folder):
+    """Serve a bucket on 127.0.0.1, and yield its file system. No other endpoint is ever asked."""
+    import s3fs
+
+    names = [f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")]
+    with contextlib.ExitStack() as held:
+        sockets = {name: held.enter_context(socket.create_server(("127.0.0.1", 0))) for name in names}
+        ports = {name: server.getsockname()[1] for name, server in sockets.items()}
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("AWS_", "FSSPEC_")) and not name.lower().endswith("_proxy")
+    } | {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+    }
+    keys = [{"accessKey": "dummy", "secretKey": "dummy"}]
+    identity = {"name": "benchmark", "credentials": keys, "actions": ["Admin"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    (folder / "weed").mkdir()
+    flags = (
+        "-ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.ip.bind=127.0.0.1 -s3.port.iceberg=0 "
+        "-master.telemetry=false -dir=weed -s3.config=s3.json -volume.max=64 -master.volumeSizeLimitMB=256"
+    )
+    command = [weed(), "server", *flags.split(), *(f"-{name}={port}" for name, port in ports.items())]
+    with mock.patch.dict(os.environ, environment, clear=True), (folder / "weed.log").open("w") as log:
+        server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, start_new_session=True)
+        try:
+            s3fs.S3FileSystem.clear_instance_cache()
+            system, deadline = s3fs.S3FileSystem(use_listings_cache=False), time.monotonic() + 120
+            while not _is_ready(system, ports["s3.port"]):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit(f"SeaweedFS did not start:\n{(folder / 'weed.log').read_text()[-2000:]}")
+                time.sleep(0.2)
+            yield system
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+            s3fs.S3FileSystem.clear_instance_cache()
+
+
+def _is_ready(system, port):
+    with contextlib.suppress(OSError):
+        socket.create_connection(("127.0.0.1", port)).close()
+        if not system.exists(BUCKET):
+            system.mkdir(BUCKET)
+        system.pipe_file(f"{BUCKET}/ready", b"1")
+        return True
+    return False
+
+
+@contextlib.contextmanager
+def requests_to_s3():
+    """Count the requests of this process, by their kind."""
+    from aiobotocore.client import AioBaseClient
+
+    counts, real = collections.Counter(), AioBaseClient._make_api_call
+
+    def counted(client, operation, arguments):
+        counts[operation] += 1
+        return real(client, operation, arguments)
+
+    with mock.patch.object(AioBaseClient, "_make_api_call", counted):
+        yield counts
+
+
+def peer_copy(source, target):
+    """A copy by tensorstore's own S3 client, which neither locks nor checks anything."""
+
+    def kvstore(url):
+        return {
+            "driver": "s3",
+            "bucket": BUCKET,
+            "path": url.removeprefix(f"s3://{BUCKET}/") + "/",
+            "endpoint": os.environ["AWS_ENDPOINT_URL"],
+            "aws_region": os.environ["AWS_DEFAULT_REGION"],
+            "aws_credentials": {"type": "environment"},
+        }
+
+    stored = ts.open({"driver": "zarr3", "kvstore": kvstore(source)}, read=True).result()
+    spec = {"driver": "zarr3", "kvstore": kvstore(target), "metadata": stored.spec().to_json()["metadata"]}
+    ts.open(spec, create=True).result().write(stored).result()
+
+
+def on_s3(folder):
+    """An opening from S3 to S3. The server shares this machine's cores, with the peer as with us."""
+    if weed() is None:
+        print("S3: skipped, since SeaweedFS is not installed; run `make .venv/seaweedfs/bin/weed`")
+        return
+    local = jobs.make_scan(folder / "scan.zarr", SHAPE)
+    source, target = f"s3://{BUCKET}/scan.zarr", f"s3://{BUCKET}/out.zarr"
+    with volmorph.config.set(device="cpu"), seaweedfs(folder) as system:
+        volmorph.save(volmorph.open(local), source, chunks=jobs.CHUNKS)
+
+        def seconds(job):
+            if system.exists(target):
+                system.rm(system.find(target))
+            started = time.perf_counter()
+            job(source, target)
+            return time.perf_counter() - started
+
+        on_disk = jobs.seconds(jobs.ours, local, folder / "out.zarr", 3)
+        with requests_to_s3() as counts:
+            jobs.ours(source, target)
+        if (volmorph.open(target) != volmorph.open(folder / "out.zarr")).data.any().compute():
+            raise SystemExit("S3: the result differs from the local one")
+        ours, peer = (statistics.median(seconds(job) for _ in range(3)) for job in (jobs.ours, peer_copy))
+    detail = partial("{} against {}".format, duration(ours))
+    report("S3 to S3, over a plain copy on that server", ours / peer, None, detail(duration(peer)))
+    report("S3 to S3, over the same job on local disk", ours / on_disk, None, detail(duration(on_disk)))
+    chunks = np.prod(np.divide(SHAPE, jobs.CHUNKS))
+    kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
+    report("S3 to S3, requests for each chunk", counts.total() / chunks, None, kinds, unit="")
+
+
+def sealing(folder):
+    """The time from the last write to a finished array, for 64 files alone and among 262,144 chunks."""
+
+    def seconds(grid):
+        shutil.rmtree(folder / "sealed", ignore_errors=True)
+        writer = ZarrWriter(folder / "sealed", (8 * grid,) * 3, "u1", (8,) * 3)
+        checksums = np.full(writer.files.grid, ABSENT)
+        checksums[:4, :4, :4] = writer.write((slice(0, 32),) * 3, np.ones((32,) * 3, "u1"))
+        started = time.perf_counter()
+        writer.require(checksums)
+        writer.finish({"key": "sealed"})
+        return time.perf_counter() - started
+
+    alone, among = (statistics.median(seconds(grid) for _ in range(5)) for grid in (4, 64))
+    detail = f"{duration(among)} against {duration(alone)}"
+    report(
+        "sealing 64 files among 262,144 chunks, extra time", 1e3 * (among - alone), 10, detail, True, " ms"
+    )
+
+
+JOBS = {"S3": on_s3, "sealing": sealing}
