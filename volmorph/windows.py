@@ -5,6 +5,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 Shape = tuple[int, ...]
 
 Window = tuple[slice, ...]
@@ -123,3 +126,14 @@ def broadcast_window(window: Window, shape: Shape) -> Window:
     """The part of an array of `shape` that broadcasts to `window`."""
     spans = window[len(window) - len(shape) :]
     return tuple(slice(0, 1) if n == 1 else span for span, n in zip(spans, shape, strict=True))
+
+
+def boxes(mask: NDArray[np.bool_]) -> Iterator[Window]:
+    """Cut what is true in a mask into boxes."""
+    if mask.all():
+        yield tuple(slice(0, n) for n in mask.shape)
+    elif mask.any():
+        changes = np.flatnonzero((mask[1:] != mask[:-1]).any(axis=tuple(range(1, mask.ndim)))) + 1
+        for start, stop in itertools.pairwise([0, *changes.tolist(), len(mask)]):
+            for box in boxes(np.asarray(mask[start])):
+                yield (slice(start, stop), *box)

@@ -49,4 +49,6 @@ def describe_run(facts: dict[str, Any]) -> list[str]:
         )
     if resumed := sum(entry["tasks_resumed"] for entry in facts["passes"]):
         lines.append(f"{resumed:,} of {facts['tasks']:,} tasks were done by an earlier run")
+    if constant := sum(entry["tasks_constant"] for entry in facts["passes"]):
+        lines.append(f"{constant:,} of {facts['tasks']:,} tasks lay in empty space, and were skipped")
     return [*lines, f"done in {facts['seconds']:.1f} s"]

@@ -4,7 +4,7 @@ import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from volmorph.kernels.core.blocks import Block, crop
 from volmorph.kernels.core.devices import to_host
 from volmorph.storage import ChunkCache
 from volmorph.windows import Shape, Window, contains, corner_of, hull, shape_of, size_of, tiles, within
+
+if TYPE_CHECKING:
+    from volmorph.graph.nodes.constants import EmptySpace
 
 _LARGE_TASK = 2**25
 
@@ -87,6 +90,7 @@ class Chain:
     """Bytes that a task holds on its device."""
     is_strict: bool = False
     """Whether a memory budget was asked for."""
+    empty: "EmptySpace | None" = None
 
     def __getstate__(self) -> dict[str, Any]:
         return flat_state(self.node, vars(self))
@@ -96,9 +100,8 @@ class Chain:
 
         If `take` runs out of memory, it gets the same piece again.
         """
-        self._each_piece(
-            window, lambda piece, setting: take(piece, evaluate(self.node.needs(piece), setting))
-        )
+        blocks = self.empty.evaluate if self.empty else evaluate
+        self._each_piece(window, lambda piece, setting: take(piece, blocks(self.node.needs(piece), setting)))
 
     def block(self, window: Window) -> Block:
         """The node on a window, on the host, in ordinary memory of its own."""

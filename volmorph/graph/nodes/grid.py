@@ -4,6 +4,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from volmorph.windows import Shape, Window, ceil_div
 
 
@@ -26,6 +29,18 @@ def block_number(window: Window, shape: Shape, block: Shape) -> int:
     for index, count in zip(block_index(window, block), blocks_per_axis(shape, block), strict=True):
         number = number * count + index
     return number
+
+
+def numbered_blocks(numbers: NDArray[np.intp], shape: Shape, block: Shape) -> list[Window]:
+    """The blocks with these numbers."""
+    if not shape or not len(numbers):
+        return [()] * len(numbers)
+    axes = zip(np.unravel_index(numbers, blocks_per_axis(shape, block)), shape, block, strict=True)
+    columns = []
+    for indices, n, b in axes:
+        spans = [slice(start, min(start + b, n)) for start in range(0, n, b)]
+        columns.append([spans[index] for index in indices.tolist()])
+    return list(zip(*columns, strict=True))
 
 
 def blocks_meeting(window: Window, shape: Shape, block: Shape) -> Iterator[Window]:

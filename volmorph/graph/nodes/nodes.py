@@ -8,10 +8,11 @@ from typing import Any, ClassVar, cast
 
 import numpy as np
 
+from volmorph.graph.nodes import miniature
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType, array_module, crop, on_gpu
 from volmorph.kernels.core.devices import host_buffer, host_solving, to_device, to_gpu, to_host
-from volmorph.reshapes import Reshape
+from volmorph.reshapes import Binning, Reshape, Transposition
 from volmorph.storage import ChunkCache, Source
 from volmorph.windows import Reach, Shape, Window, broadcast_window, grow, shape_of, whole, within
 
@@ -80,6 +81,11 @@ class Node:
         """Where it computes, as for a `Stencil`; None for a step that only fetches or rearranges voxels."""
         return None
 
+    @property
+    def may_be_constant(self) -> bool:
+        """Whether `constant` can ever tell."""
+        return type(self).constant is not Node.constant
+
     def needs(self, window: Window) -> list[Need]:
         return []
 
@@ -136,6 +142,10 @@ class InMemory(Node):
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         return to_device(crop(self.array, window), setting.on_gpu)
 
+    def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
+        is_number = self.array.size == 1 and not on_gpu(self.array)
+        return self.array.astype(self.dtype).flat[0] if is_number else None
+
 
 @dataclass(frozen=True, eq=False)
 class Foreign(Node):
@@ -180,6 +190,13 @@ class Reshaped(Node):
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         return _computed(self.stencil, window, whole(shape_of(window)), parts, setting)
 
+    def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
+        """The mean of equal floats may round, but that of zeros does not."""
+        is_kept = isinstance(self.reshape, Transposition) or (
+            isinstance(self.reshape, Binning) and not any(values[0].tobytes())
+        )
+        return values[0] if is_kept and self.dtype == values[0].dtype else None
+
 
 @dataclass(frozen=True, eq=False)
 class Sliced(Node):
@@ -212,6 +229,9 @@ class Sliced(Node):
         ]
         return parts[0][(*index, ...)]
 
+    def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
+        return values[0]
+
 
 @dataclass(frozen=True, eq=False)
 class Periodic(Node):
@@ -227,6 +247,9 @@ class Periodic(Node):
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         return put_together(window, [piece for piece, _ in self._pieces(window)], parts)
 
+    def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
+        return values[0] if len({value.tobytes() for value in values}) == 1 else None
+
     def _pieces(self, window: Window) -> Iterator[tuple[Window, Window]]:
         axes = []
         for span, length in zip(window, self.shape, strict=True):
@@ -241,6 +264,7 @@ class Applied(Node):
     """A stencil on its inputs. Those of a stencil without reach may broadcast."""
 
     stencil: Stencil
+    miniatures: miniature.Miniatures = field(default_factory=miniature.Miniatures, init=False, compare=False)
 
     @classmethod
     def of(cls, stencil: Stencil, inputs: Sequence[Node]) -> "Applied":
@@ -280,6 +304,13 @@ class Applied(Node):
         extent = self.extent(window)
         return _computed(self.stencil, extent, within(extent, window), parts, setting)
 
+    @property
+    def may_be_constant(self) -> bool:
+        return miniature.serves(self.stencil, self.shape)
+
+    def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
+        return self.miniatures.value(self.stencil, self.shape, window, values)
+
     def outputs(self) -> list[Node]:
         """A node for each result of a stencil with several. A task computes them all at once."""
         count = len(self.dtype.names or ())
@@ -296,6 +327,10 @@ class _Output(Node):
     def compute(self, window: Window, parts: Sequence[Any], setting: Setting) -> Block:
         block: Block = parts[0].blocks[self.number]
         return block
+
+    def constant(self, window: Window, values: Sequence[Any]) -> np.generic | None:
+        value: np.generic = values[0][self.number]
+        return value
 
 
 @dataclass(frozen=True)

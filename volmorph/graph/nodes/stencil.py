@@ -29,6 +29,8 @@ class Stencil:
     located: bool = False
     """Whether `function` takes two more arguments before the blocks: their window in the volume, and the
     index of the part of its result that is kept. The rest is halo."""
+    is_pure: bool = True
+    """Whether `function` may be tried on made-up blocks, to learn what it makes of constant ones."""
 
     @classmethod
     def pointwise(

@@ -1,13 +1,19 @@
 """The one loop that runs, records, resumes and reports every pass."""
 
 import contextlib
+import itertools
 import math
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 from volmorph import config
+from volmorph.graph.nodes.constants import EmptySpace
+from volmorph.graph.nodes.grid import numbered_blocks
 from volmorph.graph.nodes.nodes import Node, Stored, bundle, in_order
 from volmorph.graph.passes.deferred import is_deferred, resolved
 from volmorph.graph.passes.halo_exchange import Exchange
@@ -24,7 +30,7 @@ from volmorph.graph.reporting.progress import start_pass
 from volmorph.graph.resume.inputs import Inputs, SourceChanged
 from volmorph.storage import Source
 from volmorph.storage.base.inventory import ChunkAbsentError
-from volmorph.windows import Window, shape_of, size_of, tiles, whole
+from volmorph.windows import Window, shape_of, size_of, whole
 
 T = TypeVar("T")
 
@@ -104,20 +110,26 @@ def _run(chosen: Pass, run: Run) -> None:
             block = shape_of(demand.window(whole(chosen.plan.block)))
             if (records := sink.start(run, block)) is not None:
                 ledgers.append(Ledger(sink, demand, block, held.enter_context(records), run))
-        left = _blocks_left(chosen, ledgers)
-        if left:
+        lacking = _lacking(chosen, ledgers)
+        if unfinished := np.count_nonzero(lacking.any(axis=0)):
             _refill([store for store in stores if store.lacks_blocks(but_for_freed=True)], run)
+            if chosen.sinks[0].only is None and (empty := EmptySpace.under(chosen.roots)):
+                for ledger in ledgers:
+                    ledger.skip(empty)
+                lacking = _lacking(chosen, ledgers)
+        left = _blocks_left(chosen, ledgers, lacking)
         if ledgers:
             report, exchange = _report(chosen, run)
             run.passes.append(report)
-            report.tasks_resumed = report.tasks - sum(map(len, left.values()))
+            report.tasks_resumed = report.tasks - int(unfinished)
+            report.tasks_constant = int(unfinished) - sum(map(len, left.values()))
             itemsize = chosen.sinks[0].inputs[0].dtype.itemsize
             advance = start_pass(report.title, sum(size_of(w) for ws in left.values() for w in ws) * itemsize)
             for some, windows in left.items():
                 part = chosen.only([ledger.sink for ledger in some])
                 with _minding(stores):
                     run_tasks(part, some, windows, run, exchange, lambda w: advance(size_of(w) * itemsize))
-    if left and (lost := next((store for store in stores if not store.is_whole()), None)):
+    if unfinished and (lost := next((store for store in stores if not store.is_whole()), None)):
         raise SourceChanged(f"the intermediate store {lost.place} was deleted, or part of it, during the run")
     for sink in chosen.sinks:
         sink.value = sink.finish()
@@ -135,17 +147,28 @@ def _minding(stores: Sequence[Store]) -> Iterator[None]:
         raise
 
 
-def _blocks_left(chosen: Pass, ledgers: Sequence[Ledger]) -> dict[tuple[Ledger, ...], list[Window]]:
-    """The blocks that earlier runs have not done, by the sinks that still lack them."""
-    windows = list(tiles(chosen.roots.shape, chosen.plan.block)) if ledgers and chosen.plan.tasks else []
-    if windows and (only := chosen.sinks[0].only) is not None:
-        windows = [windows[number] for number in only]
-    if not any(ledger.is_resumed for ledger in ledgers):
-        return {tuple(ledgers): windows} if windows else {}
+def _lacking(chosen: Pass, ledgers: Sequence[Ledger]) -> NDArray[np.bool_]:
+    """For each ledger, a row that marks the blocks which it lacks, in C order."""
+    if not ledgers or not chosen.plan.tasks:
+        return np.zeros((len(ledgers), 0), bool)
+    lacking = np.stack([ledger.lacking().ravel() for ledger in ledgers])
+    if (only := chosen.sinks[0].only) is not None:
+        lacking &= np.isin(np.arange(lacking.shape[1]), only)
+    return lacking
+
+
+def _blocks_left(
+    chosen: Pass, ledgers: Sequence[Ledger], lacking: NDArray[np.bool_]
+) -> dict[tuple[Ledger, ...], list[Window]]:
+    """The blocks that are still to be done, by the sinks that lack them."""
+    numbers = np.flatnonzero(lacking.any(axis=0))
     left = defaultdict(list)
-    for window in windows:
-        if some := tuple(ledger for ledger in ledgers if not ledger.has(window)):
-            left[some].append(window)
+    for window, marks in zip(
+        numbered_blocks(numbers, chosen.roots.shape, chosen.plan.block),
+        lacking.T[numbers].tolist(),
+        strict=True,
+    ):
+        left[tuple(itertools.compress(ledgers, marks))].append(window)
     return left
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from volmorph.graph.memory.malloc import return_free_memory
+from volmorph.graph.nodes.constants import EmptySpace
 from volmorph.graph.nodes.evaluate import Chain
 from volmorph.graph.nodes.nodes import Stored
 from volmorph.graph.nodes.placement import Placement, arrays_on_gpu
@@ -44,6 +45,7 @@ def chain_for(chosen: Pass, run: Run, is_cached: bool) -> Iterator[Chain]:
             cache if is_cached else None,
             plan.memory,
             run.budget.is_strict,
+            EmptySpace.under(chosen.roots),
         )
     finally:
         drop_cache(cache)

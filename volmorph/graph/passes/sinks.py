@@ -163,6 +163,11 @@ class Sink(ABC, Generic[T]):
     def add(self, windows: Sequence[Window], result: Any) -> None:
         """Take what its consumer gave for some blocks, in this run or in an earlier one."""
 
+    @property
+    def deciding(self) -> int:
+        """How many of its first inputs must be constant for `add_constant`. The others do not matter then."""
+        return len(self.inputs)
+
     def takes_constant(self, values: Sequence[np.generic]) -> bool:
         """Whether it can do without the blocks in which each input holds just its value, halo included."""
         return False

@@ -19,7 +19,7 @@ from volmorph.graph.passes.audit import is_sound
 from volmorph.graph.passes.run import SCRATCH_FOLDER, Run
 from volmorph.storage import ChunkCache, Layout, Source, ZarrWriter, open_source
 from volmorph.storage.base.fingerprint import digest, holds, provenance_of
-from volmorph.storage.base.inventory import Watcher
+from volmorph.storage.base.inventory import Inventory, Watcher
 from volmorph.storage.files.litter import without_litter
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, files, put, read, remove, remove_tree
@@ -69,6 +69,9 @@ class Store(Source):
 
     def fingerprint(self) -> str | None:
         return self.opened().fingerprint()
+
+    def inventory(self) -> Inventory | None:
+        return self.opened().inventory()
 
     def opened(self) -> Source:
         assert self.place is not None

@@ -9,6 +9,7 @@ import numpy as np
 
 from volmorph.graph.executors.tree_reduce import Combine, Tree
 from volmorph.graph.executors.workers import Threads
+from volmorph.graph.nodes.constants import Values, is_zero
 from volmorph.graph.nodes.nodes import Node, Stored
 from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
@@ -16,7 +17,7 @@ from volmorph.graph.passes.sinks import Consumer, Deliver, NotKnown, Sink, roots
 from volmorph.graph.passes.write import well_chunked
 from volmorph.graph.resume.records import Records
 from volmorph.kernels.core.blocks import Block
-from volmorph.windows import Shape, Window, corner_of
+from volmorph.windows import Shape, Window, corner_of, size_of
 
 T = TypeVar("T")
 
@@ -36,9 +37,19 @@ class Reduction(Generic[T]):
     """Bytes a voxel that the planner allows for a summary and its making."""
     assumed: Any = NotKnown
     """The result with which a plan goes on. Without one, the plan of the operator ends here."""
+    skips_zeros: bool = False
+    """Whether zeros add nothing to it, even where its blocks come with a halo."""
 
     def at(self, origin: Shape) -> Callable[..., T]:
         return functools.partial(self.summarise, origin=origin) if self.located else self.summarise
+
+    def of_equal(self, values: Values, count: int, ndim: int) -> T:
+        """The summary of so many equal voxels, from that of one by doubling."""
+        power, parts = self.summarise(*(np.full((1,) * ndim, value) for value in values)), []
+        for bit in range(count.bit_length()):
+            power = self.combine([power, power]) if bit else power
+            parts += [power] * (count >> bit & 1)
+        return self.combine(parts)
 
     def take(self, state: list[T] | None, window: Window, piece: Window, *blocks: Block) -> list[T]:
         return [*(state or ()), self.at(corner_of(piece))(*blocks)]
@@ -86,6 +97,7 @@ class Reduce(Reader[T]):
 
     def start(self, run: Run, block: Shape) -> Records:
         self._tree = Tree(self.combine)
+        self._constants: dict[tuple[bytes, ...], tuple[Values, int]] = {}
         return run.records(self.inputs, self.reach, block, self.reduction)
 
     def consumer(self) -> Consumer:
@@ -94,7 +106,18 @@ class Reduce(Reader[T]):
     def add(self, windows: Sequence[Window], result: T) -> None:
         self._tree.add(result)
 
+    def takes_constant(self, values: Sequence[np.generic]) -> bool:
+        if self.reach is not None:
+            return self.reduction.skips_zeros and all(map(is_zero, values))
+        return not self.reduction.located
+
+    def add_constant(self, region: Window, values: Sequence[np.generic]) -> None:
+        key = tuple(value.tobytes() for value in values)
+        self._constants[key] = tuple(values), self._constants.get(key, ((), 0))[1] + size_of(region)
+
     def finish(self) -> T:
+        for values, count in self._constants.values():
+            self._tree.add(self.reduction.of_equal(values, count, len(self.shape)))
         return self._tree.result()
 
 
@@ -117,6 +140,12 @@ class Gather(Reader[Block]):
     def add(self, windows: Sequence[Window], result: Block | None) -> None:
         if result is not None:
             self._array[windows[0]] = result
+
+    def takes_constant(self, values: Sequence[np.generic]) -> bool:
+        return True
+
+    def add_constant(self, region: Window, values: Sequence[np.generic]) -> None:
+        self._array[region] = values[0]
 
     def finish(self) -> Block:
         return vars(self).pop("_array")  # type: ignore[no-any-return]

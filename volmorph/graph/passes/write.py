@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.graph.executors.workers import Workers, local_threads
+from volmorph.graph.nodes.constants import is_zero
 from volmorph.graph.nodes.grid import block_count
 from volmorph.graph.nodes.nodes import Foreign, InMemory, Node, Stored, in_order, rewrite
 from volmorph.graph.passes.audit import confirmed, remember
@@ -108,6 +109,12 @@ class Write(Sink[Stored]):
 
     def add(self, windows: Sequence[Window], result: Any) -> None:
         self._checksums[coarser(windows[0], self.store.layout.unit)] = result
+
+    def takes_constant(self, values: Sequence[np.generic]) -> bool:
+        return is_zero(values[0])
+
+    def add_constant(self, region: Window, values: Sequence[np.generic]) -> None:
+        """Zeros have no files."""
 
     def finish(self) -> Stored:
         if self._writer is not None:

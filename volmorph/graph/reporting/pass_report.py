@@ -43,6 +43,8 @@ class PassReport:
     tasks_resumed: int = 0
     """How many tasks an earlier run had done."""
     seconds: float | None = None
+    tasks_constant: int = 0
+    """How many tasks were spared, since their voxels were known to be constant."""
 
     @property
     def title(self) -> str:

@@ -16,6 +16,8 @@ _RECORDS = (
     "volmorph.graph.passes.rounds",
     "volmorph.graph.passes.keyed",
     "volmorph.graph.resume.segments",
+    "volmorph.graph.resume.parcels",
+    "volmorph.graph.passes.tree_stitch",
 )
 
 

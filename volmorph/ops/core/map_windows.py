@@ -70,7 +70,8 @@ def map_windows(
     function = functools.partial(_call, func, expected, dtype is not None)
     periodic = tuple(range(x.ndim)) if wrap else ()
     extra_bytes = source.itemsize + 2 * result.itemsize
-    return run(Stencil("map-windows", function, result, halo, periodic, extra_bytes, runs_on="host"), [x])
+    stencil = Stencil("map-windows", function, result, halo, periodic, extra_bytes, "host", is_pure=False)
+    return run(stencil, [x])
 
 
 def _probe(func: Callable[[Any], Any], x: Any, dtype: DType, reach: Reach) -> DType:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import operator
 import re
 import weakref
@@ -24,7 +25,7 @@ from numpy.typing import NDArray
 from volmorph.storage.base.cache import once_per_run
 from volmorph.storage.base.source import ChunkCache
 from volmorph.storage.base.tensorstore import open_chunked, read_chunked
-from volmorph.windows import Shape, Window, ceil_div, coarser, within
+from volmorph.windows import Shape, Window, boxes, ceil_div, coarser, within
 
 if TYPE_CHECKING:
     import tensorstore as ts
@@ -54,8 +55,13 @@ class Inventory:
         separator: str,
         prefix: str = "",
         order: int = 1,
+        is_complete: bool = True,
     ) -> None:
-        """A file holds a `unit`. Its name is the prefix and its indices, last first if `order` is -1."""
+        """A file holds a `unit`. Its name is the prefix and its indices, last first if `order` is -1.
+
+        It is complete unless a reader may find chunks by other names, or in another place.
+        """
+        self.is_complete = is_complete
         self.unit, self._grid = unit, tuple(map(ceil_div, shape, unit))
         pattern = re.escape(separator).join([r"(?:0|[1-9][0-9]{0,17})"] * len(shape))
         found = re.findall(rf"(?m)^{re.escape(prefix)}({pattern})$", "\n".join(names))
@@ -69,7 +75,7 @@ class Inventory:
 
     def __getstate__(self) -> dict[str, Any]:
         lengths = zlib.compress(np.diff(self._edges, prepend=0).astype("<i8").tobytes(), 1)
-        return {"unit": self.unit, "_grid": self._grid, "_edges": lengths, "opened": None}
+        return vars(self) | {"_edges": lengths, "opened": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _edges=np.frombuffer(zlib.decompress(state["_edges"]), "<i8").cumsum())
@@ -81,6 +87,24 @@ class Inventory:
     def within(self, window: Window) -> NDArray[np.bool_]:
         """Return a mask over the files that a window of voxels touches."""
         return np.asarray(self.has(np.ix_(*(np.arange(s.start, s.stop) for s in coarser(window, self.unit)))))
+
+    def hull_within(self, window: Window) -> Window | None:
+        """Return the least box of voxels that holds all the files which a window touches."""
+        present, spans = self.within(window), []
+        if not present.any():
+            return None
+        for axis, (span, n) in enumerate(zip(coarser(window, self.unit), self.unit, strict=True)):
+            others = tuple(k for k in range(present.ndim) if k != axis)
+            at = span.start + np.flatnonzero(present.any(axis=others))
+            spans.append(slice(int(at[0]) * n, int(at[-1] + 1) * n))
+        return tuple(spans)
+
+    def first_gap(self) -> Shape | None:
+        """Return a voxel that lies in no file."""
+        number = self._edges[1] if len(self._edges) and self._edges[0] == 0 else 0
+        if number >= math.prod(self._grid):
+            return None
+        return tuple(int(i) * n for i, n in zip(np.unravel_index(number, self._grid), self.unit, strict=True))
 
     def _numbers(self, indices: Any) -> Any:
         number = 0
@@ -120,7 +144,16 @@ class Watch:
     @property
     def inventory(self) -> Inventory | None:
         """That of the latest run."""
-        return next(filter(None, map(self._of, reversed(self._of_runs.keyrefs()))), self._sent)
+        return self._own() or self._sent
+
+    @property
+    def complete(self) -> Inventory | None:
+        """That of the latest run, if it is complete. One that came in a pickle may be of a run long past."""
+        own = self._own()
+        return own if own and own.is_complete else None
+
+    def _own(self) -> Inventory | None:
+        return next(filter(None, map(self._of, reversed(self._of_runs.keyrefs()))), None)
 
     def _of(self, run: weakref.ref[Watcher]) -> Inventory | None:
         return None if (watcher := run()) is None else self._of_runs[watcher]
@@ -169,7 +202,7 @@ def read_present(
         spans = [[slice(a - at[0], b - at[0]) for a, b in itertools.pairwise(at)] for at in edges]
         for index in map(tuple, np.argwhere(present).tolist()):
             doubted[index] = _is_all(out[tuple(map(operator.getitem, spans, index))], fill)
-    for box in _boxes(doubted):
+    for box in boxes(doubted):
         part = tuple(slice(at[b.start], at[b.stop]) for at, b in zip(edges, box, strict=True))
         try:
             read_chunked(stores[1], part, out[within(window, part)], name)
@@ -184,14 +217,3 @@ def _is_all(voxels: NDArray[Any], fill: NDArray[Any]) -> bool:
         return not some.any() if fill == 0 else bool((some == fill if fill == fill else some != some).all())
 
     return matches(voxels[(0,) * (voxels.ndim - 1)]) and matches(voxels)  # most data shows in the first row
-
-
-def _boxes(mask: NDArray[np.bool_]) -> Iterator[Window]:
-    """Cut what is true in a mask into boxes."""
-    if mask.all():
-        yield tuple(slice(0, n) for n in mask.shape)
-    elif mask.any():
-        changes = np.flatnonzero((mask[1:] != mask[:-1]).any(axis=tuple(range(1, mask.ndim)))) + 1
-        for start, stop in itertools.pairwise([0, *changes.tolist(), len(mask)]):
-            for box in _boxes(np.asarray(mask[start])):
-                yield (slice(start, stop), *box)

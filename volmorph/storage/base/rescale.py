@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from volmorph.storage.base.dtypes import native
 from volmorph.storage.base.fingerprint import digest
+from volmorph.storage.base.inventory import Inventory
 from volmorph.storage.base.source import ChunkCache, Source
 from volmorph.windows import Window
 
@@ -103,6 +104,9 @@ class RescaledSource(Source):
         self.chunks, self.shards, self.gridded = stored.chunks, stored.shards, stored.gridded
         self.calibration, self.spare_axes = stored.calibration, stored.spare_axes
         self.caveats = stored.caveats
+
+    def inventory(self) -> Inventory | None:
+        return self.stored.inventory()
 
     def stamp(self) -> Any:
         return self.stored.stamp()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,9 @@ from volmorph.calibration import Axis, Calibration
 from volmorph.storage.base.fingerprint import stamp
 from volmorph.storage.files.places import Place
 from volmorph.windows import Shape, Window
+
+if TYPE_CHECKING:
+    from volmorph.storage.base.inventory import Inventory
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,10 @@ class Source(ABC):
     def read_through(self, windows: Iterable[Window]) -> Generator[NDArray[Any], None, None]:
         """Decode a stream once, and yield these windows, which must follow one another in C order."""
         raise NotImplementedError
+
+    def inventory(self) -> "Inventory | None":
+        """Return the files that a run has listed, if it is sure that every other reads as one value."""
+        return None
 
     def told(self) -> "Source":
         """Return this source, after dropping a calibration that says nothing."""

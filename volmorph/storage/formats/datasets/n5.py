@@ -50,6 +50,9 @@ class N5Source(Source):
             self._watch.offer(lambda: Inventory(self.shape, self.chunks, listed, "/", order=-1))
         return digest(sorted(listed.items()))
 
+    def inventory(self) -> Inventory | None:
+        return self._watch.complete
+
     def describe(self) -> dict[str, str]:
         return {"format": "N5", "codecs": self._codec}
 

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 
 from volmorph.storage.base.fingerprint import chunks_among, digest, encoding_of, metadata_of
 from volmorph.storage.base.inventory import ChunkAbsentError, Inventory, Watch
-from volmorph.storage.files.places import Place, files
+from volmorph.storage.files.places import Place, chunks_home, files
 from volmorph.windows import Window, coarser, overlap, shape_of, within
 
 FLAT_NAME = re.compile(r"[0-9]+(\.[0-9]+)+")
 """The name of a chunk in format 2, unless its indices are folders."""
 
+_ANY_CHUNK = re.compile(r"(c|[0-9]+)([./][0-9]+)*")
 _NO_CHUNK = 2**64 - 1
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
@@ -38,7 +39,14 @@ def fingerprint(folder: Place, watch: Watch) -> str | None:
     if shape := tuple(metadata["shape"]):
         grid = metadata.get("chunk_grid", {}).get("configuration", {})
         unit = tuple(max(n, 1) for n in grid.get("chunk_shape") or metadata["chunks"])
-        watch.offer(lambda: Inventory(shape, unit, chunks, separator, f"c{separator}" * (kind == "default")))
+        prefix = f"c{separator}" * (kind == "default")
+        is_complete = (
+            kind in ("default", "v2")
+            and not metadata.get("storage_transformers")
+            and chunks_home(folder) == folder
+            and not any(_ANY_CHUNK.fullmatch(name) for name in listed.keys() - chunks.keys())
+        )
+        watch.offer(lambda: Inventory(shape, unit, chunks, separator, prefix, is_complete=is_complete))
     if not all(file.stamp for file in chunks.values()):
         return None
     return digest([{**metadata, "attributes": None}, sorted(chunks.items())])

@@ -124,6 +124,9 @@ class ZarrSource(Source):
             return None
         return None if self.place is None else fingerprint(self.place, self._watch)
 
+    def inventory(self) -> Inventory | None:
+        return self._watch.complete
+
     def loss(self) -> str | None:
         """Name the chunks that it has lost since volmorph wrote it, if a run has taken its inventory."""
         if (inventory := self._watch.inventory) is None or self.place is None:

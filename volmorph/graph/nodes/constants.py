@@ -1,0 +1,168 @@
+"""Finds where steps hold just one value, from the files that their sources lack, without reading voxels."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from volmorph.graph.nodes.evaluate import evaluate, hashable, schedule
+from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored, in_order
+from volmorph.kernels.core.blocks import Block, array_module
+from volmorph.kernels.core.devices import to_device
+from volmorph.storage import Source
+from volmorph.storage.base.inventory import Inventory
+from volmorph.windows import Shape, Window, grow, hull, overlap, shape_of, size_of, whole, within
+
+Values = tuple[np.generic, ...]
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The files that a source has, and the value that it reads as where it has none."""
+
+    inventory: Inventory
+    fill: np.generic
+
+    @classmethod
+    def of(cls, source: Source) -> "Gaps | None":
+        """None if it has none, or if that is not known."""
+        inventory = source.inventory()
+        if inventory is None or (corner := inventory.first_gap()) is None:
+            return None
+        voxel = np.empty((1,) * len(corner), source.dtype)
+        source.read(tuple(slice(at, at + 1) for at in corner), voxel)
+        return cls(inventory, voxel.flat[0])
+
+
+@dataclass(frozen=True)
+class EmptySpace:
+    """The gaps of the sources of a pass."""
+
+    gaps: Mapping[Node, Gaps]
+
+    @classmethod
+    def under(cls, root: Node) -> "EmptySpace | None":
+        """None if no source of the chain has a gap."""
+        steps = [step for step in in_order(root) if isinstance(step, Stored)]
+        found = {source: Gaps.of(source) for source in dict.fromkeys(step.source for step in steps)}
+        gaps: dict[Node, Gaps] = {step: each for step in steps if (each := found[step.source])}
+        return cls(gaps) if gaps else None
+
+    def values(self, needs: Sequence[Need]) -> Values | None:
+        """The value of each window, if each is known to hold just one."""
+        return self._look(needs)[0]
+
+    def regions(
+        self, shape: Shape, block: Shape, needs: Callable[[Window], Sequence[Need]]
+    ) -> Iterator[tuple[Window, Values]]:
+        """Large boxes of blocks whose `needs` are constant. A box is halved for as long as it has gaps."""
+        stack = [whole(shape)]
+        while stack:
+            region = stack.pop()
+            values, has_gaps = self._look(needs(region))
+            counts = [-((s.start - s.stop) // b) for s, b in zip(region, block, strict=True)]
+            if values is not None:
+                yield region, values
+            elif has_gaps and max(counts, default=1) > 1:
+                axis = counts.index(max(counts))
+                start, stop = region[axis].start, region[axis].stop
+                middle = start + counts[axis] // 2 * block[axis]
+                stack += [_with_span(region, axis, middle, stop), _with_span(region, axis, start, middle)]
+
+    def evaluate(self, needs: Sequence[Need], setting: Setting) -> list[Block]:
+        """As `evaluate`, but margins that are known to be constant are filled instead of computed."""
+        trimmed = [self._trimmed(*need) for need in needs]
+        cores = [
+            (node, core) for (node, _), (core, _) in zip(needs, trimmed, strict=True) if core is not None
+        ]
+        computed = iter(evaluate(cores, setting))
+        return [
+            _padded(node, window, core, None if core is None else next(computed), margins, setting)
+            for (node, window), (core, margins) in zip(needs, trimmed, strict=True)
+        ]
+
+    def _look(self, needs: Sequence[Need]) -> tuple[Values | None, bool]:
+        """Their `values`, and whether a part of the windows may have some."""
+        calls, found = list(schedule(needs)), {}
+        for (node, window), _ in calls:
+            if node in self.gaps:
+                if (present := self.gaps[node].inventory.within(window)).all():
+                    return None, False
+                found[hashable((node, window))] = None if present.any() else self.gaps[node].fill
+            elif not node.inputs:
+                if (value := node.constant(window, [])) is None:
+                    return None, False
+                found[hashable((node, window))] = value
+        if any(value is None for value in found.values()):
+            return None, True
+        values = {key: value for key, value in found.items() if value is not None}
+        for (node, window), parts in calls:
+            if node.inputs:
+                if (value := node.constant(window, [values[hashable(call)] for call, _ in parts])) is None:
+                    return None, node.may_be_constant
+                values[hashable((node, window))] = value
+        results = (
+            next(call for call, _ in calls if call[0] is node and overlap(call[1], window) == window)
+            for node, window in needs
+        )
+        return tuple(values[hashable(call)] for call in results), True
+
+    def _trimmed(self, node: Node, window: Window) -> tuple[Window | None, list[tuple[Window, np.generic]]]:
+        """The part of a window that must be computed, and the value of each margin around it."""
+        values, has_gaps = self._look([(node, window)])
+        if values is not None:
+            return None, [(window, values[0])]
+        guess = self._guess(node, window) if has_gaps else window
+        core, margins = window, []
+        if 0 < 2 * size_of(guess) <= size_of(window):
+            for axis, inner in enumerate(guess):
+                for start, stop in ((window[axis].start, inner.start), (inner.stop, window[axis].stop)):
+                    margin = _with_span(core, axis, start, stop)
+                    if start < stop and (values := self.values([(node, margin)])):
+                        margins.append((margin, values[0]))
+                        rest = (stop, core[axis].stop) if stop == inner.start else (core[axis].start, start)
+                        core = _with_span(core, axis, *rest)
+        return (core, margins) if 2 * size_of(core) <= size_of(window) else (window, [])
+
+    def _guess(self, node: Node, window: Window) -> Window:
+        """The part of a window that lies within reach of a file, if no step moves its voxels."""
+        near: dict[Node, Window] = {}
+        for (step, read), _ in schedule([(node, window)]):
+            boxes = [near[source] for source in (*step.inputs, step) if source in near]
+            if step in self.gaps and (stored := self.gaps[step].inventory.hull_within(read)):
+                boxes.append(stored)
+            if boxes and step.shape != node.shape:
+                return window
+            if boxes:
+                near[step] = grow(functools.reduce(hull, boxes), step.halo.mirrored(), step.shape)
+        return overlap(window, near.get(node, window))
+
+
+def is_zero(value: np.generic) -> bool:
+    """Whether no bit is set. A negative zero has one."""
+    return not any(value.tobytes())
+
+
+def _padded(
+    node: Node,
+    window: Window,
+    core: Window | None,
+    computed: Block | None,
+    margins: Sequence[tuple[Window, np.generic]],
+    setting: Setting,
+) -> Block:
+    if computed is not None and not margins:
+        return computed
+    xp = array_module(to_device(np.zeros(1, bool), setting.on_gpu) if computed is None else computed)
+    block: Block = xp.zeros(shape_of(window), node.dtype)
+    for margin, value in margins:
+        if not is_zero(value):
+            block[within(window, margin)] = value
+    if core is not None:
+        block[within(window, core)] = computed
+    return block
+
+
+def _with_span(window: Window, axis: int, start: int, stop: int) -> Window:
+    return (*window[:axis], slice(start, stop), *window[axis + 1 :])
