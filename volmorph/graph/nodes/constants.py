@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from volmorph.graph.nodes.evaluate import evaluate, hashable, schedule
+from volmorph.graph.nodes.evaluate import hashable, schedule
 from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored, in_order
 from volmorph.kernels.core.blocks import Block, array_module
 from volmorph.kernels.core.devices import to_device
@@ -33,6 +34,28 @@ class Gaps:
         voxel = np.empty((1,) * len(corner), source.dtype)
         source.read(tuple(slice(at, at + 1) for at in corner), voxel)
         return cls(inventory, voxel.flat[0])
+
+
+class Trimmed(NamedTuple):
+    """A window of a node, as the core that must be computed and the constant margins around that."""
+
+    node: Node
+    window: Window
+    core: Window | None
+    margins: list[tuple[Window, np.generic]]
+
+    def padded(self, cores: Iterator[Block], setting: Setting) -> Block:
+        """The whole window. If it has a core, that is the next of these blocks."""
+        if not self.margins:
+            return next(cores)
+        core = to_device(np.zeros(1, bool), setting.on_gpu) if self.core is None else next(cores)
+        block: Block = array_module(core).zeros(shape_of(self.window), self.node.dtype)
+        for margin, value in self.margins:
+            if not is_zero(value):
+                block[within(self.window, margin)] = value
+        if self.core is not None:
+            block[within(self.window, self.core)] = core
+        return block
 
 
 @dataclass(frozen=True)
@@ -70,17 +93,24 @@ class EmptySpace:
                 middle = start + counts[axis] // 2 * block[axis]
                 stack += [_with_span(region, axis, middle, stop), _with_span(region, axis, start, middle)]
 
-    def evaluate(self, needs: Sequence[Need], setting: Setting) -> list[Block]:
-        """As `evaluate`, but margins that are known to be constant are filled instead of computed."""
-        trimmed = [self._trimmed(*need) for need in needs]
-        cores = [
-            (node, core) for (node, _), (core, _) in zip(needs, trimmed, strict=True) if core is not None
-        ]
-        computed = iter(evaluate(cores, setting))
-        return [
-            _padded(node, window, core, None if core is None else next(computed), margins, setting)
-            for (node, window), (core, margins) in zip(needs, trimmed, strict=True)
-        ]
+    def trimmed(self, node: Node, window: Window) -> Trimmed:
+        """Cut off the constant margins of a window, if that spares half of it."""
+        values, has_gaps = self._look([(node, window)])
+        if values is not None:
+            return Trimmed(node, window, None, [(window, values[0])])
+        guess = self._guess(node, window) if has_gaps else window
+        core, margins = window, []
+        if 0 < 2 * size_of(guess) <= size_of(window):
+            for axis, inner in enumerate(guess):
+                for start, stop in ((window[axis].start, inner.start), (inner.stop, window[axis].stop)):
+                    margin = _with_span(core, axis, start, stop)
+                    if start < stop and (values := self.values([(node, margin)])):
+                        margins.append((margin, values[0]))
+                        rest = (stop, core[axis].stop) if stop == inner.start else (core[axis].start, start)
+                        core = _with_span(core, axis, *rest)
+        if 2 * size_of(core) > size_of(window):
+            core, margins = window, []
+        return Trimmed(node, window, core, margins)
 
     def _look(self, needs: Sequence[Need]) -> tuple[Values | None, bool]:
         """Their `values`, and whether a part of the windows may have some."""
@@ -108,23 +138,6 @@ class EmptySpace:
         )
         return tuple(values[hashable(call)] for call in results), True
 
-    def _trimmed(self, node: Node, window: Window) -> tuple[Window | None, list[tuple[Window, np.generic]]]:
-        """The part of a window that must be computed, and the value of each margin around it."""
-        values, has_gaps = self._look([(node, window)])
-        if values is not None:
-            return None, [(window, values[0])]
-        guess = self._guess(node, window) if has_gaps else window
-        core, margins = window, []
-        if 0 < 2 * size_of(guess) <= size_of(window):
-            for axis, inner in enumerate(guess):
-                for start, stop in ((window[axis].start, inner.start), (inner.stop, window[axis].stop)):
-                    margin = _with_span(core, axis, start, stop)
-                    if start < stop and (values := self.values([(node, margin)])):
-                        margins.append((margin, values[0]))
-                        rest = (stop, core[axis].stop) if stop == inner.start else (core[axis].start, start)
-                        core = _with_span(core, axis, *rest)
-        return (core, margins) if 2 * size_of(core) <= size_of(window) else (window, [])
-
     def _guess(self, node: Node, window: Window) -> Window:
         """The part of a window that lies within reach of a file, if no step moves its voxels."""
         near: dict[Node, Window] = {}
@@ -142,26 +155,6 @@ class EmptySpace:
 def is_zero(value: np.generic) -> bool:
     """Whether no bit is set. A negative zero has one."""
     return not any(value.tobytes())
-
-
-def _padded(
-    node: Node,
-    window: Window,
-    core: Window | None,
-    computed: Block | None,
-    margins: Sequence[tuple[Window, np.generic]],
-    setting: Setting,
-) -> Block:
-    if computed is not None and not margins:
-        return computed
-    xp = array_module(to_device(np.zeros(1, bool), setting.on_gpu) if computed is None else computed)
-    block: Block = xp.zeros(shape_of(window), node.dtype)
-    for margin, value in margins:
-        if not is_zero(value):
-            block[within(window, margin)] = value
-    if core is not None:
-        block[within(window, core)] = computed
-    return block
 
 
 def _with_span(window: Window, axis: int, start: int, stop: int) -> Window:

@@ -100,8 +100,7 @@ class Chain:
 
         If `take` runs out of memory, it gets the same piece again.
         """
-        blocks = self.empty.evaluate if self.empty else evaluate
-        self._each_piece(window, lambda piece, setting: take(piece, blocks(self.node.needs(piece), setting)))
+        self._each_piece(window, lambda piece, setting: take(piece, self._needed(piece, setting)))
 
     def block(self, window: Window) -> Block:
         """The node on a window, on the host, in ordinary memory of its own."""
@@ -119,6 +118,13 @@ class Chain:
             tuple(slice(w.start + p.start, w.start + p.stop) for w, p in zip(window, piece, strict=True))
             for piece in tiles(shape_of(window), self.piece)
         ]
+
+    def _needed(self, piece: Window, setting: Setting) -> list[Block]:
+        if self.empty is None:
+            return evaluate(self.node.needs(piece), setting)
+        trimmed = [self.empty.trimmed(*need) for need in self.node.needs(piece)]
+        cores = iter(evaluate([(each.node, each.core) for each in trimmed if each.core is not None], setting))
+        return [each.padded(cores, setting) for each in trimmed]
 
     def _each_piece(self, window: Window, work: Callable[[Window, Setting], None]) -> None:
         if self.demand >= _LARGE_TASK:
