@@ -310,6 +310,11 @@ def test_measure(command, out):
     pd.testing.assert_frame_equal(read(), measure(labels, X, spacing=(2, 0.1, 0.3)), rtol=1e-12)
     assert command("measure labels.zarr --spacing 0.7 --overwrite", out)[0] == 0
     pd.testing.assert_frame_equal(read(), measure(labels, spacing=0.7), check_exact=True)
+    assert command("verify", out)[0] == 0
+    assert command("measure labels.zarr --spacing 0.7 --report r.json", out)[1] == f"{out} is up to date\n"
+    (output,) = json.loads(Path("r.json").read_text())["outputs"].values()
+    assert [Path(each["path"]).name for each in output["provenance"]["inputs"]] == ["labels.zarr"]
+    assert "--overwrite" in command("measure labels.zarr --spacing 0.8", out)[2]
 
 
 @pytest.mark.parametrize(

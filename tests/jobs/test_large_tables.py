@@ -127,7 +127,7 @@ def test_a_small_table_takes_no_scratch(tmp_path, monkeypatch):
 
 def stop_before_writing(study, monkeypatch):
     def stop(table, *_):
-        next(table.frames())
+        next(table.map(dict))
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:

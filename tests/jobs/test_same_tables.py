@@ -49,8 +49,10 @@ def study(request, tmp_path):
 
 @pytest.mark.parametrize(("block_memory", "threads"), [("30kB", 1), ("100kB", 3)])
 def test_in_any_blocks_and_any_order(study, monkeypatch, block_memory, threads):
-    tiles, rng = loop.tiles, np.random.default_rng(0)
-    monkeypatch.setattr(loop, "tiles", lambda *args: sorted(tiles(*args), key=lambda _: rng.random()))
+    blocks, rng = loop.numbered_blocks, np.random.default_rng(0)
+    monkeypatch.setattr(
+        loop, "numbered_blocks", lambda *args: sorted(blocks(*args), key=lambda _: rng.random())
+    )
     with dask.config.set(num_workers=threads):
         assert study.tables(block_memory) == study.expected
     assert min(each["tasks"] for each in study.report["passes"]) > 3

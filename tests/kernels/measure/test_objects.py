@@ -84,23 +84,21 @@ def test_a_gpu_table_follows_the_objects_not_the_voxels(harness, monkeypatch):
     assert len(expected) <= max(sizes) < 8 * len(expected)
 
 
-@pytest.mark.parametrize(
-    "value", [None, np.uint16(65535), np.int64(-(2**62)), np.float32(-0.1), np.float64(1e-200)]
-)
 @pytest.mark.parametrize("label", [np.int8(-3), np.uint64(2**64 - 1), np.True_, np.int32(0)])
-def test_a_constant_box_in_closed_form(label, value):
-    values, region = [label] + [value] * (value is not None), (slice(2**33, 2**33 + 3), slice(5, 12))
-    expected = objects.object_table(*(np.full((3, 7), x) for x in values), origin=(2**33, 5))
-    np.testing.assert_equal(objects.constant_table(region, values), expected)
+def test_a_constant_box_in_closed_form(label):
+    expected = objects.object_table(np.full((3, 7), label), origin=(2**33, 5))
+    np.testing.assert_equal(objects.constant_table((slice(2**33, 2**33 + 3), slice(5, 12)), label), expected)
 
 
 @pytest.mark.parametrize("value", [np.uint32(2**32 - 1), np.int64(-(2**62) - 1), np.float64(-0.1)])
-def test_a_constant_box_of_a_trillion_voxels_and_rows_that_are_cut_from_its_table(value):
-    box = objects.constant_table((slice(0, 10**4),) * 3, [np.int32(1), value])
+def test_rows_that_are_cut_from_a_table_with_a_huge_object(value):
+    box = objects.object_table(np.ones((1, 1, 1), "i8"), np.full((1, 1, 1), value), origin=(0, 0, 77))
+    for _ in range(12):
+        box = tables.merge([box] * 10)
     other = objects.object_table(np.full((1, 1, 2), 2), np.full((1, 1, 2), value), origin=(0, 0, 10**4))
     both = tables.merge([box, other])
     found = _columns((10**4, 10**4, 10**4 + 2), (1, 1, 1), tables.merge([rows_of(both, 0, 1)]))
-    assert [found[name][0] for name in ("voxels", "centroid_2", "intensity_std")] == [10**12, 4999.5, 0]
+    assert [found[name][0] for name in ("voxels", "centroid_2", "intensity_std")] == [10**12, 77, 0]
     assert found["intensity_mean"][0] == pytest.approx(float(value), rel=1e-15)
     twice = _columns((1, 1, 1), (1, 1, 1), tables.merge([other, rows_of(both, 1, 2)]))
     assert [twice[name][0] for name in ("voxels", "intensity_std")] == [4, 0]

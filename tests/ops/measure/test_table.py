@@ -9,6 +9,7 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from hypothesis import given, settings
 from scipy import ndimage
 from skimage.measure import regionprops_table
@@ -17,6 +18,7 @@ import volmorph
 from tests import cases
 from tests.cases import assert_same
 from volmorph.graph.nodes.nodes import Stored
+from volmorph.graph.passes import keyed
 from volmorph.graph.passes.run import Run
 from volmorph.ops.measure.table import measure
 
@@ -257,17 +259,40 @@ def test_chunks_are_cached_only_if_blocks_share_them(monkeypatch, chunks, cached
     assert [cache is not None for cache in caches] == [cached]
 
 
-def test_on_a_cluster(client, tmp_path):
+@pytest.mark.parametrize(
+    ("fill", "has_intensity", "axes", "is_skipped"),
+    [
+        (0, True, None, True),
+        (0, False, (1, 2), True),
+        (-4, False, None, True),
+        (-4, True, None, False),
+        (-4, False, (1, 2), False),
+    ],
+)
+def test_absent_chunks_of_labels_are_not_measured(
+    tmp_path, monkeypatch, fill, has_intensity, axes, is_skipped
+):
+    labels, taken, take = np.full((12, 40, 37), fill, "i2"), [], keyed._Summarise.take
+    labels[4:8, 10:20, 20:30] = np.arange(400).reshape(4, 10, 10) % 7 - 4
+    zarr.create_array(tmp_path / "x.zarr", data=labels, chunks=(4, 10, 10), fill_value=fill)
+    values = [np.random.default_rng(0).random(labels.shape)] * has_intensity
+    stored = [volmorph.open(tmp_path / "x.zarr"), *(cases.stored(x, (4, 10, 10)) for x in values)]
+    monkeypatch.setattr(keyed._Summarise, "take", lambda *args: taken.append(args[4].size) or take(*args))
+    with volmorph.config.set(block_memory="24KiB"):
+        assert_alike(measure(*stored, axes=axes), measure(labels, *values, axes=axes))
+    assert sum(taken) < labels.size / 8 if is_skipped else sum(taken) == labels.size
+
+
+def test_on_a_cluster(client, tmp_path, monkeypatch):
     labels, values = blobs((20, 30, 40))
     x, y = (
         volmorph.save(a, tmp_path / f"{k}.zarr", chunks=(7, 8, 16)) for k, a in enumerate((labels, values))
     )
     expected = measure(labels, values)
+    monkeypatch.setattr(keyed._Summarise, "take", lambda *_: pytest.fail("the client measured a block"))
     for inputs in ((x, y), (x.data, y)):
-        before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
         with volmorph.config.set(block_memory="24KiB"):
             assert_alike(measure(*inputs), expected)
-        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before + 36
 
 
 @pytest.mark.parametrize(

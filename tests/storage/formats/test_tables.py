@@ -21,7 +21,8 @@ def save_table(table, path, overwrite=False):
 
 
 def cut(table, *rows):
-    return InParts(lambda: (table[a:b] for a, b in itertools.pairwise([0, *rows, len(table)])))
+    parts = [InParts.of(table[a:b]) for a, b in itertools.pairwise([0, *rows, len(table)])]
+    return InParts(lambda function: (made for part in parts for made in part.map(function)))
 
 
 @pytest.fixture(params=["with links", "without links"])

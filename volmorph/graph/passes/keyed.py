@@ -41,9 +41,10 @@ class KeyedReduction(Reduction[T]):
     keys: Keys
     in_parts: Callable[..., Iterable[T]]
     """As `summarise`, but it yields one table or more of about `most_bytes` at most, which is a keyword."""
-    of_constant: Callable[[Window, Sequence[np.generic]], T]
-    takes_constant: Callable[[Sequence[np.generic]], bool]
-    """Whether `of_constant` serves these values."""
+    of_constant: Callable[[Window, np.generic], T]
+    """The table of a region in which the first input holds just one value, whatever the others hold."""
+    takes_constant: Callable[[np.generic], bool]
+    """Whether `of_constant` serves this value."""
 
 
 class Partial(NamedTuple):
@@ -93,7 +94,7 @@ class ReduceByKey(Reader[T | Spilled[T]]):
         size = max(run.budget.block // PARTITIONS_IN_A_TASK, LEAST_PARTITION)
         self._merger = Merger(self.reduction.combine, self.reduction.keys, run.scratch / name, size)
         self._tree = Tree(functools.partial(_combined, self._merger))
-        self._is_shared = _shares_scratch(run)
+        self._is_shared = shares_scratch(run)
         self._mergers = (
             run.workers if self._is_shared else Threads(local_threads()).at_most(run.budget.threads)
         )
@@ -107,10 +108,11 @@ class ReduceByKey(Reader[T | Spilled[T]]):
     def confirmed(self, entries: Iterable[Entry], workers: Workers) -> Iterator[Entry]:
         """An entry counts if all its segments read back. Files that no such entry names are removed."""
         folder = self._merger.folder
-        unused = set(files(folder) if self._may_resume else ())
+        unused, check = set(files(folder) if self._may_resume else ()), functools.partial(is_sound, folder)
         for windows, partial in entries:
-            check, names = functools.partial(is_sound, folder), {each.name for each in partial.segments}
-            if names <= unused and all(in_waves(check, partial.segments, self._mergers, len(names))):
+            names = {each.name for each in partial.segments}
+            verdicts = in_waves(check, partial.segments, self._mergers, len(names), "checking a table")
+            if names <= unused and all(verdicts):
                 unused -= names
                 yield windows, partial
         remove(folder, unused)
@@ -118,11 +120,15 @@ class ReduceByKey(Reader[T | Spilled[T]]):
     def add(self, windows: Sequence[Window], result: Partial) -> None:
         self._tree.add(_combined(self._merger, [result]))
 
+    @property
+    def deciding(self) -> int:
+        return 1
+
     def takes_constant(self, values: Sequence[np.generic]) -> bool:
-        return self.reduction.takes_constant(values)
+        return self.reduction.takes_constant(values[0])
 
     def add_constant(self, region: Window, values: Sequence[np.generic]) -> None:
-        self.add([region], Partial(self.reduction.of_constant(region, values), []))
+        self.add([region], Partial(self.reduction.of_constant(region, values[0]), []))
 
     def finish(self) -> T | Spilled[T]:
         table, segments = vars(self).pop("_tree").result()
@@ -169,7 +175,7 @@ def _combined(merger: Merger[Any], parts: Sequence[Partial]) -> Partial:
     return Partial(table, segments)
 
 
-def _shares_scratch(run: Run) -> bool:
+def shares_scratch(run: Run) -> bool:
     """If the workers cannot write there, they send each block's table, and the client does the rest."""
     try:
         if not isinstance(run.workers, Threads):

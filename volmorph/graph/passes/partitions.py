@@ -80,13 +80,20 @@ def merged(
             remove(merger.folder, [segment.name for segment in _flat(earlier)])
         own = True
     cuts = _Cuts(_flat(sequences), merger.size)
-    task = functools.partial(merger.merge, then)
-    yield from in_waves(task, _shown("writing a table", cuts, cuts.total), workers, held)
+    task, title = functools.partial(merger.merge, then), "writing a table"
+    yield from in_waves(task, _shown(title, cuts, cuts.total), workers, held, title, writes=False)
     if own:
         remove(merger.folder, [segment.name for segment in _flat(sequences)])
 
 
-def in_waves(task: Callable[[T], R], items: Iterable[T], workers: Workers, wave: int) -> Iterator[R]:
+def in_waves(
+    task: Callable[[T], R],
+    items: Iterable[T],
+    workers: Workers,
+    wave: int,
+    title: str = "volmorph",
+    writes: bool = True,
+) -> Iterator[R]:
     """Yield a task's result for each item, in order. Only a `wave` of them is sent or held at a time."""
     waiting, results = iter(items), dict[int, R]()
     while some := list(itertools.islice(waiting, wave)):
@@ -94,6 +101,8 @@ def in_waves(task: Callable[[T], R], items: Iterable[T], workers: Workers, wave:
             functools.partial(_on_item, task, some),
             [(slice(k, k + 1),) for k in range(len(some))],
             lambda window, result: results.__setitem__(window[0].start, result),
+            title=title,
+            writes=writes,
         )
         for k in range(len(some)):
             yield results.pop(k)
@@ -148,8 +157,9 @@ def _lengthened(merger: Merger[Any], sequences: list[list[Segment]], workers: Wo
     order = sorted(sequences, key=lambda sequence: sequence[-1].lasts[-1])
     step = ceil_div(len(order), ceil_div(len(order), FAN_IN))
     groups = [_Cuts(_flat(order[k : k + step]), merger.size) for k in range(0, len(order), step)]
-    partitions = _shown("merging a table", itertools.chain(*groups), sum(group.total for group in groups))
-    written = in_waves(functools.partial(merger.merge, merger.write), partitions, workers, 8 * workers.count)
+    task, title = functools.partial(merger.merge, merger.write), "merging a table"
+    partitions = _shown(title, itertools.chain(*groups), sum(group.total for group in groups))
+    written = in_waves(task, partitions, workers, 8 * workers.count, title)
     return [list(itertools.islice(written, len(group))) for group in groups]
 
 

@@ -1,7 +1,7 @@
 """The table of the objects in a block, merged from the records that a back end makes of each tile."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from volmorph.kernels.core.arrangement import SHORT_ROW
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import Block, DType, contiguous, crop, on_gpu
 from volmorph.kernels.core.devices import to_device, to_host
-from volmorph.kernels.core.digit_sums import DIGIT, MOST_TERMS, digit_count
+from volmorph.kernels.core.digit_sums import digit_count
 from volmorph.kernels.core.sort_keys import swap_keys
 from volmorph.kernels.core.threads import run_all, threads_for
 from volmorph.kernels.labels.components import Components
@@ -54,24 +54,18 @@ def object_tables(
         yield from tiled.tables(window, ceil_div(most_bytes, 8 * words))
 
 
-def constant_table(region: Window, values: Sequence[np.generic]) -> Table:
-    """Measure a box with one label and one intensity, in closed form. Unless that label is 0, the box must
-    lie in one entry of a batch."""
-    blocks = [np.full((1,) * len(region), value) for value in values]
-    if not values[0]:
-        return no_objects(len(region), blocks[0].dtype, blocks[1].dtype if blocks[1:] else None)
+def constant_table(region: Window, label: np.generic, intensity: DType | None = None) -> Table:
+    """Measure a box of one label, in closed form.
 
-    def in_limbs(totals: Iterable[int], bits: int) -> NDArray[np.int64]:
-        return np.array([(total % 2**bits, total >> bits) for total in totals], np.int64).T[..., None].copy()
-
-    voxel, count = object_table(*blocks), size_of(region)
-    starts, stops = np.array([(span.start, span.stop) for span in region], np.int64).T[..., None].copy()
-    sums, carries = in_limbs((count * (span.start + span.stop - 1) // 2 for span in region), LIMB)
-    if (intensities := voxel.intensities) is not None:
-        digits = [count * digit for digit in intensities.sums.ravel().tolist()]
-        moments = in_limbs(digits, DIGIT) if count > MOST_TERMS else intensities.sums * count
-        intensities = intensities._replace(sums=moments)
-    return Table(voxel.ids, voxel.voxels * count, starts, stops, carries, sums, intensities)
+    Unless that label is 0, there must be no `intensity`, and the box must lie in one entry of a batch.
+    """
+    if not label:
+        return no_objects(len(region), label.dtype, intensity)
+    count = size_of(region)
+    spans = [(s.start, s.stop, *divmod(count * (s.start + s.stop - 1) // 2, 2**LIMB)) for s in region]
+    starts, stops, carries, sums = np.array(spans, np.int64).T[..., None].copy()
+    ids, voxels = np.array([label], widened(label.dtype)), np.array([count], np.int64)
+    return Table(ids, voxels, starts, stops, carries, sums, None)
 
 
 class _Tiled:

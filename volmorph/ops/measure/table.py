@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,8 @@ from volmorph.windows import Shape
 
 if TYPE_CHECKING:
     import pandas
+
+T = TypeVar("T")
 
 Columns = dict[str, NDArray[Any]]
 
@@ -65,12 +67,12 @@ def _in_parts(
         extra_bytes=EXTRA_BYTES_FOR_IDS if batch.axes else _EXTRA_BYTES,
         keys=functools.partial(keys_of, batch=batch),
         in_parts=functools.partial(object_tables, batch=batch),
-        of_constant=constant_table,
-        takes_constant=functools.partial(_has_closed_form, batch),
+        of_constant=functools.partial(constant_table, intensity=values),
+        takes_constant=functools.partial(_has_closed_form, values is None and not batch.axes),
     )
     found = yield from summarise(reduction, inputs, ReduceByKey.of)
     if isinstance(found, Spilled):
-        return InParts(functools.partial(found.parts, columns))
+        return InParts(lambda function: found.parts(functools.partial(_of_columns, function, columns)))
     return InParts.of(columns(found))
 
 
@@ -140,9 +142,14 @@ def measure(
     return (yield from _in_parts(labels, intensity, spacing=spacing, axes=axes)).whole()
 
 
-def _has_closed_form(batch: Batch, values: Sequence[np.generic]) -> bool:
-    """In a batch, a box of one object has a row for each entry, and those may be too many."""
-    return not (values[0] and batch.axes)
+def _has_closed_form(is_geometry: bool, label: np.generic) -> bool:
+    """Whether a box of one label need not be read. An object's intensities must be, and in a batch it has
+    a row for each entry."""
+    return is_geometry or not label
+
+
+def _of_columns(function: Callable[[Columns], T], columns: Callable[[Table], Columns], table: Table) -> T:
+    return function(columns(table))
 
 
 def _columns(shape: Shape, spacing: Sequence[float], table: Table) -> Columns:

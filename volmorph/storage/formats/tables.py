@@ -26,6 +26,8 @@ Columns = Mapping[str, NDArray[Any]]
 
 ROW_GROUP = 2**18
 """The rows in each group of a Parquet file. It is fixed, so that the parts of a table do not show."""
+_CSV_ROWS = 2**11
+"""The rows that are turned into text at a time, each cell as a Python object."""
 _CLOSE = 2e-8
 """Twice the relative error of a standard deviation in release 0.1, whose sums followed the blocks."""
 
@@ -34,26 +36,21 @@ _CLOSE = 2e-8
 class InParts:
     """A table that need never be whole in memory."""
 
-    parts: Callable[[], Iterable[Any]]
-    """Each call yields its rows from the first, in one part or more: DataFrames, or their `Columns`."""
+    map: Callable[[Callable[[Columns], Any]], Iterable[Any]]
+    """Yields what a function makes of each part, in order. It may run on workers. There is always a part."""
 
     @classmethod
     def of(cls, table: "InParts | DataFrame | Columns") -> "InParts":
-        return table if isinstance(table, InParts) else cls(lambda: [table])
-
-    def frames(self) -> Iterator["DataFrame"]:
-        import pandas
-
-        return (pandas.DataFrame(part, copy=False) for part in self.parts())
+        if isinstance(table, InParts):
+            return table
+        return cls(lambda function: [function({name: np.asarray(table[name]) for name in table})])
 
     def whole(self) -> "DataFrame":
-        """Join parts that are `Columns`. Each column's pieces are dropped as soon as it is whole."""
-        import pandas
-
-        parts = [dict(part) for part in self.parts()]
+        """Join the parts. Each column's pieces are dropped as soon as it is whole."""
+        parts = list(self.map(dict))
         if len(parts) > 1:
             parts = [{name: np.concatenate([part.pop(name) for part in parts]) for name in list(parts[0])}]
-        return pandas.DataFrame(parts[0], copy=False)
+        return _frame(parts[0])
 
 
 def check_table_path(path: StrPath, overwrite: bool) -> Place:
@@ -76,7 +73,7 @@ def write_table(table: InParts, draft: Path, name: StrPath) -> int:
     A float64 in a CSV file has the fewest digits that give it back exactly.
     """
     with draft.open("xb") as file:
-        rows = _write(table.frames(), file, _suffix(name))
+        rows = _write(table, file, _suffix(name))
         file.flush()
         os.fsync(file.fileno())
     return rows
@@ -86,12 +83,14 @@ def holds_table(file: Place, table: InParts) -> bool:
     """Tell whether a file holds this table. Floats may differ in their last digits, as in release 0.1."""
     suffix = _suffix(file.name)
 
-    def as_read(group: "DataFrame") -> "DataFrame":
-        _write([group], buffer := io.BytesIO(), suffix)
+    def as_read(group: Columns) -> "DataFrame":
+        _write(InParts.of(group), buffer := io.BytesIO(), suffix)
         buffer.seek(0)
         return next(_read(buffer, suffix))
 
-    return read_with(file, lambda old: _are_close(map(as_read, _grouped(table.frames())), _read(old, suffix)))
+    return read_with(
+        file, lambda old: _are_close(map(as_read, _grouped(table.map(dict))), _read(old, suffix))
+    )
 
 
 def _are_close(new_groups: Iterable["DataFrame"], old_groups: Iterable["DataFrame"]) -> bool:
@@ -118,61 +117,78 @@ def _are_close(new_groups: Iterable["DataFrame"], old_groups: Iterable["DataFram
     return all(errors[name] <= scale * 1e-13 for name, scale in scales.items())
 
 
-def _write(frames: Iterable["DataFrame"], file: Any, suffix: str) -> int:
+def _write(table: InParts, file: Any, suffix: str) -> int:
     rows = 0
     if suffix == ".csv":
-        for number, frame in enumerate(frames):
-            frame.to_csv(file, header=not number, index=False, na_rep="nan", lineterminator="\n")
-            rows += len(frame)
+        for number, (count, text) in enumerate(table.map(_as_csv)):
+            file.write(memoryview(text)[text.index(b"\n") + 1 if number else 0 :])
+            rows += count
         return rows
 
     import pyarrow.parquet
 
+    # Arrow's own allocator keeps what it has freed.
+    pool, writer = pyarrow.system_memory_pool(), None
     with contextlib.ExitStack() as held:
-        writer = None
-        for frame in _grouped(frames):
-            group = pyarrow.Table.from_pandas(frame, preserve_index=False, nthreads=1)
-            writer = writer or held.enter_context(pyarrow.parquet.ParquetWriter(file, group.schema))
+        for columns in _grouped(table.map(dict)):
+            group = pyarrow.Table.from_pandas(_frame(columns), preserve_index=False, nthreads=1)
+            writer = writer or held.enter_context(
+                pyarrow.parquet.ParquetWriter(file, group.schema, memory_pool=pool)
+            )
             writer.write_table(group)
-            rows += len(frame)
-            del frame, group
+            rows += len(group)
     return rows
 
 
+def _as_csv(columns: Columns) -> tuple[int, bytes]:
+    """Return the number of rows, and their text under a header."""
+    frame, text = _frame(columns), io.BytesIO()
+    frame.to_csv(text, index=False, na_rep="nan", lineterminator="\n", chunksize=_CSV_ROWS)
+    return len(frame), text.getvalue()
+
+
 def _read(file: Any, suffix: str) -> Iterator["DataFrame"]:
-    """Yield a file's rows as `_grouped` does."""
+    """Yield a file's rows in the groups of `_grouped`."""
     if suffix == ".csv":
         import pandas
 
-        return iter(pandas.read_csv(file, chunksize=ROW_GROUP))  # type: ignore[no-any-return]
+        yield from pandas.read_csv(file, chunksize=ROW_GROUP)
+        return
 
     import pyarrow.parquet
 
     opened = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     batches = opened.iter_batches(use_threads=False) if opened.metadata.num_rows else [opened.read()]
-    return _grouped(batch.to_pandas() for batch in batches)
+    parts = ({name: np.asarray(batch[name]) for name in batch.column_names} for batch in batches)
+    yield from map(_frame, _grouped(parts))
 
 
-def _grouped(frames: Iterable["DataFrame"]) -> Iterator["DataFrame"]:
-    """Cut the rows anew, into groups of `ROW_GROUP`. A table without rows has one group too."""
+def _grouped(parts: Iterable[Columns]) -> Iterator[Columns]:
+    """Cut the rows anew, into groups of `ROW_GROUP`. A table without rows has one group too.
+
+    Each group overwrites the one before it.
+    """
+    group: Columns = {}
+    rows = 0
+    for part in parts:
+        group = group or {name: np.empty(ROW_GROUP, column.dtype) for name, column in part.items()}
+        start, length = 0, len(next(iter(part.values())))
+        while start < length:
+            at = rows % ROW_GROUP
+            count = min(length - start, ROW_GROUP - at)
+            for name, column in part.items():
+                group[name][at : at + count] = column[start : start + count]
+            start, rows = start + count, rows + count
+            if not rows % ROW_GROUP:
+                yield group
+    if rows % ROW_GROUP or not rows:
+        yield {name: column[: rows % ROW_GROUP] for name, column in group.items()}
+
+
+def _frame(columns: Columns) -> "DataFrame":
     import pandas
 
-    def joined() -> "DataFrame":
-        group = waiting[0] if len(waiting) == 1 else pandas.concat(waiting, ignore_index=True)
-        waiting.clear()
-        return group
-
-    waiting: list[DataFrame] = []
-    rows = 0
-    for frame in frames:
-        start = 0
-        while start < len(frame) or not (rows or waiting):
-            waiting.append(frame.iloc[start : start + ROW_GROUP - rows % ROW_GROUP])
-            start, rows = start + len(waiting[-1]), rows + len(waiting[-1])
-            if rows and not rows % ROW_GROUP:
-                yield joined()
-    if waiting:
-        yield joined()
+    return pandas.DataFrame(columns, copy=False)
 
 
 def _sha256(table: Place) -> str:
