@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 import types
+import warnings
 
 import numpy as np
 import pytest
@@ -185,6 +186,45 @@ def test_the_cron_example(job):
         assert expected in (job.parent / "job.log").read_text()
     recipes.assert_outputs(job.parent / "out", EXPECTED)
     assert recipes.report_in(job.parent / "report.json")["status"] == "done"
+
+
+@pytest.mark.slow
+def test_the_slurm_example_scales_from_zero(job, monkeypatch):
+    """dask-jobqueue's local cluster starts the same workers, as processes here in place of SLURM's jobs."""
+    import dask_jobqueue.local
+
+    workers = []
+
+    class Here(dask_jobqueue.local.LocalCluster):
+        def __init__(self, worker_extra_args, **options):
+            local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+            super().__init__(
+                **options | {"cores": 4, "memory": "4GB"},
+                worker_extra_args=[*worker_extra_args, *local],
+                scheduler_options={"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"},
+                local_directory=str(job.parent),
+            )
+
+        def adapt(self, **options):
+            workers.append(len(self.scheduler.workers))
+            return super().adapt(**options | {"maximum_jobs": 1})
+
+        def __exit__(self, *error):
+            workers.append(len(self.scheduler.workers))
+            return super().__exit__(*error)
+
+    monkeypatch.setattr(dask_jobqueue, "SLURMCluster", Here)
+    monkeypatch.setenv("PYTHONPATH", str(recipes.ROOT))
+    monkeypatch.setattr(
+        "volmorph.graph.nodes.nodes.Stored.compute", lambda *_: pytest.fail("the client read voxels")
+    )
+    monkeypatch.chdir(job.parent)
+    with volmorph.config.set(block_memory="500kB"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the scheduler has no workers yet; the run waits")
+        exec(example("SLURM"), {})
+    recipes.assert_outputs(job.parent / "out", EXPECTED)
+    assert workers == [0, 2]
+    assert recipes.report_in(job.parent / "report.json")["threads"] in (2, 4)
 
 
 def free_ports(count):

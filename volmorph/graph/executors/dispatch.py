@@ -28,8 +28,9 @@ _TICK = 0.5
 """The seconds between two looks at the workers."""
 _ANSWER_SECONDS = 2.0
 """How long a worker may take over an answer that the pass can do without."""
-_INLINE_BYTES = 2**16
-"""Smaller instructions go with each run, which then depends on no other worker. Larger ones travel once."""
+_POSTED_BYTES = 2**22
+"""Each worker fetches smaller instructions from the scheduler, so that its runs depend on no other worker.
+Larger ones are the result of a task, which the workers pass on among themselves."""
 _BATCH_RUNS, _BATCH_SECONDS = FAN_IN**2, 10.0
 """The sum of so many runs, or of those of so many seconds, comes to the client and can be recorded."""
 
@@ -55,7 +56,6 @@ class Dispatch:
     def __init__(
         self,
         client: Any,
-        workers: dict[str, dict[str, Any]],
         name: str,
         instructions: Instructions,
         windows: Sequence[Window],
@@ -68,12 +68,13 @@ class Dispatch:
         self._client, self._windows, self._writes = client, windows, writes
         self._title, self._token = name, secrets.token_hex(8)
         self._name, self._serial = self._named("{}"), itertools.count()
-        self._instructions: Any = dumps(instructions)
-        self._combine = dumps(instructions.combine) if instructions.combine else b""
+        self._pickled, self._has_sums = dumps(instructions), instructions.combine is not None
+        self._large: Any = None
+        """The future of the instructions, if they are not posted."""
         self._at_once = instructions.terms.at_once
         self._pace = Pace(dask.utils.parse_timedelta(dask.config.get("distributed.adaptive.target-duration")))
-        self._count_threads(workers)
-        self._tally = Tally(compact_order(windows), bool(self._combine))
+        self._addresses: set[str] = set()
+        self._tally = Tally(compact_order(windows), self._has_sums)
         self._awaited: set[_Awaited] = set()
         self._runs = 0
         """How many of those are runs that are not given up."""
@@ -141,9 +142,7 @@ class Dispatch:
 
     async def _serve(self) -> None:
         try:
-            if len(self._instructions) > _INLINE_BYTES:
-                key = self._named("{} (plan)")
-                self._instructions = self._client.submit(bytes, self._instructions, key=key)
+            await asyncio.gather(self._post(), self._count_threads())
             self._start(self._watch())
             while not (self._is_over or self._tally.is_complete):
                 self._submit()
@@ -154,6 +153,12 @@ class Dispatch:
         finally:
             self._is_over = True
             await self._end()
+
+    async def _post(self) -> None:
+        pickled, self._pickled = self._pickled, None
+        if len(pickled) > _POSTED_BYTES:
+            self._large, pickled = self._client.submit(bytes, pickled, key=self._named("{} (plan)")), None
+        await self._client.run_on_scheduler(on_worker.post, self._name, self._client.id, pickled)
 
     def _start(self, coroutine: Coroutine[Any, Any, None]) -> None:
         """Run a coroutine whose error fails the pass. It is never cancelled: a fetch may serve others too."""
@@ -182,7 +187,7 @@ class Dispatch:
 
     def _submit(self) -> None:
         """Submit runs, several at a time, unless the caller is far behind with the results."""
-        tally, pace, version = self._tally, self._pace, on_worker.version()
+        tally, pace = self._tally, self._pace
         room = pace.ahead - self._runs
         if room < min(pace.ahead // 8, len(tally.waiting)) or self._is_full:
             return
@@ -192,19 +197,19 @@ class Dispatch:
                 blocks = pickle.dumps((numbers, [self._windows[number] for number in numbers]))
                 runs.append(numbers)
                 key = self._name, next(self._serial)
-                orders.append(Order(key, version, blocks, 2 * pace.seconds, 2 * pace.size))
+                orders.append(Order(key, blocks, 2 * pace.seconds, 2 * pace.size))
         if not orders:
             return
         keys = [order.key for order in orders]
         futures = fetched = self._client.map(
-            on_worker.do_run, orders, [self._instructions] * len(orders), key=keys, **self._placing
+            on_worker.do_run, orders, [self._large] * len(orders), key=keys, **self._placing
         )
-        if self._combine:
+        if self._has_sums:
             names = [(self._named("{} (report)"), number) for _, number in keys]
             fetched = self._client.map(on_worker.report_of, futures, key=names, priority=1)
         self._runs, self._last_news = self._runs + len(runs), time.monotonic()
         for numbers, key, future, held in zip(runs, keys, fetched, futures, strict=True):
-            self._awaited.add(run := _Awaited(numbers, future, key, held if self._combine else None))
+            self._awaited.add(run := _Awaited(numbers, future, key, held if self._has_sums else None))
             self._start(self._receive(run))
 
     async def _receive(self, awaited: _Awaited) -> None:
@@ -254,9 +259,9 @@ class Dispatch:
 
     def _merge(self, parts: Sequence[Any]) -> Any:
         number = next(self._serial)
-        merge = functools.partial(on_worker.merged, (self._name, number), self._combine)
+        merge = functools.partial(on_worker.merged, (self._name, number))
         key = self._named("{} (merge)"), number
-        return self._client.submit(merge, *parts, key=key, priority=1, **self._placing)
+        return self._client.submit(merge, self._large, *parts, key=key, priority=1, **self._placing)
 
     def _close_batch(self) -> None:
         batch = _Awaited(list(itertools.chain(*self._batch)), self._tree.result())
@@ -271,13 +276,14 @@ class Dispatch:
             if self._is_over:
                 return
             if (await self._client.nthreads(asynchronous=True)).keys() != self._addresses:
-                self._count_threads((await self._client.scheduler.identity(n_workers=-1))["workers"])
+                await self._count_threads()
             if not self._tally.waiting and time.monotonic() > self._last_news + self._pace.patience:
                 await self._overtake()
                 self._last_news = time.monotonic()
             self._changed.set()
 
-    def _count_threads(self, workers: dict[str, dict[str, Any]]) -> None:
+    async def _count_threads(self) -> None:
+        workers = (await self._client.scheduler.identity(n_workers=-1))["workers"]
         self._addresses = set(workers)
         usable = (
             min(each["nthreads"], self._at_once(each["memory_limit"])) if self._at_once else each["nthreads"]
@@ -333,9 +339,10 @@ class Dispatch:
         for each in self._awaited:
             each.future.release()
             each.held = None
-        self._tree, self._instructions = Tree(self._merge), None
+        self._tree, self._large = Tree(self._merge), None
         if self._client.status != "running":
             return
+        await self._client.run_on_scheduler(on_worker.withdraw, self._name)
         if not self._writes:
             await _within(
                 _ANSWER_SECONDS, self._client.run(on_worker.end_pass, self._name, on_error="return")

@@ -30,6 +30,8 @@ _PACKED_BELOW = 2**20
 _PASSES_KEPT = 4
 """A client may be killed before it ends its pass, so older ones are forgotten unasked."""
 _RECALLS_KEPT = 2**14
+_METADATA = "volmorph"
+"""The entry of the scheduler's metadata that holds the instructions of the passes."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,6 @@ class Order:
     """What one run is to do. The scheduler need not look into its pickles."""
 
     key: Key
-    version: str
     blocks: bytes
     """The numbers of the blocks, and their windows."""
     seconds: float
@@ -68,7 +69,7 @@ class Order:
 
 @dataclass(frozen=True)
 class Report:
-    """What a run did. That is the first `count` of its blocks, and none if it was recalled."""
+    """What a run did. That is the first `count` of its blocks."""
 
     count: int = 0
     seconds: float = 0
@@ -81,7 +82,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Sum:
-    """The combined summaries of the blocks with these numbers."""
+    """The combined summaries of the blocks with these numbers. A recalled run gives one of no blocks."""
 
     numbers: list[int]
     value: Any = None
@@ -107,48 +108,64 @@ def version() -> str:
     return str(importlib.import_module("volmorph").__version__)
 
 
-def do_run(order: Order, instructions: bytes) -> Report | Sum:
+def post(name: str, client: str, pickled: bytes | None, dask_scheduler: Any) -> None:
+    """On the scheduler: keep the instructions of a pass for the workers to fetch.
+
+    None stands for those that come as a task's result. The passes of clients that are gone are forgotten.
+    """
+    posted = dask_scheduler.task_metadata.setdefault(_METADATA, {})
+    for stale in [each for each, (owner, *_) in posted.items() if owner not in dask_scheduler.clients]:
+        del posted[stale]
+    posted[name] = client, version(), pickled
+
+
+def withdraw(name: str, dask_scheduler: Any) -> None:
+    """On the scheduler: no worker can begin with this pass any more."""
+    dask_scheduler.task_metadata.get(_METADATA, {}).pop(name, None)
+
+
+def do_run(order: Order, large: bytes | None) -> Report | Sum:
     """Do blocks until there are no more, or the run is over its limits. It is a `Sum` if the pass has one."""
-    import distributed
+    try:
+        with _running(order.key) as worker:
+            instructions = _open(order.key[0], large, worker)
+            at_once = instructions.terms.at_once
+            with HOST.taken(1 / at_once(worker.memory_manager.memory_limit) if at_once else 0):
+                return _do_blocks(order, instructions)
+    except _Recalled:
+        return Sum([])
+
+
+def _do_blocks(order: Order, instructions: Instructions) -> Report | Sum:
     from distributed.protocol.pickle import dumps
 
-    worker = distributed.get_worker()
-    task, combine, terms = _open(order, instructions, worker.address)
-    numbers, windows = pickle.loads(order.blocks)
-    results: list[Any] = []
-    tree, size = combine and Tree(functools.partial(as_a_write, combine)), 0
-    share = 1 / terms.at_once(worker.memory_manager.memory_limit) if terms.at_once else 0
-    try:
-        with _running(order.key), HOST.taken(share):
-            started = time.monotonic()
-            for window in windows:
-                _require_wanted(order.key)
-                result = task(window)
-                if tree:
-                    result, summary = result
-                    tree.add(summary)
-                results.append(result)
-                size += size_of_pickle(result)
-                if size > order.size or time.monotonic() > started + order.seconds:
-                    break
-            value = tree.result() if tree else None
-    except _Recalled:
-        return Sum([]) if tree else Report()
+    (task, combine, _), (numbers, windows) = instructions, pickle.loads(order.blocks)
+    tree = Tree(functools.partial(as_a_write, combine)) if combine else None
+    results, size, started = list[Any](), 0, time.monotonic()
+    for window in windows:
+        _require_wanted()
+        result = task(window)
+        if tree:
+            result, summary = result
+            tree.add(summary)
+        results.append(result)
+        size += size_of_pickle(result)
+        if size > order.size or time.monotonic() > started + order.seconds:
+            break
     packed = dumps(results) if size < _PACKED_BELOW * len(results) else results
     report = Report(len(results), time.monotonic() - started, size, packed)
-    return Sum(numbers[: len(results)], value, report) if tree else report
+    return Sum(numbers[: len(results)], tree.result(), report) if tree else report
 
 
 def report_of(run: Sum) -> Report:
     return run.report
 
 
-def merged(key: Key, combine: bytes, *parts: Sum) -> Sum:
+def merged(key: Key, large: bytes | None, *parts: Sum) -> Sum:
     values = [part.value for part in parts if part.numbers]
-    with contextlib.suppress(_Recalled), _running(key):
-        if values:
-            value = as_a_write(pickle.loads(combine), values)
-            return Sum([number for part in parts for number in part.numbers], value)
+    with contextlib.suppress(_Recalled), _running(key) as worker:
+        if values and (combine := _open(key[0], large, worker).combine):
+            return Sum([number for part in parts for number in part.numbers], as_a_write(combine, values))
     return Sum([])
 
 
@@ -156,7 +173,7 @@ def as_a_write(function: Callable[..., T], *arguments: Any) -> T:
     """Call a function that may change files, in a run's own thread. The end of the pass waits for it."""
     key = _thread.key
     with _lock:
-        _require_wanted(key)
+        _require_wanted()
         _writing[key] += 1
     try:
         return function(*arguments)
@@ -179,8 +196,7 @@ def end_pass(name: str) -> list[Key]:
     with _lock:
         _remember([name])
         ended, busy = _opened.pop(name, None), [key for key in _writing if key[0] == name]
-    if ended and ended.terms.tidy:
-        ended.terms.tidy()
+    _tidy(ended)
     return busy
 
 
@@ -202,37 +218,52 @@ def size_of_pickle(value: Any) -> int:
 
 
 @contextlib.contextmanager
-def _running(key: Key) -> Iterator[None]:
-    _thread.key = key
+def _running(key: Key) -> Iterator[Any]:
+    import distributed
+
+    _thread.key, _thread.worker = key, distributed.get_worker()
     try:
-        yield
+        yield _thread.worker
     finally:
-        del _thread.key
+        del _thread.key, _thread.worker
 
 
-def _open(order: Order, pickled: bytes, address: str) -> Instructions:
-    """Unpickle the instructions and check the worker, once in each process."""
-    name = order.key[0]
+def _open(name: str, large: bytes | None, worker: Any) -> Instructions:
+    """Fetch and unpickle the instructions, and check the worker, once in each process."""
+    from distributed.utils import sync
+
     if found := _opened.get(name):
         return found
     with _opening:
         if found := _opened.get(name):
             return found
-        if order.version != version():
-            raise OSError(f"the worker {address} has volmorph {version()}, not the client's {order.version}")
-        instructions: Instructions = pickle.loads(pickled)
+        posted = sync(worker.loop, worker.scheduler.get_metadata, keys=[_METADATA, name], default=None)
+        if posted is None:
+            raise _Recalled
+        _, expected, small = posted
+        if expected != version():
+            raise OSError(f"the worker {worker.address} has volmorph {version()}, not {expected}")
+        instructions: Instructions = pickle.loads(large or small)
         if instructions.terms.check:
             instructions.terms.check()
         with _lock:
-            if name not in _recalled:
-                _opened[name] = instructions
-            if len(_opened) > _PASSES_KEPT:
-                del _opened[next(iter(_opened))]
+            _require_wanted()
+            _opened[name] = instructions
+            forgotten = _opened.pop(next(iter(_opened))) if len(_opened) > _PASSES_KEPT else None
+        _tidy(forgotten)
         return instructions
 
 
-def _require_wanted(key: Key) -> None:
-    if key in _recalled or key[0] in _recalled:
+def _tidy(ended: Instructions | None) -> None:
+    if ended and ended.terms.tidy:
+        ended.terms.tidy()
+
+
+def _require_wanted() -> None:
+    """No recall comes from a client that was killed, or to a worker that has left the cluster."""
+    key, worker = _thread.key, _thread.worker
+    is_dropped = getattr(worker.state.tasks.get(key), "state", None) == "cancelled"
+    if key in _recalled or key[0] in _recalled or is_dropped or worker.status.name in ("closing", "closed"):
         raise _Recalled
 
 

@@ -53,6 +53,9 @@ class Threads:
         """Running no more than so many tasks at a time in a process."""
         return Threads(max(min(self.count, tasks), 1))
 
+    def count_now(self) -> int:
+        return self.count
+
     def when_ready(self) -> "Threads":
         return self
 
@@ -138,6 +141,10 @@ class Cluster:
         bound._terms = terms
         return bound
 
+    def count_now(self) -> int:
+        """The threads of the workers that there are by now. It takes a request to the scheduler."""
+        return max(sum(self.client.nthreads().values()), 1)
+
     def when_ready(self) -> "Cluster":
         """Wait for a first worker, from which budgets follow. A task makes an adaptive cluster start one."""
         ready = self
@@ -187,8 +194,7 @@ class Cluster:
 
         if windows:
             instructions = Instructions(task, combine, self._terms)
-            dispatch = Dispatch(self.client, self._workers, task_name(title), instructions, windows, writes)
-            dispatch.run(done, summed)
+            Dispatch(self.client, task_name(title), instructions, windows, writes).run(done, summed)
 
     def compute(self, jobs: Sequence[Any], done: Callable[[int, Any], None]) -> None:
         """As `Threads.compute`."""
