@@ -15,6 +15,7 @@ from tests.cases import assert_same, stored, volume_of
 from volmorph.graph.passes.stitch import Stitch, stitched
 from volmorph.graph.reporting.progress import observed_by
 from volmorph.ops.core.dispatch import run_global
+from volmorph.volume import node_of
 from volmorph.windows import Reach, tiles
 
 X = np.random.default_rng(0).integers(0, 9, (23, 10))
@@ -99,9 +100,13 @@ def test_a_failure_leaves_no_scratch(scratch):
             raise OSError("unreadable")
         return block
 
-    lazy = running_sum(da.from_array(X, 8).map_blocks(fail, meta=X[:0, :0]))
+    failing = da.from_array(X, 8).map_blocks(fail, meta=X[:0, :0])
     with pytest.raises(OSError, match="unreadable"):
-        lazy.compute()
+        np.asarray(running_sum(volmorph.Volume(node_of(failing))))
+    assert list(scratch.iterdir()) == []
+    with pytest.raises(OSError, match="unreadable"):
+        running_sum(failing).compute(scheduler="sync")
+    gc.collect()  # dask's own task has failed, and the traceback held dask's results
     assert list(scratch.iterdir()) == []
 
 

@@ -2,9 +2,13 @@
 
 dask's boundary modes are not SciPy's, so it supplies real neighbours only, and the kernel applies the
 border at each stage. Only `wrap` needs dask to fetch from the other side.
+
+Halos are fetched along one axis after the other, so edges and corners come with the faces. In 3-D a block
+then takes 6 slices of its neighbours instead of 26, but is copied once for each axis.
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -14,11 +18,14 @@ from volmorph.graph.dask_arrays.gpu_chunks import kept_on_their_gpu
 from volmorph.graph.nodes.placement import Placement
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.planning.budget import unplanned_placement
-from volmorph.kernels.core.blocks import Block, on_gpu
+from volmorph.kernels.core.blocks import Block, crop, on_gpu
 from volmorph.kernels.core.devices import gpu, gpu_of, to_device, to_host, using_gpu, wait_for
 from volmorph.windows import Reach, Shape, grow, within
 
 T = TypeVar("T")
+
+_WORTH_COPYING = 16 << 20
+"""A larger block takes longer to copy than its tasks to schedule, and gets its whole halo at once."""
 
 
 def map_stencil(stencil: Stencil, arrays: Sequence[Any]) -> Any:
@@ -29,15 +36,15 @@ def map_stencil(stencil: Stencil, arrays: Sequence[Any]) -> Any:
 
 def _mapped(stencil: Stencil, arrays: Sequence[Any]) -> Any:
     import dask.array as da
-    from dask.array.overlap import ensure_minimum_chunksize
+    from dask.array.overlap import ensure_minimum_chunksize, overlap
 
     first = arrays[0]
     meta = first._meta.astype(stencil.dtype)
     if first.size == 0:
         return da.empty_like(first, dtype=stencil.dtype)
     placement = unplanned_placement()
-    task = functools.partial(_apply, stencil, placement, ())
     if not stencil.located and not any(stencil.reach.before + stencil.reach.after):
+        task = functools.partial(_apply, stencil, placement, ())
         return map_broadcast(task, arrays, meta, stencil.name).rechunk(first.chunks)
     # dask takes uneven depths only without a boundary.
     reach = stencil.reach.symmetric() if stencil.periodic else stencil.reach
@@ -51,12 +58,23 @@ def _mapped(stencil: Stencil, arrays: Sequence[Any]) -> Any:
         chunks.append(lengths)
         depth[axis] = 0 if len(lengths) == 1 else before if before == after else (before, after)
         boundary[axis] = "periodic" if axis in stencil.periodic and depth[axis] else "none"
-    if stencil.located:
-        edges = [np.cumsum((0, *lengths)).tolist() for lengths in chunks]
-        task = functools.partial(_apply_located, stencil, placement, edges, reach, boundary)
+    edges = [np.cumsum((0, *lengths)).tolist() for lengths in chunks]
+    task = functools.partial(_apply_with_halo, stencil, placement, edges, reach, boundary)
     arrays = [array.rechunk(tuple(chunks)) for array in arrays]
+    left, is_small = dict(depth), math.prod(map(max, chunks)) * first.dtype.itemsize <= _WORTH_COPYING
+    for axis in [axis for axis in depth if depth[axis] and is_small][:0:-1]:
+        along = {axis: left.pop(axis)}, {k: boundary[k] if k == axis else "none" for k in depth}
+        arrays = [overlap(array, *along, allow_rechunk=False) for array in arrays]
     result = da.map_overlap(
-        task, *arrays, depth=depth, boundary=boundary, meta=meta, token=stencil.name, allow_rechunk=False
+        task,
+        *arrays,
+        depth=left,
+        boundary={k: boundary[k] if k in left else "none" for k in depth},
+        trim=False,
+        chunks=tuple(chunks),
+        meta=meta,
+        token=stencil.name,
+        allow_rechunk=False,
     )
     return result.rechunk(first.chunks)
 
@@ -70,7 +88,7 @@ def map_broadcast(task: Callable[..., Any], arrays: Sequence[Any], meta: Block, 
     return da.blockwise(task, tuple(range(ndim)), *indexed, meta=meta, token=name)
 
 
-def _apply_located(
+def _apply_with_halo(
     stencil: Stencil,
     placement: Placement,
     edges: Sequence[Sequence[int]],
@@ -83,7 +101,8 @@ def _apply_located(
     window = list(grow(own, reach, tuple(e[-1] for e in edges)))
     for axis in (axis for axis, kind in boundary.items() if kind == "periodic"):
         window[axis] = slice(own[axis].start - reach.before[axis], own[axis].stop + reach.after[axis])
-    return _apply(stencil, placement, (tuple(window), within(tuple(window), own)), *blocks)
+    inner = within(tuple(window), own)
+    return crop(_apply(stencil, placement, (tuple(window), inner) if stencil.located else (), *blocks), inner)
 
 
 def _apply(stencil: Stencil, placement: Placement, leading: Sequence[Any], *blocks: Block) -> Block:

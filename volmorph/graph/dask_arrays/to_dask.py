@@ -1,44 +1,42 @@
 """A lazy volume as a dask array, with one task for each chunk."""
 
-import asyncio
-import atexit
 import contextlib
 import itertools
 import math
-import os
 import secrets
-import weakref
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from volmorph import config
+from volmorph.graph.dask_arrays.copies import Copy, copy_tasks
+from volmorph.graph.dask_arrays.lifetimes import Lease, TaskScratch
 from volmorph.graph.executors.workers import Cluster, Workers, inside_task
 from volmorph.graph.nodes.evaluate import Chain
-from volmorph.graph.nodes.nodes import Node, Stored, flat_state
+from volmorph.graph.nodes.nodes import Foreign, Node, Stored, flat_state, in_order, rewrite
 from volmorph.graph.nodes.placement import arrays_on_gpu, gpu_holding
 from volmorph.graph.passes.deferred import is_deferred, resolved
 from volmorph.graph.passes.loop import complete, filled
 from volmorph.graph.passes.repeats import may_repeat, without_repeats
-from volmorph.graph.passes.run import new_run, scratch_folder, workers_for
+from volmorph.graph.passes.run import new_run, workers_for
 from volmorph.graph.passes.write import restaged
 from volmorph.graph.planning.block_shape import badly_chunked, default_chunks, plan_pieces
 from volmorph.graph.planning.budget import unplanned_placement
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.devices import using_gpu, wait_for
-from volmorph.storage.files.places import Place, remove_tree
+from volmorph.storage.files.places import remove_tree
 from volmorph.windows import Shape
 
-_WATCH_EVERY = 0.25
-"""Seconds."""
 _SLICE = 16
 """A stored chunk of so many planes of a window is a slice, and not just a few long rows."""
 
 
 def as_dask(node: Node) -> Any:
-    """The passes of global steps are one task, on which every chunk depends."""
+    """The passes of global steps are one task, on which every chunk depends.
+
+    It waits for the tasks that copy the dask arrays in the chain to scratch.
+    """
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
     from dask.task_spec import DataNode, Task, TaskRef
@@ -52,14 +50,26 @@ def as_dask(node: Node) -> Any:
     name, plan_key = f"volume-{token}", f"volume-plan-{token}"
     budget = config.get("block_memory")
     plan: Any
+    copies = []
     if is_deferred(node) or may_repeat(node) or _slices_in(node, grid, budget):
-        plan = Task(plan_key, _Passes(node, grid, chunks).run)
+        passes = _Passes(node, grid, chunks)
+        copies = [copy_tasks(foreign, passes.scratch) for foreign in passes.foreign]
+        plan = Task(plan_key, passes.run, *(TaskRef(copy.sealed) for copy in copies))
     else:
         plan = DataNode(plan_key, _Blocks(node, grid, chunks, budget))
     keys: list[Any] = [(name, *index) for index in itertools.product(*(range(len(axis)) for axis in chunks))]
-    layer = {key: Task(key, _Blocks.at, TaskRef(plan_key), *key[1:]) for key in keys}
-    graph = HighLevelGraph({plan_key: {plan_key: plan}, name: layer}, {plan_key: set(), name: {plan_key}})
+    kept = [plan_key, *dict.fromkeys(copy.started for copy in copies)]
+    layer = {key: Task(key, _block, key[1:], *map(TaskRef, kept)) for key in keys}
+    upstream = HighLevelGraph.merge(*(copy.graph for copy in copies))
+    graph = HighLevelGraph(
+        {**upstream.layers, plan_key: {plan_key: plan}, name: layer},
+        {**upstream.dependencies, plan_key: {copy.sealed for copy in copies}, name: set(kept)},
+    )
     return da.Array(graph, name, chunks, meta=np.empty((0,) * len(node.shape), node.dtype))
+
+
+def _block(index: Shape, blocks: "_Blocks", *kept: object) -> Block:
+    return blocks.at(*index)
 
 
 def _slices_in(node: Node, grid: Shape, budget: int) -> dict[Stored, Shape]:
@@ -73,7 +83,8 @@ def _slices_in(node: Node, grid: Shape, budget: int) -> dict[Stored, Shape]:
 
 
 class _Blocks:
-    lease: "_Lease | None" = None
+    lease: Lease | None = None
+    copies: Sequence[Copy | None] = ()
 
     def __init__(self, node: Node, grid: Shape, chunks: tuple[Shape, ...], budget: int) -> None:
         plan = plan_pieces(node, grid, budget)
@@ -90,25 +101,25 @@ class _Passes:
 
     def __init__(self, node: Node, grid: Shape, chunks: tuple[Shape, ...]) -> None:
         self.node, self.grid, self.chunks = node, grid, chunks
-        self.settings, self.builder, self.prefix = config.current(), os.getpid(), scratch_folder()
+        self.settings, self.scratch = config.current(), TaskScratch.here()
         self.placement = unplanned_placement()
-        # For a cluster that is closed before it has let go of the result.
-        if isinstance(self.prefix, Path):
-            atexit.register(_remove_all, self.prefix)
+        self.foreign = [step for step in in_order(node) if isinstance(step, Foreign) and step.array.size]
 
     def __getstate__(self) -> dict[str, Any]:
         return flat_state(self.node, vars(self))
 
-    def run(self) -> _Blocks:
-        folder = self.prefix.parent / f"{self.prefix.name}-{secrets.token_hex(8)}"
+    def run(self, *copies: Copy | None) -> _Blocks:
+        """A dask array whose copy was lost is left in the chain, and so the run copies it again."""
+        folder, pairs = self.scratch.new_folder(), zip(self.foreign, copies, strict=True)
+        node = rewrite(self.node, {step: Stored.of(copy.source) for step, copy in pairs if copy})
         try:
             with (
                 config.pinned(self.settings),
                 using_gpu(self.placement.callers_gpu),
                 self._workers() as workers,
             ):
-                run = new_run(workers, folder, self.node)
-                node = without_repeats(complete(resolved(self.node, run), run), run, self.grid, grow=False)
+                run = new_run(workers, folder, node)
+                node = without_repeats(complete(resolved(node, run), run), run, self.grid, grow=False)
                 node = complete(
                     filled(restaged(node, _slices_in(node, self.grid, run.budget.block), run)), run
                 )
@@ -117,10 +128,7 @@ class _Passes:
         except BaseException:
             remove_tree(folder)
             raise
-        if inside_task():
-            _remove_when_released(folder)
-        else:
-            blocks.lease = _Lease(folder, self.builder)
+        blocks.lease, blocks.copies = self.scratch.tie(folder), copies
         return blocks
 
     @contextlib.contextmanager
@@ -133,36 +141,3 @@ class _Passes:
                 yield Cluster(client)
         else:
             yield workers_for(self.node)
-
-
-class _Lease:
-    """Removes a folder when a local scheduler, which runs in the process `owner`, drops it."""
-
-    def __init__(self, folder: Place, owner: int) -> None:
-        self.folder, self.owner = folder, owner
-        if os.getpid() == owner:
-            weakref.finalize(self, remove_tree, folder)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Lease, (self.folder, self.owner)
-
-
-def _remove_when_released(folder: Place) -> None:
-    """On a cluster, the life of an object says nothing: results are copied, spilled and moved."""
-    import distributed
-    from distributed.worker import thread_state
-
-    worker, key = distributed.get_worker(), thread_state.key
-
-    async def watch() -> None:
-        while key in worker.state.tasks or (await worker.scheduler.who_has(keys=[key])).get(key):
-            await asyncio.sleep(_WATCH_EVERY)
-        await asyncio.to_thread(remove_tree, folder)
-
-    if not isinstance(folder, Path) or folder.exists():
-        worker.loop.add_callback(watch)
-
-
-def _remove_all(prefix: Path) -> None:
-    for folder in prefix.parent.glob(f"{prefix.name}-*"):
-        remove_tree(folder)

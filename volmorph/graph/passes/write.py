@@ -53,6 +53,10 @@ class Write(Sink[Stored]):
         return self.slab or self.store.layout.unit
 
     @property
+    def layout(self) -> Layout:
+        return self.store.layout
+
+    @property
     def bytes_written(self) -> int:
         size = math.prod(self.shape) * self.dtype.itemsize
         if self.only is None or self.block is None:
@@ -142,8 +146,7 @@ class DaskWrite(Write):
             return
         checksums = np.full(writer.files.grid, ABSENT)
         if array.size:
-            spans = zip(array.chunksize, writer.unit, strict=True)
-            array = array.rechunk(tuple(max(round(b / u), 1) * u for b, u in spans))
+            array = in_whole_files(array, writer.unit)
             lengths = zip(array.chunks, writer.unit, strict=True)
             written = array.map_blocks(
                 functools.partial(_write_dask_block, writer),
@@ -171,12 +174,22 @@ def write(name: str, node: Node, store: Store, run: Run) -> Write:
     return DaskWrite(name, (node,), store)
 
 
+def in_whole_files(array: Any, unit: Shape) -> Any:
+    """A dask array in blocks that are whole chunks or shards of a store."""
+    return array.rechunk(tuple(max(round(b / u), 1) * u for b, u in zip(array.chunksize, unit, strict=True)))
+
+
+def chunks_of_copy(node: Foreign) -> Shape:
+    """A dask array keeps its chunks in scratch, unless they are tiny or huge."""
+    chunks = default_chunks(node.shape, node.dtype.itemsize)
+    if node.chunks and math.prod(node.chunks) >= math.prod(chunks) // 64:
+        return tuple(map(min, chunks, node.chunks))
+    return chunks
+
+
 def copied(node: Foreign, chunks: Shape | None = None) -> Stored:
-    """A dask array in scratch. By default it keeps its chunks, unless they are tiny or huge."""
-    if chunks is None:
-        chunks = default_chunks(node.shape, node.dtype.itemsize)
-        if node.chunks and math.prod(node.chunks) >= math.prod(chunks) // 64:
-            chunks = tuple(map(min, chunks, node.chunks))
+    """A dask array in scratch."""
+    chunks = chunks or chunks_of_copy(node)
     return DaskWrite("copying", (node,), Scratch(Layout(node.shape, node.dtype, chunks))).stored
 
 
