@@ -6,6 +6,7 @@ replace an input, and a failure leaves every old output as it was.
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from importlib import import_module
 from pathlib import Path
@@ -13,12 +14,14 @@ from typing import Any, TypeVar
 
 from volmorph.graph.executors.preflight import check_reach
 from volmorph.graph.nodes.nodes import Foreign, Node, Stored, bundle, in_order
-from volmorph.graph.outputs.specs import Output, Table
+from volmorph.graph.outputs.disk_space import Need, check_disks
+from volmorph.graph.outputs.specs import Image, Output, Table, Tiff
 from volmorph.graph.outputs.targets import Provenance, Target, target_for
 from volmorph.graph.passes.deferred import Resolver
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.run import Run, new_run, scratch_folder, workers_for
 from volmorph.graph.passes.work import Passes, Work, together
+from volmorph.graph.planning.refusals import quoting_enough
 from volmorph.graph.resume.inputs import Inputs, SourceChanged
 from volmorph.graph.resume.keys import is_old_key, key_of
 from volmorph.graph.resume.tags import Tags
@@ -28,6 +31,8 @@ from volmorph.storage.files.paths import SCRATCH
 from volmorph.storage.files.places import Place, files, remove, remove_tree
 from volmorph.storage.publish import tidy
 from volmorph.storage.publish.destination import already_there, workspace_of
+from volmorph.storage.publish.url import spool_folder
+from volmorph.warning import warn
 
 T = TypeVar("T")
 Targets = Sequence[Target[Any]]
@@ -45,10 +50,11 @@ class Job:
         self.run: Run | None = None
         """The run, or None until an output needs computing."""
         self._overwrite, self._recipe, self._inputs = overwrite, recipe, Inputs()
+        self._of_disks: list[str] = []
 
     @property
     def warnings(self) -> list[str]:
-        return self._inputs.warnings
+        return self._inputs.warnings + self._of_disks
 
     def plan(self, waits: bool = False) -> Run:
         """List the passes of the outputs that are not known to be current, from metadata alone.
@@ -60,10 +66,13 @@ class Job:
             target.require_writable(True)
         root = bundle([target.output.node for target in targets])
         workers = workers_for(root).when_ready() if waits else workers_for(root)
-        run = new_run(workers, scratch_folder(), root, is_dry=True)
-        with contextlib.closing(run):
-            _build(targets, run)
-        return run
+
+        def dry_run() -> Run:
+            with contextlib.closing(new_run(workers, scratch_folder(), root, is_dry=True)) as run:
+                _build(targets, run)
+            return run
+
+        return quoting_enough(dry_run)
 
     def perform(self) -> None:
         with contextlib.closing(self._inputs):
@@ -89,6 +98,10 @@ class Job:
         planned = self.plan(waits=True)
         # Once an input is replaced, the same command is other work. So all else is published before.
         pending.sort(key=lambda target: target not in self._in_place)
+        scratch = Need("scratch", _homes(pending[0].place)[0], planned.scratch_peak)
+        self._of_disks = check_disks([*map(_need_of, pending), scratch])
+        for message in self._of_disks:
+            warn(message)
         try:
             with contextlib.ExitStack() as held:
                 # The first is published last, so scratch can lie in its workspace.
@@ -227,6 +240,18 @@ def _for_each(
         return (yield from Work(passes(target, ready), node.label))
 
     return together(*map(one, targets))
+
+
+def _need_of(target: Target[Any]) -> Need:
+    output, name, folder = target.output, target.place.name, workspace_of(target.place)
+    if isinstance(output, Tiff):
+        if isinstance(folder, Path):
+            return Need(name, folder, output.stack.nbytes, is_exact=True)
+        return Need(f"the draft of {name}", spool_folder() / SCRATCH, output.stack.nbytes)
+    if isinstance(output, Table):
+        return Need(name, folder, 0)  # its rows are not known
+    levels: Sequence[Any] = output.pyramid.levels if isinstance(output, Image) else [output.node]
+    return Need(name, folder, sum(math.prod(level.shape) for level in levels) * output.node.dtype.itemsize)
 
 
 def _homes(first: Place) -> tuple[Place, Place]:

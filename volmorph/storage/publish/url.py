@@ -66,7 +66,7 @@ class UrlPublisher(Publisher[Url]):
         with leased(self.workspace / LOCK, being_written(self.target)) as self._require_lock:
             try:
                 settle(self.target)
-                remove_orphans(_spool())
+                remove_orphans(spool_folder())
                 yield self.workspace
             except BaseException:
                 if key is None:
@@ -80,7 +80,7 @@ class UrlPublisher(Publisher[Url]):
 
     @contextmanager
     def draft(self, work: str | None) -> Iterator[Path]:
-        (spool := _spool()).mkdir(parents=True, exist_ok=True)
+        (spool := spool_folder()).mkdir(parents=True, exist_ok=True)
         with (
             nullcontext() if work else self.working(),
             tempfile.TemporaryDirectory(prefix=f"{SCRATCH}{owner()}-", dir=spool) as folder,
@@ -148,7 +148,7 @@ class UrlPublisher(Publisher[Url]):
             self._switched = self._listed - {".zmetadata", "zarr.json"} | found.keys()
 
 
-def _spool() -> Path:
+def spool_folder() -> Path:
     """Return the local folder in which a file is put together."""
     scratch = config.get("scratch") and place_of(config.get("scratch"))
     return scratch if isinstance(scratch, Path) else Path(tempfile.gettempdir())
