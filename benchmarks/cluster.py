@@ -26,29 +26,13 @@ GRID, TILE = (16, 32, 32), 4
 """The blocks along each axis, and after how many of them the volume repeats."""
 BLOCKS = int(np.prod(GRID))
 SLEEP = 1.0
-_WORKER = [
-    "--no-nanny",
-    "--no-dashboard",
-    "--host",
-    "127.0.0.1",
-    "--dashboard-address",
-    "127.0.0.1:0",
-    "--memory-limit",
-    "4GiB",
-]
+_WORKER = "--no-nanny --no-dashboard --host 127.0.0.1 --dashboard-address 127.0.0.1:0 --memory-limit 4GiB"
 
 
 @contextlib.contextmanager
 def local_cluster(workers, threads):
     """The workers are commands of their own, so that no nanny of theirs runs in this process."""
-    command = [
-        sys.executable,
-        "-m",
-        "distributed.cli.dask_worker",
-        "--nthreads",
-        str(threads),
-        *_WORKER.split(),
-    ]
+    command = [sys.executable, *f"-m distributed.cli.dask_worker --nthreads {threads} {_WORKER}".split()]
     # The profiler samples the stack of every thread, which a few cores cannot afford for hundreds.
     environment = os.environ | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"}
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
@@ -68,7 +52,7 @@ def local_cluster(workers, threads):
                 process.wait()
 
 
-def mask_in(path, side, grid=GRID):
+def mask_in(path, side, grid):
     """Pores that cross the faces of blocks, but not those of a tile. Gives a tile and the stored volume."""
     tile = np.pad(~porous((TILE * side - 1,) * 3), (0, 1))
     volmorph.save(da.tile(da.from_array(tile), [n // TILE for n in grid]), path, chunks=side)
@@ -100,7 +84,7 @@ def require(condition, fault):
 
 
 def overhead(folder):
-    tile, mask = mask_in(folder / "mask.zarr", 32)
+    tile, mask = mask_in(folder / "mask.zarr", 32, GRID)
     with local_cluster(2, 1):
         windows, done = list(tiles(GRID, (1, 1, 1))), []
         workers = current_workers()
@@ -128,7 +112,7 @@ def _slowly(block):
 
 
 def busy(folder, workers=8, threads=32):
-    tile, mask = mask_in(folder / "mask.zarr", 32)
+    tile, mask = mask_in(folder / "mask.zarr", 32, GRID)
     small = mask_in(folder / "small.zarr", 32, (TILE,) * 3)[1]
     with local_cluster(workers, threads) as client:
         client.run(lambda: volmorph.label(np.ones((32,) * 3, bool))[1])  # so that no row times compiling
