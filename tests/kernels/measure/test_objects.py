@@ -43,6 +43,28 @@ def test_sums_of_intensities_beyond_64_bits_are_exact(dtype):
     assert table.voxels.sum() == 50 * 2**54
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_floats_are_cut_into_the_same_digits_in_runs_of_any_length(backend, dtype):
+    def digits(terms, level, count):
+        """Each digit's sum, in exact arithmetic. Python rounds ties to even."""
+        unit = Fraction(2) ** (32 * level - 1022)
+        cuts = [[round(term / unit * 2 ** (32 * k)) for k in range(count)] for term in terms]
+        return [sum(cut[k] - (cut[k - 1] << 32 if k else 0) for cut in cuts) for k in range(count)]
+
+    rng = np.random.default_rng(0)
+    labels = np.repeat(np.arange(1, 40, dtype="u4"), np.arange(1, 40))
+    values = rng.standard_normal(len(labels)) * 2.0 ** rng.integers(-60, 30, len(labels))
+    values[::3] = np.ldexp(rng.integers(-9, 9, len(values[::3])), rng.choice([1, -31, -63], len(values[::3])))
+    values = values.astype(dtype)
+    found = objects.object_table(backend.put(labels), backend.put(values)).intensities
+    for number, level in enumerate(found.levels.tolist()):
+        run = values[labels == number + 1].tolist()
+        squares = [t for x in run for t in (Fraction(x * x), Fraction(x) ** 2 - Fraction(x * x))]
+        expected = digits(map(Fraction, run), level, 3)
+        expected += digits([square / Fraction(2) ** (32 * level - 990) for square in squares], level, 6)
+        assert found.sums[0, :, number].tolist() == expected
+
+
 def test_tables_of_one_limb_and_of_two_merge(monkeypatch):
     labels, values = blobs((6, 10, 23))
     values = 1e-9 * values**3.0

@@ -15,26 +15,26 @@ from numba import types
 from numba.extending import intrinsic
 
 from volmorph.kernels.core.blocks import Block, contiguous, crop
-from volmorph.kernels.core.cpu.digits import level_of, plus_digits, product_digits, raise_sum, scale_at
+from volmorph.kernels.core.cpu.digits import level_of, product_digits, raise_sum, scale_at
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
-from volmorph.kernels.core.cpu.simd import load, multiply_add, store, trailing_zeros
+from volmorph.kernels.core.cpu.simd import trailing_zeros
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.digit_sums import DIGIT, FLOAT_DIGITS, digit_count
 from volmorph.kernels.core.sort_keys import Keying
+from volmorph.kernels.measure.cpu.float_sums import LANES, add_floats
 from volmorph.kernels.measure.tables import LEAST, MOST, widened
 from volmorph.windows import ceil_div, stretch, tiles
 
 BATCH = 2**18
 """Voxels whose runs are held at a time."""
 _MASK = 2**DIGIT - 1
-_TOTAL_BYTES, _SQUARES_BYTES = 8 * FLOAT_DIGITS, 16 * FLOAT_DIGITS
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def records(labels: Block, intensity: Block | None = None, *, most: int) -> Block | None:
     room, rank = min(labels.size, BATCH), labels.ndim
     edges, ids = np.empty(room + 1, np.int32), np.empty(room, np.int64)
-    values = np.empty(0) if intensity is None else np.empty(room, widened(intensity.dtype))
+    values = np.empty(0) if intensity is None else np.empty(room + LANES, widened(intensity.dtype))
     flip, bias, _ = Keying.of(values.dtype)
     words = 0 if intensity is None else 2 + 3 * digit_count(intensity.dtype)
     found = np.empty((0, 2 + 3 * rank + words), np.int64)
@@ -195,29 +195,12 @@ def _add_intensities(words: Block, is_new: bool, bits: Block, flip: int, bias: i
         if steps:
             raise_sum(words, 2, FLOAT_DIGITS, steps)
             raise_sum(words, 2 + FLOAT_DIGITS, 2 * FLOAT_DIGITS, 2 * steps)
-        _add_floats(words, bits, scale_at(level))
+        add_floats(words, 2, bits, scale_at(level))
     elif len(words) == 5:
         _add_narrow_integers(words, bits)
     else:
         _add_wide_integers(words, bits, not bias)
     words[0], words[1] = low, high
-
-
-@inlined
-def _add_floats(words: Block, bits: Block, scale: float) -> None:
-    total = load(words, 2, _TOTAL_BYTES)
-    squares = load(words, 5, _SQUARES_BYTES)
-    for at in range(len(bits)):
-        value = np.int64(bits[at]).view(np.float64) * scale
-        lowered = value * 2.0**-DIGIT  # the first digit of a square counts 2**32
-        square = lowered * value
-        total = plus_digits(total, value)
-        squares = plus_digits(squares, square)
-        error = multiply_add(lowered, value, -square)  # float32 squares have none
-        if error != 0:
-            squares = plus_digits(squares, error)
-    store(words, 2, total)
-    store(words, 5, squares)
 
 
 @inlined
