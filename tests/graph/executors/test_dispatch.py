@@ -290,6 +290,20 @@ def test_a_worker_runs_as_many_tasks_as_its_own_memory_allows(gibibytes):
     assert max(SHARED.calls) == gibibytes
 
 
+def sleep(window):
+    time.sleep(0.05)
+    SHARED.calls.append(distributed.get_worker().address)
+
+
+def test_an_adaptive_cluster_grows_with_the_work():
+    with started(0, **{"distributed.adaptive.target-duration": "500ms"}) as client:
+        client.cluster.adapt(maximum=4, interval="100ms", wait_count=50)
+        workers = Cluster(client).when_ready()
+        assert workers.count == 1
+        summed_pass(workers, sleep, 200)
+    assert len(set(SHARED.calls)) == 4
+
+
 def unchanged(block):
     count_company(block)
     return block

@@ -33,8 +33,8 @@ def paced(threads, block_seconds, block_bytes=100):
     return pace
 
 
-def test_runs_start_with_one_block_and_shrink_toward_the_end():
-    assert Pace(5.0).length(10**6) == 1
+def test_runs_start_short_and_shrink_toward_the_end():
+    assert Pace(5.0).length(10**6) == 4
     assert [paced(4, 0.01).length(left) for left in (10**6, 400, 8, 1)] == [100, 50, 1, 1]
 
 

@@ -15,7 +15,8 @@ HELD_BYTES = 2**26
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 30.0
 _RUNS_A_SECOND = 50
 """A large cluster gets longer runs, so that it ends no more than these. Each costs a few milliseconds."""
-_MOST_BLOCKS = 512
+_FIRST_BLOCKS, _MOST_BLOCKS = 4, 512
+"""The first runs go by no measurement. If blocks are long or results large, they hand some back."""
 _MOST_BYTES = 2**22
 _LEAST_AHEAD, _MOST_AHEAD = 3, 32
 """The runs that are submitted at a time, for each thread."""
@@ -72,8 +73,7 @@ class Pace:
     def length(self, left: int) -> int:
         """The blocks of the next run, when so many are in no run yet.
 
-        It is 1 until a run has ended, and shrinks toward the end so that all threads finish together. This is
-        guided self-scheduling.
+        It shrinks toward the end so that all threads finish together. This is guided self-scheduling.
         """
         return min(self._full_length, math.ceil(left / (2 * self.threads)))
 
@@ -88,5 +88,7 @@ class Pace:
 
     @property
     def _full_length(self) -> int:
+        if not self._recent:
+            return _FIRST_BLOCKS
         fitting = min(self.seconds / self._block_seconds, self.size / self._block_bytes, _MOST_BLOCKS)
         return max(round(fitting), 1)
