@@ -12,12 +12,12 @@ from tests import cases
 from tests.cases import DTYPES, assert_same, choose, generators, stored, volume_of
 from tests.ops import layouts
 from tests.ops.layouts import assert_whole_and_in_blocks, in_blocks
+from volmorph.graph.executors.workers import Threads
 from volmorph.graph.reporting.progress import observed_by
 from volmorph.kernels.core import threads
 from volmorph.kernels.labels import components
 from volmorph.ops.labels import numbering
-from volmorph.ops.labels.label import check_connectivity, label, lazy_label
-from volmorph.windows import Reach, tiles
+from volmorph.ops.labels.label import label, lazy_label
 
 X = np.random.default_rng(0).random((9, 10, 11)) < 0.3
 LABELS, COUNT = ndimage.label(X)
@@ -27,16 +27,6 @@ LABELS, COUNT = ndimage.label(X)
 def _small_blocks():
     with volmorph.config.set(block_memory=2000):
         yield
-
-
-def solve(x, block, order=list):
-    stitch = numbering.Numbering(
-        x.shape, check_connectivity("box:3", x.ndim), numbering.INT32, Reach.none(x.ndim)
-    )
-    solver = stitch.solver(block)
-    for window in order(tiles(x.shape, block)):
-        solver.add(window, stitch.summarise(window, x[window]))
-    return stitch, solver
 
 
 def test_signature_is_scipys():
@@ -177,22 +167,23 @@ def test_threads_join_their_pieces(monkeypatch, count):
     assert_same(label(x, "box:3")[0], ndimage.label(x, np.ones((3, 3, 3)))[0])
 
 
-def test_blocks_may_come_in_any_order():
-    x, rng = np.random.default_rng(1).random(X.shape) < 0.1, np.random.default_rng(0)
-    stitch, solver = solve(x, (2, 3, 4), lambda windows: sorted(windows, key=lambda _: rng.random()))
-    expected = ndimage.label(x, np.ones((3, 3, 3)))[0]
-    for window, answer in zip(tiles(x.shape, (2, 3, 4)), solver.answers(), strict=True):
-        assert_same(stitch.finish(window, answer, x[window]), expected[window])
+def test_blocks_may_come_in_any_order(monkeypatch):
+    x, rng, real = np.random.default_rng(1).random(X.shape) < 0.1, np.random.default_rng(0), Threads.run
+
+    def shuffled(self, task, windows, *rest, **options):
+        real(self, task, sorted(windows, key=lambda _: rng.random()), *rest, **options)
+
+    monkeypatch.setattr(Threads, "run", shuffled)
+    assert_same(in_blocks(lazy_label, x, (2, 3, 4), "box:3"), ndimage.label(x, np.ones((3, 3, 3)))[0])
 
 
-def test_the_solver_holds_no_face_and_little_for_closed_objects():
+def test_the_answers_hold_little_for_closed_objects():
     x = np.zeros((32, 32, 256), bool)
     x[1::4, 1::4, 1::4] = True
     x[0] = True
-    _, solver = solve(x, (16, 16, 128))
-    assert solver._waiting == {}
-    answers = solver.answers()
-    assert len(pickle.dumps(answers)) < numbering.count_in(answers)
+    labels, count = label(volume_of(x, (16, 16, 128)))
+    assert len(labels._node.answers) == 8
+    assert len(pickle.dumps(labels._node.answers)) < count
 
 
 @pytest.mark.parametrize("voxels", [[(0, 0)], [(3, 3), (3, 4)]])

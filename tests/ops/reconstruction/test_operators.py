@@ -21,10 +21,10 @@ from tests.cases import (
     stored,
     volume_of,
 )
+from volmorph.graph.executors.workers import Threads
 from volmorph.graph.reporting.progress import observed_by
 from volmorph.kernels.core.border import limits
 from volmorph.ops.reconstruction.operators import grey_fill_holes, h_maxima, h_minima, reconstruction
-from volmorph.windows import tiles
 
 
 @pytest.fixture(autouse=True)
@@ -297,11 +297,12 @@ def test_blocks_may_arrive_in_any_order(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.integers(0, 999, (13, 9, 11), np.uint16)
 
-    def shuffled(shape, block):
-        windows = list(tiles(shape, block))
-        return (windows[k] for k in rng.permutation(len(windows)))
+    real = Threads.run
 
-    monkeypatch.setattr("volmorph.graph.passes.loop.tiles", shuffled)
+    def shuffled(self, task, windows, *rest, **options):
+        real(self, task, sorted(windows, key=lambda _: rng.random()), *rest, **options)
+
+    monkeypatch.setattr(Threads, "run", shuffled)
     assert_same(np.asarray(grey_fill_holes(volume_of(x, (3, 4, 4)))), grey_fill_holes(x))
 
 

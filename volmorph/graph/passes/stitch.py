@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from volmorph.graph.nodes.grid import block_number, blocks_meeting
 from volmorph.graph.nodes.nodes import Need, Node, Setting
@@ -19,7 +19,7 @@ S = TypeVar("S")
 A = TypeVar("A")
 
 
-class Stitch(ABC, Generic[S, A]):
+class TwoPasses(ABC, Generic[S, A]):
     """How a global operator describes itself. It can be pickled.
 
     `summarise` and `finish` get a block's window, and each input on that window grown by `reach`, on the
@@ -41,26 +41,30 @@ class Stitch(ABC, Generic[S, A]):
         """Something small, on the host. Long work of the host is left for `Later`."""
 
     @abstractmethod
-    def solver(self, block: Shape) -> Solver[S, Sequence[A]]:
-        """Its answers are one for each block, in C order."""
-
-    @abstractmethod
     def finish(self, window: Window, answer: A, *blocks: Block) -> Block:
         """The result on the window, without its halo."""
+
+
+class Stitch(TwoPasses[S, A]):
+    """One whose solver is on the client. See `tree_stitch.py` for summaries that grow with the data."""
+
+    @abstractmethod
+    def solver(self, block: Shape) -> Solver[S, Sequence[A]]:
+        """Its answers are one for each block, in C order."""
 
 
 @dataclass(frozen=True, eq=False)
 class Finished(Node):
     """A stitch with its answers. It computes whole blocks of their grid, whatever window is asked for."""
 
-    stitch: Stitch[Any, Any]
+    stitch: TwoPasses[Any, Any]
     block: Shape
     answers: Sequence[Any]
 
     @classmethod
     def of(
-        cls, stitch: Stitch[Any, A], inputs: Sequence[Node], block: Shape, answers: Sequence[A]
-    ) -> "Finished":
+        cls, stitch: TwoPasses[Any, A], inputs: Sequence[Node], block: Shape, answers: Sequence[A]
+    ) -> Self:
         chunks = next((node.chunks for node in inputs if node.chunks), None)
         return cls(inputs[0].shape, stitch.dtype, chunks, tuple(inputs), stitch, block, answers)
 
@@ -94,7 +98,7 @@ class Finished(Node):
         def finish(block: Window) -> Block:
             answer = self.answers[block_number(block, self.shape, self.block)]
             inside = within(held, grow(block, self.stitch.reach, self.shape))
-            result = self.stitch.finish(block, answer, *(crop(x, inside) for x in parts))
+            result = self.finished(block, answer, [crop(x, inside) for x in parts])
             return crop(result, within(block, overlap(block, window)))
 
         blocks = list(blocks_meeting(window, self.shape, self.block))
@@ -105,23 +109,33 @@ class Finished(Node):
             out[within(window, overlap(block, window))] = finish(block)
         return out
 
+    def finished(self, window: Window, answer: Any, blocks: Sequence[Block]) -> Block:
+        return self.stitch.finish(window, answer, *blocks)
+
 
 def stitched(stitch: Stitch[S, A], run: Run | None, *inputs: Node) -> Passes[Finished]:
     """Summarise and solve. The inputs have one shape, which is not empty. A plan gets no answers."""
+    note = "what joins the blocks of {} takes memory on the client, by its data"
     block, answers = yield from Survey[Sequence[A]](
         stitch.name,
         inputs,
         stitch.summarise,
         stitch.solver,
         lambda _: (),
-        reach=stitch.reach,
-        extra_bytes=stitch.extra_bytes,
-        dtype=stitch.dtype,
-        grid=Grid.REQUIRED,
-        chunks=thick_unit(inputs, stitch.joins),
-        note="what joins the blocks of {} takes memory on the client, by its data",
+        note=note,
+        **sink_options(stitch, inputs),
     )
     return Finished.of(stitch, inputs, block, answers)
+
+
+def sink_options(stitch: TwoPasses[Any, Any], inputs: Sequence[Node]) -> dict[str, Any]:
+    return {
+        "reach": stitch.reach,
+        "extra_bytes": stitch.extra_bytes,
+        "dtype": stitch.dtype,
+        "grid": Grid.REQUIRED,
+        "chunks": thick_unit(inputs, stitch.joins),
+    }
 
 
 def require_unchanged(found: Shape, expected: Shape, name: str, window: Window) -> None:

@@ -92,7 +92,7 @@ def is_sound(folder: Place, segment: Segment) -> bool:
 
 def _pages(folder: Place, segment: Segment) -> Iterator[bytes]:
     file = folder / segment.name
-    data = io.BytesIO(_read(file, int(segment.starts[0]), int(segment.sizes.sum())))
+    data = io.BytesIO(read_range(file, int(segment.starts[0]), int(segment.sizes.sum())))
     for size, checksum in zip(segment.sizes.tolist(), segment.checksums.tolist(), strict=True):
         if len(page := data.read(size)) != size or zlib.crc32(page) != checksum:
             raise DamagedSegment(
@@ -102,7 +102,7 @@ def _pages(folder: Place, segment: Segment) -> Iterator[bytes]:
         yield page
 
 
-def _read(file: Place, start: int, size: int) -> bytes:
+def read_range(file: Place, start: int, size: int) -> bytes:
     """Return as much of a range as the file has."""
 
     def from_open(opened: Any) -> bytes:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.stitch import stitched
+from volmorph.graph.passes.tree_stitch import stitched_in_tree
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, DType, empty_like
 from volmorph.kernels.core.connectivity import Connectivity
@@ -20,7 +20,7 @@ from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import deliver, in_memory, is_whole, like, run_global
 from volmorph.ops.core.elements import generate_binary_structure, mask_from
 from volmorph.ops.core.neighbourhood import placed_footprint
-from volmorph.ops.labels.numbering import INT32, Numbering, count_in, dtype_for, painted, require_room
+from volmorph.ops.labels.numbering import INT32, Numbering, dtype_for, painted, require_room
 from volmorph.volume import node_of
 from volmorph.windows import Reach, Shape
 
@@ -79,8 +79,8 @@ def label(
     elif is_whole(x):
         labels, count = in_memory(functools.partial(_whole, numbering, dtype), [x])
     else:
-        finished = complete(stitched(numbering, None, node_of(x)))
-        count = count_in(finished.answers)
+        finished = complete(stitched_in_tree(numbering, None, node_of(x)))
+        count = finished.objects
         numbering = replace(numbering, dtype=_roomy(dtype, count))
         labels = like([x], replace(finished, stitch=numbering, dtype=numbering.dtype))
     deliver(labels, out)
@@ -153,8 +153,8 @@ def _whole(numbering: Numbering, dtype: DType | None, x: Block) -> tuple[Block, 
 
 
 def _numbered(numbering: Numbering, run: Run, x: Node) -> Passes[Node]:
-    finished = yield from stitched(numbering, run, x)
-    require_room(count_in(finished.answers), numbering.dtype)
+    finished = yield from stitched_in_tree(numbering, run, x)
+    require_room(finished.objects, numbering.dtype)
     return finished
 
 

@@ -1,31 +1,24 @@
-"""Joins the components of blocks across their faces, edges and corners.
+"""The stitch of connected components: it joins them across the faces of blocks, in a tree.
 
-A component that touches a neighbouring block is *open*. Only open ones have a place in the solver's forest.
-A block describes each contact with a neighbour as a list of runs, which is dropped once the neighbour's list
-has come, so the work and the memory go by the runs on a face and not by its voxels.
+An operator notes some *traits* of each open component, such as its size. They are reduced over each object
+on the way up. An object is put aside in the first box that encloses it, and on the way down each component
+learns the traits of its whole object.
 """
 
 import functools
-import itertools
-import math
-from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from volmorph.graph.executors.tree_reduce import Tree
-from volmorph.graph.nodes.grid import block_count, block_index, block_number
-from volmorph.graph.passes.stitch import Stitch
-from volmorph.kernels.core.blocks import backend_named
+from volmorph.graph.nodes.grid import block_index, blocks_per_axis
+from volmorph.graph.passes.dissection import Dissection, Tier, Tree
+from volmorph.graph.passes.tree_stitch import TreeStitch
+from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.connectivity import Connectivity
-from volmorph.kernels.labels.components import Components, Side
-from volmorph.windows import Shape, Window, shape_of
-
-Array = NDArray[Any]
-A = TypeVar("A")
+from volmorph.kernels.labels.components import Components, packed
+from volmorph.ops.labels.faces import Array, Joiner, Surface, narrow
+from volmorph.windows import Shape, Window, coarser
 
 EXTRA_BYTES = 8
 """Bytes a voxel for the runs of a block and its tables of components. A checkerboard needs more."""
@@ -33,193 +26,152 @@ EXTRA_BYTES_FOR_IDS = 40
 """The same where each change of id starts a run."""
 
 
-@dataclass(frozen=True)
-class Rim:
-    """What a block shows its neighbours."""
+class Part(NamedTuple):
+    """What the merge needs of a block or a box."""
 
-    open: Array
-    """The numbers of its open components, in order."""
-    contacts: dict[Shape, Array]
-    """By the direction of the neighbour: a row of start, stop and index into `open` for each run."""
-    values: Array | None
-    """The ids of the open components, if only equal ones are joined."""
-
-    @classmethod
-    def of(cls, components: Components, window: Window, shape: Shape, connectivity: Connectivity) -> "Rim":
-        inner = set(itertools.product(connectivity.active, (False, True))) - set(outer_sides(window, shape))
-        faces = {side: components.face(side) for side in inner}
-        contacts, is_open = {}, np.zeros(components.count + 1, bool)
-        for direction in _crossings(connectivity, cut_axes(window, shape)):
-            sides = [(axis, step > 0) for axis, step in enumerate(direction) if step]
-            if inner.issuperset(sides):
-                slab = faces[sides[0]][tuple(_END[step] for step in direction)]
-                contacts[direction] = _runs_on(slab)
-                is_open[contacts[direction][:, 2]] = True
-        numbers = np.flatnonzero(is_open)
-        for runs in contacts.values():
-            runs[:, 2] = np.searchsorted(numbers, runs[:, 2])
-        values = components.own_values()
-        contacts = {direction: narrow(runs) for direction, runs in contacts.items()}
-        return cls(narrow(numbers), contacts, None if values is None else values[numbers])
+    surface: Surface
+    traits: Array
+    """A row for each trait, and a column for each open component."""
+    total: Any = None
+    """What the operator keeps of the closed objects, if anything."""
 
 
-@dataclass(frozen=True)
-class Merged:
-    """The components of all blocks, once those that touch across faces have been joined into objects."""
+class Summary(NamedTuple):
+    part: Part
+    note: Any
+    """What the block's answer is made from. It has a `fingerprint`."""
 
-    block: Shape
-    notes: dict[int, Any]
-    """What each block said of its own components, by the block's number."""
-    objects: list[Array]
-    """For each block, the object that each of its open components is part of, from 1."""
-    count: int
-    """How many objects those are."""
-    total: Any
+    @property
+    def fingerprint(self) -> Shape:
+        return tuple(self.note.fingerprint)
 
 
-class AcrossFaces(Stitch[tuple[Rim, Any, Any], A]):
-    """A stitch of connected components.
+class Memo(NamedTuple):
+    """How the open components of a box's members were joined."""
 
-    A block's summary is its `Rim`, a note that is kept until all blocks are merged, and a part of a total,
-    which is combined with others as they come. That is None if the operator needs no total.
-    """
+    objects: Array
+    """The object of each. Those that are still open come first."""
+    counts: Array
+    """How many of the components each member has."""
+    still_open: int
+    closed: Array
+    """The traits of the other objects."""
 
+
+class Merged(NamedTuple):
+    """The components of all blocks, once they have been joined into objects. Lists have an entry a brick."""
+
+    tree: Tree
+    memos: list[Parcel]
+    notes: list[Parcel]
+    """Each holds a list of the notes of the brick's blocks."""
+    traits: list[Parcel]
+    """Those of the brick's open objects, taken over the whole volume."""
+    total: Parcel
+    weights: Array
+    """For each constant region, the first trait of its object."""
+
+
+class AcrossFaces(TreeStitch):
     shape: Shape
     connectivity: Connectivity
+    reducers: ClassVar[tuple[np.ufunc, ...]] = (np.add,)
+    """For each trait, `add`, `minimum` or `maximum`."""
 
     def joins(self, axis: int) -> bool:
         return axis in self.connectivity.active
 
-    def solver(self, block: Shape) -> "FaceMerge[A]":
-        return FaceMerge(self, block)
-
-    def combine(self, parts: Sequence[Any]) -> Any:
+    def fold(self, totals: Sequence[Any], traits: Array) -> Any:
+        """One total from several, and from the traits of the objects that have just been closed."""
         return None
 
-    @abstractmethod
-    def answers(self, merged: Merged) -> Sequence[A]:
-        """One for each block, in C order."""
+    def merged(
+        self, on: Dissection, bricks: Tier, summaries: list[list[Parcel]], seas: "Seas | None" = None
+    ) -> Merged:
+        """There is at least one brick."""
+        joiner = Joiner(self.shape, on.block, self.connectivity, seas and seas.grid)
+        jobs = [(box.window, parcels) for box, parcels in zip(bricks.boxes, summaries, strict=True)]
+        parts, memos, notes = zip(*on.each(functools.partial(self._brick, joiner), jobs), strict=True)
+        tree = on.up(functools.partial(self._merge, joiner), bricks, parts, self.rank)
+        own = seas.weights if seas else np.zeros(1, np.int64)
+        [[top, total, weights]] = on.each(self._top, [(tree.root, own)])
+        by_region = on.depot.unpack(weights)[seas.numbers if seas else []]
+        return Merged(tree, list(memos), list(notes), on.down(handed_down, tree, top), total, by_region)
+
+    def _brick(
+        self, joiner: Joiner, window: Window, summaries: list[Summary]
+    ) -> tuple[Part, Memo, list[Any]]:
+        part, memo = self._merge(joiner, window, [summary.part for summary in summaries])
+        return part, memo, [summary.note for summary in summaries]
+
+    def _merge(self, joiner: Joiner, window: Window, parts: list[Part]) -> tuple[Part, Memo]:
+        counts = [part.traits.shape[1] for part in parts]
+        surface, objects, still_open = joiner.join(window, [part.surface for part in parts], counts)
+        memo = Memo(objects, np.array(counts), still_open, objects[:0])
+        traits, memo = handed_up(self.reducers, memo, [part.traits for part in parts])
+        return Part(surface, traits, self.fold([part.total for part in parts], memo.closed)), memo
+
+    def _top(self, root: Part, seas: Array) -> tuple[Array, Any, Array]:
+        """Whatever is still open touches only blank blocks and seas, whose weights count once."""
+        traits, seas = root.traits.astype(np.int64), seas.copy()
+        if root.surface.coasts is not None:
+            numbers, objects = root.surface.coasts.T
+            np.add.at(traits[0], objects, seas[numbers])
+            seas[numbers] = traits[0, objects]
+        return traits, self.fold([root.total], traits), seas
 
 
-class FaceMerge(Generic[A]):
-    """Union-find over the open components of all blocks, which may come in any order."""
+class Seas(NamedTuple):
+    """The connected sets of constant blocks, numbered from 1."""
 
-    def __init__(self, stitch: AcrossFaces[A], block: Shape) -> None:
-        shape = stitch.shape
-        self._stitch, self._shape, self._block, self._connectivity = stitch, shape, block, stitch.connectivity
-        self._notes: dict[int, Any] = {}
-        self._total = Tree(stitch.combine)
-        self._parents, self._size = np.empty(1024, np.int64), 0
-        self._spans = np.zeros((block_count(shape, block), 2), np.int64)
-        self._waiting: dict[tuple[Shape, Shape], tuple[Array, int, Array | None]] = {}
+    grid: Array
+    """The sea of each block, or 0."""
+    numbers: Array
+    """The sea of each constant region."""
+    weights: Array
+    """The sum of the first trait over each sea."""
 
-    def add(self, window: Window, summary: tuple[Rim, Any, Any]) -> None:
-        rim, note, part = summary
-        number, base = block_number(window, self._shape, self._block), self._grow(len(rim.open))
-        self._spans[number], self._notes[number] = (base, self._size), note
-        self._total.add(part)
-        index = block_index(window, self._block)
-        cut = cut_axes(window, self._shape)
-        for direction, runs in rim.contacts.items():
-            neighbour = tuple(i + step for i, step in zip(index, direction, strict=True))
-            if (theirs := self._waiting.pop((neighbour, index), None)) is None:
-                self._waiting[index, neighbour] = runs, base, rim.values
-            elif len(runs) and len(theirs[0]):
-                shifts = _shifts(self._connectivity, cut, direction, shape_of(window))
-                ours = _placed(runs, base, rim.values)
-                forest().join_runs(self._parents, ours, _placed(*theirs), shifts)
+    @staticmethod
+    def can_lie_in(shape: Shape, connectivity: Connectivity) -> bool:
+        """Whether any box of voxels is one component, which is joined to each voxel that touches it in a
+        direction of the connectivity, and to no other. Blocks are then joined just as voxels are."""
+        steps = connectivity.offsets | {(0,) * len(shape)}
+        return all(n == 1 or axis in connectivity.active for axis, n in enumerate(shape)) and all(
+            (*step[:axis], 0, *step[axis + 1 :]) in steps for step in steps for axis in range(len(shape))
+        )
 
-    def answers(self) -> Sequence[A]:
-        roots = self._parents[: self._size]
-        count = forest().number_trees(roots)
-        objects = [roots[start:stop] for start, stop in self._spans]
-        return self._stitch.answers(Merged(self._block, self._notes, objects, count, self._total.result()))
-
-    def _grow(self, more: int) -> int:
-        base, self._size = self._size, self._size + more
-        if self._size > len(self._parents):
-            grown = np.empty(2 * self._size, np.int64)
-            grown[:base], self._parents = self._parents[:base], grown
-        self._parents[base : self._size] = np.arange(base, self._size)
-        return base
+    @classmethod
+    def of(
+        cls,
+        regions: Sequence[Window],
+        weights: Sequence[int],
+        shape: Shape,
+        block: Shape,
+        connectivity: Connectivity,
+    ) -> "Seas":
+        is_sea = np.zeros(blocks_per_axis(shape, block), bool)
+        for region in regions:
+            is_sea[coarser(region, block)] = True
+        components = Components.of(packed(is_sea), is_sea.shape, connectivity)
+        grid, totals = components.labels(np.dtype(np.int32)), np.zeros(components.count + 1, np.int64)
+        numbers = np.array([grid[block_index(region, block)] for region in regions])
+        np.add.at(totals, numbers, weights)
+        return cls(narrow(grid), numbers, totals)
 
 
-def forest() -> Any:
-    return backend_named("labels.cpu.union_find")
+def handed_up(reducers: Sequence[np.ufunc], memo: Memo, members: Sequence[Array]) -> tuple[Array, Memo]:
+    """The traits of a box's open objects, and its memo with those of the closed ones."""
+    own, objects = np.concatenate(members, axis=1, dtype=np.int64), memo.objects.astype(np.intp)
+    traits = np.zeros((len(reducers), objects.max(initial=-1) + 1), np.int64)
+    for reducer, row, entries in zip(reducers, traits, own, strict=True):
+        if reducer.identity is None:
+            row[objects] = entries
+        reducer.at(row, objects, entries)
+    return narrow(traits[:, : memo.still_open]), memo._replace(closed=narrow(traits[:, memo.still_open :]))
 
 
-def narrow(numbers: Array) -> Array:
-    """Numbers that are not negative, in as few bytes as hold them."""
-    return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
-
-
-def cut_axes(window: Window, shape: Shape) -> Shape:
-    """The axes along which there is more than one block."""
-    return tuple(axis for axis, n in enumerate(shape_of(window)) if n < shape[axis])
-
-
-def outer_sides(window: Window, shape: Shape) -> list[Side]:
-    """The sides of a block that are sides of the volume."""
-    near = [(axis, False) for axis, span in enumerate(window) if span.start == 0]
-    return near + [(axis, True) for axis, span in enumerate(window) if span.stop == shape[axis]]
-
-
-def in_volume(flat: Array, window: Window, shape: Shape) -> Array:
-    """Flat indices into a block as flat indices into the volume."""
-    placed, rest, stride = np.zeros(len(flat), np.int64), flat.astype(np.int64), 1
-    for span, n in zip(reversed(window), reversed(shape), strict=True):
-        rest, index = np.divmod(rest, span.stop - span.start)
-        placed += (index + span.start) * stride
-        stride *= n
-    return placed
-
-
-_END = {-1: slice(0, 1), 0: slice(None), 1: slice(-1, None)}
-
-
-@functools.lru_cache(maxsize=32)
-def _crossings(connectivity: Connectivity, cut: Shape) -> dict[Shape, list[Shape]]:
-    """For each direction in which a block may have a neighbour, the offsets that can lead there."""
-    found: dict[Shape, list[Shape]] = {}
-    for offset in connectivity.offsets:
-        for direction in itertools.product(
-            *({0, s} if axis in cut else {0} for axis, s in enumerate(offset))
-        ):
-            if any(direction):
-                found.setdefault(direction, []).append(offset)
-    return found
-
-
-@functools.lru_cache(maxsize=4096)
-def _shifts(connectivity: Connectivity, cut: Shape, direction: Shape, block: Shape) -> Array:
-    """Those offsets, as steps through the flat slab that `_runs_on` describes."""
-    lengths = [1 if step else n for step, n in zip(direction, block, strict=True)]
-    strides = [math.prod(_with_gaps(lengths[axis + 1 :])) for axis in range(len(block))]
-    shifts = []
-    for offset in _crossings(connectivity, cut)[direction]:
-        steps = [s - step for s, step in zip(offset, direction, strict=True)]
-        if all(n > 1 or not s for s, n in zip(steps, lengths, strict=True)):
-            shifts.append(sum(s * stride for s, stride in zip(steps, strides, strict=True)))
-    return np.array(shifts, np.int64)
-
-
-def _with_gaps(lengths: Shape | list[int]) -> Shape:
-    """A gap after each line keeps a step from leading round into the next."""
-    return tuple(n + (n > 1) for n in lengths)
-
-
-def _runs_on(slab: Array) -> Array:
-    flat = np.zeros(math.prod(_with_gaps(slab.shape)) + 2, slab.dtype)
-    flat[1:-1].reshape(_with_gaps(slab.shape))[tuple(map(slice, slab.shape))] = slab
-    changes = np.flatnonzero(flat[1:] != flat[:-1])
-    numbers = flat[changes + 1]
-    inside = np.flatnonzero(numbers)
-    return np.stack([changes[inside], changes[inside + 1], numbers[inside]], axis=1)
-
-
-def _placed(runs: Array, base: int, values: Array | None) -> Array:
-    """The runs as `join_runs` takes them: start, stop, node of the forest, and id."""
-    placed = np.empty((len(runs), 4), np.int64)
-    placed[:, :3], placed[:, 3] = runs, 0 if values is None else values[runs[:, 2]]
-    placed[:, 2] += base
-    return placed
+def handed_down(memo: Memo, traits: Array) -> list[Array]:
+    """From the final traits of a box's open objects to those of each member's open components."""
+    found = np.concatenate([traits, memo.closed], axis=1, dtype=np.int64).take(memo.objects, axis=1)
+    ends = memo.counts.cumsum().tolist()
+    return [found[:, start:stop] for start, stop in zip([0, *ends], ends, strict=False)]

@@ -2,30 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from volmorph.graph.nodes.grid import block_number
+from volmorph.graph.passes.dissection import Dissection, Tier
 from volmorph.graph.passes.stitch import require_unchanged
+from volmorph.graph.passes.tree_stitch import Constants, Solved
+from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.batch import Batch, places_of
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.labels.components import Components, Objects, packed
-from volmorph.ops.labels.merge_faces import (
-    EXTRA_BYTES_FOR_IDS,
-    AcrossFaces,
-    Array,
-    Merged,
-    Rim,
-    in_volume,
-    narrow,
-)
-from volmorph.ops.labels.select_by_weight import Filter, Note, kept_labels, total_weights
-from volmorph.windows import Shape, Window, tiles
-
-_NOWHERE = np.iinfo(np.int64).max
+from volmorph.ops.labels.faces import Array, in_volume, narrow, surface_of
+from volmorph.ops.labels.merge_faces import EXTRA_BYTES_FOR_IDS, AcrossFaces, Memo, Part, Summary, handed_down
+from volmorph.ops.labels.select_by_weight import Filter, Note, kept_labels
+from volmorph.windows import Shape, Window
 
 
 class Candidates(NamedTuple):
@@ -60,44 +53,65 @@ class Candidates(NamedTuple):
         return self.up_to(self.best(n).last())
 
 
+class Placed(NamedTuple):
+    fingerprint: Shape
+    open: Array
+    window: Window
+
+
 Verdict = tuple[Note, Candidates]
 """The fate of a block's open components, and the last object that is kept in each of its entries."""
 
 
 @dataclass(frozen=True)
-class Largest(Filter, AcrossFaces[Any]):
+class Largest(Filter, AcrossFaces):
     """Keeps the `n` largest objects of each entry: a top-k over the closed components and the merged ones."""
 
     connectivity: Connectivity
     batch: Batch
     n: int
+    reducers = np.add, np.minimum
+    extra_bytes = 60  # ranking takes over 100 bytes a component, and every other voxel may be one
 
-    def summarise(self, window: Window, *blocks: Block) -> tuple[Rim, tuple[Note, Array], Candidates]:
-        """The note has the open components' sizes and first voxels; the total has the best closed ones."""
+    def is_blank(self, window: Window, *blocks: Block) -> bool:
+        return not Components.of(packed(blocks[0]), blocks[0].shape, self.connectivity).count
+
+    def summarise(self, window: Window, *blocks: Block) -> Summary | None:
+        """The traits are the size and the first voxel. The total has the best closed components."""
         components, candidates = self._candidates(window, *blocks)
-        rim = Rim.of(components, window, self.shape, self.connectivity)
+        if not components.count:
+            return None
+        surface, numbers = surface_of(components, window, self.shape, self.connectivity)
         closed = np.ones(components.count, bool)
-        closed[rim.open - 1] = False
-        _, sizes, firsts = candidates.only(~closed)
-        note = Note(components.fingerprint(), rim.open, narrow(sizes))
-        return rim, (note, firsts), candidates.only(closed).best(self.n)
+        closed[numbers - 1] = False
+        traits = narrow(np.stack(candidates.only(~closed)[1:]))
+        part = Part(surface, traits, candidates.only(closed).best(self.n))
+        return Summary(part, Placed(components.fingerprint(), numbers, window))
 
-    def combine(self, parts: Sequence[Candidates]) -> Candidates:
-        return parts[0].best(self.n, *parts[1:])
+    def fold(self, totals: Sequence[Candidates], traits: Array) -> Candidates:
+        return self._with(traits).best(self.n, *totals)
 
-    def answers(self, merged: Merged) -> Sequence[Verdict]:
-        firsts = np.full(merged.count + 1, _NOWHERE)
-        for number, found in enumerate(merged.objects):
-            np.minimum.at(firsts, found, merged.notes[number][1])
-        notes = {number: note for number, (note, _) in merged.notes.items()}
-        joined = Candidates(self.batch.of(firsts), total_weights(notes, merged), firsts).only(slice(1, None))
-        last = joined.best(self.n, merged.total).last()
-        kept, answers = joined.up_to(last), []
-        for number, window in enumerate(tiles(self.shape, merged.block)):
+    def solve(
+        self, on: Dissection, bricks: Tier, summaries: list[list[Parcel]], constants: Constants
+    ) -> Solved:
+        if not summaries:
+            return Solved([])
+        merged = self.merged(on, bricks, summaries)
+        [[last]] = on.each(_last, [(merged.total,)])
+        jobs = [(*job, last) for job in zip(merged.memos, merged.traits, merged.notes, strict=True)]
+        return Solved(on.each(self._answers, jobs, are_answers=True))
+
+    def _answers(self, memo: Memo, traits: Array, notes: list[Placed], last: Candidates) -> list[Verdict]:
+        answers = []
+        for (fingerprint, numbers, window), found in zip(notes, handed_down(memo, traits), strict=True):
             own = last.entries.searchsorted(self.batch.within(window).reshape(-1))
-            note = notes[number]._replace(entries=kept[merged.objects[number] - 1])
+            note = Note(fingerprint, numbers, self._with(found).up_to(last))
             answers.append((note, last.only(own[own < len(last.entries)])))
         return answers
+
+    def _with(self, traits: Array) -> Candidates:
+        sizes, firsts = traits.astype(np.int64)
+        return Candidates(self.batch.of(firsts), sizes, firsts)
 
     def finish(self, window: Window, answer: Verdict | None, *blocks: Block) -> Block:
         components, candidates = self._candidates(window, *blocks)
@@ -107,7 +121,7 @@ class Largest(Filter, AcrossFaces[Any]):
             note, last = answer
             require_unchanged(components.fingerprint(), note.fingerprint, self.name, window)
             kept = candidates.up_to(last)
-            kept[note.open - 1] = note.entries
+            kept[note.open - 1] = note.kept
         return components.select(components.beside(np.append(False, kept)))
 
     def _candidates(self, window: Window, x: Block) -> tuple[Components, Candidates]:
@@ -118,8 +132,12 @@ class Largest(Filter, AcrossFaces[Any]):
         )
 
 
+def _last(best: Candidates) -> list[Candidates]:
+    return [best.last()]
+
+
 class Count(NamedTuple):
-    """The ids in a block, and how many voxels have each."""
+    """The ids in a block or a box, and how many voxels have each."""
 
     fingerprint: Shape
     objects: Objects
@@ -145,13 +163,31 @@ class ById(Filter):
             return sizes >= self.least
         return Candidates(entries, sizes, np.arange(len(sizes))).among_best(self.n)
 
-    def summarise(self, window: Window, *blocks: Block) -> Count:
+    def is_blank(self, window: Window, *blocks: Block) -> bool:
+        return not blocks[0].any()
+
+    def summarise(self, window: Window, *blocks: Block) -> Count | None:
         components, (entries, ids) = Components.of_ids(blocks[0], self.batch.within(window))
+        if not len(ids):
+            return None
         sizes = narrow(to_host(components.sizes())[1:])
         return Count(components.fingerprint(), Objects(narrow(entries), ids), sizes)
 
-    def solver(self, block: Shape) -> "_IdCounts":
-        return _IdCounts(self, block)
+    def solve(
+        self, on: Dissection, bricks: Tier, summaries: list[list[Parcel]], constants: Constants
+    ) -> Solved:
+        """No id is ever closed, so the last task holds them all."""
+        if not summaries:
+            return Solved([])
+        jobs = [(box.window, parcels) for box, parcels in zip(bricks.boxes, summaries, strict=True)]
+        counts, memos = zip(*on.each(_added, jobs), strict=True)
+        tree = on.up(_added, bricks, counts, self.rank)
+        [[kept]] = on.each(self._kept, [(tree.root,)])
+        last = list(zip(memos, on.down(_kept_in_members, tree, kept), strict=True))
+        return Solved(on.each(_verdicts, last, are_answers=True))
+
+    def _kept(self, count: Count) -> list[Array]:
+        return [self.keeps(count.objects.entries.astype(np.int64), count.sizes.astype(np.int64))]
 
     def finish(self, window: Window, answer: tuple[Shape, Array] | None, *blocks: Block) -> Block:
         components, objects = Components.of_ids(blocks[0], self.batch.within(window))
@@ -163,20 +199,23 @@ class ById(Filter):
         return kept_labels(components, components.beside(np.append(False, kept)), blocks[0])
 
 
-class _IdCounts:
-    def __init__(self, stitch: ById, block: Shape) -> None:
-        self._stitch, self._block = stitch, block
-        self._counts: dict[int, Count] = {}
+_Places = list[tuple[Shape, Array]]
+"""For each member of a box, its fingerprint, and where its ids lie among those of the box."""
 
-    def add(self, window: Window, summary: Count) -> None:
-        self._counts[block_number(window, self._stitch.shape, self._block)] = summary
 
-    def answers(self) -> Sequence[tuple[Shape, Array]]:
-        counts = [self._counts[number] for number in range(len(self._counts))]
-        total, places = places_of(*zip(*(count.objects for count in counts), strict=True))
-        entries, sizes = np.zeros((2, total), np.int64)
-        for count, at in zip(counts, places, strict=True):
-            entries[at] = count.objects.entries
-            sizes[at] += count.sizes.astype(np.int64)
-        kept = self._stitch.keeps(entries, sizes)
-        return [(count.fingerprint, kept[at]) for count, at in zip(counts, places, strict=True)]
+def _added(_: Window, members: list[Count]) -> tuple[Count, _Places]:
+    total, places = places_of(*zip(*(count.objects for count in members), strict=True))
+    (entries, sizes), ids = np.zeros((2, total), np.int64), np.empty(total, members[0].objects.ids.dtype)
+    for count, at in zip(members, places, strict=True):
+        entries[at], ids[at] = count.objects
+        sizes[at] += count.sizes.astype(np.int64)
+    memo = [(count.fingerprint, narrow(at)) for count, at in zip(members, places, strict=True)]
+    return Count((), Objects(narrow(entries), ids), narrow(sizes)), memo
+
+
+def _kept_in_members(memo: _Places, kept: Array) -> list[Array]:
+    return [kept[at] for _, at in memo]
+
+
+def _verdicts(memo: _Places, kept: Array) -> list[tuple[Shape, Array]]:
+    return [(fingerprint, kept[at]) for fingerprint, at in memo]

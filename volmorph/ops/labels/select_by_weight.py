@@ -11,7 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from volmorph.graph.passes.stitch import Stitch, require_unchanged, stitched
+from volmorph.graph.passes.dissection import Dissection, Tier
+from volmorph.graph.passes.stitch import require_unchanged
+from volmorph.graph.passes.tree_stitch import (
+    Constants,
+    Solved,
+    TreeStitch,
+    Values,
+    one_voxel,
+    stitched_in_tree,
+)
+from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import Block, DType, empty_like
 from volmorph.kernels.core.connectivity import Connectivity
@@ -19,32 +29,33 @@ from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.labels.components import Components, packed
 from volmorph.ops.core.dispatch import run_global
+from volmorph.ops.labels.faces import Array, narrow, outer_sides, surface_of
 from volmorph.ops.labels.merge_faces import (
     EXTRA_BYTES,
     EXTRA_BYTES_FOR_IDS,
     AcrossFaces,
-    Array,
-    Merged,
-    Rim,
-    narrow,
-    outer_sides,
+    Memo,
+    Part,
+    Seas,
+    Summary,
+    handed_down,
 )
-from volmorph.windows import Reach, Shape, Window, whole
+from volmorph.windows import Reach, Shape, Window, size_of, whole
 
 Weighed = tuple[Components, Block, list[Block]]
 """Components, their weights, and any packed words besides their own that those depend on."""
 
 
 class Note(NamedTuple):
-    """Something about each open component of a block: its weight in a summary, and its fate in an answer."""
+    """The numbers of a block's open components, and in its answer whether each is kept."""
 
     fingerprint: Shape
     open: Array
-    entries: Array
+    kept: Array | None = None
 
 
 @dataclass(frozen=True)
-class Filter(Stitch[Any, Any]):
+class Filter(TreeStitch):
     """A stitch that serves whole arrays too. For those, `finish` gets None as its answer."""
 
     name: str
@@ -61,11 +72,13 @@ class Filter(Stitch[Any, Any]):
         return self.finish(whole(self.shape), None, *blocks)
 
     def apply(self, inputs: Sequence[Any], out: Any = None) -> Any:
-        return run_global(self.name, self.whole, functools.partial(stitched, self), self.dtype, inputs, out)
+        return run_global(
+            self.name, self.whole, functools.partial(stitched_in_tree, self), self.dtype, inputs, out
+        )
 
 
 @dataclass(frozen=True)
-class Selection(Filter, AcrossFaces[Any]):
+class Selection(Filter, AcrossFaces):
     """Keeps the components whose weight passes a test."""
 
     connectivity: Connectivity
@@ -79,14 +92,42 @@ class Selection(Filter, AcrossFaces[Any]):
     @abstractmethod
     def result(self, components: Components, kept: Block, x: Block) -> Block: ...
 
-    def summarise(self, window: Window, *blocks: Block) -> tuple[Rim, Note, None]:
-        components, weights, others = self.weigh(window, *blocks)
-        rim = Rim.of(components, window, self.shape, self.connectivity)
-        return rim, Note(components.fingerprint(*others), rim.open, narrow(to_host(weights)[rim.open])), None
+    def is_blank(self, window: Window, *blocks: Block) -> bool:
+        return not self.weigh(window, *blocks)[0].count
 
-    def answers(self, merged: Merged) -> Sequence[Note]:
-        kept = self.keeps(total_weights(merged.notes, merged))
-        return [merged.notes.pop(k)._replace(entries=kept[found]) for k, found in enumerate(merged.objects)]
+    def takes_constant(self, values: Values) -> bool:
+        """Such blocks are seas. NaN is left out, since it would not be known again."""
+        return Seas.can_lie_in(self.shape, self.connectivity) and all(value == value for value in values)
+
+    def summarise(self, window: Window, *blocks: Block) -> Summary | None:
+        components, weights, others = self.weigh(window, *blocks)
+        if not components.count:
+            return None
+        surface, numbers = surface_of(components, window, self.shape, self.connectivity)
+        part = Part(surface, narrow(to_host(weights)[numbers])[None])
+        return Summary(part, Note(components.fingerprint(*others), numbers))
+
+    def solve(
+        self, on: Dissection, bricks: Tier, summaries: list[list[Parcel]], constants: Constants
+    ) -> Solved:
+        seas, answers, weights = None, [], np.zeros(0, np.int64)
+        if constants.regions:
+            own = list(map(self._weight_of, *constants))
+            seas = Seas.of(constants.regions, own, self.shape, on.block, self.connectivity)
+            weights = seas.weights[seas.numbers]
+        if summaries:
+            merged = self.merged(on, bricks, summaries, seas)
+            jobs = list(zip(merged.memos, merged.traits, merged.notes, strict=True))
+            answers, weights = on.each(self._answers, jobs, are_answers=True), merged.weights
+        return Solved(answers, (self.keeps(weights) != bool(self.blank_result)).tolist())
+
+    def _weight_of(self, region: Window, values: Values) -> int:
+        """A voxel in the place of the region has size 1, and a mark if the region has any."""
+        return int(self.weigh(region, *one_voxel(values, len(region)))[1][1]) * size_of(region)
+
+    def _answers(self, memo: Memo, traits: Array, notes: list[Note]) -> list[Note]:
+        weights = handed_down(memo, traits)
+        return [note._replace(kept=self.keeps(own[0])) for note, own in zip(notes, weights, strict=True)]
 
     def finish(self, window: Window, answer: Note | None, *blocks: Block) -> Block:
         components, weights, others = self.weigh(window, *blocks)
@@ -94,17 +135,9 @@ class Selection(Filter, AcrossFaces[Any]):
         if answer is not None:
             require_unchanged(components.fingerprint(*others), answer.fingerprint, self.name, window)
             kept = np.array(to_host(kept))
-            kept[answer.open] = answer.entries
+            kept[answer.open] = answer.kept
             kept = components.beside(kept)
         return self.result(components, kept, blocks[0])
-
-
-def total_weights(notes: dict[int, Note], merged: Merged) -> Array:
-    """The weight of each object that spans blocks."""
-    totals = np.zeros(merged.count + 1, np.int64)
-    for number, found in enumerate(merged.objects):
-        np.add.at(totals, found, notes[number].entries.astype(np.int64))
-    return totals
 
 
 @dataclass(frozen=True)
@@ -114,6 +147,10 @@ class AtLeast(Selection):
     size: int
     background: bool
     """Whether these are components of the zeros, which then stay False while all else becomes True."""
+
+    @property
+    def blank_result(self) -> int:
+        return self.background
 
     def weigh(self, window: Window, *blocks: Block) -> Weighed:
         words = packed(blocks[0])
@@ -137,6 +174,10 @@ class Flood(Selection):
     """Whether it also comes in from outside, along the axes on which voxels are joined."""
     invert: bool = False
     """Whether the result is what stays dry."""
+
+    @property
+    def blank_result(self) -> int:
+        return self.invert
 
     def weigh(self, window: Window, *blocks: Block) -> Weighed:
         room, seeds = self.regions(*blocks)
@@ -168,6 +209,9 @@ class Interior(Selection):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "extra_bytes", EXTRA_BYTES_FOR_IDS if self.labels else EXTRA_BYTES)
+
+    def takes_constant(self, values: Values) -> bool:
+        return not self.labels and super().takes_constant(values)
 
     def weigh(self, window: Window, *blocks: Block) -> Weighed:
         (x,) = blocks

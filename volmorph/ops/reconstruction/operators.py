@@ -133,6 +133,8 @@ class _FromSeed(Problem):
 
 
 class _FromEdge(Problem):
+    is_located = True
+
     def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
         (x,), (low, high) = blocks, map(self.dtype.type, limits(self.dtype))
         if not any(self.footprint.active):

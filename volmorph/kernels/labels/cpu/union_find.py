@@ -45,23 +45,3 @@ def join_runs(parents: Block, ours: Block, theirs: Block, shifts: Block) -> None
                 unite(parents, ours[i, 2], theirs[j, 2])
             ends_first = stop < theirs[j, 1]
             i, j = i + ends_first, j + 1 - ends_first
-
-
-@kernel
-def hand_out(order: Block, entries: Block, given: Block, count: int) -> int:
-    """Replace each entry, in this order, by its first label after `count`. Gives the last label used.
-
-    A positive entry asks for that many labels. A negative one stands for a tree, which gets one when it is
-    first met and keeps it in `given`.
-    """
-    for at in order:
-        entry = entries[at]
-        if entry > 0:
-            entries[at] = count + 1
-            count += entry
-        else:
-            if not given[-entry]:
-                count += 1
-                given[-entry] = count
-            entries[at] = given[-entry]
-    return count
