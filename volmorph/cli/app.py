@@ -11,8 +11,6 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 import volmorph
-from volmorph.cli import demo as demo_job
-from volmorph.cli import doctor as doctor_job
 from volmorph.cli.options import (
     Device,
     Engine,
@@ -274,6 +272,8 @@ app.command()(verify)
 @app.command()
 def doctor(device: Device = None) -> None:
     """Report the back ends, and check the GPU's results against the CPU's."""
+    from volmorph.cli import doctor as doctor_job
+
     with running(device):
         if not doctor_job.examine():
             raise typer.Exit(1)
@@ -290,6 +290,8 @@ def demo(
     overwrite: Overwrite = False,
 ) -> None:
     """Make a synthetic CT scan, and find, measure and draw its pores."""
+    from volmorph.cli import demo as demo_job
+
     with engine():
         demo_job.run(folder, size, overwrite)
 

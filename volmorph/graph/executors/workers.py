@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from volmorph.graph.executors.on_worker import Instructions, Terms, as_a_write
 from volmorph.graph.executors.tree_reduce import Combine
+from volmorph.graph.memory.available import memory_limit
 from volmorph.kernels.core.threads import split
 from volmorph.warning import warn
 from volmorph.windows import Window
@@ -45,9 +46,7 @@ class Threads:
         return self.count
 
     def memory(self) -> int | None:
-        from distributed.system import MEMORY_LIMIT
-
-        return int(MEMORY_LIMIT)
+        return memory_limit()
 
     def at_most(self, tasks: int) -> "Threads":
         """Running no more than so many tasks at a time in a process."""

@@ -1,6 +1,7 @@
 """Writing a table as CSV or Parquet, a part at a time, to a file that appears only once it is whole."""
 
 import contextlib
+import csv
 import hashlib
 import importlib
 import io
@@ -26,6 +27,8 @@ Columns = Mapping[str, NDArray[Any]]
 
 ROW_GROUP = 2**18
 """The rows in each group of a Parquet file. It is fixed, so that the parts of a table do not show."""
+_DICTIONARY = 2**17
+"""The bytes of distinct values beyond which Parquet stores a column plainly. Its default takes 40 MB more."""
 _CSV_ROWS = 2**11
 """The rows that are turned into text at a time, each cell as a Python object."""
 _CLOSE = 2e-8
@@ -127,13 +130,12 @@ def _write(table: InParts, file: Any, suffix: str) -> int:
 
     import pyarrow.parquet
 
-    # Arrow's own allocator keeps what it has freed.
-    pool, writer = pyarrow.system_memory_pool(), None
+    writer = None
     with contextlib.ExitStack() as held:
         for columns in _grouped(table.map(dict)):
             group = pyarrow.Table.from_pandas(_frame(columns), preserve_index=False, nthreads=1)
             writer = writer or held.enter_context(
-                pyarrow.parquet.ParquetWriter(file, group.schema, memory_pool=pool)
+                pyarrow.parquet.ParquetWriter(file, group.schema, dictionary_pagesize_limit=_DICTIONARY)
             )
             writer.write_table(group)
             rows += len(group)
@@ -142,9 +144,15 @@ def _write(table: InParts, file: Any, suffix: str) -> int:
 
 def _as_csv(columns: Columns) -> tuple[int, bytes]:
     """Return the number of rows, and their text under a header."""
-    frame, text = _frame(columns), io.BytesIO()
-    frame.to_csv(text, index=False, na_rep="nan", lineterminator="\n", chunksize=_CSV_ROWS)
-    return len(frame), text.getvalue()
+    rows, text = len(next(iter(columns.values()))), io.BytesIO()
+    with io.TextIOWrapper(text, "utf-8", newline="") as file:  # pandas takes a third of a second to import
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(columns)
+        for start in range(0, rows, _CSV_ROWS):
+            cells = (column[start : start + _CSV_ROWS].astype(str).tolist() for column in columns.values())
+            writer.writerows(zip(*cells, strict=True))
+        file.flush()
+        return rows, text.getvalue()
 
 
 def _read(file: Any, suffix: str) -> Iterator["DataFrame"]:
