@@ -4,6 +4,7 @@ from functools import partial
 
 import dask.array as da
 import numpy as np
+import pandas as pd
 
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, grey, modules, noise
@@ -14,6 +15,11 @@ from volmorph.ops.measure.table import measure
 _MEASURE = """
 table = volmorph.measure(*map(volmorph.open, paths))
 result = len(table), int(table.voxels.sum())
+"""
+_WRITE = """
+inputs = dict(labels=paths[0], scan=paths[1])
+steps = dict(t=dict(op="measure", input="labels", intensity="scan"))
+volmorph.run(dict(inputs=inputs, steps=steps, outputs=dict(t=paths[2])), memory="700MiB")
 """
 
 
@@ -88,6 +94,19 @@ def million_objects(folder):
     report("measure 1024³ from zarr, peak memory", peak / 2**30, 2, detail, True, " GiB")
 
 
+def table_within_budget(folder):
+    """An object in each of 3.7 million voxels, with float intensity, written by a recipe."""
+    shape, paths = (56, 256, 256), [folder / name for name in ("labels.zarr", "scan.zarr", "table.parquet")]
+    labels = np.arange(1, np.prod(shape) + 1, dtype=np.int32).reshape(shape)
+    for x, path in zip((labels, noise(shape, False, 0)), paths, strict=False):
+        volmorph.save(x, path, chunks=(28, 64, 64))
+    seconds, peak, _ = in_new_process(_WRITE, *paths)
+    if not np.array_equal(pd.read_parquet(paths[2], columns=["label"]).label, labels.ravel()):
+        raise SystemExit("a table within its budget: the table is wrong")
+    detail = f"{labels.size:,} objects in {duration(seconds)}"
+    report("a table as Parquet under 700 MiB, peak memory", peak / 2**20, 700, detail, True, " MiB")
+
+
 def cpu():
     yield "measure, int32 grains", against_cc3d
     yield "measure, int32 grains, uint16 intensity", against_diplib
@@ -97,4 +116,4 @@ def gpu():
     yield "measure, int32 grains, uint16 intensity", against_cucim
 
 
-JOBS = {"measure from zarr": million_objects}
+JOBS = {"measure from zarr": million_objects, "a table within its budget": table_within_budget}

@@ -136,10 +136,13 @@ def stop_before_writing(study, monkeypatch):
             volmorph.run(study.recipe)
 
 
-def test_a_run_that_was_stopped_in_the_merge_reads_no_block_again(tmp_path, monkeypatch):
+@pytest.mark.parametrize("scratch", [None, "memory://stopped/scratch"])
+def test_a_run_that_was_stopped_in_the_merge_reads_no_block_again(tmp_path, monkeypatch, scratch):
     study = Study(tmp_path)
-    stop_before_writing(study, monkeypatch)
-    assert study.check() == 24
+    with volmorph.config.set(scratch=scratch):
+        stop_before_writing(study, monkeypatch)
+        assert bool(study.segments()) == (scratch is None)
+        assert study.check() == 24
 
 
 @pytest.mark.parametrize("harm", [Path.unlink, damage.flip, damage.halve])

@@ -16,6 +16,7 @@ import numpy as np
 
 from volmorph.graph.executors.tree_reduce import Combine
 from volmorph.graph.executors.workers import Workers
+from volmorph.graph.memory.malloc import return_free_memory
 from volmorph.graph.reporting.progress import start_pass
 from volmorph.graph.resume.segments import Keys, Segment, packed, read_segment, rows_of, write_segment
 from volmorph.storage.files.places import Place, remove
@@ -63,6 +64,7 @@ class Merger(Generic[T]):
             tables += pages
         merged = self.combine(tables)
         del tables, pages
+        return_free_memory()
         return then(merged)
 
 
