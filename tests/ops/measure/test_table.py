@@ -17,10 +17,10 @@ from skimage.measure import regionprops_table
 import volmorph
 from tests import cases
 from tests.cases import assert_same
-from volmorph.graph.nodes.nodes import Stored
 from volmorph.graph.passes import keyed
 from volmorph.graph.passes.run import Run
 from volmorph.ops.measure.table import measure
+from volmorph.storage.formats.zarr.reader import ZarrSource
 
 # Each pair compiles CUDA kernels of its own.
 PAIRS = [
@@ -251,12 +251,12 @@ def test_a_dask_array_is_computed_once_and_never_stored(monkeypatch):
 @pytest.mark.parametrize(("chunks", "cached"), [((4, 5, 20), False), ((3, 20, 20), True)])
 def test_chunks_are_cached_only_if_blocks_share_them(monkeypatch, chunks, cached):
     labels, values = blobs((12, 20, 20))
-    caches, compute = set(), Stored.compute
-    monkeypatch.setattr(Stored, "compute", lambda *args: caches.add(args[-1].cache) or compute(*args))
+    sizes, read = set(), ZarrSource.read
+    monkeypatch.setattr(ZarrSource, "read", lambda *args: sizes.add(args[-1].size) or read(*args))
     with volmorph.config.set(block_memory="24KiB"):
         table = measure(cases.stored(labels, (4, 10, 20)), cases.stored(values, chunks))
     assert_alike(table, measure(labels, values))
-    assert [cache is not None for cache in caches] == [cached]
+    assert (0 in sizes, any(sizes)) == (True, cached)
 
 
 @pytest.mark.parametrize(

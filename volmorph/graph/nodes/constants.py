@@ -11,29 +11,10 @@ from volmorph.graph.nodes.evaluate import hashable, schedule
 from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored, in_order
 from volmorph.kernels.core.blocks import Block, array_module
 from volmorph.kernels.core.devices import to_device
-from volmorph.storage import Source
-from volmorph.storage.base.inventory import Inventory
+from volmorph.storage.base.inventory import Gaps
 from volmorph.windows import Shape, Window, grow, hull, overlap, shape_of, size_of, whole, within
 
 Values = tuple[np.generic, ...]
-
-
-@dataclass(frozen=True)
-class Gaps:
-    """The files that a source has, and the value that it reads as where it has none."""
-
-    inventory: Inventory
-    fill: np.generic
-
-    @classmethod
-    def of(cls, source: Source) -> "Gaps | None":
-        """None if it has none, or if that is not known."""
-        inventory = source.inventory()
-        if inventory is None or (corner := inventory.first_gap()) is None:
-            return None
-        voxel = np.empty((1,) * len(corner), source.dtype)
-        source.read(tuple(slice(at, at + 1) for at in corner), voxel)
-        return cls(inventory, voxel.flat[0])
 
 
 class Trimmed(NamedTuple):

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from volmorph.graph.memory.malloc import keep_little, share_arenas
 from volmorph.graph.nodes.nodes import Need, Node, Setting, flat_state, in_order
 from volmorph.graph.nodes.placement import Placement, arrays_on_gpu, gpu_holding
 from volmorph.kernels.core.blocks import Block, crop
@@ -17,9 +16,7 @@ from volmorph.storage import ChunkCache
 from volmorph.windows import Shape, Window, contains, corner_of, hull, shape_of, size_of, tiles, within
 
 if TYPE_CHECKING:
-    from volmorph.graph.nodes.constants import EmptySpace
-
-_LARGE_TASK = 2**25
+    from volmorph.graph.nodes.reading import Reading
 
 Call = tuple[Node, Window]
 """One call of `Node.compute`."""
@@ -85,12 +82,14 @@ class Chain:
     piece: Shape
     """A larger block is evaluated in pieces of this shape, to bound the memory."""
     placement: Placement
-    cache: ChunkCache | None
+    reading: "Reading | None"
     demand: int = 0
     """Bytes that a task holds on its device."""
-    is_strict: bool = False
-    """Whether a memory budget was asked for."""
-    empty: "EmptySpace | None" = None
+
+    @property
+    def cache(self) -> ChunkCache | None:
+        """Under it, each process keeps what the tasks of a pass share."""
+        return self.reading.cache if self.reading else None
 
     def __getstate__(self) -> dict[str, Any]:
         return flat_state(self.node, vars(self))
@@ -120,22 +119,18 @@ class Chain:
         ]
 
     def _needed(self, piece: Window, setting: Setting) -> list[Block]:
-        if self.empty is None:
+        if self.reading is None or (empty := self.reading.empty) is None:
             return evaluate(self.node.needs(piece), setting)
-        trimmed = [self.empty.trimmed(*need) for need in self.node.needs(piece)]
+        trimmed = [empty.trimmed(*need) for need in self.node.needs(piece)]
         cores = iter(evaluate([(each.node, each.core) for each in trimmed if each.core is not None], setting))
         return [each.padded(cores, setting) for each in trimmed]
 
     def _each_piece(self, window: Window, work: Callable[[Window, Setting], None]) -> None:
-        if self.demand >= _LARGE_TASK:
-            share_arenas()
-        if self.is_strict:
-            keep_little()
         where = {node.runs_on for node in in_order(self.node) if node.runs_on}
         number = gpu_holding(arrays_on_gpu(self.node))
 
         def on_device(piece: Window, on_gpu: bool) -> None:
-            work(piece, Setting(on_gpu, self.cache))
+            work(piece, Setting(on_gpu, self.reading))
 
         for piece in self.pieces(window):
             self.placement.run(functools.partial(on_device, piece), where, self.demand, number)

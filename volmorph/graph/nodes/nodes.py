@@ -13,7 +13,7 @@ from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType, array_module, crop, on_gpu
 from volmorph.kernels.core.devices import host_buffer, host_solving, to_device, to_gpu, to_host
 from volmorph.reshapes import Binning, Reshape, Transposition
-from volmorph.storage import ChunkCache, Source
+from volmorph.storage import Source
 from volmorph.windows import Reach, Shape, Window, broadcast_window, grow, shape_of, whole, within
 
 Need = tuple["Node", Window]
@@ -24,10 +24,10 @@ _MOST_AXES = 32
 
 @dataclass(frozen=True)
 class Setting:
-    """What the steps of one task share: its device, and the decoded chunks."""
+    """What the steps of one task share: its device, and the way to read sources."""
 
     on_gpu: bool
-    cache: ChunkCache | None
+    reading: Callable[["Stored", Window, Block], None] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +86,11 @@ class Node:
         """Whether `constant` can ever tell."""
         return type(self).constant is not Node.constant
 
+    @property
+    def premise(self) -> Any:
+        """What it read from its inputs before the run, if anything. Its lineage does not tell that."""
+        return None
+
     def needs(self, window: Window) -> list[Need]:
         return []
 
@@ -125,7 +130,7 @@ class Stored(Node):
 
     def compute(self, window: Window, parts: Sequence[Block], setting: Setting) -> Block:
         block = host_buffer(shape_of(window), self.dtype, setting.on_gpu)
-        self.source.read(window, block, setting.cache)
+        setting.reading(self, window, block) if setting.reading else self.source.read(window, block)
         return to_gpu(block) if setting.on_gpu else block
 
 
@@ -397,6 +402,11 @@ def in_order(*roots: Node) -> list[Node]:
         else:
             done[stack.pop()] = None
     return list(done)
+
+
+def premises_of(*roots: Node) -> list[Any]:
+    """Blocks that an earlier run wrote count only if these were the same."""
+    return [step.premise for step in in_order(*roots) if step.premise is not None]
 
 
 def flat_state(node: Node, state: dict[str, Any]) -> dict[str, Any]:

@@ -104,7 +104,7 @@ class Exchange:
         for window in windows:
             regions[block_index(window, region_shape)].append(window)
         # One object, so that the sources are still the chain's own once it has been pickled.
-        work = _Work(task, replace(chain, cache=None), self.sources, self.halo, workers.threads_in_process)
+        work = _Work(task, replace(chain, reading=None), self.sources, self.halo, workers.threads_in_process)
         shared = dask.delayed(work, name=f"volmorph-plan-{secrets.token_hex(8)}", traverse=False)
         for region, members in regions.items():
             corner = [i * n for i, n in zip(region, region_shape, strict=True)]

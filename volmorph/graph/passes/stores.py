@@ -23,6 +23,7 @@ from volmorph.storage.base.inventory import Inventory, Watcher
 from volmorph.storage.files.litter import without_litter
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, files, put, read, remove, remove_tree
+from volmorph.storage.formats.zarr.packed import PackedSource, PackedWriter, can_be_packed
 from volmorph.windows import Window, size_of, tiles
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ class Store(Source):
     def opened(self) -> Source:
         assert self.place is not None
         if self._opened is None:
-            source, self._watcher = open_source(self.place), Watcher()
+            source, self._watcher = self._source_at(self.place), Watcher()
             with self._watcher.taking_inventories():  # so that a chunk that goes away is not read as zeros
                 source.fingerprint()
             self._opened = source
@@ -87,6 +88,9 @@ class Store(Source):
 
     def describe(self) -> dict[str, str]:
         return {}
+
+    def _source_at(self, place: Place) -> Source:
+        return open_source(place)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Workers get the plain source."""
@@ -103,24 +107,27 @@ class Scratch(Store):
         """The files that this run has freed."""
         self._token = ""
 
+    @property
+    def decodes_whole_chunks(self) -> bool:
+        return not can_be_packed(self.layout)
+
     def open(self, run: Run, *content: Any) -> ZarrWriter | None:
         layout = self.layout
         if self.place is None:
-            self.place, self._is_kept = run.scratch_for(content, layout.chunks, layout.shards)
+            self.place, self._is_kept = run.scratch_for(
+                content, layout.chunks, layout.shards, can_be_packed(layout)
+            )
             if self._is_kept and is_sound(
                 self.place, run, self.is_whole, (self._marker() or {}).get("freed", ())
             ):
                 self._token = provenance_of(self.place)["token"]
                 return None
         # A record may say that a block is done only once a power cut cannot undo it.
-        writer = ZarrWriter(
-            self.place,
-            self.shape,
-            self.dtype,
-            layout.chunks,
-            layout.shards,
-            durable=self._is_kept,
-            resume=True,
+        options: dict[str, Any] = {"durable": self._is_kept, "resume": True}
+        writer = (
+            PackedWriter(self.place, layout, **options)
+            if can_be_packed(layout)
+            else ZarrWriter(self.place, self.shape, self.dtype, layout.chunks, layout.shards, **options)
         )
         check_reach(run.workers, [self.place / UNFINISHED], SCRATCH_FOLDER)
         return writer
@@ -166,6 +173,13 @@ class Scratch(Store):
             text = json.dumps({"freed": freed, "rest": self._rest(freed)})
             put(self.place / _DISCARDED, text.encode(), durable=self._is_kept)
             remove(self.place, freed)
+
+    def _source_at(self, place: Place) -> Source:
+        return (
+            PackedSource(open_source(place), self.layout)
+            if can_be_packed(self.layout)
+            else open_source(place)
+        )
 
     def _marker(self) -> dict[str, Any] | None:
         """Which files were freed, in this run or in an earlier one, and a digest of the others."""

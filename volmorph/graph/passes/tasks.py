@@ -12,7 +12,7 @@ from volmorph.graph.executors.tree_reduce import Combine, Tree
 from volmorph.graph.executors.workers import Cluster
 from volmorph.graph.passes.halo_exchange import Exchange
 from volmorph.graph.passes.ledger import Ledger
-from volmorph.graph.passes.one_block import Outcome, chain_for, do_block, reads_whole_chunks
+from volmorph.graph.passes.one_block import Outcome, chain_for, do_block
 from volmorph.graph.passes.planner import Pass
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer
@@ -53,7 +53,7 @@ def run_tasks(
         for ledger, result in zip(reducing, summaries, strict=True):
             ledger.add(blocks, result)
 
-    with chain_for(chosen, run, is_cached=bool(single) or not reads_whole_chunks(chosen)) as chain:
+    with chain_for(chosen, run) as chain:
         if isinstance(workers, Cluster) and not exchange:
             at_once = functools.partial(run.budget.at_once_on, chosen.plan)
             tidy = functools.partial(drop_cache, chain.cache) if chain.cache else None

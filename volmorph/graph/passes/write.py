@@ -13,7 +13,7 @@ import numpy as np
 from volmorph.graph.executors.workers import Workers, local_threads
 from volmorph.graph.nodes.constants import is_zero
 from volmorph.graph.nodes.grid import block_count
-from volmorph.graph.nodes.nodes import Foreign, InMemory, Node, Stored, in_order, rewrite
+from volmorph.graph.nodes.nodes import Foreign, InMemory, Node, Stored, in_order, premises_of, rewrite
 from volmorph.graph.passes.audit import confirmed, remember
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer, Deliver, Grid, Sink, plan_for
@@ -98,7 +98,9 @@ class Write(Sink[Stored]):
             return None
         self._checksums = np.full(writer.files.grid, ABSENT)
         remember(writer, run)
-        return run.records(self.variant, stores_in(*self.inputs), writer=writer.token)
+        return run.records(
+            self.variant, stores_in(*self.inputs), premises_of(*self.inputs), writer=writer.token
+        )
 
     def consumer(self) -> Consumer:
         assert self._writer is not None
@@ -107,7 +109,7 @@ class Write(Sink[Stored]):
     def confirmed(self, entries: Iterable[Entry], workers: Workers) -> Iterable[Entry]:
         """A result holds the checksums of the block's files."""
         assert self._writer is not None
-        sound = confirmed(list(entries), self._writer.files.checked, workers, self.dtype.itemsize)
+        sound = confirmed(list(entries), self._writer.checked, workers, self.dtype.itemsize)
         self._writer.keep_only(window for (window,), _ in sound)
         return sound
 
@@ -146,8 +148,8 @@ class DaskWrite(Write):
             return
         checksums = np.full(writer.files.grid, ABSENT)
         if array.size:
-            array = in_whole_files(array, writer.unit)
-            lengths = zip(array.chunks, writer.unit, strict=True)
+            array = in_whole_files(array, self.store.layout.unit)
+            lengths = zip(array.chunks, self.store.layout.unit, strict=True)
             written = array.map_blocks(
                 functools.partial(_write_dask_block, writer),
                 chunks=tuple(tuple(ceil_div(n, u) for n in along) for along, u in lengths),

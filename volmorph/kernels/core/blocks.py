@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.kernels.core.arena import borrowed
 from volmorph.windows import Shape, Window
 
 Block = NDArray[Any]
@@ -41,6 +42,8 @@ def empty_like(block: Block, dtype: DType) -> Block:
 def host_block(shape: Shape, dtype: DType) -> Block:
     """Allocate on a cache line, or if the block is large on a huge page: small pages are slow to clear."""
     size = math.prod(shape) * dtype.itemsize
+    if (span := borrowed(size)) is not None:
+        return np.ndarray(shape, dtype, span)
     boundary = _HUGE_PAGE if size >= 8 * _HUGE_PAGE else _CACHE_LINE
     memory = np.empty(size + boundary, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % boundary)

@@ -16,6 +16,7 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -23,7 +24,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.storage.base.cache import once_per_run
-from volmorph.storage.base.source import ChunkCache
+from volmorph.storage.base.source import ChunkCache, Source
 from volmorph.storage.base.tensorstore import open_chunked, read_chunked
 from volmorph.windows import Shape, Window, boxes, ceil_div, coarser, within
 
@@ -111,6 +112,24 @@ class Inventory:
         for index, count in zip(indices, self._grid, strict=True):
             number = number * count + index
         return number
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """The files that a source has, and the value that it reads as where it has none."""
+
+    inventory: Inventory
+    fill: np.generic
+
+    @classmethod
+    def of(cls, source: Source) -> Gaps | None:
+        """None if it has none, or if that is not known."""
+        inventory = source.inventory()
+        if inventory is None or (corner := inventory.first_gap()) is None:
+            return None
+        voxel = np.empty((1,) * len(corner), source.dtype)
+        source.read(tuple(slice(at, at + 1) for at in corner), voxel)
+        return cls(inventory, voxel.flat[0])
 
 
 class Watcher:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,8 @@ class ChunkCache:
     """
 
     run: str
-    size: int
+    size: int = field(compare=False)
+    """The sources of one run may be given different sizes, but each always the same."""
 
 
 class Choice(NamedTuple):
@@ -63,6 +64,11 @@ class Source(ABC):
     """What the file declares and the reader does not apply. Each follows its name in a warning."""
     is_stream = False
     """Whether each `read` decodes all that lies before its window. A run copies such a source to scratch."""
+
+    @property
+    def decodes_whole_chunks(self) -> bool:
+        """Whether a thin part of a chunk takes about as long to read as all of it."""
+        return self.gridded
 
     def read_through(self, windows: Iterable[Window]) -> Generator[NDArray[Any], None, None]:
         """Decode a stream once, and yield these windows, which must follow one another in C order."""

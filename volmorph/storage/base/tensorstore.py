@@ -89,7 +89,7 @@ def open_chunked(driver: str, folder: Path, cache: ChunkCache | None, **spec: An
     context = None
     if cache is not None:
         pool = {"cache_pool": {"total_bytes_limit": cache.size}}
-        context = once_per_run(cache, "pool", lambda: ts.Context(pool))
+        context = once_per_run(cache, ("pool", cache.size), lambda: ts.Context(pool))
         spec["recheck_cached_data"] = False
     return ts.open(spec, read=True, context=context).result()
 

@@ -127,6 +127,10 @@ class ZarrWriter(Layout):
         self.token = secrets.token_hex(8)
         put(self.folder / UNFINISHED, self.token.encode(), durable)
 
+    def checked(self, window: Window) -> Checksums:
+        """Read the files of a window whole, and return their checksums."""
+        return self.files.checked(window)
+
     def keep_only(self, windows: Iterable[Window]) -> None:
         """Remove the files that an earlier writer has left, but for those of these windows.
 
