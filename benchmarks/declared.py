@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 
+import dask.array as da
 import numpy as np
 
+import volmorph
 from volmorph.ops import catalogue
 from volmorph.ops.core import examples, gives, roles
 from volmorph.ops.core.declaration import Operator
@@ -28,6 +30,14 @@ class Case:
         arguments = examples.arguments_of(self.operator, self.example, sample)
         return {name: x for name, x in arguments.items() if name in self.operator.having(roles.Input)}
 
+    def stored(self, sample, folder, repeats=(1, 1, 1), chunks=32):
+        """Save its volumes, each repeated so often along its axes, and return their paths."""
+        paths = {}
+        for name, x in self.volumes(sample).items():
+            paths[name] = folder / f"{name}.zarr"
+            volmorph.save(da.tile(da.from_array(x, x.shape), repeats), paths[name], chunks=chunks)
+        return paths
+
     def recipe(self, inputs, folder, suffix=".zarr", **layout):
         """It reads the paths `inputs`, by their parameters, and writes one output into the folder."""
         operator = self.operator
@@ -42,8 +52,13 @@ class Case:
         if isinstance(operator.result, gives.Tables):
             output = str(folder / "result.csv")
         elif isinstance(operator.result, gives.Numbers):  # they are no output by themselves
-            use = ("classify", "thresholds") if operator.result is gives.NUMBERS else ("binarize", "threshold")
-            steps = {"found": steps["result"], "result": {"op": use[0], "input": volumes["input"], use[1]: "found"}}
+            use = (
+                ("classify", "thresholds") if operator.result is gives.NUMBERS else ("binarize", "threshold")
+            )
+            steps = {
+                "found": steps["result"],
+                "result": {"op": use[0], "input": volumes["input"], use[1]: "found"},
+            }
         return {
             "inputs": {f"the_{name}": str(path) for name, path in inputs.items()},
             "steps": steps,
@@ -52,10 +67,15 @@ class Case:
 
 
 def cases():
-    """Those of every operator that a recipe can name, but for brute force, which takes only small volumes."""
-    return {
-        (label := f"{name}-{number + 1}" if number else name): Case(label, operator, example)
+    """The cases of every operator that a recipe can name, by their names.
+
+    Brute force is left out, as it takes only small volumes, and so are examples on a part of the sample.
+    """
+    sample = examples.sample((4, 5, 6))
+    found = [
+        Case(f"{name}-{number + 1}" if number else name, operator, example)
         for name, operator in catalogue.steps().items()
         if name != "distance_transform_bf"
         for number, example in enumerate([*operator.examples, *OTHER_ROUTES.get(name, ())])
-    }
+    ]
+    return {c.name: c for c in found if all(x.shape == sample.shape for x in c.volumes(sample).values())}

@@ -1,5 +1,4 @@
 import json
-import re
 import threading
 import time
 
@@ -12,6 +11,7 @@ from scipy import ndimage
 
 import volmorph
 from tests import recipes
+from tests.budgets import quoted
 from tests.cases import assert_same, stored
 from volmorph.graph.nodes.evaluate import evaluate
 from volmorph.storage.formats.zarr.reader import ZarrSource
@@ -63,7 +63,7 @@ def test_what_cannot_fit_is_refused_with_a_budget_that_can(terabyte):
         volmorph.run(terabyte, wide, memory="1GiB")
     assert refusal.value.__notes__ == ["in step 'smooth'", f"in {terabyte}"]
     assert not (terabyte.parent / "out").exists()
-    assert volmorph.plan(terabyte, wide, memory=re.search(r"process to (.*?iB)", str(refusal.value))[1])
+    assert volmorph.plan(terabyte, wide, memory=quoted(refusal.value))
     with pytest.raises(MemoryError, match="too small"):
         volmorph.plan(terabyte, memory="100MB")
 

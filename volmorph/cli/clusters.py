@@ -12,6 +12,7 @@ from typing import Any
 from volmorph import config
 from volmorph.graph.executors.workers import local_threads
 from volmorph.graph.planning.budget import BASE, LEAST
+from volmorph.graph.planning.refusals import OverBudget
 from volmorph.kernels.core.devices import CudaUnavailableError, gpu
 from volmorph.units import in_bytes
 from volmorph.warning import warn
@@ -92,9 +93,15 @@ def _on_gpus() -> Any:
     )
 
 
-def _shared_out(count: int) -> Any:
+@contextlib.contextmanager
+def _shared_out(count: int) -> Iterator[None]:
     share = _share(count)
-    return config.set({} if share is None else {"memory": share})
+    try:
+        with config.set({} if share is None else {"memory": share}):
+            yield
+    except OverBudget as refusal:
+        refusal.for_all = lambda each: BASE + count * each
+        raise
 
 
 def _share(count: int) -> int | None:

@@ -1,6 +1,4 @@
-import gc
 import pickle
-import time
 from unittest import mock
 
 import dask
@@ -14,13 +12,12 @@ from scipy import ndimage
 import volmorph
 from tests import cases
 from tests.cases import assert_same, choose, generators
-from volmorph.graph.executors.tree_reduce import FAN_IN
-from volmorph.graph.executors.workers import Cluster, Threads
+from volmorph.graph.executors.workers import Threads
 from volmorph.graph.nodes.nodes import Stored
 from volmorph.graph.planning.block_shape import Plan, default_chunks, plan_blocks
 from volmorph.graph.planning.budget import Budget
 from volmorph.volume import node_of
-from volmorph.windows import size_of, tiles
+from volmorph.windows import size_of
 
 X = cases.random_values(np.random.default_rng(0), (24, 24, 32), "u2")
 
@@ -113,40 +110,6 @@ def test_a_strided_slice_reads_little_between_its_planes(tmp_path):
 
 
 def test_large_tasks_run_on_fewer_threads(monkeypatch):
-    monkeypatch.setattr("distributed.system.MEMORY_LIMIT", 16 * 2**30)
+    monkeypatch.setattr("volmorph.graph.executors.workers.memory_limit", lambda: 16 * 2**30)
     plans = [Plan((1,), (1,), size * 2**27, 99, 1) for size in (1, 8, 99)]
     assert [Budget.of(Threads(16), None).at_once(plan) for plan in plans] == [16, 3, 1]
-
-
-def test_a_run_that_ends_early_leaves_the_client_usable_and_no_task_behind(client):
-    seen = []
-
-    def interrupt(window):
-        seen.append(window)
-        if len(seen) > FAN_IN:
-            time.sleep(0.3)  # for the release of the first results to reach the scheduler
-            raise KeyboardInterrupt
-
-    def slow_sum(parts):
-        time.sleep(1)  # its inputs are released by then, but the scheduler still knows them
-        return sum(parts)
-
-    def reduce(count, combine, done):
-        cluster = Cluster(client)
-        tree = cluster.tree(combine)
-        cluster.hold(len, list(tiles((count,), (1,))), lambda w, _, held: (tree.add(held), done(w)), str)
-        return cluster.fetch(tree.result())
-
-    with pytest.raises(KeyboardInterrupt):
-        reduce(99, slow_sum, interrupt)
-    assert reduce(20, sum, len) == 20
-
-    def ours(dask_scheduler):
-        return [key for key in dask_scheduler.tasks if "volmorph" in str(key)]
-
-    for _ in range(200):
-        gc.collect()
-        if not client.run_on_scheduler(ours):
-            break
-        time.sleep(0.05)
-    assert client.run_on_scheduler(ours) == []

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from volmorph.graph.nodes.nodes import Need, Node
+from volmorph.storage import Layout
 from volmorph.windows import Reach, Shape, Window, broadcast_window, coarser, grow
 
 T = TypeVar("T")
@@ -22,6 +23,8 @@ class Demand(NamedTuple):
     extra_bytes: int
     itemsize: int
     runs_on: str | None
+    layout: Layout | None
+    """That of the zarr array which it fills, if any."""
 
     def window(self, block: Window) -> Window:
         """A block of the pass, in the sink's own voxels."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.kernels.core.blocks import Block, DType
-from volmorph.windows import Reach, Window
+from volmorph.windows import Reach, Shape, Window
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Stencil:
     located: bool = False
     """Whether `function` takes two more arguments before the blocks: their window in the volume, and the
     index of the part of its result that is kept. The rest is halo."""
+    table_bytes: Callable[[Shape], int] | None = None
+    """From a window's shape to the bytes that `function` needs for its element or weights, and for padding."""
     is_pure: bool = True
     """Whether `function` may be tried on made-up blocks, to learn what it makes of constant ones."""
 

@@ -10,14 +10,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from volmorph.graph.nodes.grid import block_count
 from volmorph.graph.nodes.nodes import Node, Reshaped, Stored, in_order, rewrite
 from volmorph.graph.nodes.roots import Roots
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Grid, Sink, plan_for, roots_of
-from volmorph.graph.passes.stores import stores_in
+from volmorph.graph.passes.stores import Scratch, stores_in
 from volmorph.graph.passes.work import blamed_on
 from volmorph.graph.passes.write import DaskWrite, Write
 from volmorph.graph.planning.block_shape import Plan, plan_whole, total_work
+from volmorph.graph.planning.budget import require_room
 from volmorph.reshapes import Binning
 from volmorph.storage import Source
 from volmorph.windows import Shape
@@ -26,6 +28,8 @@ JOINED_MEMORY = 2
 """A joined task may hold this many times what a task aims for, or what the largest of its parts needs."""
 _FINEST = 64
 """The chunks of an intermediate may be this many times smaller than usual, if blocks then fit the budget."""
+_FOR_A_FILE = 500
+"""The bytes of one entry of a listing."""
 _TOLERANCE = 1.25
 """Estimates are rough, and leave out what a pass of its own costs to start, check and record."""
 
@@ -79,6 +83,8 @@ def next_pass(waiting: Sequence[Sink[Any]], run: Run) -> Pass | DaskWrite:
         sink.inputs = inputs
         if isinstance(sink, Write) and sink.grid is Grid.PREFERRED:
             sink.fit(chosen.plan.block)
+        if isinstance(sink, Write) and not isinstance(sink.store, Scratch):
+            _require_room_to_list(sink)
     return chosen
 
 
@@ -122,6 +128,15 @@ def pass_for(sinks: Sequence[Sink[Any]], run: Run) -> Pass | None:
     ):
         plan = plan_whole(roots, plan.piece)  # scratch can take smaller chunks instead
     return Pass(tuple(sinks), roots, plan)
+
+
+def _require_room_to_list(sink: Write) -> None:
+    """The client lists an output's files to seal it. A plan cannot know which will be left out as zeros."""
+    files = block_count(sink.shape, sink.layout.unit)
+    with blamed_on([sink.purpose]):
+        require_room(
+            _FOR_A_FILE * files, f"the list of an output's {files:,} files", "use larger chunks or shards"
+        )
 
 
 def _with_prerequisites(waiting: Sequence[Sink[Any]], run: Run) -> dict[Sink[Any], list[Write]]:

@@ -6,7 +6,14 @@ from volmorph.graph.nodes.nodes import Applied, Node, in_order, rewrite
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import reading_unit
 from volmorph.graph.passes.write import stage
-from volmorph.graph.planning.block_shape import computed_voxels, plan_blocks, plan_pieces
+from volmorph.graph.planning.block_shape import (
+    Plan,
+    computed_voxels,
+    grained_steps,
+    on_grain,
+    plan_blocks,
+    plan_pieces,
+)
 from volmorph.windows import Shape
 
 _GRAIN_REPEATS = 2
@@ -34,6 +41,8 @@ def without_repeats(node: Node, run: Run, unit: Shape | None, grow: bool = True)
             for step, voxels in computed_voxels(node, plan).items()
             if voxels > _repeats_allowed(step) * math.prod(step.shape)
         ]
+        if not repeated and grow and _is_stretched(node, plan, least, run):
+            repeated = grained_steps(node)
         if not repeated:
             break
         last = repeated[-1]
@@ -42,6 +51,13 @@ def without_repeats(node: Node, run: Run, unit: Shape | None, grow: bool = True)
             node, {last: run.once.setdefault(("stored", last), stage("computing", ready, last.grain))}
         )
     return node
+
+
+def _is_stretched(node: Node, plan: Plan, unit: Shape, run: Run) -> bool:
+    """Whether blocks must span both a step's cubes and the slices of a store, and so crowd out threads."""
+    grains = [step.grain for step in grained_steps(node) if step.grain]
+    spans_both = math.prod(on_grain(node, unit)) > max(map(math.prod, [unit, *grains]))
+    return spans_both and plan.memory * min(run.budget.threads, plan.tasks) > run.budget.room
 
 
 def _repeats_allowed(step: Node) -> float:

@@ -19,9 +19,11 @@ from volmorph.graph.nodes.roots import Demand, Roots
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.planning.block_shape import Plan, plan_blocks, plan_whole
+from volmorph.graph.planning.budget import LEAST_BLOCK
 from volmorph.graph.resume.records import Entry, Records
 from volmorph.kernels.core.blocks import BOOL, Block, DType
 from volmorph.kernels.core.devices import to_host
+from volmorph.storage import Layout
 from volmorph.windows import Reach, Shape, Window, shape_of, within
 
 T = TypeVar("T")
@@ -125,6 +127,11 @@ class Sink(ABC, Generic[T]):
         return reading_unit(self.inputs[0])
 
     @property
+    def layout(self) -> Layout | None:
+        """That of the zarr array which it fills, if any."""
+        return None
+
+    @property
     def bytes_written(self) -> int:
         return 0
 
@@ -192,6 +199,7 @@ def roots_of(sinks: Sequence[Sink[Any]], factors: Sequence[Shape] | None = None)
             s.extra_bytes,
             s.dtype.itemsize,
             s.runs_on,
+            s.layout,
         )
         for s, f in zip(sinks, factors or [(1,) * len(shape)] * len(sinks), strict=True)
     )
@@ -209,6 +217,11 @@ def plan_for(node: Node, unit: Shape, run: Run, in_pieces: bool = True) -> Plan:
         # The halo alone is over a task's share. Twice the memory then saves most of the work.
         most = min(budget.room, (budget.gpu or 2**62) // GPU_SLACK)
         plan = plan_blocks(node, unit, min(2 * plan.memory, most), threads)
+    aim = budget.block
+    while not budget.holds(plan) and aim > LEAST_BLOCK:
+        # What a smaller budget would run is never refused.
+        aim = max(aim // 2, LEAST_BLOCK)
+        plan = min(plan, plan_blocks(node, unit, aim, threads), key=lambda option: option.memory)
     return plan if in_pieces or plan.piece == plan.block else plan_whole(node, plan.block)
 
 

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from volmorph.graph.nodes.evaluate import hashable, schedule
 from volmorph.graph.nodes.grid import block_count
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
-from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of, with_entry
+from volmorph.graph.nodes.roots import Roots
+from volmorph.graph.planning.tables import ALLOWANCE, table_bytes
+from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of, whole, with_entry
 
 _TASK_OVERHEAD = 2**21
 """A task takes about as long as processing this many bytes."""
@@ -26,6 +28,8 @@ class Cost:
     reads: tuple[tuple[Stored, Window], ...]
     widest: int
     """Voxels in the largest window that a step computes."""
+    tables: int
+    """The part of `memory` that is not for the voxels of windows. Smaller blocks may need as much."""
 
 
 @dataclass(frozen=True)
@@ -50,17 +54,16 @@ def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
         return (cost(block).work + _TASK_OVERHEAD) / math.prod(block)
 
     shape = tuple(max(n, 1) for n in node.shape)
-    for grain in (step.grain for step in in_order(node) if step.grain and step.shape == node.shape):
-        common = tuple(min(math.lcm(*pair), n) for *pair, n in zip(unit, grain, shape, strict=True))
-        unit = common if math.prod(common) <= math.prod(map(max, unit, grain)) else unit
+    unit = on_grain(node, unit)
     block = tuple(map(min, unit, shape))
+    most = budget + (cost(block).tables if 0 not in node.shape else 0)
     while node.shape and 0 not in node.shape:
         options = [
             option
             for axis in reversed(range(len(shape)))
             if block[axis] < shape[axis]
             for option in [with_entry(block, axis, _next_length(block[axis], unit[axis], shape[axis]))]
-            if cost(option).memory <= budget
+            if cost(option).memory <= most
             and (
                 block_count(shape, option) >= _tasks_for(threads)
                 or math.prod(option) * node.dtype.itemsize <= _LEAST_BLOCK
@@ -73,6 +76,21 @@ def plan_blocks(node: Node, unit: Shape, budget: int, threads: int) -> Plan:
             break
         block = best
     return plan_pieces(node, block, budget)
+
+
+def grained_steps(node: Node) -> list[Node]:
+    """The steps that compute whole blocks of their own, on the grid of the node."""
+    return [step for step in in_order(node) if step.grain and step.shape == node.shape]
+
+
+def on_grain(node: Node, unit: Shape) -> Shape:
+    """The least multiple of `unit` that is whole blocks of those steps too, where their grids are nested."""
+    for grain in (step.grain for step in grained_steps(node) if step.grain):
+        common = tuple(
+            min(math.lcm(u, g), max(n, 1)) for u, g, n in zip(unit, grain, node.shape, strict=True)
+        )
+        unit = common if math.prod(common) <= math.prod(map(max, unit, grain)) else unit
+    return unit
 
 
 def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
@@ -91,9 +109,11 @@ def plan_pieces(node: Node, block: Shape, budget: int) -> Plan:
             break
         cost, piece = min(useful, key=lambda option: option[0].work / math.prod(option[1]))
     buffer = math.prod(block) * node.assembled * (piece != block)
-    return Plan(
-        block, piece, cost.memory + buffer, block_count(node.shape, block), cost.widest / math.prod(piece)
-    )
+    memory = cost.memory + buffer
+    if buffer and isinstance(node, Roots) and any(demand.layout for demand in node.demands):
+        # The block is encoded whole, once its pieces are gone.
+        memory = max(memory, 2 * buffer + table_bytes(node, whole(block)) - ALLOWANCE)
+    return Plan(block, piece, memory, block_count(node.shape, block), cost.widest / math.prod(piece))
 
 
 def plan_whole(node: Node, block: Shape, only: Sized | None = None) -> Plan:
@@ -122,7 +142,7 @@ def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
     calls = list(schedule([(node, _middle(node.shape, block, unit))]))
     uses = Counter(hashable(part) for _, parts in calls for part, _ in parts)
     sizes, reads = {}, []
-    live = peak = work = widest = 0
+    live = peak = with_tables = work = widest = 0
     for (step, window), parts in calls:
         voxels = size_of(step.extent(window))
         size = sizes[hashable((step, window))] = voxels * step.dtype.itemsize
@@ -130,6 +150,7 @@ def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
         widest = max(widest, voxels if step.runs_on else 0)
         live += size
         peak = max(peak, live + extra_bytes)
+        with_tables = max(with_tables, live + extra_bytes + table_bytes(step, window))
         work += size + extra_bytes
         if isinstance(step, Stored):
             reads.append((step, window))
@@ -138,7 +159,12 @@ def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
             uses[hashable(part)] -= 1
             live -= 0 if uses[hashable(part)] else sizes[hashable(part)]
     # Encoding the result takes up to one more copy of it.
-    return Cost(max(peak, live + math.prod(block) * node.dtype.itemsize), work, tuple(reads), widest)
+    encoding = live + math.prod(block) * node.dtype.itemsize
+    if isinstance(node, Roots):
+        with_tables = max(with_tables, encoding + table_bytes(node, calls[-1][0][1]))
+    peak = max(peak, encoding)
+    tables = max(with_tables - ALLOWANCE - peak, 0)
+    return Cost(peak + tables, work, tuple(reads), widest, tables)
 
 
 def computed_voxels(node: Node, plan: Plan) -> dict[Node, int]:

@@ -11,7 +11,7 @@ from volmorph.graph.executors.workers import Threads, Workers, local_threads
 from volmorph.graph.memory.limiter import GPU_SLACK
 from volmorph.graph.nodes.placement import Placement
 from volmorph.graph.planning.block_shape import Plan
-from volmorph.units import in_bytes
+from volmorph.graph.planning.refusals import OverBudget
 
 BASE = 400 * 2**20
 """Python with the libraries loaded, and the compiler at work."""
@@ -20,6 +20,8 @@ SLACK = 1.4
 _LEAST_SHARE = 32 * 2**20
 """Below this for each thread, it is better to use fewer."""
 LEAST = int(BASE + SLACK * _LEAST_SHARE)
+LEAST_BLOCK = _LEAST_SHARE // 2
+"""No budget has its tasks aim for less."""
 _WAYS_OUT = "use a smaller footprint, fewer iterations, or smaller chunks or shards"
 
 
@@ -42,10 +44,7 @@ class Budget:
     def of(cls, workers: Workers, gpu: int | None) -> "Budget":
         asked, present = config.get("memory"), workers.memory()
         if asked is not None and asked < LEAST:
-            raise MemoryError(
-                f"a memory budget of {in_bytes(asked)} is too small; "
-                f"a process needs {in_bytes(LEAST)} or more"
-            )
+            raise OverBudget("the least work", LEAST, asked)
         # A cluster's workers pause at four fifths of their limit, and a machine has other things to do.
         total = asked or max(
             int((present or Threads(1).memory() or 0) * (0.5 if isinstance(workers, Threads) else 0.75)),
@@ -90,17 +89,16 @@ class Budget:
         """Refuse a plan that cannot run."""
         block = f"one block of {plan.block} with its halo"
         if plan.memory > (self.room if self.is_strict else self.present or plan.memory):
-            raise MemoryError(
-                f"{block} brings a process to {in_bytes(self.peak(plan))}, but it may have "
-                f"{in_bytes(self.total if self.is_strict else self.present or 0)}; "
-                f"give it more (--memory), or {_WAYS_OUT}"
-            )
+            has = self.total if self.is_strict else self.present or 0
+            raise OverBudget(block, math.ceil(BASE + SLACK * (plan.memory + 1)), has, _WAYS_OUT)
         if self.gpu is not None and GPU_SLACK * plan.memory > self.gpu:
-            raise MemoryError(
-                f"{block} needs {in_bytes(GPU_SLACK * plan.memory)} on the GPU, "
-                f"but may have {in_bytes(self.gpu)}; give it more (--gpu-memory), use device='cpu', "
-                f"or {_WAYS_OUT}"
-            )
+            raise OverBudget(block, GPU_SLACK * plan.memory, self.gpu, _WAYS_OUT, "gpu_memory")
+
+
+def require_room(size: int, what: str, way_out: str) -> None:
+    """Refuse what would take the client over a budget that the user set, while no task is running."""
+    if (asked := config.get("memory")) is not None and BASE + size > asked:
+        raise OverBudget(what, BASE + size, asked, way_out)
 
 
 def unplanned_placement() -> Placement:

@@ -40,7 +40,11 @@ class Arrangement:
 
 @functools.lru_cache(maxsize=256)
 def _arranged(footprint: Footprint, shape: Shape, axes: tuple[int | None, ...]) -> Footprint:
-    return footprint.clamped(shape).rearranged(axes)
+    return _rearranged(footprint.clamped(shape), axes)
+
+
+_rearranged = functools.lru_cache(maxsize=32)(Footprint.rearranged)
+"""So that blocks of all shapes share one copy of a large mask."""
 
 
 @functools.lru_cache(maxsize=256)

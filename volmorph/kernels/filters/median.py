@@ -4,18 +4,30 @@ import math
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, array_module, contiguous, crop, on_gpu, strides_of
+from volmorph.kernels.core.blocks import (
+    Block,
+    DType,
+    Indices,
+    array_module,
+    contiguous,
+    crop,
+    on_gpu,
+    strides_of,
+)
 from volmorph.kernels.core.border import Border, Mode, source_indices
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.core.sort_keys import signed, swap_keys
 from volmorph.kernels.filters.backend import kernels_for
+from volmorph.kernels.morphology import tables
 from volmorph.kernels.morphology.grey import extremum
 from volmorph.windows import Reach, Shape, whole
 
 ALWAYS_IN_NETWORK = 32
 """So many cells go through a selection network on either back end."""
+_FOR_A_CELL = 20
+"""The offsets of all cells and of those that are set, and copies of the mask."""
 
 
 def median(block: Block, footprint: Footprint, border: Border) -> Block:
@@ -27,7 +39,7 @@ def median(block: Block, footprint: Footprint, border: Border) -> Block:
     reach = footprint.reach
     padded = _padded(block, reach, border)
     strides = strides_of(padded.shape)
-    offsets = (footprint.offsets + reach.before) @ strides
+    offsets = _flat_offsets(footprint, strides)
     # Taken flat, the results lie where the block would if it were moved into the padded one's corner.
     count = int(np.dot(np.subtract(block.shape, 1), strides)) + 1
     steps = tuple(int(stride) for stride, n in zip(strides, block.shape, strict=True) if n > 1)
@@ -41,6 +53,32 @@ def median(block: Block, footprint: Footprint, border: Border) -> Block:
         spoilt = extremum(xp.isnan(block), footprint, Border(border.mode, math.isnan(border.value)), True)
         result = xp.where(spoilt, block.dtype.type(np.nan), result)
     return result
+
+
+def voxel_bytes(footprint: Footprint, dtype: DType) -> int:
+    """The bytes that `median` needs for each voxel of the padded block."""
+    cells = np.count_nonzero(footprint.mask)
+    if cells <= ALWAYS_IN_NETWORK and dtype != np.float16:
+        return 3 * dtype.itemsize
+    return max(8 * dtype.itemsize, 4 * dtype.itemsize + 2 * np.min_scalar_type(cells).itemsize)
+
+
+def table_bytes(footprint: Footprint, mode: Mode, dtype: DType, each: int, shape: Shape) -> int:
+    """The bytes for the padding of a block at `each` a voxel, for the offsets, and for spreading NaN."""
+    reach = footprint.reach
+    padding = math.prod(map(sum, zip(reach.before, shape, reach.after, strict=True))) - math.prod(shape)
+    for_nan = tables.table_bytes(footprint, mode, 1, shape) if dtype.kind == "f" else 0
+    return each * padding + _FOR_A_CELL * math.prod(footprint.shape) + for_nan
+
+
+def _flat_offsets(footprint: Footprint, strides: Shape) -> Indices:
+    """Where each cell lies in the padded block, from the voxel's own place in its corner."""
+    offsets = np.zeros((), np.int64)
+    for n, corner, before, stride in zip(
+        footprint.shape, footprint.corner, footprint.reach.before, strides, strict=True
+    ):
+        offsets = np.add.outer(offsets, (np.arange(n) + corner + before) * stride)
+    return offsets.reshape(-1) if footprint.is_box else offsets[footprint.mask]
 
 
 def _median_of_keys(padded: Block, offsets: Block, count: int) -> Block:

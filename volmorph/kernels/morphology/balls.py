@@ -38,10 +38,15 @@ def ball_metric(footprint: Footprint, least_chords: int) -> Metric | None:
         return None
     # One voxel more on each side, since those must lie outside too.
     grids = np.ogrid[tuple(slice(-r - bool(r), r + bool(r) + 1) for r in radii)]
-    field = sum((weight * grid**2).astype(np.int32) for weight, grid in zip(weights, grids, strict=True))
-    inside = np.pad(mask, [(int(r > 0),) * 2 for r in radii])
-    far = int(np.max(field, where=inside, initial=0)) + 1
-    return Metric(Kind.EUCLIDEAN, weights, 1, far) if np.array_equal(field < far, inside) else None
+    first, *others = (
+        (weight * grid**2).astype(np.int32) for weight, grid in zip(weights, grids, strict=True)
+    )
+    # The field is made a plane at a time, since it would take many times the bytes of the mask.
+    plane = sum(others, np.zeros_like(first[:1]))[0]
+    planes = list(zip(first.ravel(), np.pad(mask, [(int(r > 0),) * 2 for r in radii]), strict=True))
+    far = max(int(np.max(plane + lift, where=inside, initial=0)) for lift, inside in planes) + 1
+    is_ball = all(np.array_equal(plane + lift < far, inside) for lift, inside in planes)
+    return Metric(Kind.EUCLIDEAN, weights, 1, far) if is_ball else None
 
 
 def eroded(metric: Metric, mask: Block, outside: bool) -> Block:

@@ -115,4 +115,11 @@ def _within(radius: Any, ndim: int, power: int) -> Mask:
         for i, r in zip(np.indices(shape, sparse=True), radii, strict=True)
     ]
     # The allowance keeps voxels that lie exactly on the surface, such as (3, 4) at radius 5.
-    return np.asarray(sum(terms) <= 1 + 1e-14)
+    most = 1 + 1e-14
+    if len(shape) < 2:
+        return np.asarray(sum(terms) <= most)
+    mask = np.empty(shape, bool)
+    step = max(2**16 // math.prod(shape[1:]), 1)  # a few planes at a time, as the sums take 8 bytes a cell
+    for start in range(0, shape[0], step):
+        mask[start : start + step] = sum(terms[1:], terms[0][start : start + step]) <= most
+    return mask

@@ -11,7 +11,8 @@ from volmorph.kernels.core.pointwise import apply_ufunc, cast
 
 
 def mapped(name: str, function: Callable[..., Block], dtype: DType, *inputs: Node) -> Node:
-    return Applied.of(Stencil.pointwise(name, function, dtype, len(inputs[0].shape), extra_bytes=4), inputs)
+    copy = max(4, *(node.dtype.itemsize for node in inputs))  # of an input, made contiguous or converted
+    return Applied.of(Stencil.pointwise(name, function, dtype, len(inputs[0].shape), copy), inputs)
 
 
 def is_nonzero(x: Block) -> Block:

@@ -185,8 +185,7 @@ def distance_transform_bf(
 
 
 def ended_field(metric: Metric, ending: Ending, run: Run, x: Node) -> Passes[Node]:
-    values, used = yield from passes.field(metric, run, x)
-    return mapped("distance", functools.partial(distance.ended, used, ending), ending.dtype, values)
+    return (yield from passes.field(metric, run, x, ending))[0]
 
 
 @dataclass(frozen=True)
@@ -227,7 +226,8 @@ def _nearest(metric: Metric, x: Any) -> Any:
 def _as_indices(function: Callable[..., Block], solve: Solve, dtype: DType, x: Any) -> Any:
     flat = global_node("nearest", function, solve, dtype, [x])
     indices = functools.partial(_coordinates, x.shape)
-    stencil = Stencil("indices", indices, _INT32, Reach.none(x.ndim), runs_on=None, located=True)
+    each = 4 * (x.ndim - 1) + 4 * dtype.itemsize  # the other coordinates, and the steps of the division
+    stencil = Stencil("indices", indices, _INT32, Reach.none(x.ndim), (), each, runs_on=None, located=True)
     return like([x], Reshaped.of(Stacking(x.ndim), stencil, flat))
 
 

@@ -14,7 +14,7 @@ from volmorph.kernels.core.border import Border, Mode
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.filters import separable as filters
-from volmorph.kernels.filters.median import ALWAYS_IN_NETWORK, median
+from volmorph.kernels.filters.median import median, table_bytes, voxel_bytes
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import (
     border_in,
@@ -33,7 +33,7 @@ from volmorph.ops.core.elements import box
 from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.ops.core.neighbourhood import Neighbourhood, footprint_mask, placed_footprint
 from volmorph.warning import warn
-from volmorph.windows import Reach
+from volmorph.windows import Reach, Shape
 
 MOST_RADIUS = 2**16
 
@@ -90,11 +90,8 @@ def gaussian_filter(
     periodic = tuple(taps.axis for taps in passes if taps.border.mode == Mode.WRAP)
     function = functools.partial(filters.correlate, passes=tuple(passes), dtype=dtype)
     extra_bytes = source.itemsize + dtype.itemsize + 12 * (np.float16 in (source, dtype))
-    return run(
-        Stencil("gaussian", function, dtype, Reach(tuple(reach), tuple(reach)), periodic, extra_bytes),
-        [x],
-        out,
-    )
+    halo, ring = Reach(tuple(reach), tuple(reach)), functools.partial(_ring_bytes, max(reach, default=0))
+    return run(Stencil("gaussian", function, dtype, halo, periodic, extra_bytes, table_bytes=ring), [x], out)
 
 
 @operator(gives.GREY, {"size": 3}, {"size": (1, 7, 5)})
@@ -131,9 +128,10 @@ def median_filter(
     function = functools.partial(
         _median, around.footprint, border_in(source, around.modes[0][0], around.cval), dtype
     )
-    in_network = around.footprint.mask.sum() <= ALWAYS_IN_NETWORK and source != np.float16
-    extra_bytes = source.itemsize * (3 if in_network else 8)
-    return run(Stencil("median", function, dtype, around.reach, around.periodic, extra_bytes), [x], out)
+    each = voxel_bytes(around.footprint, source)
+    tables = functools.partial(table_bytes, around.footprint, around.modes[0][0], source, each)
+    stencil = Stencil("median", function, dtype, around.reach, around.periodic, each, table_bytes=tables)
+    return run(stencil, [x], out)
 
 
 def _median_neighbourhood(
@@ -158,6 +156,11 @@ def _median_neighbourhood(
 
 def _median(footprint: Footprint, border: Border, dtype: DType, x: Block) -> Block:
     return cast(median(x, footprint, border), dtype)
+
+
+def _ring_bytes(radius: int, _: Shape) -> int:
+    """For each weight, the kernel keeps a strip of 128 doubles, and a few indices."""
+    return (2 * radius + 1) * 1200
 
 
 def _check_mode(mode: Any) -> Mode:

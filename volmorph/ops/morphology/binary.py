@@ -1,7 +1,8 @@
 """Binary morphology, with the signatures and results of `scipy.ndimage`."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.morphology import balls
 from volmorph.kernels.morphology.binary import Bits, repeat
+from volmorph.kernels.morphology.tables import packed_table_bytes
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import (
     check_axes,
@@ -199,13 +201,7 @@ def binary_hit_or_miss(
     misses = placed_footprint(np.asarray(zeros), origin1 if origin2 is None else origin2, along, x.ndim)
     dtype, out = check_output(output, BOOL, x.shape)
     function = functools.partial(_hit_or_miss, hits, misses, _outside(border_value), dtype)
-    return run(
-        Stencil(
-            "hit-or-miss", function, dtype, hits.reach | misses.reach, extra_bytes=_extra_bytes(hits, misses)
-        ),
-        [x],
-        out,
-    )
+    return run(_stencil("hit-or-miss", function, dtype, hits.reach | misses.reach, hits, misses), [x], out)
 
 
 @operator(gives.MASK, {"input": lambda x: x > 55000, "mask": ...})
@@ -302,32 +298,37 @@ def _apply(
         raise ArgumentValueError(f"mask has shape {inputs[-1].shape}, but input has shape {x.shape}")
     dtype, out = check_output(output, BOOL, x.shape)
     outside = _outside(border_value)
+    steps = [Step(footprint.mirrored if dilate else footprint, outside, dilate) for dilate in stages]
     if times < 1:
-        steps = [Step(footprint.mirrored if dilate else footprint, outside, dilate) for dilate in stages]
         return repeat_until_stable(steps, dtype, inputs, out)
-    function = functools.partial(_stages, stages, footprint, outside, times, dtype)
+    function = _Stages(tuple((step, times) for step in steps), dtype)
     reaches = [footprint.reach.mirrored() if dilate else footprint.reach for dilate in stages]
     reach = sum(reaches, Reach.none(x.ndim)) * times
     name = "binary-" + "-".join("dilate" if dilate else "erode" for dilate in stages)
-    return run(Stencil(name, function, dtype, reach, extra_bytes=_extra_bytes(footprint)), inputs, out)
+    is_one_box = footprint.is_box and mask is None  # as `repeat` takes it
+    folded = Footprint.box(footprint.reach * times) if is_one_box else footprint
+    return run(_stencil(name, function, dtype, reach, folded), inputs, out)
 
 
-def _stages(
-    stages: tuple[bool, ...],
-    footprint: Footprint,
-    outside: bool | None,
-    times: int,
-    dtype: DType,
-    x: Block,
-    mask: Block | None = None,
-) -> Block:
-    if x.size == 0:
-        return empty_like(x, dtype)
-    bits = Bits.pack(x, footprint.active)
-    allowed = None if mask is None else Bits.pack(mask, footprint.active)
-    for dilate in stages:
-        bits = repeat(bits, footprint.mirrored if dilate else footprint, outside, dilate, times, allowed)
-    return cast(bits.unpack(), dtype)
+@dataclass(frozen=True)
+class _Stages:
+    """Erosions and dilations, between which the mask stays packed. It is `Fusible`."""
+
+    steps: tuple[tuple[Step, int], ...]
+    """Each with how often it is repeated."""
+    dtype: DType
+
+    def __call__(self, x: Block, mask: Block | None = None) -> Block:
+        if x.size == 0:
+            return empty_like(x, self.dtype)
+        active = tuple(map(any, zip(*(step.footprint.active for step, _ in self.steps), strict=True)))
+        bits, allowed = Bits.pack(x, active), None if mask is None else Bits.pack(mask, active)
+        for step, times in self.steps:
+            bits = repeat(bits, step.footprint, step.outside, step.dilate, times, allowed)
+        return cast(bits.unpack(), self.dtype)
+
+    def then(self, other: "_Stages") -> "_Stages":
+        return _Stages(self.steps + other.steps, other.dtype)
 
 
 def _hit_or_miss(hits: Footprint, misses: Footprint, outside: bool | None, dtype: DType, x: Block) -> Block:
@@ -337,9 +338,13 @@ def _hit_or_miss(hits: Footprint, misses: Footprint, outside: bool | None, dtype
     return cast((bits.fold(hits, outside, _ERODE) & ~bits.fold(misses, outside, _DILATE)).unpack(), dtype)
 
 
-def _extra_bytes(*footprints: Footprint) -> int:
+def _stencil(
+    name: str, function: Callable[..., Block], dtype: DType, reach: Reach, *footprints: Footprint
+) -> Stencil:
     least = min(balls.LEAST_CHORDS.values())
-    return balls.EXTRA_BYTES if any(balls.ball_metric(footprint, least) for footprint in footprints) else 2
+    extra_bytes = balls.EXTRA_BYTES if any(balls.ball_metric(each, least) for each in footprints) else 2
+    tables = functools.partial(packed_table_bytes, footprints)
+    return Stencil(name, function, dtype, reach, extra_bytes=extra_bytes, table_bytes=tables)
 
 
 def _structure(structure: Any, rank: int, name: str) -> Mask:

@@ -10,8 +10,9 @@ from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType
 from volmorph.kernels.core.border import Mode
 from volmorph.kernels.core.footprint import Footprint
-from volmorph.kernels.core.pointwise import add, cast, saturate, subtract
+from volmorph.kernels.core.pointwise import add, cast, kernel_dtype, saturate, subtract
 from volmorph.kernels.morphology.grey import extremum
+from volmorph.kernels.morphology.tables import table_bytes
 from volmorph.ops.core.arguments import border_in, check_input, check_output
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.neighbourhood import Neighbourhood, neighbourhood
@@ -136,7 +137,12 @@ def apply(
     if source == np.float16 or around.footprint.heights is not None:
         extra_bytes += 4 * max(source.itemsize, 4)
     reach = definition.reach(around.reach)
-    return run(Stencil(name, function, dtype, reach, around.periodic, extra_bytes), [x], out)
+    mode = next((mode for mode, _ in around.modes if mode == Mode.WRAP), around.modes[0][0])
+    itemsize = max(kernel_dtype(source).itemsize, working.itemsize)
+    tables = functools.partial(table_bytes, around.footprint, mode, itemsize)
+    return run(
+        Stencil(name, function, dtype, reach, around.periodic, extra_bytes, table_bytes=tables), [x], out
+    )
 
 
 def _in_dtype(definition: Term, around: Neighbourhood, working: DType, dtype: DType, x: Block) -> Block:

@@ -17,8 +17,8 @@ from volmorph.graph.nodes.nodes import Applied, Node
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.rounds import NeverStable, until_stable
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.stitch import stitched
 from volmorph.graph.passes.summaries import Reduce, Reduction
+from volmorph.graph.passes.tree_stitch import stitched_in_tree
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.passes.write import stage
 from volmorph.kernels.core.blocks import (
@@ -37,6 +37,7 @@ from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import apply_ufunc, cast
 from volmorph.kernels.labels.components import packed
 from volmorph.kernels.morphology.binary import Bits, repeat
+from volmorph.kernels.morphology.tables import packed_table_bytes
 from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.pointwise import is_nonzero, is_zero, mapped
 from volmorph.ops.labels.select_by_weight import Flood
@@ -97,7 +98,12 @@ class Step:
 
     def stencil(self, times: int) -> Stencil:
         function = functools.partial(self.repeated, times)
-        return Stencil(_NAME, function, BOOL, self.footprint.reach * times, extra_bytes=2)
+        return Stencil(
+            _NAME, function, BOOL, self.footprint.reach * times, extra_bytes=2, table_bytes=self.table_bytes
+        )
+
+    def table_bytes(self, shape: Shape) -> int:
+        return packed_table_bytes([self.footprint], shape)
 
     def repeated(self, times: int, x: Block, mask: Block | None = None) -> Block:
         bits = Bits.pack(x, self.footprint.active)
@@ -139,7 +145,7 @@ def _solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node, *mask: Node) 
         if x.grain:
             x = replace(stage(_NAME, x, x.grain), chunks=x.chunks)
         if flood := step.flood(x.shape):
-            x = yield from stitched(flood, run, x, *mask)
+            x = yield from stitched_in_tree(flood, run, x, *mask)
         elif step.has_centre and step.footprint == step.footprint.mirrored:
             # The first step brings in what lies outside.
             problem = _Spreading(_NAME, x.shape, BOOL, step.footprint, not step.dilate)
@@ -171,7 +177,9 @@ def _in_rounds(step: Step, run: Run, x: Node, *mask: Node) -> Passes[Node]:
     """With a centre, each block becomes stable against its halo. Without one, all step together."""
     reach = step.footprint.reach
     if step.has_centre:
-        stencil = Stencil(_NAME, step.stable_within, BOOL, reach, extra_bytes=4, located=True)
+        stencil = Stencil(
+            _NAME, step.stable_within, BOOL, reach, extra_bytes=4, located=True, table_bytes=step.table_bytes
+        )
         return (yield from until_stable(stencil, run, x, *mask))
     times = math.ceil(_ROUND_REACH / max((1, *reach.before, *reach.after)))
     with contextlib.suppress(NeverStable):

@@ -78,6 +78,7 @@ def in_equal_bins(
     valid: ValueCounts, bins: int, span: tuple[Any, Any] | None = None
 ) -> Passes[tuple[Counts, NDArray[Any]]]:
     """Return the counts and the edges of equal bins, which by default span the valid values."""
+    valid.require_room_for(bins)
     if span is None:
         yield from valid.extremes(bins)
         if bins in valid.ready:

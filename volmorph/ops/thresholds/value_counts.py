@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from volmorph.graph.passes.summaries import Reduction
 from volmorph.graph.passes.work import Passes
+from volmorph.graph.planning.budget import require_room
 from volmorph.kernels.core.blocks import on_gpu
 from volmorph.kernels.core.devices import gpu
 from volmorph.kernels.core.sort_keys import signed, swap_keys
@@ -18,6 +19,10 @@ from volmorph.ops.core.arguments import check_input, is_lazy, with_mask
 from volmorph.ops.core.dispatch import summarise
 
 Counts = NDArray[np.int64]
+
+_FEW_BINS = 2**16
+_COPIES_ON_CLIENT, _COPIES_IN_A_PASS = 8, 32
+"""How many arrays of a number for each bin are alive at once. In a pass, counts wait to be summed."""
 
 
 class ValueCounts:
@@ -38,11 +43,18 @@ class ValueCounts:
         if x.size == 0:
             raise ValueError(f"{names[0]} of shape {x.shape} has no voxels")
 
+    def require_room_for(self, bins: int) -> None:
+        """Refuse a histogram of a lazy volume if its bins alone would break the memory budget."""
+        if bins > _FEW_BINS and any(map(is_lazy, self._inputs)):
+            copies = _COPIES_ON_CLIENT if self._by_value else _COPIES_IN_A_PASS
+            require_room(8 * copies * bins, f"a histogram of {bins:,} bins", "use fewer bins")
+
     def extremes(self, bins: int = 0) -> Passes[NDArray[Any]]:
         """The least and the greatest value.
 
         An array on a GPU is also counted in so many equal `bins`, which spares it the wait for their edges.
         """
+        self.require_room_for(bins)
         if self._by_value:
             return (yield from self.values())[0][[0, -1]]
         whole_on_gpu = on_gpu(self._inputs[0]) and not any(map(is_lazy, self._inputs))

@@ -134,9 +134,10 @@ class ChunkFiles:
         if _stated(opened, start, size, is_checked=True) == UNREADABLE:
             return UNREADABLE
         opened.seek(start)
-        index = np.frombuffer(opened.read(16 * self._chunks_in_shard), "<u8").reshape(-1, 2).tolist()
-        found = [ABSENT if at == NO_CHUNK else _stated(opened, at, at + n, is_checked) for at, n in index]
-        return UNREADABLE if UNREADABLE in found else crc32c(np.array(found, "<i8"))
+        index = np.frombuffer(opened.read(16 * self._chunks_in_shard), "<u8").reshape(-1, 2)
+        found, held = np.full(len(index), ABSENT, "<i8"), index[:, 0] != np.uint64(NO_CHUNK)
+        found[held] = [_stated(opened, at, at + n, is_checked) for at, n in index[held].tolist()]
+        return UNREADABLE if UNREADABLE in found else crc32c(found)
 
 
 def holds_data(block: NDArray[Any], part: Window) -> bool:
