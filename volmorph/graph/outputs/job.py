@@ -20,6 +20,7 @@ from volmorph.graph.outputs.targets import Provenance, Target, target_for
 from volmorph.graph.passes.deferred import Resolver
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.run import Run, new_run, scratch_folder, workers_for
+from volmorph.graph.passes.spent import freeing
 from volmorph.graph.passes.work import Passes, Work, together
 from volmorph.graph.planning.refusals import quoting_enough
 from volmorph.graph.resume.inputs import Inputs, SourceChanged
@@ -231,15 +232,18 @@ def _for_each(
     keepers: dict[Node, Callable[[Node], Node]],
 ) -> Passes[list[T]]:
     """The passes of all targets at once, each from its node as soon as nothing in that is deferred."""
-    resolver = Resolver([target.output.node for target in targets], run, keepers)
+    unsaved = [target.output.node for target in targets]
+    resolver = Resolver(unsaved, run, keepers)
 
     def one(target: Target[Any]) -> Passes[T]:
         node = target.output.node
         # A dask array that is saved as it is needs no copy in scratch.
         ready = node if isinstance(node, Foreign) else (yield from resolver.resolved(node))
-        return (yield from Work(passes(target, ready), node.label))
+        result = yield from Work(passes(target, ready), node.label)
+        unsaved.remove(node)
+        return result
 
-    return together(*map(one, targets))
+    return freeing(together(*map(one, targets)), unsaved, run)
 
 
 def _need_of(target: Target[Any]) -> Need:

@@ -20,7 +20,7 @@ from volmorph.graph.passes.halo_exchange import Exchange
 from volmorph.graph.passes.ledger import Ledger
 from volmorph.graph.passes.planner import JOINED_MEMORY, Pass, next_pass, pass_for
 from volmorph.graph.passes.run import Run, running
-from volmorph.graph.passes.sinks import Sink, roots_of
+from volmorph.graph.passes.sinks import Grid, Sink, roots_of
 from volmorph.graph.passes.stores import Scratch, Store, stores_in
 from volmorph.graph.passes.tasks import run_tasks
 from volmorph.graph.passes.work import Passes, Work, blamed_on, together
@@ -60,7 +60,7 @@ def complete(passes: Passes[T], run: Run | None = None) -> T:
             for sink in sinks:
                 sink.is_done = True
                 if isinstance(sink, Write) and isinstance(sink.store, Scratch):
-                    run.count_scratch(sink.bytes_written)
+                    sink.store.count(run, sink.bytes_written)
             waiting = work.waits_for()
     return work.value
 
@@ -185,6 +185,7 @@ def _refill(stores: list[Store], run: Run) -> None:
             order[stores.pop()] = earlier
     last_reader = {each: store for store, earlier in order.items() for each in earlier}
     for store, earlier in order.items():
+        store.sink.grid = Grid.REQUIRED  # its chunks were settled by the pass that first filled it
         alone = pass_for([store.sink], run)
         assert alone is not None
         _run(alone, run)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from volmorph.graph.memory.malloc import return_free_memory
 from volmorph.graph.nodes.constants import EmptySpace
 from volmorph.graph.nodes.evaluate import Chain
+from volmorph.graph.nodes.fusion import fused
 from volmorph.graph.nodes.placement import Placement, arrays_on_gpu
 from volmorph.graph.nodes.reading import Reading
 from volmorph.graph.nodes.roots import Roots
@@ -45,7 +46,7 @@ def chain_for(chosen: Pass, run: Run) -> Iterator[Chain]:
         wait_for(array)  # It may have been written since the volume was made.
     reading = Reading.of(chosen.roots, plan.piece, cache, at_once, EmptySpace.under(chosen.roots))
     try:
-        yield Chain(chosen.roots, plan.piece, placement, reading, plan.memory)
+        yield Chain(fused(chosen.roots), plan.piece, placement, reading, plan.memory)
     finally:
         drop_cache(cache)
         if placement.chosen:

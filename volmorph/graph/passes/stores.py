@@ -18,7 +18,7 @@ from volmorph.graph.nodes.nodes import Node, Stored, in_order
 from volmorph.graph.passes.audit import is_sound
 from volmorph.graph.passes.run import SCRATCH_FOLDER, Run
 from volmorph.storage import ChunkCache, Layout, Source, ZarrWriter, open_source
-from volmorph.storage.base.fingerprint import digest, holds, provenance_of
+from volmorph.storage.base.fingerprint import NESTED, chunks_among, digest, holds, provenance_of
 from volmorph.storage.base.inventory import Inventory, Watcher
 from volmorph.storage.files.litter import without_litter
 from volmorph.storage.files.paths import UNFINISHED
@@ -106,6 +106,17 @@ class Scratch(Store):
         self._freed: set[str] = set()
         """The files that this run has freed."""
         self._token = ""
+        self._counted = 0
+        """The bytes of it that the run takes to be in scratch."""
+
+    @property
+    def is_held(self) -> bool:
+        return self._counted > 0
+
+    def count(self, run: Run, size: int) -> None:
+        """Note that so many bytes of it are in scratch now, before compression."""
+        run.count_scratch(size - self._counted)
+        self._counted = size
 
     @property
     def decodes_whole_chunks(self) -> bool:
@@ -156,7 +167,7 @@ class Scratch(Store):
         Its metadata stays, so that a later run can pass by it on the way to what was made from it.
         """
         voxels = math.prod(self.shape) if windows is None else sum(map(size_of, windows))
-        run.count_scratch(-voxels * self.dtype.itemsize)
+        self.count(run, max(self._counted - voxels * self.dtype.itemsize, 0))
         if self.place is None:
             return
         unit = self.layout.unit
@@ -167,9 +178,18 @@ class Scratch(Store):
         else:
             self.free()
 
+    def release(self, run: Run) -> None:
+        """As `discard` of all, but a pass of this very run that reads it has it written again."""
+        self.count(run, 0)
+        if self.place is not None:
+            self._remove(set(chunks_among(files(self.place), NESTED)))
+
     def free(self) -> None:
-        if self.place and not self._freed.issubset((marker := self._marker() or {"freed": []})["freed"]):
-            freed = sorted(self._freed.union(marker["freed"]))
+        self._remove(self._freed)
+
+    def _remove(self, names: set[str]) -> None:
+        if self.place and not names.issubset((marker := self._marker() or {"freed": []})["freed"]):
+            freed = sorted(names.union(marker["freed"]))
             text = json.dumps({"freed": freed, "rest": self._rest(freed)})
             put(self.place / _DISCARDED, text.encode(), durable=self._is_kept)
             remove(self.place, freed)

@@ -25,7 +25,7 @@ from volmorph.graph.planning.whole_axes import Sweep, sweeps
 from volmorph.kernels.core.blocks import Block, DType, index_dtype
 from volmorph.kernels.core.devices import gpu
 from volmorph.kernels.distance import field as distance
-from volmorph.kernels.distance.metric import Metric
+from volmorph.kernels.distance.metric import Ending, Metric
 from volmorph.ops.core.pointwise import mapped
 from volmorph.windows import Reach, Shape, Window, with_entry
 
@@ -64,9 +64,12 @@ def _saturates(metric: Metric, shape: Shape) -> bool:
     return metric.far <= metric.length([max(n - 1, 1) for n in shape])
 
 
-def field_stencil(metric: Metric, shape: Shape) -> Stencil:
-    function = functools.partial(distance.field_of, metric, metric.axes)
-    return Stencil("distance", function, metric.dtype, metric.reach(shape), extra_bytes=1)
+def field_stencil(metric: Metric, shape: Shape, ending: Ending | None) -> Stencil:
+    function = functools.partial(distance.field_of, metric, metric.axes, ending=ending)
+    dtype = ending.dtype if ending else metric.dtype
+    # Distances as wide as the field take its place.
+    extra_bytes = 1 if dtype.itemsize == metric.dtype.itemsize else 1 + metric.dtype.itemsize
+    return Stencil("distance", function, dtype, metric.reach(shape), extra_bytes=extra_bytes)
 
 
 def carry_stencil(metric: Metric, shape: Shape, missing: int, dtype: DType) -> Stencil:
@@ -75,11 +78,11 @@ def carry_stencil(metric: Metric, shape: Shape, missing: int, dtype: DType) -> S
     return Stencil("nearest", function, dtype, metric.reach(shape), extra_bytes=2 * metric.dtype.itemsize + 1)
 
 
-def field(metric: Metric, run: Run, x: Node) -> Passes[tuple[Node, Metric]]:
-    """The field whose sites are the zeros of `x`, and the metric that tells its `far`."""
-    near = yield from _surveyed(metric, run, x, lambda m: field_stencil(m, x.shape))
+def field(metric: Metric, run: Run, x: Node, ending: Ending | None = None) -> Passes[tuple[Node, Metric]]:
+    """The field of the zeros of `x`, or with an `ending` its distances, and the metric with its `far`."""
+    near = yield from _surveyed(metric, run, x, lambda m: field_stencil(m, x.shape, ending))
     if near is not None:
-        return Wide.of(field_stencil(near, x.shape), [x]), near
+        return Wide.of(field_stencil(near, x.shape, ending), [x]), near
     # Any order gives the same bits if nothing rounds. Rows first suits the way that chunks lie.
     order = metric.axes[:: -1 if metric.is_exact else 1]
     values, spent = x, list[Stored]()
@@ -87,6 +90,8 @@ def field(metric: Metric, run: Run, x: Node) -> Passes[tuple[Node, Metric]]:
         function = functools.partial(distance.continued if spent else distance.field_of, metric, sweep.axes)
         spent = yield from _stored([_swept(function, metric.dtype, [values], sweep)], sweep, spent, run)
         (values,) = spent
+    if ending is not None:
+        values = mapped("distance", functools.partial(distance.ended, metric, ending), ending.dtype, values)
     return values, metric
 
 
