@@ -30,7 +30,7 @@ class Stencil:
     """Whether `function` takes two more arguments before the blocks: their window in the volume, and the
     index of the part of its result that is kept. The rest is halo."""
     table_bytes: Callable[[Shape], int] | None = None
-    """From a window's shape to the bytes that `function` needs for its element or weights, and for padding."""
+    """From a window's shape to the bytes that `function` needs for its element, weights and padding."""
     is_pure: bool = True
     """Whether `function` may be tried on made-up blocks, to learn what it makes of constant ones."""
 

@@ -55,6 +55,7 @@ def quoting_enough(plan: Callable[[], T]) -> T:
             refusal.has = earlier.has
         last[refusal.setting], tried[refusal.setting] = refusal, in_bytes(refusal.needs)
         with config.pinned(tried):
+            refusal.needs = config.get(refusal.setting)  # as it is quoted, rounded up
             refusal = _refusal_of(plan)
     first, *others = last.values()
     for other in others:

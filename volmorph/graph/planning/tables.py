@@ -12,8 +12,8 @@ ALLOWANCE = 2**23
 
 _FOR_A_CHUNK = 2500
 """tensorstore's bookkeeping for each chunk of a request."""
-_FOR_AN_ENTRY = 48
-"""An entry of a shard's index has 16 bytes. It is held as stored, as decoded, and once more to be checked."""
+_ENTRY_READ, _ENTRY_WRITTEN = 40, 64
+"""An entry of a shard's index has 16 bytes. It is held as stored and as decoded, and a writer checks it."""
 
 
 def table_bytes(step: Node, window: Window) -> int:
@@ -32,16 +32,18 @@ def _to_read(source: Source, window: Window) -> int:
     if source.is_stream or not size_of(window):
         return 0
     chunk = math.prod(source.chunks) * source.dtype.itemsize
-    return 2 * chunk + _bookkeeping(window, source.chunks, source.shards) if source.gridded else chunk
+    if not source.gridded:
+        return chunk
+    return 2 * chunk + _bookkeeping(window, source.chunks, source.shards, _ENTRY_READ)
 
 
 def _to_write(layout: Layout, window: Window) -> int:
     """A chunk is encoded whole, even where it sticks out of the array. One copy of the block is counted."""
     chunk = math.prod(layout.chunks)
     copies = (2 * chunk - min(chunk, size_of(window))) * layout.dtype.itemsize
-    return copies + _bookkeeping(window, layout.chunks, layout.shards)
+    return copies + _bookkeeping(window, layout.chunks, layout.shards, _ENTRY_WRITTEN)
 
 
-def _bookkeeping(window: Window, chunks: Shape, shards: Shape | None) -> int:
+def _bookkeeping(window: Window, chunks: Shape, shards: Shape | None, entry: int) -> int:
     entries = size_of(coarser(window, shards)) * math.prod(map(ceil_div, shards, chunks)) if shards else 0
-    return _FOR_A_CHUNK * size_of(coarser(window, chunks)) + _FOR_AN_ENTRY * entries
+    return _FOR_A_CHUNK * size_of(coarser(window, chunks)) + entry * entries

@@ -71,7 +71,7 @@ def table_bytes(footprint: Footprint, mode: Mode, dtype: DType, each: int, shape
     return each * padding + _FOR_A_CELL * math.prod(footprint.shape) + for_nan
 
 
-def _flat_offsets(footprint: Footprint, strides: Shape) -> Indices:
+def _flat_offsets(footprint: Footprint, strides: Indices) -> Indices:
     """Where each cell lies in the padded block, from the voxel's own place in its corner."""
     offsets = np.zeros((), np.int64)
     for n, corner, before, stride in zip(

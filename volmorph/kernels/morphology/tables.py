@@ -17,6 +17,8 @@ _FOR_A_CHORD = 900
 """The terms of the factorised footprint, as Python objects."""
 _FOR_A_HEIGHT = 320
 """A height as a Python number, in its negated and rounded copies too, and its offsets."""
+_MARGINS = 1.25
+"""A plane is stored with room at both ends, and rows of whole vectors."""
 _RINGS = 6
 """A sweep keeps under so many planes for each one of a footprint. A box needs one, and a few to spare."""
 
@@ -39,7 +41,7 @@ def table_bytes(footprint: Footprint, mode: Mode, itemsize: int, shape: Shape, p
         plane.append(min(n, max(6 * side, 4096 // itemsize)) + side)
     depth = sides[first] if first < len(shape) - 1 else 1
     planes = depth + 16 if footprint.is_box else _RINGS * depth
-    return cells + _FOR_A_CHORD * _chords(footprint) + planes * math.prod(plane) * itemsize
+    return cells + _FOR_A_CHORD * _chords(footprint) + int(_MARGINS * planes * math.prod(plane) * itemsize)
 
 
 def packed_table_bytes(footprints: Sequence[Footprint], shape: Shape) -> int:
