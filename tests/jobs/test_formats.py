@@ -18,6 +18,7 @@ from tests import recipes
 from tests.cases import assert_same
 from tests.jobs import test_resume
 from volmorph.calibration import Calibration
+from volmorph.graph.executors.on_worker import Report
 from volmorph.graph.outputs.job import Job
 from volmorph.kernels.resample.halving import mean_of_cells
 from volmorph.saving import array_output
@@ -245,15 +246,13 @@ def test_the_plan_is_the_run(tmp_path, no_compute):
 
 @pytest.mark.parametrize("kind", MOSTLY)
 def test_on_a_cluster_no_voxels_pass_the_scheduler(client, source, tmp_path, monkeypatch, kind):
-    from distributed import Future
+    sizes, real = [], Report.results
 
-    sizes, real = [], Future.result
+    def results(report):
+        sizes.extend(len(pickle.dumps(found)) for found in real(report))
+        return real(report)
 
-    def result(future, *arguments):
-        sizes.append(len(pickle.dumps(found := real(future, *arguments))))
-        return found
-
-    monkeypatch.setattr(Future, "result", result)
+    monkeypatch.setattr(Report, "results", results)
     perform(source + 1, tmp_path / "out", kind)
     assert_holds(tmp_path / "out", kind, GREY + 1)
     assert 0 < max(sizes) < 1000

@@ -10,6 +10,7 @@ import volmorph
 from tests import cases
 from tests.cases import DTYPES, assert_same, choose, generators
 from volmorph.graph.executors.tree_reduce import FAN_IN, Tree
+from volmorph.graph.passes.summaries import Reduce
 from volmorph.graph.reporting.progress import observed_by
 
 
@@ -98,12 +99,11 @@ def test_passes(dtype, span, passes):
     assert len(names) == passes
 
 
-def test_on_a_cluster_counts_are_combined_on_the_workers(client, tmp_path):
+def test_on_a_cluster_counts_are_combined_on_the_workers(client, tmp_path, monkeypatch):
     x = cases.random_values(np.random.default_rng(0), (20, 20, 20), "f4")
     volume = volmorph.save(x, tmp_path / "x.zarr", chunks=5)
-    gathered = mock.patch.object(
-        type(client.submit(int)), "result", autospec=True, side_effect=type(client.submit(int)).result
-    )
+    monkeypatch.setattr("volmorph.graph.executors.dispatch._BATCH_SECONDS", 600)
+    gathered = mock.patch.object(Reduce, "add", autospec=True, side_effect=Reduce.add)
     with volmorph.config.set(block_memory=2000), gathered as fetches:
         counts, _ = volmorph.histogram(volume, mask=volume > 0)
     assert fetches.call_count == 2
