@@ -1,4 +1,5 @@
 import json
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
@@ -12,10 +13,12 @@ import volmorph
 from benchmarks import declared
 from tests import cases
 from tests.cases import assert_same, choose, generators
+from volmorph.graph.nodes.constants import EmptySpace
 from volmorph.graph.nodes.nodes import Applied, Stored
 from volmorph.graph.passes.sinks import Deliver
+from volmorph.storage.base.sightings import sighted
 from volmorph.volume import node_of
-from volmorph.windows import size_of, tiles
+from volmorph.windows import coarser, contains, size_of, tiles
 
 SHAPE, CHUNKS = (48, 40, 48), (8, 8, 8)
 OBJECT = np.s_[16:28, 8:20, 24:32]
@@ -92,18 +95,48 @@ def test_random_chains_on_sparse_stores_equal_scipy(rng, tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", declared.cases().values(), ids=declared.cases())
-def test_every_operator_gives_the_same_whether_zeros_are_stored_or_absent(case, tmp_path):
+def test_every_operator_gives_the_same_as_if_nothing_were_skipped(case, tmp_path):
     volumes, results = case.volumes(one_object()), []
-    for is_stored in (False, True):
-        folder = tmp_path / str(is_stored)
+    for way in ("absent", "stored", "computed"):
+        folder = tmp_path / way
         paths = {name: folder / f"{name}.zarr" for name in volumes}
         for name, x in volumes.items():
-            sparse(paths[name], x, (16, 8, 16)[: x.ndim], config={"write_empty_chunks": is_stored})
-        with volmorph.config.set(block_memory="400KiB"):
+            sparse(paths[name], x, (16, 8, 16)[: x.ndim], config={"write_empty_chunks": way == "stored"})
+        unknown = mock.patch.object(EmptySpace, "under", return_value=None)
+        with volmorph.config.set(block_memory="400KiB"), unknown if way == "computed" else nullcontext():
             volmorph.run(case.recipe(paths, folder))
         table = folder / "result.csv"
         results.append(table.read_bytes() if table.exists() else zarr.open_array(folder / "result.zarr")[:])
-    assert_same(*map(np.asarray, results))
+    for result in results[:2]:
+        assert_same(np.asarray(result), np.asarray(results[2]))
+
+
+@given(rng=generators)
+def test_the_constant_files_in_a_window_are_sighted(rng):
+    shape, unit = tuple(rng.integers(1, 14, 2).tolist()), tuple(rng.integers(1, 5, 2).tolist())
+    x = np.where(rng.random(shape) < 0.15, np.float32(-0.0), np.float32(choose(rng, [0, np.nan])))
+    window = choose(rng, list(tiles(shape, rng.integers(3, 14, 2))))
+    expected = {
+        (x[file].flat[0].tobytes(), coarser(file, unit)[0].start, coarser(file, unit)[1].start)
+        for file in tiles(shape, unit)
+        if contains(window, file) and len(np.unique(x[file].view("u4"))) == 1
+    }
+    found = sighted(x[window].copy(), window, shape, unit)
+    assert {(each.value, *index) for each in found for index in each.indices} == expected
+
+
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_what_one_pass_found_constant_the_next_does_not_read(tmp_path, request, on_cluster):
+    x = one_object(-1024, "i2")
+    x[:8, :8, :8] = 5
+    sparse(tmp_path / "x.zarr", x)
+    if on_cluster:
+        request.getfixturevalue("client")
+    recipe = {"inputs": {"x": str(tmp_path / "x.zarr")}, "steps": {"y": {"op": "binarize"}}}
+    volmorph.run(recipe | {"outputs": {"y": str(tmp_path / "y.zarr")}}, report=tmp_path / "report.json")
+    counting, writing = json.loads((tmp_path / "report.json").read_text())["passes"]
+    assert counting["tasks_constant"] == 0 < writing["tasks_constant"]
+    assert_same(zarr.open_array(tmp_path / "y.zarr")[:], volmorph.binarize(x))
 
 
 @pytest.mark.parametrize("fill", [0, 7])

@@ -38,7 +38,7 @@ def test_scratch_is_freed_as_the_passes_go(job, tmp_path):
 def test_a_plan_counts_only_what_is_held_at_one_time(job):
     short = job.with_name("short.yaml")
     short.write_text("".join(line for line in job.read_text().splitlines(True) if "depth" not in line))
-    assert volmorph.plan(short)["scratch_bytes"] == (2 + 1) * math.prod(GREY.shape)
+    assert volmorph.plan(short)["bytes_in_scratch"] == (2 + 1) * math.prod(GREY.shape)
 
 
 @pytest.mark.parametrize("records", ["kept", "lost"])

@@ -12,6 +12,7 @@ from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored, in_order
 from volmorph.kernels.core.blocks import Block, array_module
 from volmorph.kernels.core.devices import to_device
 from volmorph.storage.base.inventory import Gaps
+from volmorph.storage.base.sightings import Sightings
 from volmorph.windows import Shape, Window, grow, hull, overlap, shape_of, size_of, whole, within
 
 Values = tuple[np.generic, ...]
@@ -46,10 +47,10 @@ class EmptySpace:
     gaps: Mapping[Node, Gaps]
 
     @classmethod
-    def under(cls, root: Node) -> "EmptySpace | None":
+    def under(cls, root: Node, sightings: Sightings) -> "EmptySpace | None":
         """None if no source of the chain has a gap."""
         steps = [step for step in in_order(root) if isinstance(step, Stored)]
-        found = {source: Gaps.of(source) for source in dict.fromkeys(step.source for step in steps)}
+        found = {source: sightings.gaps(source) for source in dict.fromkeys(step.source for step in steps)}
         gaps: dict[Node, Gaps] = {step: each for step in steps if (each := found[step.source])}
         return cls(gaps) if gaps else None
 

@@ -1,7 +1,7 @@
 """How the tasks of a pass read each source, and share its cache out among them."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from volmorph.graph.nodes.nodes import Node, Stored
 from volmorph.storage import ChunkCache, Source
 from volmorph.storage.base.cache import once_per_run
 from volmorph.storage.base.rims import RimCache, RimPlan
+from volmorph.storage.base.sightings import Sighting, sighted
 from volmorph.windows import Shape, Window, ceil_div, hull
 
 
@@ -24,6 +25,10 @@ class Reading:
     aligned: Mapping[Node, tuple[int, RimPlan]]
     """The steps that read whole chunks, perhaps with a halo. Those of one source have the same number."""
     empty: EmptySpace | None
+    listed: Sequence[tuple[Stored, Shape]]
+    """The steps whose files are listed, each with the shape of a file."""
+    seen: list[tuple[int, Sighting]] | None = None
+    """A task's own copy collects here the constant files that it reads, by the step's place in `listed`."""
 
     @classmethod
     def of(
@@ -36,9 +41,16 @@ class Reading:
             if halo is not None and (not any(halo) or RimPlan(block, halo, share, threads).suits(source)):
                 aligned |= dict.fromkeys(steps, (number, RimPlan(block, halo, share, threads)))
                 cache = replace(cache, size=cache.size - share * any(halo))
-        return cls(cache, aligned, empty)
+        inventories = [(step, source.inventory()) for source, (_, steps) in halos.items() for step in steps]
+        return cls(cache, aligned, empty, [(step, each.unit) for step, each in inventories if each])
 
     def __call__(self, step: Stored, window: Window, out: NDArray[Any]) -> None:
+        self._read(step, window, out)
+        for number, (listed, unit) in enumerate(self.listed):
+            if listed is step and self.seen is not None:
+                self.seen.extend((number, each) for each in sighted(out, window, step.shape, unit))
+
+    def _read(self, step: Stored, window: Window, out: NDArray[Any]) -> None:
         if step not in self.aligned:
             return step.source.read(window, out, self.cache)
         (number, plan), uncached = self.aligned[step], replace(self.cache, size=0)

@@ -113,7 +113,7 @@ def _run(chosen: Pass, run: Run) -> None:
         lacking = _lacking(chosen, ledgers)
         if unfinished := np.count_nonzero(lacking.any(axis=0)):
             _refill([store for store in stores if store.lacks_blocks(but_for_freed=True)], run)
-            if chosen.sinks[0].only is None and (empty := EmptySpace.under(chosen.roots)):
+            if chosen.sinks[0].only is None and (empty := EmptySpace.under(chosen.roots, run.sightings)):
                 for ledger in ledgers:
                     ledger.skip(empty)
                 lacking = _lacking(chosen, ledgers)

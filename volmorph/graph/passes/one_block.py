@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from volmorph.graph.memory.malloc import return_free_memory
@@ -20,20 +21,26 @@ from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.devices import gpu, wait_for
 from volmorph.storage import ChunkCache, drop_cache
 from volmorph.storage.base.cache import once_per_run
+from volmorph.storage.base.sightings import Sighting
 from volmorph.windows import Window
+
+_LARGE_TASK = 2**25
+"""Bytes. A task that holds less needs no arena."""
+
+
+class Sent(NamedTuple):
+    """What goes to the client for each block."""
+
+    results: list[Any]
+    """One for each sink that takes those of single blocks."""
+    seen: list[tuple[int, Sighting]]
+    """As in `Reading`."""
 
 
 class Outcome(NamedTuple):
-    """What one or more tasks gave."""
-
-    blocks: list[Window]
-    sent: list[Any]
-    """A result for each sink that takes those of single blocks."""
+    sent: Sent
     kept: list[Any]
     """A result for each sink whose results are combined on the workers."""
-
-
-_LARGE_TASK = 2**25
 
 
 @contextlib.contextmanager
@@ -44,7 +51,9 @@ def chain_for(chosen: Pass, run: Run) -> Iterator[Chain]:
     placement = Placement.current(at_once * plan.memory)
     for array in arrays_on_gpu(chosen.roots):
         wait_for(array)  # It may have been written since the volume was made.
-    reading = Reading.of(chosen.roots, plan.piece, cache, at_once, EmptySpace.under(chosen.roots))
+    reading = Reading.of(
+        chosen.roots, plan.piece, cache, at_once, EmptySpace.under(chosen.roots, run.sightings)
+    )
     try:
         yield Chain(fused(chosen.roots), plan.piece, placement, reading, plan.memory)
     finally:
@@ -64,12 +73,14 @@ def do_block(consumers: Sequence[tuple[Consumer, bool]], chain: Chain, window: W
             for k, (demand, own) in enumerate(zip(roots.demands, roots.by_sink(blocks), strict=True))
         ]
 
+    outcome = Outcome(Sent([], []), [])
+    if chain.reading:
+        chain = replace(chain, reading=replace(chain.reading, seen=outcome.sent.seen))
     with _arena_for(chain):
         chain.feed(window, take)
-    outcome = Outcome([window], [], [])
     for (consumer, is_combined), demand in zip(consumers, roots.demands, strict=True):
         result = consumer.result(states.pop(0), demand.window(window))
-        (outcome.kept if is_combined else outcome.sent).append(result)
+        (outcome.kept if is_combined else outcome.sent.results).append(result)
     return_free_memory()
     return outcome
 

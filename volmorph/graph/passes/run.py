@@ -18,6 +18,7 @@ from volmorph.graph.planning.budget import Budget
 from volmorph.graph.reporting.pass_report import PassReport
 from volmorph.graph.resume.records import Records
 from volmorph.graph.resume.tags import Tags
+from volmorph.storage.base.sightings import Sightings
 from volmorph.storage.base.tensorstore import require_usable
 from volmorph.storage.files.litter import remove_orphans
 from volmorph.storage.files.lock import owner
@@ -48,6 +49,7 @@ class Run:
     """What several steps may ask for but is made once: a solved node, a source's copy, a threshold."""
     sinks: set[Any] = field(default_factory=set)
     """All that the planner has seen."""
+    sightings: Sightings = field(default_factory=Sightings)
     scratch_peak: int = 0
     _in_scratch: int = 0
     _names: Counter[str] = field(default_factory=Counter)
@@ -58,7 +60,7 @@ class Run:
             vars(sink).clear()
         self.sinks.clear()
         self.once.clear()
-        self.tags = None
+        self.tags, self.sightings = None, Sightings()
 
     def scratch_for(self, *parts: Any) -> tuple[Place, bool]:
         """The folder for the store that these parts describe, and whether a later run would look there."""

@@ -12,7 +12,7 @@ from volmorph.graph.executors.tree_reduce import Combine, Tree
 from volmorph.graph.executors.workers import Cluster
 from volmorph.graph.passes.halo_exchange import Exchange
 from volmorph.graph.passes.ledger import Ledger
-from volmorph.graph.passes.one_block import Outcome, chain_for, do_block
+from volmorph.graph.passes.one_block import Outcome, Sent, chain_for, do_block
 from volmorph.graph.passes.planner import Pass
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer
@@ -44,9 +44,12 @@ def run_tasks(
     combine = functools.partial(_combined, [sink.combine for sink in sinks if sink.combine])
     workers = (sinks[0].workers or run.workers).at_most(run.budget.at_once(chosen.plan))
 
-    def done(window: Window, sent: list[Any]) -> None:
-        for ledger, result in zip(single, sent, strict=True):
+    def done(window: Window, sent: Sent) -> None:
+        for ledger, result in zip(single, sent.results, strict=True):
             ledger.add([window], result)
+        for number, sighting in sent.seen:
+            assert chain.reading is not None
+            run.sightings.add(chain.reading.listed[number][0].source, sighting)
         advance(window)
 
     def summed(blocks: list[Window], summaries: Summaries) -> None:

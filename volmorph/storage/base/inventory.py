@@ -8,6 +8,7 @@ lies between the check and the read, and the check costs no call to the file sys
 from __future__ import annotations
 
 import contextlib
+import copy
 import itertools
 import math
 import operator
@@ -88,6 +89,12 @@ class Inventory:
     def within(self, window: Window) -> NDArray[np.bool_]:
         """Return a mask over the files that a window of voxels touches."""
         return np.asarray(self.has(np.ix_(*(np.arange(s.start, s.stop) for s in coarser(window, self.unit)))))
+
+    def without(self, indices: Any) -> Inventory:
+        """Return a copy that lacks the files at these indices, of which each axis has an array."""
+        fewer, numbers = copy.copy(self), np.unique(self._numbers(indices)[self.has(indices)])
+        fewer._edges = np.setxor1d(self._edges, np.setxor1d(numbers, numbers + 1))
+        return fewer
 
     def hull_within(self, window: Window) -> Window | None:
         """Return the least box of voxels that holds all the files which a window touches."""
