@@ -7,13 +7,17 @@ from pathlib import Path
 
 import dask
 
-from benchmarks import FAMILIES, jobs, morphology, scale
+from benchmarks import FAMILIES, jobs, morphology
 from benchmarks.measure import cpu_seconds, gpu_seconds, run_race
 from volmorph.kernels.core.devices import gpu, uses_gpu
 
 MODULES = [importlib.import_module(f"benchmarks.{name}") for name in FAMILIES]
+OF_JOBS = [
+    importlib.import_module(f"benchmarks.{name}")
+    for name in ("workflow", "stores", "cluster", "stitches", "growth", "scale")
+]
 CPU_JOBS = jobs.CPU | {
-    name: job for family in (*MODULES, scale) for name, job in getattr(family, "JOBS", {}).items()
+    name: job for family in (*MODULES, *OF_JOBS) for name, job in getattr(family, "JOBS", {}).items()
 }
 GPU_JOBS = jobs.GPU | {"one local step": morphology.local_step}
 

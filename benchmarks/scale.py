@@ -11,18 +11,15 @@ import shutil
 import subprocess
 import sys
 import time
-from functools import partial
 
 import dask.array as da
 import numpy as np
 import psutil
-from distributed import Client, LocalCluster
 from scipy import ndimage
 from skimage import filters
 
 import volmorph
 from benchmarks.measure import duration, report
-from volmorph.graph.executors.workers import current_workers
 
 PITCH, KINDS, WORKERS, BUDGET = 103, 6, 2, 4
 ROD = KINDS - 1
@@ -145,29 +142,6 @@ def workflow(folder, cells):
     return seconds, together
 
 
-def scheduling(_):
-    """What the client, the scheduler and a worker spend on a block that takes no work."""
-    with (
-        LocalCluster(
-            WORKERS, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-        ) as cluster,
-        Client(cluster),
-    ):
-        windows = [(slice(k, k + 1),) for k in range(4000)]
-        run = partial(current_workers(local=False).run, len)
-        run(windows[:50], lambda *_: None)
-        started = time.perf_counter()
-        run(windows, lambda *_: None)
-        each = (time.perf_counter() - started) / len(windows)
-    report(
-        "dask.distributed, overhead for each block",
-        each * 1e3,
-        None,
-        f"{len(windows):,} empty tasks",
-        unit=" ms",
-    )
-
-
 def tenth(folder):
     workflow(folder / "warm-up", (2, 3, 3))
     return workflow(folder / "small", SMALL)
@@ -179,4 +153,4 @@ def scale(folder):
     report("workflow, ten times the volume: peak memory", peak / small_peak, 1.2, "", True)
 
 
-JOBS = {"workflow at scale": scale, "scheduler overhead": scheduling}
+JOBS = {"workflow at scale": scale}
