@@ -1,14 +1,18 @@
 """Whole jobs from zarr to zarr: an opening by a ball of radius 5, on blosc-lz4 in chunks of 128³."""
 
 import contextlib
+import io
 import json
+import os
 import shutil
 import statistics
 import subprocess
 import sys
+import tarfile
 import time
 import tracemalloc
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import dask.array as da
@@ -48,6 +52,19 @@ steps:
   depth: {op: distance_transform_edt, input: filled, dtype: float32}
 outputs: {objects: objects.zarr, depth: depth.zarr}
 """
+
+_FIVE_STEPS = """
+inputs: {scan: scan.zarr}
+steps:
+  smooth: {op: gaussian_filter, sigma: 1}
+  solid: {op: binarize, threshold: otsu}
+  clean: {op: binary_opening, structure: "ball:2"}
+  objects: {op: label}
+  table: {op: measure}
+outputs: {clean: out/clean.zarr, objects: out/objects.zarr, table: out/table.csv}
+"""
+_RELEASE = "fc007ec"
+"""The commit of release 0.1.0."""
 
 
 def make_scan(path, shape):
@@ -116,10 +133,10 @@ def against_dask_image(folder, gpu):
     detail = f"{duration(our_time)} against {duration(peer_time)}"
     report(f"whole job, {shape}, against dask-image", peer_time / our_time, target, detail)
     if gpu:
-        for sync, name in ((True, "plain copy"), (False, "plain copy without fsync")):
+        for sync, name, most in ((True, "flushed copy", 1.1), (False, "copy without fsync", 1.3)):
             copy_time = seconds(partial(plain_copy, sync), source, folder / "peer.zarr", 3)
             detail = f"{duration(our_time)} against tensorstore {duration(copy_time)}"
-            report(f"whole job over a {name}", our_time / copy_time, 1.3, detail, at_most=True)
+            report(f"whole job over a {name}", our_time / copy_time, most, detail, at_most=True)
 
 
 @contextlib.contextmanager
@@ -231,11 +248,48 @@ def start_up(folder):
         )
 
 
+def small_recipe(folder):
+    """`volmorph run` on 1 MB, over the same by release 0.1.0 with the same libraries. The runs alternate."""
+    root = Path(__file__).parent.parent
+    try:
+        archive = subprocess.run(
+            ["git", "archive", _RELEASE, "volmorph"], cwd=root, capture_output=True, check=True
+        )
+    except (OSError, subprocess.CalledProcessError):
+        print(f"five steps on 1 MB: skipped, since its peer comes from commit {_RELEASE} in git's history")
+        return
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder / "release", filter="data")
+    volmorph.save(grey((64, 64, 128)), folder / "scan.zarr")
+    (folder / "job.yaml").write_text(_FIVE_STEPS)
+    # Both get their bytecode cached, whatever the installation allows.
+    shared = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
+
+    def run(package):
+        shutil.rmtree(folder / "out", ignore_errors=True)
+        command = [sys.executable, "-m", "volmorph", "run", "job.yaml", "--device", "cpu"]
+        environment = os.environ | shared | {"PYTHONPATH": str(package)}
+        started = time.perf_counter()
+        subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=True)
+        return time.perf_counter() - started
+
+    packages, labels = (root, folder / "release"), []
+    for package in packages:
+        run(package)
+        labels.append(zarr.open_array(folder / "out/objects.zarr")[...])
+    if not np.array_equal(*labels):
+        raise SystemExit("five steps on 1 MB: the two releases disagree")
+    our_time, peer_time = np.median([[run(package) for package in packages] for _ in range(7)], axis=0)
+    detail = f"{duration(our_time)} against {duration(peer_time)}"
+    report("new process: five steps on 1 MB, over release 0.1.0", our_time / peer_time, 2 / 3, detail, True)
+
+
 CPU = {
     "whole job": partial(against_dask_image, gpu=False),
     "checking": checking,
     "scaling": scaling,
     "planning": planning,
     "start-up": start_up,
+    "start-up of a recipe": small_recipe,
 }
 GPU = {"whole job": partial(against_dask_image, gpu=True)}

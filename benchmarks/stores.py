@@ -1,4 +1,4 @@
-"""Stores: a job on S3, served by SeaweedFS on this machine, and sealing a store that is nearly empty."""
+"""Stores: a job on S3, served by SeaweedFS on this machine; exchanged halos; sealing a nearly empty store."""
 
 import collections
 import contextlib
@@ -10,22 +10,25 @@ import socket
 import statistics
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
-import tensorstore as ts
 
 import volmorph
 from benchmarks import jobs
 from benchmarks.data import SMALL
 from benchmarks.measure import duration, report
+from volmorph.graph.passes.halo_exchange import Exchange
 from volmorph.storage import ZarrWriter
 from volmorph.storage.base.manifest import ABSENT
+from volmorph.storage.files.places import in_one_request
+from volmorph.storage.formats.zarr.reader import ZarrSource
 
 BUCKET = "scans"
-SHAPE = (256,) * 3 if SMALL else (512, 1024, 1024)
+SHAPE = (256, 512, 512) if SMALL else (512, 1024, 1024)
 _INSTALLED = Path(__file__).parent.parent / ".venv/seaweedfs/bin/weed"
 
 
@@ -106,22 +109,15 @@ def requests_to_s3():
         yield counts
 
 
-def peer_copy(source, target):
-    """A copy by tensorstore's own S3 client, which neither locks nor checks anything."""
+def peer_copy(system, source, target):
+    """Get and put each object with the same client, 16 at a time. Nothing is decoded, locked or checked."""
 
-    def kvstore(url):
-        return {
-            "driver": "s3",
-            "bucket": BUCKET,
-            "path": url.removeprefix(f"s3://{BUCKET}/") + "/",
-            "endpoint": os.environ["AWS_ENDPOINT_URL"],
-            "aws_region": os.environ["AWS_DEFAULT_REGION"],
-            "aws_credentials": {"type": "environment"},
-        }
+    def copy(path):
+        name = path.removeprefix(source.removeprefix("s3://"))
+        system.pipe_file(target + name, system.cat_file(path, **in_one_request(system)))
 
-    stored = ts.open({"driver": "zarr3", "kvstore": kvstore(source)}, read=True).result()
-    spec = {"driver": "zarr3", "kvstore": kvstore(target), "metadata": stored.spec().to_json()["metadata"]}
-    ts.open(spec, create=True).result().write(stored).result()
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(copy, system.find(source)))
 
 
 def on_s3(folder):
@@ -146,13 +142,48 @@ def on_s3(folder):
             jobs.ours(source, target)
         if (volmorph.open(target) != volmorph.open(folder / "out.zarr")).data.any().compute():
             raise SystemExit("S3: the result differs from the local one")
-        ours, peer = (statistics.median(seconds(job) for _ in range(3)) for job in (jobs.ours, peer_copy))
+        both = jobs.ours, partial(peer_copy, system)
+        ours, peer = (statistics.median(seconds(job) for _ in range(3)) for job in both)
     detail = partial("{} against {}".format, duration(ours))
     report("S3 to S3, over a plain copy on that server", ours / peer, None, detail(duration(peer)))
     report("S3 to S3, over the same job on local disk", ours / on_disk, None, detail(duration(on_disk)))
     chunks = np.prod(np.divide(SHAPE, jobs.CHUNKS))
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common())
     report("S3 to S3, requests for each chunk", counts.total() / chunks, None, kinds, unit="")
+
+
+def exchange(folder):
+    """The opening with `--overlap exchange`, over the same with each task reading its own halo."""
+    source = jobs.make_scan(folder / "scan.zarr", SHAPE)
+    times, shares, read = {}, {}, ZarrSource.read
+
+    def counted(stored, window, out, cache=None):
+        sizes.append(out.nbytes)
+        read(stored, window, out, cache)
+
+    for overlap in ("windows", "exchange"):
+        with volmorph.config.set(device="cpu", overlap=overlap):
+            sizes = []
+            with (
+                mock.patch.object(ZarrSource, "read", counted),
+                mock.patch.object(Exchange, "run", autospec=True, side_effect=Exchange.run) as exchanged,
+            ):
+                jobs.ours(source, folder / f"{overlap}.zarr")
+            if exchanged.called != (overlap == "exchange"):
+                raise SystemExit(f"exchange: the job did not get its halos by {overlap}")
+            shares[overlap] = sum(sizes) / volmorph.open(source).nbytes
+            times[overlap] = jobs.seconds(jobs.ours, source, folder / f"{overlap}.zarr", 3)
+    if (
+        (volmorph.open(folder / "windows.zarr") != volmorph.open(folder / "exchange.zarr"))
+        .data.any()
+        .compute()
+    ):
+        raise SystemExit("exchange: the result differs from that by windows")
+    detail = " against ".join(
+        f"{duration(times[overlap])}, reading {shares[overlap]:.2f} of the input"
+        for overlap in ("exchange", "windows")
+    )
+    report("opening by exchange of halos, over windows", times["exchange"] / times["windows"], None, detail)
 
 
 def sealing(folder):
@@ -175,4 +206,4 @@ def sealing(folder):
     )
 
 
-JOBS = {"S3": on_s3, "sealing": sealing}
+JOBS = {"S3": on_s3, "exchange": exchange, "sealing": sealing}
