@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import time
+from typing import Any, NamedTuple
 
 import dask.array as da
 import numpy as np
@@ -59,23 +60,31 @@ def mask_in(path, side, grid):
     return tile, volmorph.open(path)
 
 
-def timed_passes(call):
-    """The result of a call, and for each of its passes the blocks, the wall time and this process's CPU time.
+class Timed(NamedTuple):
+    result: Any
+    blocks: int
+    seconds: float
+    """From the start of the pass to the end of the call."""
+    last_block: float
+    """From the start of the pass until its last block was done."""
+    cpu: float
+    """This process's CPU time over `seconds`."""
 
-    A pass lasts from its start to that of the next, or to the end of the call.
-    """
-    starts, counts = [], []
+
+def timed(call):
+    """Time a call that takes one pass."""
+    starts, ends = [], []
 
     def start(title, size):
         starts.append((time.perf_counter(), time.process_time()))
-        counts.append(blocks := [])
-        return blocks.append
+        return lambda _: ends.append(time.perf_counter())
 
     # Two chunks do not fit this, so each block is one.
     with observed_by(start), volmorph.config.set(device="cpu", block_memory=2**18):
         result = call()
-    spans = np.diff([*starts, (time.perf_counter(), time.process_time())], axis=0)
-    return result, [(len(blocks), *span) for blocks, span in zip(counts, spans, strict=True)]
+    require(len(starts) == 1, f"a call took {len(starts)} passes")
+    ((wall, cpu),) = starts
+    return Timed(result, len(ends), time.perf_counter() - wall, ends[-1] - wall, time.process_time() - cpu)
 
 
 def require(condition, fault):
@@ -99,7 +108,7 @@ def overhead(folder):
         def erode():
             return volmorph.save(volmorph.binary_erosion(mask), folder / "out.zarr", chunks=32)
 
-        eroded, ((blocks, _, cpu),) = timed_passes(erode)
+        eroded, blocks, _, _, cpu = timed(erode)
     last = tuple(slice(-n, None) for n in tile.shape)
     require(np.array_equal(eroded[last], ndimage.binary_erosion(tile)), "the erosion is wrong")
     detail = f"{blocks:,} blocks of 32³, with records and publishing"
@@ -115,17 +124,19 @@ def busy(folder, workers=8, threads=32):
     tile, mask = mask_in(folder / "mask.zarr", 32, GRID)
     small = mask_in(folder / "small.zarr", 32, (TILE,) * 3)[1]
     with local_cluster(workers, threads) as client:
-        client.run(lambda: volmorph.label(np.ones((32,) * 3, bool))[1])  # so that no row times compiling
-        timed_passes(lambda: volmorph.label(small))
-        (_, count), passes = timed_passes(lambda: volmorph.label(volmorph.map_windows(_slowly, mask, 0)))
-    require(count == ndimage.label(tile)[1] * BLOCKS // TILE**3, f"label found {count} objects")
-    require([blocks for blocks, *_ in passes] == [BLOCKS], f"label took the passes {passes}")
-    ((_, seconds, cpu),) = passes
-    share = 100 * BLOCKS * SLEEP / (workers * threads * seconds)
-    detail = f"{duration(seconds)}; client and scheduler {duration(cpu / BLOCKS)} a block, with the merging"
-    report(
-        f"{workers * threads} worker threads on {BLOCKS:,} blocks of label, busy", share, 85, detail, unit="%"
+        client.run(lambda: volmorph.label(np.ones((32,) * 3, bool))[1])  # Each worker loads the kernels.
+        timed(lambda: volmorph.label(small))
+        found = timed(lambda: volmorph.label(volmorph.map_windows(_slowly, mask, 0))[1])
+    expected = ndimage.label(tile)[1] * BLOCKS // TILE**3
+    require(found[:2] == (expected, BLOCKS), f"label found {found.result} objects in {found.blocks} blocks")
+    # Only the sleep counts as work, and the time includes the merging.
+    ideal = BLOCKS * SLEEP / (workers * threads)
+    detail = (
+        f"{duration(found.seconds)}; {ideal / found.last_block:.0%} until the merging; "
+        f"client and scheduler {duration(found.cpu / BLOCKS)} a block"
     )
+    name = f"{workers * threads} worker threads on {BLOCKS:,} blocks of label, busy"
+    report(name, 100 * ideal / found.seconds, 85, detail, unit="%")
 
 
 JOBS = {"cluster overhead": overhead, "cluster busy": busy}

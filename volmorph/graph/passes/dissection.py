@@ -72,7 +72,8 @@ class Dissection:
         into = (self.answers, "") if are_answers else (self.depot, WORK)
         far = [k for k, job in enumerate(jobs) if any(map(_is_in_scratch, job))]
         task = functools.partial(_job, function, self.depot, *into)
-        found = in_waves(task, (jobs[k] for k in far), self.workers, _TASKS_A_THREAD * self.workers.count)
+        wave = _TASKS_A_THREAD * self.workers.count_now()
+        found = in_waves(task, (jobs[k] for k in far), self.workers, wave)
         done = dict(zip(far, found, strict=True))
         near = functools.partial(_job, function, self.depot, replace(self.depot, folder=None), "")
         return [done[k] if k in done else near(job) for k, job in enumerate(jobs)]

@@ -161,7 +161,7 @@ def _lengthened(merger: Merger[Any], sequences: list[list[Segment]], workers: Wo
     groups = [_Cuts(_flat(order[k : k + step]), merger.size) for k in range(0, len(order), step)]
     task, title = functools.partial(merger.merge, merger.write), "merging a table"
     partitions = _shown(title, itertools.chain(*groups), sum(group.total for group in groups))
-    written = in_waves(task, partitions, workers, 8 * workers.count, title)
+    written = in_waves(task, partitions, workers, 8 * workers.count_now(), title)
     return [list(itertools.islice(written, len(group))) for group in groups]
 
 

@@ -79,7 +79,7 @@ def until_stable(
     """For each block, the store of the round that last visited it."""
     digests, seen = np.zeros(len(windows), np.uint64), set()
     while active:
-        visited = _best(active, _BLOCKS_A_THREAD * run.workers.count)
+        visited = _best(active, _BLOCKS_A_THREAD * run.workers.count_now())
         after = stage(stencil.name, Applied.of(stencil, [state, *inputs]), block, can_be_bypassed=True)
         sinks = store_of(after).sink, comparing(after, state)
         for sink in sinks:
