@@ -21,6 +21,7 @@ from tests.cases import assert_same, choose, generators, stored, volume_of
 from tests.ops import layouts
 from volmorph.graph.passes import dissection, tree_stitch
 from volmorph.graph.resume.parcels import DamagedParcel
+from volmorph.ops.labels import select_by_id
 from volmorph.ops.labels.numbering import Numbering
 from volmorph.windows import tiles, whole
 
@@ -90,7 +91,9 @@ def patchy(rng):
     return x, chunks, fill
 
 
-@pytest.mark.parametrize("name", CONNECTED)
+@pytest.mark.parametrize(
+    "name", [n if n in ("label", "holes") else pytest.param(n, marks=pytest.mark.slow) for n in CONNECTED]
+)
 @given(rng=generators)
 def test_any_tree_over_any_empty_space_equals_the_whole(name, monkeypatch, tmp_path_factory, scratch, rng):
     (x, chunks, fill), function = patchy(rng), CONNECTED[name]
@@ -109,15 +112,37 @@ def test_any_tree_over_any_empty_space_equals_the_whole(name, monkeypatch, tmp_p
 )
 def test_empty_blocks_are_neither_summarised_nor_finished(name, tmp_path, summarised, monkeypatch):
     core, place = np.where(X, 5, 0).astype("u1")[:8, :10, :8], np.s_[40:48, 50:60, 40:48]
-    source = zarr.create_array(tmp_path / "x", shape=(96, 120, 96), chunks=CHUNKS, dtype="u1")
+    source = zarr.create_array(tmp_path / "x", shape=(56, 70, 56), chunks=CHUNKS, dtype="u1")
     source[place] = core
     finished, real = [], tree_stitch.TreeFinished.finished
     monkeypatch.setattr(tree_stitch.TreeFinished, "finished", lambda *a: finished.append(a[1]) or real(*a))
     result = volmorph.save(CONNECTED[name](source, None), tmp_path / "out", chunks=CHUNKS)
-    # Of 13,824 blocks, 8 hold anything, and a halo adds those before them.
+    # Of 2,744 blocks, 8 hold anything, and a halo adds those before them.
     assert 8 <= len(summarised) <= 27
-    assert name == "small holes" or len(finished) <= 27
+    assert 8 <= len(finished) <= 27
     assert_same(np.asarray(result), CONNECTED[name](source[...], None))
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u8"])
+def test_no_task_holds_all_ids(spilling, monkeypatch, dtype):
+    x, sums, real = (
+        np.random.default_rng(0).integers(-100, 100, (40, 40)).astype(dtype),
+        [],
+        select_by_id.places_of,
+    )
+
+    def places_of(entries, ids):
+        sums.append(len(np.unique(np.concatenate(ids))))
+        return real(entries, ids)
+
+    monkeypatch.setattr(select_by_id, "places_of", places_of)
+    monkeypatch.setattr(tree_stitch, "MERGED", 1500)
+    for function in (
+        partial(volmorph.keep_largest, n=30),
+        partial(volmorph.remove_small_objects, min_size=8),
+    ):
+        assert_same(layouts.in_blocks(function, x, (8, 8), labels=True), function(x, labels=True))
+    assert max(sums) < len(np.unique(x)) * 0.6
 
 
 def test_an_empty_block_inside_a_shell_is_a_hole(tmp_path, summarised):

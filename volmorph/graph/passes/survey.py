@@ -8,14 +8,14 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.graph.nodes.grid import block_index, blocks_per_axis
+from volmorph.graph.nodes.grid import blocks_per_axis
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer
 from volmorph.graph.passes.summaries import Reader
 from volmorph.graph.resume.records import Records
 from volmorph.kernels.core.blocks import Block
-from volmorph.windows import Shape, Window
+from volmorph.windows import Shape, Window, coarser, whole
 
 T = TypeVar("T")
 S_contra = TypeVar("S_contra", contravariant=True)
@@ -51,14 +51,19 @@ class Survey(Reader[tuple[Shape, T]]):
     """From the shape of the blocks to the answers with which a plan goes on."""
     _: KW_ONLY
     runs_on: str | None = "device"
+    skips_zeros: bool = False
+    """Whether the summary of one voxel of zeros serves for any block of them. The solver then gets it once
+    for a whole box of such blocks."""
     takes_pieces = False
+    may_write = False
 
     @classmethod
     def of_numbers(
         cls, name: str, node: Node, summarise: Callable[..., float], guess: float, **more: Any
     ) -> "Survey[NDArray[np.float64]]":
-        """A survey whose answers are an array with the number of each block."""
+        """A survey whose answers are an array with the number of each block. It skips zeros."""
         grid = functools.partial(_Numbers, node.shape, guess)
+        more |= {"skips_zeros": True}
         return Survey(name, (node,), summarise, grid, lambda block: grid(block).answers(), **more)
 
     def assumed(self, block: Shape) -> tuple[Shape, T]:
@@ -73,6 +78,13 @@ class Survey(Reader[tuple[Shape, T]]):
 
     def add(self, windows: Sequence[Window], result: Any) -> None:
         self._solver.add(windows[0], result)
+
+    def takes_constant(self, values: Sequence[np.generic]) -> bool:
+        return self.skips_zeros and not any(values)
+
+    def add_constant(self, region: Window, values: Sequence[np.generic]) -> None:
+        voxel = whole((1,) * len(region))
+        self._solver.add(region, self.summarise(voxel, *one_voxel(values, len(region))))
 
     def finish(self) -> tuple[Shape, T]:
         answers = self._solver.answers()
@@ -96,7 +108,11 @@ class _Numbers:
         self._block, self._numbers = block, np.full(blocks_per_axis(shape, block), initial, np.float64)
 
     def add(self, window: Window, summary: float) -> None:
-        self._numbers[block_index(window, self._block)] = summary
+        self._numbers[coarser(window, self._block)] = summary
 
     def answers(self) -> NDArray[np.float64]:
         return self._numbers
+
+
+def one_voxel(values: Sequence[np.generic], ndim: int) -> list[Block]:
+    return [np.full((1,) * ndim, value) for value in values]

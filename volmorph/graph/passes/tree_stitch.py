@@ -26,7 +26,7 @@ from volmorph.graph.passes.run import SCRATCH_FOLDER, Run, scratch_folder
 from volmorph.graph.passes.sinks import Consumer
 from volmorph.graph.passes.stitch import Finished, TwoPasses, require_unchanged, sink_options
 from volmorph.graph.passes.summaries import Reader
-from volmorph.graph.passes.survey import Later
+from volmorph.graph.passes.survey import Later, one_voxel
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.resume.parcels import Depot, Lease, Parcel
 from volmorph.graph.resume.records import Entry, Records
@@ -319,10 +319,6 @@ def stitched_in_tree(stitch: TreeStitch, run: Run | None, *inputs: Node) -> Pass
     )
     finished = TreeFinished.of(stitch, inputs, block, answers)
     return finished if run else replace(finished, is_from_call=True)
-
-
-def one_voxel(values: Sequence[np.generic], ndim: int) -> list[Block]:
-    return [np.full((1,) * ndim, value) for value in values]
 
 
 def _bits(values: Sequence[Any]) -> bytes:

@@ -182,7 +182,9 @@ def _in_turn(shape: Shape, window: Window, members: Sequence[Lines]) -> tuple[Li
         turns.append(np.empty_like(column))
         turns[-1][order] = column
     ends = np.cumsum([len(member.voxels) for member in members])
-    return Lines(narrow(voxels[heads]), narrow(np.add.reduceat(counts, heads))), Turns(turns[0], turns[1], ends)
+    return Lines(narrow(voxels[heads]), narrow(np.add.reduceat(counts, heads))), Turns(
+        turns[0], turns[1], ends
+    )
 
 
 def _last_axis_first(cell: Shape, axis: int) -> int:

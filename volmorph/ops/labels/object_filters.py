@@ -12,7 +12,8 @@ from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_axes, check_input, real_number, whole_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.labels.label import Structure, check_connectivity
-from volmorph.ops.labels.select_by_rank import ById, Largest
+from volmorph.ops.labels.select_by_id import ById
+from volmorph.ops.labels.select_by_rank import Largest
 from volmorph.ops.labels.select_by_weight import AtLeast, Flood, Interior
 from volmorph.ops.thresholds.classes import above_in_mask, least_above
 

@@ -1,4 +1,4 @@
-"""Selections that compare objects with each other, or that go by id and not by connectivity."""
+"""Selections that compare objects with each other."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,19 +10,19 @@ from volmorph.graph.passes.dissection import Dissection, Tier
 from volmorph.graph.passes.stitch import require_unchanged
 from volmorph.graph.passes.tree_stitch import Constants, Solved
 from volmorph.graph.resume.parcels import Parcel
-from volmorph.kernels.core.batch import Batch, places_of
+from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.core.devices import to_host
-from volmorph.kernels.labels.components import Components, Objects, packed
+from volmorph.kernels.labels.components import Components, packed
 from volmorph.ops.labels.faces import Array, in_volume, narrow, surface_of
-from volmorph.ops.labels.merge_faces import EXTRA_BYTES_FOR_IDS, AcrossFaces, Memo, Part, Summary, handed_down
-from volmorph.ops.labels.select_by_weight import Filter, Note, kept_labels
+from volmorph.ops.labels.merge_faces import AcrossFaces, Memo, Part, Summary, handed_down
+from volmorph.ops.labels.select_by_weight import Filter, Note
 from volmorph.windows import Shape, Window
 
 
 class Candidates(NamedTuple):
-    """Objects by their size and by the flat index of their first voxel. Each entry is ranked by itself."""
+    """Objects by their size and by their id or the flat index of their first voxel. Entries rank apart."""
 
     entries: Array
     sizes: Array
@@ -97,7 +97,7 @@ class Largest(Filter, AcrossFaces):
         if not summaries:
             return Solved([])
         merged = self.merged(on, bricks, summaries)
-        [[last]] = on.each(_last, [(merged.total,)])
+        [[last]] = on.each(last_of, [(merged.total,)])
         jobs = [(*job, last) for job in zip(merged.memos, merged.traits, merged.notes, strict=True)]
         return Solved(on.each(self._answers, jobs, are_answers=True))
 
@@ -132,90 +132,5 @@ class Largest(Filter, AcrossFaces):
         )
 
 
-def _last(best: Candidates) -> list[Candidates]:
+def last_of(best: Candidates) -> list[Candidates]:
     return [best.last()]
-
-
-class Count(NamedTuple):
-    """The ids in a block or a box, and how many voxels have each."""
-
-    fingerprint: Shape
-    objects: Objects
-    sizes: Array
-
-
-@dataclass(frozen=True)
-class ById(Filter):
-    """For labels: an object is the voxels of an entry with one id. Any may occur again, so each is open."""
-
-    extra_bytes = EXTRA_BYTES_FOR_IDS
-    batch: Batch
-    least: int = 0
-    n: int | None = None
-    """If it is given, only this many are kept: the largest, and of equal ones the lowest ids."""
-
-    def joins(self, axis: int) -> bool:
-        return axis not in self.batch.axes
-
-    def keeps(self, entries: Array, sizes: Array) -> Array:
-        """Whether each object is kept. They come in order of entry and then of id."""
-        if self.n is None:
-            return sizes >= self.least
-        return Candidates(entries, sizes, np.arange(len(sizes))).among_best(self.n)
-
-    def is_blank(self, window: Window, *blocks: Block) -> bool:
-        return not blocks[0].any()
-
-    def summarise(self, window: Window, *blocks: Block) -> Count | None:
-        components, (entries, ids) = Components.of_ids(blocks[0], self.batch.within(window))
-        if not len(ids):
-            return None
-        sizes = narrow(to_host(components.sizes())[1:])
-        return Count(components.fingerprint(), Objects(narrow(entries), ids), sizes)
-
-    def solve(
-        self, on: Dissection, bricks: Tier, summaries: list[list[Parcel]], constants: Constants
-    ) -> Solved:
-        """No id is ever closed, so the last task holds them all."""
-        if not summaries:
-            return Solved([])
-        jobs = [(box.window, parcels) for box, parcels in zip(bricks.boxes, summaries, strict=True)]
-        counts, memos = zip(*on.each(_added, jobs), strict=True)
-        tree = on.up(_added, bricks, counts, self.rank)
-        [[kept]] = on.each(self._kept, [(tree.root,)])
-        last = list(zip(memos, on.down(_kept_in_members, tree, kept), strict=True))
-        return Solved(on.each(_verdicts, last, are_answers=True))
-
-    def _kept(self, count: Count) -> list[Array]:
-        return [self.keeps(count.objects.entries.astype(np.int64), count.sizes.astype(np.int64))]
-
-    def finish(self, window: Window, answer: tuple[Shape, Array] | None, *blocks: Block) -> Block:
-        components, objects = Components.of_ids(blocks[0], self.batch.within(window))
-        if answer is None:
-            kept = self.keeps(objects.entries, to_host(components.sizes())[1:])
-        else:
-            fingerprint, kept = answer
-            require_unchanged(components.fingerprint(), fingerprint, self.name, window)
-        return kept_labels(components, components.beside(np.append(False, kept)), blocks[0])
-
-
-_Places = list[tuple[Shape, Array]]
-"""For each member of a box, its fingerprint, and where its ids lie among those of the box."""
-
-
-def _added(_: Window, members: list[Count]) -> tuple[Count, _Places]:
-    total, places = places_of(*zip(*(count.objects for count in members), strict=True))
-    (entries, sizes), ids = np.zeros((2, total), np.int64), np.empty(total, members[0].objects.ids.dtype)
-    for count, at in zip(members, places, strict=True):
-        entries[at], ids[at] = count.objects
-        sizes[at] += count.sizes.astype(np.int64)
-    memo = [(count.fingerprint, narrow(at)) for count, at in zip(members, places, strict=True)]
-    return Count((), Objects(narrow(entries), ids), narrow(sizes)), memo
-
-
-def _kept_in_members(memo: _Places, kept: Array) -> list[Array]:
-    return [kept[at] for _, at in memo]
-
-
-def _verdicts(memo: _Places, kept: Array) -> list[tuple[Shape, Array]]:
-    return [(fingerprint, kept[at]) for fingerprint, at in memo]

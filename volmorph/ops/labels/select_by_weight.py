@@ -13,12 +13,12 @@ import numpy as np
 
 from volmorph.graph.passes.dissection import Dissection, Tier
 from volmorph.graph.passes.stitch import require_unchanged
+from volmorph.graph.passes.survey import one_voxel
 from volmorph.graph.passes.tree_stitch import (
     Constants,
     Solved,
     TreeStitch,
     Values,
-    one_voxel,
     stitched_in_tree,
 )
 from volmorph.graph.resume.parcels import Parcel

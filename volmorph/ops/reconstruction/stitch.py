@@ -16,13 +16,12 @@ from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.passes.dissection import Dissection, Tier
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.stitch import require_unchanged
-from volmorph.graph.passes.survey import Later
+from volmorph.graph.passes.survey import Later, one_voxel
 from volmorph.graph.passes.tree_stitch import (
     Constants,
     Solved,
     TreeStitch,
     Values,
-    one_voxel,
     stitched_in_tree,
 )
 from volmorph.graph.passes.work import Passes
