@@ -1,9 +1,7 @@
 """Labelling and filling holes, in memory and from zarr to zarr."""
 
-import pickle
 import shutil
 import time
-import tracemalloc
 from functools import partial
 
 import dask.array as da
@@ -12,12 +10,9 @@ import numpy as np
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, porous, winding
 from benchmarks.jobs import CHUNKS, in_new_process
-from benchmarks.measure import Race, copy_of, cpu_seconds, duration, host, report
-from volmorph.ops.labels.label import check_connectivity, label
-from volmorph.ops.labels.merge_faces import outer_sides
-from volmorph.ops.labels.numbering import INT32, Numbering
+from benchmarks.measure import Race, copy_of, duration, host, report
+from volmorph.ops.labels.label import label
 from volmorph.ops.morphology.binary import binary_fill_holes
-from volmorph.windows import Reach, tiles
 
 _LABEL_AND_MEASURE = """
 labels, count = volmorph.label(volmorph.open(paths[0]))
@@ -121,41 +116,7 @@ def million_objects(folder):
     report("label and measure 1024³ from zarr, peak memory", peak / 2**30, 2, detail, True, " GiB")
 
 
-def solver_memory(make, _):
-    """Feeds the solver three layers of the 40³ blocks of a 10,240³ mask, all alike."""
-    x, side, layers = make(CPU_SHAPE), 40, 3
-    shape = (256 * layers, 256 * side, 256 * side)
-    stitch = Numbering(shape, check_connectivity(None, 3), INT32, Reach.none(3))
-    windows = list(tiles(shape, x.shape))
-    places = [tuple(outer_sides(window, shape)) for window in windows]
-    examples = dict(zip(places, windows, strict=True))
-    summaries = {place: pickle.dumps(stitch.summarise(window, x)) for place, window in examples.items()}
-
-    def feed(solver):
-        for window, place in zip(windows, places, strict=True):
-            solver.add(window, pickle.loads(summaries[place]))
-        return solver
-
-    feed(stitch.solver(x.shape)).answers()
-    rate = len(windows) / cpu_seconds(lambda: feed(stitch.solver(x.shape)))
-    tracemalloc.start()
-    solver = feed(stitch.solver(x.shape))
-    held, with_faces = tracemalloc.get_traced_memory()
-    answer = len(pickle.dumps(solver.answers())) / len(windows)
-    passing = max(with_faces, tracemalloc.get_traced_memory()[1]) - held
-    tracemalloc.stop()
-    held /= len(windows)
-    detail = (
-        f"a block has {solver.count / len(windows):,.0f} objects, {held / 1e3:.1f} kB held and "
-        f"{answer / 1e3:.1f} kB of answer; {passing / 1e6:.0f} MB for a layer; {rate:,.0f} blocks a second"
-    )
-    total = (held + answer) * side**3 + passing
-    report(f"label's solver at 1 TB, {make.__name__}", total / 1e9, None, detail, unit=" GB")
-
-
 JOBS = {
     "label, winding path": winding_path,
     "label, a million objects": million_objects,
-    "label's solver, porous": partial(solver_memory, porous),
-    "label's solver, grains": partial(solver_memory, grains),
 }
