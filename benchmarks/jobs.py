@@ -281,7 +281,7 @@ def small_recipe(folder):
         raise SystemExit("five steps on 1 MB: the two releases disagree")
     our_time, peer_time = np.median([[run(package) for package in packages] for _ in range(7)], axis=0)
     detail = f"{duration(our_time)} against {duration(peer_time)}"
-    report("new process: five steps on 1 MB, over release 0.1.0", our_time / peer_time, 2 / 3, detail, True)
+    report("new process: five steps on 1 MB, over release 0.1.0", our_time / peer_time, 0.66, detail, True)
 
 
 CPU = {
