@@ -50,11 +50,11 @@ def one_step(path, step, suffix=".zarr", **layout):
 
 
 def traced(case, x, folder, convert=lambda volume: volume):
-    """The peak and the plan of each task."""
+    """The peak and the plan of each task. There is no cache, as that has its own part of a budget."""
     inputs = {name: folder / f"{name}.zarr" for name in case.volumes(x)}
     for name, volume in case.volumes(x).items():
         volmorph.save(convert(volume), inputs[name], chunks=32)
-    with volmorph.config.set(block_memory="16MiB"), dask.config.set(num_workers=1):
+    with volmorph.config.set(block_memory="16MiB", chunk_cache=1), dask.config.set(num_workers=1):
         volmorph.run(case.recipe(inputs, folder / "compiling"))
         with tracing_tasks() as seen:
             volmorph.run(case.recipe(inputs, folder / "traced"))

@@ -64,7 +64,9 @@ def _in_parts(
         functools.partial(object_table, batch=batch),
         functools.partial(combine, batch=batch),
         located=True,
-        extra_bytes=EXTRA_BYTES_FOR_IDS if batch.axes else _EXTRA_BYTES,
+        extra_bytes=EXTRA_BYTES_FOR_IDS
+        if batch.axes
+        else _EXTRA_BYTES + (0 if values is None else 2 * values.itemsize),
         keys=functools.partial(keys_of, batch=batch),
         in_parts=functools.partial(object_tables, batch=batch),
         of_constant=functools.partial(constant_table, intensity=values),
