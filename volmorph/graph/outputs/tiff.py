@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from volmorph.graph.executors.workers import Threads, Workers, local_threads
-from volmorph.graph.nodes.nodes import in_order
+from volmorph.graph.nodes.nodes import in_order, premises_of
 from volmorph.graph.passes.audit import confirmed
 from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
@@ -63,7 +63,7 @@ class TiffWrite(Sink[None]):
 
     def start(self, run: Run, block: Shape) -> Records:
         assert self.writer is not None
-        return run.records(stores_in(*self.inputs), writer=self.writer.token)
+        return run.records(stores_in(*self.inputs), premises_of(*self.inputs), writer=self.writer.token)
 
     def consumer(self) -> Consumer:
         assert self.writer is not None
