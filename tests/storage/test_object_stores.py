@@ -41,6 +41,12 @@ def test_other_readers_decode_what_is_uploaded(tmp_path, home, dtype, shards):
     assert places.files(copy).keys() == places.files(tmp_path / "local.zarr").keys()
 
 
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0)])
+def test_empty_and_0d(home, shape):
+    voxels = np.ones(shape, "f4")
+    np.testing.assert_array_equal(np.asarray(volmorph.save(voxels, f"{home}/a.zarr")), voxels, strict=True)
+
+
 @pytest.mark.parametrize("name", ["a.zarr", "a.ome.zarr"])
 def test_a_chunk_is_one_request_and_is_listed_once(home, monkeypatch, name):
     calls, listed = Counter(), Counter()

@@ -92,6 +92,18 @@ def test_a_copy_that_is_lost_before_it_is_whole_is_made_again(computed, monkeypa
     assert len(list(computed.iterdir())) == 2 * BLOCKS
 
 
+def test_tasks_that_run_again_find_the_copy_whole(computed, monkeypatch):
+    seal = copies._seal
+
+    def twice(started, *written):
+        seal(started, *written)
+        return seal(started, copies._write(started, ~MASK[:6, :8], ((0, 6), (0, 8))))
+
+    monkeypatch.setattr(copies, "_seal", twice)
+    assert_same(volmorph.binary_fill_holes(counted(computed)).compute(scheduler="sync"), FILLED)
+    assert len(list(computed.iterdir())) == BLOCKS
+
+
 def test_a_chunk_that_is_lost_from_a_whole_copy_is_not_read_as_zeros(computed, monkeypatch):
     seal = copies._seal
 

@@ -65,7 +65,7 @@ def copy_tasks(node: Foreign, scratch: TaskScratch) -> CopyTasks:
         (name, *index): Task((name, *index), _write, TaskRef(started), TaskRef((array.name, *index)), window)
         for index, window in zip(np.ndindex(array.numblocks), itertools.product(*spans), strict=True)
     }
-    layers = {
+    layers: dict[str, Any] = {
         started: {started: Task(started, _start, scratch, node.shape, node.dtype, chunks)},
         name: writes,
         sealed: {sealed: Task(sealed, _seal, TaskRef(started), *map(TaskRef, writes))},

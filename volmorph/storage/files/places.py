@@ -206,7 +206,8 @@ def read(file: Place) -> bytes | None:
 
 def in_one_request(system: Any) -> dict[str, Any]:
     """Return the options with which a file system gets an object without first asking for its size."""
-    return {"max_concurrency": 1} if _reads_in_parts(type(system)) else {}
+    kind: Any = type(system)
+    return {"max_concurrency": 1} if _reads_in_parts(kind) else {}
 
 
 @functools.cache

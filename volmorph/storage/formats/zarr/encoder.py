@@ -24,7 +24,7 @@ def encoded(
     offset = 0
     for tile in tiles(voxels.shape, chunks):
         if holds_data(voxels, tile):
-            chunk = _chunk(voxels[(*tile, ...)], chunks, blosc, has_crc)
+            chunk = _chunk(np.asarray(voxels[tile]), chunks, blosc, has_crc)
             size = sum(map(len, chunk))
             index[tuple(s.start // n for s, n in zip(tile, chunks, strict=True))] = offset, size
             parts += chunk

@@ -246,7 +246,7 @@ class ZarrWriter(Layout):
 
         def upload(unit: tuple[str, Window]) -> int:
             name, tile = unit
-            data = encoded(block[(*tile, ...)], self.chunks, self.shards, self._blosc, self._format == 3)
+            data = encoded(np.asarray(block[tile]), self.chunks, self.shards, self._blosc, self._format == 3)
             if not create(folder / name, data) and read(folder / name) != data:
                 self._check_marker()
                 remove(folder, [name])
