@@ -31,6 +31,8 @@ SLICES = (2000, 4096, 4096), (1, 4096, 4096)
 SHAPE = (64, 128, 128)
 FOR_OBJECTS = 2**17
 """The bytes that a task may take for Python's own objects."""
+IN_FLIGHT = 2**26
+"""The chunks that two tasks are decoding, which a plan leaves to `BASE`."""
 
 
 def empty(path, shape, chunks, dtype="u1", **more):
@@ -270,7 +272,7 @@ def assert_resident_within_plan(small, large, memory):
     peak, added, planned = json.loads(subprocess.check_output(command, env=recipes.environment()))
     print(f"peak {peak >> 20}, added {added >> 20}, planned {planned >> 20} MiB")
     assert peak <= planned
-    assert added <= planned - BASE
+    assert added <= planned - BASE + IN_FLIGHT
 
 
 @pytest.mark.slow
