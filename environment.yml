@@ -15,6 +15,7 @@ dependencies:
   - imagecodecs
   - lazy-loader >=0.4
   - matplotlib-base >=3.9
+  - ml_dtypes !=0.7.0
   - mrcfile >=1.5
   - nibabel >=5.3
   - numba>=0.62,<0.69

@@ -61,6 +61,17 @@ def test_what_may_fit_runs_with_a_warning(tmp_path, scan, disk, name, state):
         np.testing.assert_array_equal(volmorph.save(scan, tmp_path / name), GREY)
 
 
+def test_empty_space_takes_no_room_but_in_a_tiff(tmp_path, disk):
+    sparse = volmorph.save(GREY * (np.arange(64) < 16), tmp_path / "sparse.zarr", chunks=16)
+    disk.free = GREY.nbytes // 4
+    volmorph.save(sparse * 2, tmp_path / "a.zarr")
+    with pytest.raises(OSError, match="too little"):
+        volmorph.save(sparse, tmp_path / "a.tif")
+    disk.free -= 1
+    with pytest.warns(UserWarning, match="may be too little"):
+        volmorph.save(sparse, tmp_path / "b.zarr")
+
+
 def test_a_disk_without_a_size_and_an_object_store_are_not_judged(tmp_path, scan, disk):
     disk.free = 0
     np.testing.assert_array_equal(volmorph.save(scan, f"memory://{tmp_path.name}/a.zarr"), GREY)

@@ -1,16 +1,17 @@
 """Compares what a job will write with the free space of its disks.
 
-Nobody knows beforehand how far chunks will compress, or how many will be empty. So only an uncompressed
+Nobody knows beforehand how far chunks will compress, or just how many will be empty. So only an uncompressed
 file on a file system that stores it as it is gives a ground to refuse, and all else at most a warning.
 """
 
 import contextlib
 import errno
+import math
 import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from volmorph.storage.files.places import Place
@@ -29,12 +30,17 @@ class Need:
     """Bytes before compression."""
     is_exact: bool = False
     """Whether all of them are written as they are."""
+    is_chunked: bool = True
 
 
-def check_disks(needs: Iterable[Need]) -> list[str]:
-    """Raise if these surely do not fit. Return a warning for each disk on which they may not."""
+def check_disks(needs: Iterable[Need], share: float) -> list[str]:
+    """Raise if these surely do not fit. Return a warning for each disk on which they may not.
+
+    Chunked arrays are taken to have only a `share` of their files.
+    """
     by_disk: dict[int, list[Need]] = defaultdict(list)
     for need in needs:
+        need = replace(need, size=math.ceil(need.size * share)) if need.is_chunked else need
         if isinstance(need.folder, Path):
             with contextlib.suppress(OSError):  # writing there will name the cause
                 by_disk[_existing(need.folder).stat().st_dev].append(need)

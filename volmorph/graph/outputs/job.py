@@ -100,7 +100,7 @@ class Job:
         # Once an input is replaced, the same command is other work. So all else is published before.
         pending.sort(key=lambda target: target not in self._in_place)
         scratch = Need("scratch", _homes(pending[0].place)[0], planned.scratch_peak)
-        self._of_disks = check_disks([*map(_need_of, pending), scratch])
+        self._of_disks = check_disks([*map(_need_of, pending), scratch], _share_stored(pending))
         for message in self._of_disks:
             warn(message)
         try:
@@ -250,12 +250,20 @@ def _need_of(target: Target[Any]) -> Need:
     output, name, folder = target.output, target.place.name, workspace_of(target.place)
     if isinstance(output, Tiff):
         if isinstance(folder, Path):
-            return Need(name, folder, output.stack.nbytes, is_exact=True)
-        return Need(f"the draft of {name}", spool_folder() / SCRATCH, output.stack.nbytes)
+            return Need(name, folder, output.stack.nbytes, is_exact=True, is_chunked=False)
+        return Need(f"the draft of {name}", spool_folder() / SCRATCH, output.stack.nbytes, is_chunked=False)
     if isinstance(output, Table):
         return Need(name, folder, 0)  # its rows are not known
     levels: Sequence[Any] = output.pyramid.levels if isinstance(output, Image) else [output.node]
     return Need(name, folder, sum(math.prod(level.shape) for level in levels) * output.node.dtype.itemsize)
+
+
+def _share_stored(targets: Targets) -> float:
+    """How much of its fullest input is not empty space."""
+    leaves = (step for step in in_order(*(target.output.node for target in targets)) if not step.inputs)
+    volumes = (leaf for leaf in leaves if math.prod(leaf.shape) > 1)
+    listed = (leaf.source.inventory() if isinstance(leaf, Stored) else None for leaf in volumes)
+    return max((inventory.share if inventory else 1 for inventory in listed), default=1)
 
 
 def _homes(first: Place) -> tuple[Place, Place]:

@@ -90,6 +90,11 @@ class Inventory:
         """Return a mask over the files that a window of voxels touches."""
         return np.asarray(self.has(np.ix_(*(np.arange(s.start, s.stop) for s in coarser(window, self.unit)))))
 
+    @property
+    def share(self) -> float:
+        """The part of the array's files that are there."""
+        return int(np.diff(self._edges)[::2].sum()) / max(math.prod(self._grid), 1)
+
     def without(self, indices: Any) -> Inventory:
         """Return a copy that lacks the files at these indices, of which each axis has an array."""
         fewer, numbers = copy.copy(self), np.unique(self._numbers(indices)[self.has(indices)])
