@@ -77,23 +77,21 @@ class Joiner:
         """
         ndim, bases = len(self.shape), np.cumsum([0, *counts])
         contacts = np.concatenate([part.contacts for part in parts])
-        runs = np.concatenate([part.runs for part in parts])
-        members = runs[:, 2].astype(np.int64)
-        members += np.repeat(bases[:-1], [len(part.runs) for part in parts])
+        # The runs are most of a merge's memory, so they are copied once, and stay narrow.
+        dtype = np.result_type(np.min_scalar_type(bases[-1]), *{part.runs.dtype for part in parts})
+        runs, start = np.concatenate([part.runs for part in parts], dtype=dtype), 0
+        for part, base in zip(parts, bases.tolist(), strict=False):
+            runs[start : (start := start + len(part.runs)), 2] += base
         values = None if parts[0].values is None else np.concatenate([part.values for part in parts])
-        lengths, there = (
-            contacts[:, -1],
-            contacts[:, :ndim] + contacts[:, ndim:-1] * np.array(self.block, int),
-        )
+        lengths = contacts[:, -1]
+        there = contacts[:, :ndim] + contacts[:, ndim:-1] * np.array(self.block, int)
         is_outer = ((there < corner_of(window)) | (there >= [span.stop for span in window])).any(axis=1)
 
         parents, ends = np.arange(bases[-1]), np.cumsum([0, *lengths.tolist()]).tolist()
 
         def placed(contact: int) -> Array:
-            span = slice(ends[contact], ends[contact + 1])
-            return _rows(
-                runs[span, 0], runs[span, 1], members[span], 0 if values is None else values[members[span]]
-            )
+            starts, stops, members = runs[ends[contact] : ends[contact + 1]].T
+            return _rows(starts, stops, members, 0 if values is None else values[members])
 
         for ours, theirs, shifts in self._pairs(contacts, there, np.flatnonzero(~is_outer)):
             _forest().join_runs(parents, placed(ours), placed(theirs), shifts)
@@ -102,7 +100,9 @@ class Joiner:
             seas = self.seas[tuple((there // self.block).T)]
             is_outer &= seas == 0
             touching = np.stack(
-                [np.repeat(seas[seas > 0], lengths[seas > 0]), members[np.repeat(seas > 0, lengths)]], 1
+                [np.repeat(seas[seas > 0], lengths[seas > 0]), runs[np.repeat(seas > 0, lengths), 2]],
+                1,
+                dtype=np.int64,
             )
             earlier = [
                 np.add(p.coasts, (0, base))
@@ -112,8 +112,10 @@ class Joiner:
             coasts = _united_by_seas(parents, np.concatenate([touching, *earlier]))
 
         is_open = np.zeros(_forest().number_trees(parents) + 1, bool)
-        stays = np.repeat(is_outer, lengths)
-        is_open[parents[members := members[stays]]] = True
+        runs = runs[np.repeat(is_outer, lengths)]
+        is_reached = np.zeros(len(parents), bool)
+        is_reached[runs[:, 2]] = True
+        is_open[parents[is_reached]] = True
         if coasts is not None:
             is_open[parents[coasts[:, 1]]] = True
         still_open, opened = int(is_open.sum()), is_open.cumsum()
@@ -124,7 +126,7 @@ class Joiner:
             by_object = np.empty(len(is_open), np.int64)
             by_object[objects] = values
             values = by_object[:still_open].copy()
-        runs = np.column_stack([runs[stays, :2], narrow(objects[members])])
+        runs[:, 2] = objects.astype(dtype)[runs[:, 2]]
         return Surface(contacts[is_outer], runs, values, coasts), narrow(objects), still_open
 
     def _pairs(self, contacts: Array, there: Array, inner: Array) -> Iterator[tuple[int, int, Array]]:

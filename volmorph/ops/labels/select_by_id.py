@@ -143,7 +143,7 @@ def _shuffled(
             for groups, fan in zip(partitions, fans, strict=True)
             for _, parcels in groups
         ]
-        made, tasks, following = iter(on.each(_dealt, jobs)), [], []
+        made, tasks, following = iter(on.each(_dealt, jobs)), list[_Task](), []
         for groups, fan in zip(partitions, fans, strict=True):
             first = len(tasks)
             for sources, _ in groups:
