@@ -252,7 +252,7 @@ def test_a_late_task_of_another_run_changes_nothing(blocks, monkeypatch, value, 
 
     def land():
         with contextlib.suppress(FileNotFoundError):
-            writers[0]._upload(place_of(target), corner, GREY[corner])
+            writers[0]._upload(place_of(target), corner, GREY[corner], np.ones((1, 1, 1), bool))
 
     blocks.count, blocks.stop_at, blocks.before_stop = 0, int(lands == "after"), land
     assert_same(np.asarray(volmorph.save(x * 0 + value, target)), np.full_like(GREY, value))
