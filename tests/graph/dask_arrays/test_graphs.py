@@ -129,3 +129,19 @@ def test_edges_and_corners_reach_their_blocks(monkeypatch, mode, worth_copying):
     grey = np.random.default_rng(0).integers(0, 999, (9, 10, 11), "u2")
     found = volmorph.maximum_filter(da.from_array(grey, (3, 4, 5)), (3, 4, 5), mode=mode)
     assert_same(found.compute(scheduler="sync"), ndimage.maximum_filter(grey, (3, 4, 5), mode=mode))
+
+
+def test_chunks_may_lie_on_a_gpu_whatever_the_meta_says(harness, monkeypatch):
+    class OnGpu:
+        __cuda_array_interface__ = None
+
+        def __init__(self, block):
+            self.block = block
+
+        def __array__(self, *_, **__):
+            raise TypeError("CuPy refuses an implicit conversion")
+
+    real = harness.download
+    monkeypatch.setattr(harness, "download", lambda x: x.block if isinstance(x, OnGpu) else real(x))
+    mask = da.from_array(MASK, MASK.shape).map_blocks(OnGpu, meta=MASK[:0, :0])
+    assert_same(volmorph.binary_fill_holes(mask).compute(), FILLED)

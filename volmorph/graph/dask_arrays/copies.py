@@ -14,6 +14,7 @@ from volmorph.graph.dask_arrays.lifetimes import Lease, TaskScratch
 from volmorph.graph.nodes.nodes import Foreign
 from volmorph.graph.passes.write import chunks_of_copy, in_whole_files
 from volmorph.kernels.core.blocks import Block, DType
+from volmorph.kernels.core.devices import to_host
 from volmorph.storage import Source, ZarrWriter, open_source
 from volmorph.storage.base.fingerprint import holds
 from volmorph.storage.base.inventory import Watcher
@@ -88,8 +89,9 @@ def _start(scratch: TaskScratch, shape: Shape, dtype: DType, chunks: Shape) -> _
 def _write(started: _Started, block: Block, spans: tuple[tuple[int, int], ...]) -> _Written | None:
     """A cluster may run this again once the store is sealed, and then it writes nothing."""
     window = tuple(slice(*span) for span in spans)
+    block = np.asarray(to_host(block))  # the array's meta may not tell where its chunks lie
     try:
-        return _Written(started.writer.token, window, started.writer.write(window, np.asarray(block)))
+        return _Written(started.writer.token, window, started.writer.write(window, block))
     except FileNotFoundError:
         return None
 
