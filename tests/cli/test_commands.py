@@ -310,11 +310,51 @@ def test_measure(command, out):
     pd.testing.assert_frame_equal(read(), measure(labels, X, spacing=(2, 0.1, 0.3)), rtol=1e-12)
     assert command("measure labels.zarr --spacing 0.7 --overwrite", out)[0] == 0
     pd.testing.assert_frame_equal(read(), measure(labels, spacing=0.7), check_exact=True)
-    assert command("verify", out)[0] == 0
-    assert command("measure labels.zarr --spacing 0.7 --report r.json", out)[1] == f"{out} is up to date\n"
+    assert command("measure labels.zarr --spacing 0.7 --overwrite --report r.json", out)[:2] == (0, printed)
     (output,) = json.loads(Path("r.json").read_text())["outputs"].values()
     assert [Path(each["path"]).name for each in output["provenance"]["inputs"]] == ["labels.zarr"]
-    assert "--overwrite" in command("measure labels.zarr --spacing 0.8", out)[2]
+    code, _, errors = command("measure labels.zarr --spacing 0.7", out)
+    assert (code, "--overwrite" in errors) == (1, True)
+
+
+def test_measure_resumes(command, monkeypatch):
+    labels = ndimage.label(X > 50000)[0]
+    cases.stored(labels, (4, 4, 4), "labels.zarr")
+    with monkeypatch.context() as patch:
+        patch.setattr("volmorph.graph.outputs.targets.write_table", lambda *_: Path("no/such").touch())
+        assert command("measure labels.zarr t.csv")[0] == 1
+    assert command("measure labels.zarr t.csv --report r.json")[0] == 0
+    (measuring,) = json.loads(Path("r.json").read_text())["passes"]
+    assert measuring["tasks_resumed"] == measuring["tasks"] > 0
+    pd.testing.assert_frame_equal(pd.read_csv("t.csv"), measure(labels), check_dtype=False)
+    assert not list(Path().glob(".t.csv*"))
+
+
+def test_a_folder_of_measured_tables_reads_as_one(command):
+    labels, count = ndimage.label(X > 50000)
+    cases.stored(labels, (4, 4, 4), "labels.zarr")
+    for name in "ab":
+        assert command(f"measure labels.zarr tables/{name}.parquet")[0] == 0
+    assert len(pd.read_parquet("tables")) == 2 * count
+
+
+def test_measure_replaces_the_table_of_a_recipe_and_drops_its_provenance(command):
+    labels, count = ndimage.label(X > 50000)
+    cases.stored(labels, (4, 4, 4), "labels.zarr")
+    steps = {"t": {"op": "measure"}}
+    volmorph.run({"inputs": {"labels": "labels.zarr"}, "steps": steps, "outputs": {"t": "t.csv"}})
+    assert Path("t.csv.provenance.json").exists()
+    assert command("measure labels.zarr t.csv --overwrite")[:2] == (0, f"wrote t.csv: {count} objects\n")
+    assert not Path("t.csv.provenance.json").exists()
+
+
+def test_measure_keeps_a_file_of_the_user_that_is_named_like_provenance(command):
+    labels, count = ndimage.label(X > 50000)
+    cases.stored(labels, (4, 4, 4), "labels.zarr")
+    (notes := Path("t.csv.provenance.json")).write_text('{"scanner": 3}')
+    for flag in ("", "--overwrite"):
+        assert command(f"measure labels.zarr t.csv {flag}")[:2] == (0, f"wrote t.csv: {count} objects\n")
+        assert (len(pd.read_csv("t.csv")), notes.read_text()) == (count, '{"scanner": 3}')
 
 
 @pytest.mark.parametrize(

@@ -193,21 +193,18 @@ def measure(
 ) -> None:
     """Write a table with a row for each label: its size, box, centroid and intensity."""
     with batch.reporting(report) as facts:
-        check_table_path(out, overwrite=True)
+        check_table_path(out, overwrite)
         labels = opener(src)
         with engine():
             values = {} if intensity is None else {"intensity": volmorph.open(intensity)}
             step = build("measure", find_operator("measure"), labels, values)
             assert isinstance(step, Pending)
-            job = Job([replace(table_output(out, "measure", step, ""), needs_provenance=False)], overwrite)
+            job = Job([replace(table_output(out, "measure", step, ""), has_sidecar=False)], overwrite)
             batch.perform(job, ["measure"], facts)
     (target,) = job.targets
     assert isinstance(target, TableTarget)
-    if target.rows is None:
-        say(f"{out} is up to date")
-    else:
-        unit = next((f", measured in {unit}s" for unit in labels.units if is_length(unit)), "")
-        say(f"wrote {out}: {target.rows:,} object{'' if target.rows == 1 else 's'}{unit}")
+    unit = next((f", measured in {unit}s" for unit in labels.units if is_length(unit)), "")
+    say(f"wrote {out}: {target.rows:,} object{'' if target.rows == 1 else 's'}{unit}")
 
 
 @app.command()

@@ -55,8 +55,8 @@ class Table:
     """A generator from the run and the nodes to the table, which can be read until the run ends."""
     finds: tuple[str, ...]
     """The steps whose thresholds it depends on."""
-    needs_provenance: bool = True
-    """Whether a name that leaves no room for that of its provenance is refused. Otherwise it gets none."""
+    has_sidecar: bool = True
+    """Whether its provenance lies beside it. If not, it is never found to be up to date."""
 
 
 Output = Array | Image | Tiff | Table

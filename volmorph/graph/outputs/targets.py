@@ -295,21 +295,23 @@ class TableTarget(Target[Table]):
     """It is written to a draft as soon as its passes are done, and published by `finish`."""
 
     kind = TABLE
-    rows: int | None = None
+    rows = 0
     """How many this job has written."""
 
     def __init__(self, output: Table) -> None:
         super().__init__(output)
-        self._has_provenance = True
-        try:
+        self._made: Provenance = {}
+        if output.has_sidecar:
             require_room_for_provenance(self.place)
-        except ValueError:
-            if output.needs_provenance:
-                raise
-            self._has_provenance = False
 
     def form(self) -> Any:
         return None
+
+    def provenance(self) -> Provenance:
+        return super().provenance() if self.output.has_sidecar else self._made
+
+    def is_current(self) -> bool:
+        return super().is_current() and self.output.has_sidecar
 
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         held.enter_context(self.publisher.working(self.key))
@@ -327,8 +329,9 @@ class TableTarget(Target[Table]):
             raise OSError(
                 f"the output for {self.place} was deleted or changed before it was published; run again"
             )
-        provenance = self.made(run) if self._has_provenance else {}
-        self.publisher.put_file(self._draft, TABLE, self._overwrite, provenance)
+        self._made = self.made(run)
+        beside = self._made if self.output.has_sidecar else {}
+        self.publisher.put_file(self._draft, TABLE, self._overwrite, beside)
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
         return holds_table(self.place, (yield from self.output.make(run, *node.inputs)))
