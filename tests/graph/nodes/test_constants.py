@@ -16,6 +16,7 @@ from tests.cases import assert_same, choose, generators
 from volmorph.graph.nodes.constants import EmptySpace
 from volmorph.graph.nodes.nodes import Applied, Stored
 from volmorph.graph.passes.sinks import Deliver
+from volmorph.storage.base.rescale import rescaled
 from volmorph.storage.base.sightings import sighted
 from volmorph.volume import node_of
 from volmorph.windows import coarser, contains, size_of, tiles
@@ -204,6 +205,38 @@ def test_a_chunk_written_after_one_run_is_read_by_the_next(tmp_path):
     assert_same(np.asarray(lazy), x + 1)
     zarr.open_array(tmp_path / "x.zarr")[0, 0, 0] = x[0, 0, 0] = 9
     assert_same(np.asarray(lazy), x + 1)
+
+
+def test_a_chunk_that_appears_during_a_run_is_not_taken_for_the_fill_value(tmp_path):
+    x, under = one_object(7), EmptySpace.under
+    lazy = sparse(tmp_path / "x.zarr", x, fill=7)
+
+    def after_a_write(*arguments):
+        zarr.open_array(tmp_path / "x.zarr")[0, 0, 0] = 9
+        return under(*arguments)
+
+    with mock.patch.object(EmptySpace, "under", after_a_write):
+        assert_same(np.asarray(lazy)[8:], x[8:])
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    ("dtype", "fill"),
+    [("?", True), ("u8", 2**64 - 1), ("i2", None), ("f2", np.nan), ("f8", -np.inf), ("c16", 1 - 2j)],
+)
+def test_empty_space_holds_what_zarr_reads_there(tmp_path, version, dtype, fill):
+    stored = zarr.create_array(
+        tmp_path, shape=SHAPE, dtype=dtype, chunks=CHUNKS, fill_value=fill, zarr_format=version
+    )
+    stored[OBJECT] = 0 if fill else 3
+    assert np.asarray(volmorph.open(tmp_path)).tobytes() == stored[:].tobytes()
+
+
+def test_empty_space_is_rescaled_too(tmp_path, reads):
+    x = one_object(7)
+    source = rescaled(node_of(sparse(tmp_path / "x.zarr", x, fill=7)).source, 2, -1024)
+    assert_same(np.asarray(volmorph.Volume(Stored.of(source))), x.astype("i4") * 2 - 1024)
+    assert reads() < x.size / 4
 
 
 def test_a_lost_chunk_is_still_reported(tmp_path):

@@ -10,6 +10,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.executors.preflight import check_reach
@@ -73,6 +74,9 @@ class Store(Source):
 
     def inventory(self) -> Inventory | None:
         return self.opened().inventory()
+
+    def fill_value(self) -> np.generic:
+        return self.opened().fill_value()
 
     def opened(self) -> Source:
         assert self.place is not None

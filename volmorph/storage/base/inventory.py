@@ -112,13 +112,6 @@ class Inventory:
             spans.append(slice(int(at[0]) * n, int(at[-1] + 1) * n))
         return tuple(spans)
 
-    def first_gap(self) -> Shape | None:
-        """Return a voxel that lies in no file."""
-        number = self._edges[1] if len(self._edges) and self._edges[0] == 0 else 0
-        if number >= math.prod(self._grid):
-            return None
-        return tuple(int(i) * n for i, n in zip(np.unravel_index(number, self._grid), self.unit, strict=True))
-
     def _numbers(self, indices: Any) -> Any:
         number = 0
         for index, count in zip(indices, self._grid, strict=True):
@@ -137,11 +130,7 @@ class Gaps:
     def of(cls, source: Source) -> Gaps | None:
         """None if it has none, or if that is not known."""
         inventory = source.inventory()
-        if inventory is None or (corner := inventory.first_gap()) is None:
-            return None
-        voxel = np.empty((1,) * len(corner), source.dtype)
-        source.read(tuple(slice(at, at + 1) for at in corner), voxel)
-        return cls(inventory, voxel.flat[0])
+        return cls(inventory, source.fill_value()) if inventory and inventory.share < 1 else None
 
 
 class Watcher:

@@ -108,6 +108,12 @@ class RescaledSource(Source):
     def inventory(self) -> Inventory | None:
         return self.stored.inventory()
 
+    def fill_value(self) -> np.generic:
+        voxel = np.array([self.stored.fill_value()]).astype(self.dtype)
+        self._rescale.apply(voxel)
+        value: np.generic = voxel.flat[0]
+        return value
+
     def stamp(self) -> Any:
         return self.stored.stamp()
 

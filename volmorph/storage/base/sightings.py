@@ -23,6 +23,8 @@ class Sighting(NamedTuple):
 
 def sighted(voxels: NDArray[Any], window: Window, shape: Shape, unit: Shape) -> Iterator[Sighting]:
     """The constant files among those that lie wholly in a window."""
+    if voxels.itemsize > 8:  # no integer has the bits of such a complex number
+        return iter(())
     spans = [
         np.arange(ceil_div(s.start, u), ceil_div(n, u) if s.stop == n else s.stop // u)
         for s, n, u in zip(window, shape, unit, strict=True)

@@ -78,6 +78,11 @@ class Source(ABC):
         """Return the files that a run has listed, if it is sure that every other reads as one value."""
         return None
 
+    def fill_value(self) -> np.generic:
+        """Return that value. It follows from metadata, since a file that was absent may be there by now."""
+        zero: np.generic = self.dtype.type(0)
+        return zero
+
     def told(self) -> "Source":
         """Return this source, after dropping a calibration that says nothing."""
         if self.calibration and self.calibration.is_plain:

@@ -127,6 +127,15 @@ class ZarrSource(Source):
     def inventory(self) -> Inventory | None:
         return self._watch.complete
 
+    def fill_value(self) -> np.generic:
+        inventory = self._watch.inventory
+        opened = retrying(
+            lambda: opened_for_run(None, self._key, inventory, lambda: self._open(None, inventory))
+        )
+        stated = opened.array.fill_value
+        value: np.generic = np.array(0 if stated is None else stated, self.dtype).flat[0]
+        return value
+
     def loss(self) -> str | None:
         """Name the chunks that it has lost since volmorph wrote it, if a run has taken its inventory."""
         if (inventory := self._watch.inventory) is None or self.place is None:
