@@ -12,7 +12,7 @@ import pytest
     ("job", "row"),
     [
         ("planning", "plan and schedule 1 TB"),
-        ("scheduler overhead", "overhead for each block"),
+        ("cluster overhead", "CPU time for each block"),
     ],
 )
 def test_a_job_that_needs_no_peer_reports_its_row(tmp_path, job, row):

@@ -100,7 +100,8 @@ def test_plan_and_run(command):
     assert json.loads(command(f"plan {words} --json")[1])["bytes_written"] == 8 * X.size
     code, out, errors = command(f"run {words}")
     assert (code, f"solid: found {volmorph.threshold_otsu(X)}" in out) == (0, True)
-    assert ("depth: writing" in errors, "\x1b" in errors) == (True, False)
+    assert ("depth: computing + labelling" in errors, "\x1b" in errors) == (True, False)
+    assert "1 of 4 tasks lay in empty space" in out  # the opening leaves nothing of the noise
     assert command(f"run {words}")[1].count("is up to date") == 2
     for flags, message in (
         ("--processes 3", "too small for 3 processes"),
