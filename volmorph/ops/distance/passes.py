@@ -64,7 +64,7 @@ def _saturates(metric: Metric, shape: Shape) -> bool:
     return metric.far <= metric.length([max(n - 1, 1) for n in shape])
 
 
-def field_stencil(metric: Metric, shape: Shape, ending: Ending | None) -> Stencil:
+def field_stencil(metric: Metric, shape: Shape, ending: Ending | None = None) -> Stencil:
     function = functools.partial(distance.field_of, metric, metric.axes, ending=ending)
     dtype = ending.dtype if ending else metric.dtype
     # Distances as wide as the field take its place.
