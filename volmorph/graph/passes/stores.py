@@ -137,8 +137,8 @@ class Scratch(Store):
             ):
                 self._token = provenance_of(self.place)["token"]
                 return None
-        # A record may say that a block is done only once a power cut cannot undo it.
-        options: dict[str, Any] = {"durable": self._is_kept, "resume": True}
+        # A power cut may undo blocks that are recorded as done, but a resumed run checks each of them.
+        options: dict[str, Any] = {"durable": self._is_kept, "flushes": False, "resume": True}
         writer = (
             PackedWriter(self.place, layout, **options)
             if can_be_packed(layout)

@@ -295,8 +295,9 @@ def top_names(folder: Url) -> set[str]:
 def remove(folder: Place, names: Iterable[str]) -> None:
     """Delete the named files of a folder, skipping those that are not there."""
     if isinstance(folder, Path):
-        for name in names:
-            (folder / name).unlink(missing_ok=True)
+        paths = [folder / name for name in names]
+        # Freeing a large file waits for the disk or the server.
+        concurrently(functools.partial(Path.unlink, missing_ok=True), paths, min(1 + len(paths) // 16, 16))
     elif doomed := list(names):
         folder.call(lambda fs, path: _remove_objects(fs, [f"{path}/{name}" for name in doomed]))
 

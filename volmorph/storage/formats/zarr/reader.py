@@ -38,6 +38,7 @@ from volmorph.storage.formats.zarr.losses import loss_in, loss_within, report_lo
 from volmorph.storage.formats.zarr.nodes import format_at, open_node
 from volmorph.storage.formats.zarr.nodes import is_zarr_folder as is_zarr_folder
 from volmorph.storage.formats.zarr.ome_reader import calibration_around
+from volmorph.storage.formats.zarr.whole_chunks import WholeChunks
 from volmorph.warning import warn
 from volmorph.windows import Shape, Window, ceil_div, whole
 
@@ -63,6 +64,8 @@ class _Opened(NamedTuple):
     strict: ts.TensorStore | None = None
     """During a run, the same as `store`, but that an absent chunk is an error."""
     shards: Shards | None = None
+    whole_chunks: WholeChunks | None = None
+    """During a run, a faster way for reads that share no cache."""
     manifest: Manifest | None = None
     """Outside a run, which has checked the files as a whole, each read is checked against it."""
 
@@ -212,7 +215,10 @@ class ZarrSource(Source):
         shards = Shards.of(location, metadata) if is_sharded else None
         if is_sharded and shards is None:
             return _Opened(array)  # only zarr-python can then tell an absent shard from an empty chunk
-        return _Opened(array, store, open_strict(driver, location, cache, **changes), shards)
+        direct = (
+            WholeChunks.of(location, array) if cache and not cache.size and inventory.is_complete else None
+        )
+        return _Opened(array, store, open_strict(driver, location, cache, **changes), shards, direct)
 
     def _read_with_tensorstore(
         self, opened: _Opened, inventory: Inventory | None, window: Window, out: NDArray[Any]
@@ -226,6 +232,8 @@ class ZarrSource(Source):
             else:
                 shards = opened.shards
                 present = shards.chunks_within(window, inventory) if shards else inventory.within(window)
+                if opened.whole_chunks and present.all() and opened.whole_chunks.read(window, out):
+                    return True
                 read_present((opened.store, opened.strict), present, self.chunks, window, out, self._name)
         except OSError as error:
             if "Invalid bool value" in str(error):

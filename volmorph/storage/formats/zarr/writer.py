@@ -23,7 +23,7 @@ from volmorph.storage.base.fingerprint import (
     signed,
 )
 from volmorph.storage.base.manifest import ABSENT, MANIFEST, Checksums, Manifest
-from volmorph.storage.base.tensorstore import cause_of, kvstore_at
+from volmorph.storage.base.tensorstore import cause_of, kvstore_at, require_usable
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import (
     File,
@@ -41,8 +41,8 @@ from volmorph.storage.files.places import (
 )
 from volmorph.storage.files.requests import concurrently
 from volmorph.storage.files.retry import retrying
+from volmorph.storage.formats.zarr import codec
 from volmorph.storage.formats.zarr.chunk_files import ChunkFiles, holds_data
-from volmorph.storage.formats.zarr.encoder import SHUFFLES, encoded
 from volmorph.windows import Shape, Window, ceil_div, coarser, shape_of, tiles
 
 # Blosc counts bytes in an int32, and adds a header of 16.
@@ -79,7 +79,8 @@ class Layout:
 class ZarrWriter(Layout):
     """Writes an array into an empty folder, which is no zarr array to anybody until `finish`.
 
-    A writer can be shared by threads and pickled to workers. `durable=False` skips fsync, for scratch data.
+    A writer can be shared by threads and pickled to workers. Unless `durable`, it skips fsync and checksums.
+    Unless it `flushes`, its chunks are left to the system, and must be checked before a later run uses them.
     With `resume`, it goes on with what an earlier writer of the same array has left in the folder.
     Format 2 has no shards, no checksums and no `names` for its axes. A mask is compressed as bool is.
     """
@@ -96,6 +97,7 @@ class ZarrWriter(Layout):
         shards: Shape | None = None,
         *,
         durable: bool = True,
+        flushes: bool = True,
         resume: bool = False,
         zarr_format: int = 3,
         names: Sequence[str] | None = None,
@@ -106,7 +108,7 @@ class ZarrWriter(Layout):
         self._chunks_in, self._encoding = (
             (folder.chunks_in, folder.encoding) if isinstance(folder, Staging) else (self.folder, NESTED)
         )
-        self._format = zarr_format
+        self._format, self._flushes = zarr_format, durable and flushes
         self._blosc = blosc = _blosc(is_mask or self.dtype == bool)
         if zarr_format == 2:
             self._encoding, self._metadata = ("v2", "/"), _metadata_2(self, blosc)
@@ -164,7 +166,10 @@ class ZarrWriter(Layout):
             if isinstance(folder := self._chunks_in, Url):
                 uploaded = self._upload(folder, window, block, filled)
                 return uploaded if self._durable else checksums
-            retrying(lambda: self._store(folder, window, block))
+            if self.shards is None and math.prod(self.chunks) * self.dtype.itemsize >= codec.LARGE_CHUNK:
+                self._put(folder, window, block, filled)
+            else:
+                retrying(lambda: self._store(folder, window, block))
         except MemoryError:
             raise
         except Exception as error:  # tensorstore reports a full disk, say, as a ValueError.
@@ -217,7 +222,7 @@ class ZarrWriter(Layout):
 
     def _sync_folders_of(self, names: Iterable[str]) -> None:
         """A folder of chunks that was lost to a power cut would read as zeros."""
-        if self._durable and isinstance(self.folder, Path):
+        if self._flushes and isinstance(self.folder, Path):
             folders = {Path(parent) for parent in {name.rpartition("/")[0] for name in names}}
             for folder in folders.union(*(folder.parents for folder in folders)):
                 sync_folder(self.folder / folder)
@@ -227,13 +232,33 @@ class ZarrWriter(Layout):
 
         spec = {
             "driver": "zarr3" if self._format == 3 else "zarr",
-            "kvstore": kvstore_at(folder, self._durable),
+            "kvstore": kvstore_at(folder, self._flushes),
             "metadata": self._metadata,
         }
         # Opening touches no file. A handle that ends with this call cannot keep anything of `block`,
         # so tensorstore may encode straight from it.
         store = ts.open(spec, open=True, assume_metadata=True).result()
         store[window].write(block, can_reference_source_data_indefinitely=True).result()
+
+    def _put(self, folder: Path, window: Window, block: NDArray[Any], filled: NDArray[np.bool_]) -> None:
+        """While one chunk is flushed, others are encoded. Each takes three times its size meanwhile."""
+
+        def put_one(unit: tuple[str, Window]) -> None:
+            data = self._encoded(block, unit[1])
+            retrying(lambda: put(folder / unit[0], data, self._flushes))
+
+        require_usable(folder)
+        concurrently(put_one, self._units(window, filled), min(max(filled.size // 3, 1), _UPLOADS))
+
+    def _units(self, window: Window, filled: NDArray[np.bool_]) -> list[tuple[str, Window]]:
+        """The name of each file of a block that is `filled`, and its place in the block."""
+        units = zip(self.files.within(window), tiles(shape_of(window), self.unit), strict=True)
+        return [(name, tile) for (at, name), tile in units if filled[at]]
+
+    def _encoded(self, block: NDArray[Any], tile: Window) -> bytes:
+        return codec.encoded(
+            np.asarray(block[tile]), self.chunks, self.shards, self._blosc, self._format == 3
+        )
 
     def _upload(
         self, folder: Url, window: Window, block: NDArray[Any], filled: NDArray[np.bool_]
@@ -246,7 +271,7 @@ class ZarrWriter(Layout):
 
         def upload(unit: tuple[str, Window]) -> int:
             name, tile = unit
-            data = encoded(np.asarray(block[tile]), self.chunks, self.shards, self._blosc, self._format == 3)
+            data = self._encoded(block, tile)
             if not create(folder / name, data) and read(folder / name) != data:
                 self._check_marker()
                 remove(folder, [name])
@@ -254,11 +279,8 @@ class ZarrWriter(Layout):
                     raise OSError(f"something else is writing {folder / name}")
             return self.files.checksum_in(io.BytesIO(data))
 
-        units = zip(self.files.within(window), tiles(block.shape, self.unit), strict=True)
         checksums = np.full(filled.shape, ABSENT)
-        checksums[filled] = concurrently(
-            upload, [(name, t) for (at, name), t in units if filled[at]], _UPLOADS
-        )
+        checksums[filled] = concurrently(upload, self._units(window, filled), _UPLOADS)
         return checksums
 
     def _check_alignment(self, window: Window) -> None:
@@ -352,7 +374,7 @@ def _metadata(
 
 
 def _metadata_2(layout: Layout, blosc: dict[str, Any]) -> dict[str, Any]:
-    shuffle = SHUFFLES[blosc["shuffle"]]
+    shuffle = codec.SHUFFLES[blosc["shuffle"]]
     return {
         "zarr_format": 2,
         "shape": list(layout.shape),

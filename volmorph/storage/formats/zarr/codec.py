@@ -1,5 +1,10 @@
-"""Encodes one file of a zarr array that volmorph writes, for an object store."""
+"""Encodes and decodes one file of a zarr array as volmorph writes it.
 
+tensorstore computes CRC-32C without the processor's instruction for that, and
+copies a chunk several times, so large chunks are faster this way.
+"""
+
+import struct
 from typing import Any
 
 import numpy as np
@@ -11,6 +16,15 @@ from volmorph.windows import Shape, ceil_div, tiles, whole
 
 SHUFFLES = {"shuffle": 1, "bitshuffle": 2}
 """Blosc's numbers for the names that zarr 3 uses."""
+LARGE_CHUNK = 2**18
+"""Bytes. For smaller chunks, a call from Python for each costs more than it saves."""
+_RUN, _EVERY = 1024, 31
+"""A sample is made of runs of voxels, one in so many."""
+_WORTHLESS = 0.9
+_HEADER = struct.Struct("<4xI4xI")
+"""Blosc's header has the sizes of the voxels and of their code."""
+_RESIDUE = crc32c(bytes(4))
+"""The CRC-32C of any bytes that end in their own, as these do."""
 
 
 def encoded(
@@ -32,6 +46,21 @@ def encoded(
     return b"".join([*parts, *_with_crc(index.tobytes())])
 
 
+def decode_into(data: bytes, out: NDArray[Any]) -> bool:
+    """Fill a whole, contiguous chunk from its file in format 3. Return False unless the file is sound."""
+    from numcodecs import Blosc
+
+    if len(data) < _HEADER.size or _HEADER.unpack_from(data) != (out.nbytes, len(data) - 4):
+        return False
+    if crc32c(data) != _RESIDUE:
+        return False
+    try:
+        Blosc().decode(memoryview(data)[:-4], out.view(np.uint8))
+    except RuntimeError:  # This build of blosc may lack a compressor.
+        return False
+    return True
+
+
 def _chunk(voxels: NDArray[Any], shape: Shape, blosc: dict[str, Any], has_crc: bool) -> list[bytes]:
     from numcodecs import Blosc
 
@@ -40,8 +69,14 @@ def _chunk(voxels: NDArray[Any], shape: Shape, blosc: dict[str, Any], has_crc: b
         padded = np.zeros(shape, bits.dtype)
         padded[whole(bits.shape)] = bits
         bits = padded
+    flat = np.ascontiguousarray(bits, bits.dtype.newbyteorder("<")).reshape(-1)
     codec = Blosc(blosc["cname"], blosc["clevel"], SHUFFLES[blosc["shuffle"]])
-    data = codec.encode(np.ascontiguousarray(bits, bits.dtype.newbyteorder("<")))
+    if flat.nbytes >= LARGE_CHUNK:
+        # Noise takes long not to shrink. A sample tells, and blosc's header says that it is stored as it is.
+        sample = flat[: len(flat) // _RUN * _RUN].reshape(-1, _RUN)[::_EVERY].copy()
+        if len(codec.encode(sample)) > _WORTHLESS * sample.nbytes:
+            codec = Blosc(blosc["cname"], 0, Blosc.NOSHUFFLE)
+    data = codec.encode(flat)
     return _with_crc(data) if has_crc else [data]
 
 
