@@ -131,7 +131,7 @@ def test_missing_library_is_named(tmp_path, monkeypatch, suffix, module, package
         ("a.npz", b"PK\3\4", r"NumPy archive.*\.npy"),
         ("a.nii.zst", b"\x28\xb5\x2f\xfd", "Zstandard.*unpack"),
         ("a.mrc", b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        ("a.tif.gz", gzip.compress(b"II*\0" + bytes(60)), "compressed TIFF.*unpack"),
+        ("a.tif.gz", gzip.compress(b"II*\0" + bytes(60), mtime=0), "compressed TIFF.*unpack"),
         ("a.ome", b'<OME xmlns="x"><Image><Pixels><BinData/></Pixels></Image></OME>', "OME-XML.*bfconvert"),
     ],
 )
