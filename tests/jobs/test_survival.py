@@ -134,11 +134,13 @@ def test_killed_while_replacing_old_outputs(job, undisturbed, name, call):
     before = f"""
 import os, volmorph.storage.publish.folder as publish
 calls, real = [], publish.{name}
-def step():
+def step(target):
+    if target.name == "report.json":
+        return
     calls.append(1)
     if len(calls) == {call + 4 * (name == "_clear")}:
         os.kill(os.getpid(), 9)
-publish.{name} = lambda *arguments: (step(), real(*arguments), step())[1]
+publish.{name} = lambda *arguments: (step(arguments[0]), real(*arguments), step(arguments[0]))[1]
 """
     finish(start(job, "--overwrite", before=before), -9)
     assert len(list(job.parent.glob("out/*.zarr"))) == 2
@@ -156,11 +158,9 @@ def test_a_worker_is_killed(job, undisturbed, seed):
         wanted = len(list(job.parent.glob("out/.*/**/*.record"))) + rng.integers(1, 15)
         while running.poll() is None and len(list(job.parent.glob("out/.*/**/*.record"))) < wanted:
             time.sleep(0.01)
-        workers = [
-            child
-            for child in psutil.Process(running.pid).children()
-            if "spawn_main" in " ".join(child.cmdline())
-        ]
+        children = psutil.Process(running.pid).children()
+        # The worker that was killed before may still be a zombie, which has no command line.
+        workers = [c for c in children if "spawn_main" in " ".join(c.as_dict(["cmdline"], ())["cmdline"])]
         workers[rng.integers(len(workers))].kill()
     finish(running)
     assert bytes_in(job.parent / "out") == undisturbed[1]
