@@ -17,7 +17,11 @@ SHAPE, CHUNKS = (70, 130, 128), (64, 64, 64)
 
 @pytest.fixture
 def decoded():
-    with mock.patch.object(codec, "decode_into", side_effect=codec.decode_into) as calls:
+    """Two chunks do not fit a task, so each is read by itself."""
+    with (
+        mock.patch.object(codec, "decode_into", side_effect=codec.decode_into) as calls,
+        volmorph.config.set(block_memory="1050KiB"),
+    ):
         yield calls
 
 
@@ -37,7 +41,7 @@ def test_noise_is_stored_as_it_is_and_anything_else_is_compressed(tmp_path, deco
     x[:32, :64, :64] = 7
     assert_same(np.asarray(volmorph.save(x, tmp_path / "x.zarr", chunks=CHUNKS)), x)
     half, noise = ((tmp_path / f"x.zarr/c/0/0/{k}").stat().st_size for k in range(2))
-    assert (half < 0.6 * noise, noise, decoded.call_count) == (True, 16 + 2 * 64**3 + 4, 2 * 3 * 2)
+    assert (half < 0.6 * noise, noise, decoded.call_count) == (True, 16 + 2 * 64**3 + 4, 1 * 2 * 2)
 
 
 @pytest.mark.parametrize("damage", ["a bit", "cut short", "empty", "another size"])
@@ -58,7 +62,7 @@ def test_a_damaged_chunk_is_named(tmp_path, decoded, damage):
     assert decoded.called
 
 
-def test_big_endian_chunks_are_left_to_tensorstore(tmp_path):
+def test_big_endian_chunks_are_left_to_tensorstore(tmp_path, decoded):
     x = np.random.default_rng(0).integers(1, 999, SHAPE).astype("u2")
     codecs = {
         "serializer": zarr.codecs.BytesCodec(endian="big"),
@@ -66,3 +70,4 @@ def test_big_endian_chunks_are_left_to_tensorstore(tmp_path):
     }
     zarr.create_array(tmp_path / "x.zarr", data=x, chunks=CHUNKS, **codecs)
     assert_same(np.asarray(volmorph.open(tmp_path / "x.zarr")), x)
+    assert not decoded.called
