@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from volmorph.graph.nodes.evaluate import hashable, schedule
-from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored, in_order
+from volmorph.graph.nodes.grid import blocks_per_axis
+from volmorph.graph.nodes.nodes import Need, Node, Setting, Stored, in_order, is_zero
 from volmorph.kernels.core.blocks import Block, array_module
 from volmorph.kernels.core.devices import to_device
 from volmorph.storage.base.inventory import Gaps
 from volmorph.storage.base.sightings import Sightings
-from volmorph.windows import Shape, Window, grow, hull, overlap, shape_of, size_of, whole, within
+from volmorph.windows import Shape, Window, contains, grow, hull, overlap, shape_of, size_of, whole, within
 
 Values = tuple[np.generic, ...]
 
@@ -66,7 +67,7 @@ class EmptySpace:
         while stack:
             region = stack.pop()
             values, has_gaps = self._look(needs(region))
-            counts = [-((s.start - s.stop) // b) for s, b in zip(region, block, strict=True)]
+            counts = blocks_per_axis(shape_of(region), block)
             if values is not None:
                 yield region, values
             elif has_gaps and max(counts, default=1) > 1:
@@ -115,7 +116,7 @@ class EmptySpace:
                     return None, node.may_be_constant
                 values[hashable((node, window))] = value
         results = (
-            next(call for call, _ in calls if call[0] is node and overlap(call[1], window) == window)
+            next(call for call, _ in calls if call[0] is node and contains(call[1], window))
             for node, window in needs
         )
         return tuple(values[hashable(call)] for call in results), True
@@ -132,11 +133,6 @@ class EmptySpace:
             if boxes:
                 near[step] = grow(functools.reduce(hull, boxes), step.halo.mirrored(), step.shape)
         return overlap(window, near.get(node, window))
-
-
-def is_zero(value: np.generic) -> bool:
-    """Whether no bit is set. A negative zero has one."""
-    return not any(value.tobytes())
 
 
 def _with_span(window: Window, axis: int, start: int, stop: int) -> Window:

@@ -198,7 +198,7 @@ class Reshaped(Node):
     def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
         """The mean of equal floats may round, but that of zeros does not."""
         is_kept = isinstance(self.reshape, Transposition) or (
-            isinstance(self.reshape, Binning) and not any(values[0].tobytes())
+            isinstance(self.reshape, Binning) and is_zero(values[0])
         )
         return values[0] if is_kept and self.dtype == values[0].dtype else None
 
@@ -364,6 +364,11 @@ def _computed(
     blocks = [crop(block, inner) for block in (result if stencil.dtype.names else [result])]
     blocks = list(map(to_gpu, blocks)) if is_away else blocks
     return cast(Block, _Several(blocks)) if stencil.dtype.names else blocks[0]
+
+
+def is_zero(value: np.generic) -> bool:
+    """Whether no bit is set. A negative zero has one."""
+    return not any(value.tobytes())
 
 
 def common_shape(nodes: Sequence[Node]) -> Shape:

@@ -199,11 +199,8 @@ class Scratch(Store):
             remove(self.place, freed)
 
     def _source_at(self, place: Place) -> Source:
-        return (
-            PackedSource(open_source(place), self.layout)
-            if can_be_packed(self.layout)
-            else open_source(place)
-        )
+        stored = super()._source_at(place)
+        return PackedSource(stored, self.layout) if can_be_packed(self.layout) else stored
 
     def _marker(self) -> dict[str, Any] | None:
         """Which files were freed, in this run or in an earlier one, and a digest of the others."""

@@ -9,8 +9,8 @@ import numpy as np
 
 from volmorph.graph.executors.tree_reduce import Combine, Tree
 from volmorph.graph.executors.workers import Threads
-from volmorph.graph.nodes.constants import Values, is_zero
-from volmorph.graph.nodes.nodes import Node, Stored
+from volmorph.graph.nodes.constants import Values
+from volmorph.graph.nodes.nodes import Node, Stored, is_zero
 from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer, Deliver, NotKnown, Sink, roots_of

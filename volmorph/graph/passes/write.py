@@ -11,9 +11,17 @@ from typing import Any
 import numpy as np
 
 from volmorph.graph.executors.workers import Workers, local_threads
-from volmorph.graph.nodes.constants import is_zero
 from volmorph.graph.nodes.grid import block_count
-from volmorph.graph.nodes.nodes import Foreign, InMemory, Node, Stored, in_order, premises_of, rewrite
+from volmorph.graph.nodes.nodes import (
+    Foreign,
+    InMemory,
+    Node,
+    Stored,
+    in_order,
+    is_zero,
+    premises_of,
+    rewrite,
+)
 from volmorph.graph.passes.audit import confirmed, remember
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer, Deliver, Grid, Sink, plan_for
