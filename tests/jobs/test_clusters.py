@@ -162,7 +162,7 @@ def test_a_scheduler_without_workers(monkeypatch):
 
 
 def example(heading):
-    page = (recipes.ROOT / "docs/clusters.md").read_text()
+    page = (recipes.ROOT / "docs/howto/cluster.md").read_text()
     return re.search(r"```(?:sh|cron|py)\n(.*?)```", page.partition(f"## {heading}\n")[2], re.DOTALL)[1]
 
 

@@ -10,7 +10,7 @@ from tests.cases import MODES, assert_same, by_windows, choose, generators, volu
 from volmorph.kernels.filters.feature_backend import Measure, Response, kernels_for
 
 TOLERANCE = {"float32": 2e-5, "float64": 1e-7}
-"""Of the greatest result, as docs/features.md states."""
+"""Of the greatest result, as docs/methods/filters.md states."""
 
 
 def skimage_eigenvalues(x, sigma, **border):
