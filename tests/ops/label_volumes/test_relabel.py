@@ -227,7 +227,7 @@ def test_the_index_of_a_batch_is_not_taken_for_an_axis_of_one_entry():
     assert_same(select_labels(x[1], rows.drop(columns="index_0")), x[1])
 
 
-@pytest.mark.parametrize("kept", [[], ["centroid_1"]])
+@pytest.mark.parametrize("kept", [[], ["centroid_1"], ["centroid_1", "centroid_2"]])
 def test_an_index_needs_a_sign_that_its_axis_is_a_batch(kept):
     x = np.ones((3, 4, 5, 6), np.uint8)
     table = measure(x, axes=(1, 2, 3))[["index_0", "label", "voxels", *kept]]
@@ -240,6 +240,13 @@ def test_an_index_needs_a_sign_that_its_axis_is_a_batch(kept):
     second = x * np.array([0, 1, 0], np.uint8).reshape(3, 1, 1, 1)
     assert_same(select_labels(x, rows, axes=(1, 2, 3)), second)
     assert_same(np.asarray(select_labels(series, rows)), second)
+
+
+def test_peaks_that_were_cut_down_are_not_taken_for_those_of_fewer_axes():
+    labels, image = np.ones((2, 2, 3), np.uint8), np.arange(12, dtype=np.uint16).reshape(2, 2, 3)
+    peaks = volmorph.find_peaks(image, exclude_border=False, labels=labels, axes=(1, 2))
+    with pytest.raises(ValueError, match="nothing says that axis 0 of labels is a batch"):
+        select_labels(labels[1], peaks.loc[peaks.index_0 == 1, ["index_0", "position_1", "label"]])
 
 
 def test_the_indices_of_peaks_are_places_and_no_entries():

@@ -28,6 +28,8 @@ INDEX = re.compile(r"index_([0-9]+|[^\W\d])")
 _PLACE = re.compile(r"(?:bbox_start|bbox_stop|centroid|position)_([0-9]+)")
 _POSITION = re.compile(r"position_([0-9]+|[^\W\d])(?:_.+)?")
 """A column of `find_peaks`. Its ``index_k`` along that axis is a place too, and no entry of a batch."""
+_MEASURED = ("bbox_start", "bbox_stop", "centroid"), ("index", "position")
+"""The columns that `measure` has for each axis that it works along, and those that `find_peaks` has."""
 
 
 class Rows(NamedTuple):
@@ -36,7 +38,7 @@ class Rows(NamedTuple):
     indices: Mapping[str, Array]
     """The columns that are named as in `INDEX`."""
     measured: frozenset[int] = frozenset()
-    """If there are such columns, the axes along which the table has places, such as centroids."""
+    """If there are such columns, the axes for which the table has all the columns of `_MEASURED`."""
 
     def at(self, which: Array) -> "Rows":
         indices = {key: column[which] for key, column in self.indices.items()}
@@ -174,7 +176,8 @@ def _wanted(name: str, needed: list[str], ndim: int, columns: Sequence[Any]) -> 
                 f"{name} has the column {column}, so it is that of a volume with more axes than the {ndim} "
                 f"of labels; for one entry of a batch, keep its rows and drop {', '.join(indices)}"
             )
-    signs = [*places.values(), *(key for key in columns if _POSITION.fullmatch(str(key)))]
+    signs = [key for key in columns if any(kind.fullmatch(str(key)) for kind in (_PLACE, _POSITION))]
+    signs += [key for axis in places if (key := f"index_{axis}") in columns]
     has_index = any(map(INDEX.fullmatch, (*indices, *needed)))
     return list(dict.fromkeys([LABEL, *needed, *indices, *(signs if has_index else ())]))
 
@@ -190,13 +193,22 @@ def _places(columns: Iterable[Any]) -> dict[int, str]:
     return {int(match[1]): match[0] for column in columns if (match := _PLACE.fullmatch(str(column)))}
 
 
+def _measured(columns: Collection[Any]) -> frozenset[int]:
+    """The axes that have all their columns. A table that lost some may have lost its last axis too."""
+    return frozenset(
+        axis
+        for axis in _places(columns)
+        if any(all(f"{stem}_{axis}" in columns for stem in stems) for stems in _MEASURED)
+    )
+
+
 def _rows_of(
     name: str, choose: Callable[[list[str]], list[str]], values: Callable[[Columns], Array], part: Columns
 ) -> Rows:
     """Copies, so that the rest of a large table can be dropped."""
     columns = {key: _numbers(part[key], f"the column {key!r} of {name}").copy() for key in choose(list(part))}
     indices = {key: whole_numbers(columns[key], key) for key in _of_batch(columns)}
-    return Rows(columns[LABEL], values(columns), indices, frozenset(_places(columns)))
+    return Rows(columns[LABEL], values(columns), indices, _measured(columns))
 
 
 def _column(name: str, columns: Columns) -> Array:

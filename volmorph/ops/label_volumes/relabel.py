@@ -42,8 +42,8 @@ TableAxes = Annotated[
     takes.Axes,
     """sequence of int, optional
     The axes that a table was measured along. By default all but a `Volume`'s time and channels. They are
-    needed for a table with columns such as ``index_0`` but without its centroids or boxes, and on a plain
-    array for columns such as ``index_t``, which then stand for the other axes, in order.""",
+    needed for a table with columns such as ``index_0`` that has lost some of its centroids or boxes, and on a
+    plain array for columns such as ``index_t``, which then stand for the other axes, in order.""",
 ]
 
 
