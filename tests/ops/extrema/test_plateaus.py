@@ -8,7 +8,9 @@ import volmorph
 from tests.cases import assert_same, choose, generators, random_chunks, random_shape, stored, volume_of
 from tests.ops.extrema.extrema_oracles import extended, plateaus
 from volmorph.kernels.core.threads import BYTES_PER_THREAD
+from volmorph.kernels.extrema.plateaus import CANDIDATE
 from volmorph.ops.extrema.plateaus import extended_maxima, extended_minima, local_maxima, local_minima
+from volmorph.volume import Volume, node_of
 
 DTYPES = ["?", "i2", "u8", "f2", "f4"]
 
@@ -141,6 +143,24 @@ def test_nan_is_refused_unless_it_is_outside_the_mask(backend, at):
         with pytest.raises(ValueError, match="holds NaN"):
             backend.call(function, x)
     assert np.flatnonzero(backend.call(local_maxima, x, mask=x == x)).tolist() == [np.nanargmax(x)]
+
+
+def test_the_error_for_nan_gives_its_place_in_the_volume(backend):
+    x = np.zeros((9, 12), np.float32)
+    x[0, 0] = x[7, 10] = np.nan
+    mask = np.arange(x.size).reshape(x.shape) > 0
+    for function in (local_maxima, local_minima):
+        with pytest.raises(ValueError, match=r"NaN at \(7, 10\)"):
+            backend.call(function, x, mask=mask)
+        with pytest.raises(ValueError, match=r"NaN at \(7, 10\)"):
+            function(da.from_array(x, 3), mask=mask).compute()
+
+
+def test_knowing_the_place_does_not_keep_constant_regions_from_being_skipped():
+    codes = node_of(local_minima(Volume(node_of(np.zeros((9, 12), np.float32))))).inputs[0]
+    assert codes.constant((slice(3, 6), slice(3, 6)), [np.float32(0)]) == CANDIDATE
+    with pytest.raises(ValueError, match=r"NaN at \(3, 4\)"):
+        codes.constant((slice(3, 6), slice(4, 6)), [np.float32("nan")])
 
 
 @pytest.mark.parametrize(

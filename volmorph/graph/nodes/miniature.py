@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.windows import Shape, Window
+from volmorph.windows import Shape, Window, whole
 
 _MOST_VOXELS = 2**22
 
@@ -34,7 +34,7 @@ class Miniatures:
             return None
         small, key = _shape(stencil, shape), tuple(value.tobytes() for value in values)
         if key not in self._results:
-            result = stencil.function(*(np.full(small, value) for value in values))
+            result = stencil.on(window, whole(small), *(np.full(small, value) for value in values))
             self._results[key] = list(map(np.asarray, result if stencil.dtype.names else [result]))
         index: Any = (*map(_span, window, shape, small, stencil.reach.before), ...)
         bits = [result[index].flatten()[:, None].view(np.uint8) for result in self._results[key]]
@@ -45,7 +45,8 @@ class Miniatures:
 
 
 def serves(stencil: Stencil, shape: Shape) -> bool:
-    return stencil.is_pure and not stencil.located and math.prod(_shape(stencil, shape)) <= _MOST_VOXELS
+    needs_place = stencil.located and stencil.place_matters
+    return stencil.is_pure and not needs_place and math.prod(_shape(stencil, shape)) <= _MOST_VOXELS
 
 
 def _shape(stencil: Stencil, shape: Shape) -> Shape:

@@ -33,6 +33,9 @@ class Stencil:
     """From a window's shape to the bytes that `function` needs for its element, weights and padding."""
     is_pure: bool = True
     """Whether `function` may be tried on made-up blocks, to learn what it makes of constant ones."""
+    place_matters: bool = True
+    """Whether the result of a `located` function depends on the window. If it only names a place in an
+    error, constant regions can still be skipped."""
 
     @classmethod
     def pointwise(

@@ -46,10 +46,10 @@ class Batch:
         return np.array(self.at(np.ix_(*spans)), np.int64, ndmin=len(window))
 
 
-def distinct(parts: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Return the distinct values of all parts, sorted."""
+def distinct(parts: Sequence[NDArray[Any]], are_sorted: bool = True) -> NDArray[Any]:
+    """Return the distinct values of all parts, sorted. `are_sorted` only chooses the faster sort."""
     values = np.concatenate(parts)
-    values.sort(kind="stable")  # merges what is sorted already
+    values.sort(kind="stable" if are_sorted else None)  # a stable sort merges what is sorted already
     return np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from volmorph.kernels.core.backend import kernels_for as bits_for
 from volmorph.kernels.core.blocks import Block, Indices, contiguous, empty_like, strides_of
 from volmorph.kernels.core.connectivity import Connectivity, row_length
+from volmorph.kernels.core.nan import refuse_nan
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.extrema.backend import kernels_for
 from volmorph.windows import Shape
@@ -33,8 +34,13 @@ class Neighbours(NamedTuple):
     and 2k + 1 stand for the ends of `axes[k]`."""
 
 
-def plateau_codes(connectivity: Connectivity, minima: bool, image: Block, mask: Block | None = None) -> Block:
-    """The code of each voxel, which depends on those up to two steps away. The `mask` is bool."""
+def plateau_codes(
+    connectivity: Connectivity, minima: bool, image: Block, mask: Block | None = None, *, corner: Shape = ()
+) -> Block:
+    """The code of each voxel, which depends on those up to two steps away. The `mask` is bool.
+
+    The error for a NaN gives its place in a volume in which the block starts at `corner`.
+    """
     codes = empty_like(image, CODE)
     if not image.size:
         return codes
@@ -42,10 +48,7 @@ def plateau_codes(connectivity: Connectivity, minima: bool, image: Block, mask: 
     inside = None if mask is None else contiguous(mask).reshape(-1).view(np.uint8)
     neighbours = _neighbours(connectivity, image.shape)
     if kernels_for(image).classify(values, inside, neighbours, minima, codes.reshape(-1)):
-        raise ValueError(
-            "image holds NaN, which is neither higher nor lower than its neighbours; replace it by a number "
-            "or an infinity, or leave it out with mask="
-        )
+        refuse_nan(values.reshape(image.shape), mask, corner or (0,) * image.ndim)
     return codes
 
 

@@ -18,6 +18,7 @@ from volmorph.kernels.core.blocks import (
 )
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.core.devices import to_host
+from volmorph.kernels.core.nan import refuse_nan
 from volmorph.kernels.reconstruction.seed_and_mask import Frame, read
 from volmorph.kernels.watershed.backend import kernels_for
 from volmorph.kernels.watershed.costs import (
@@ -172,18 +173,3 @@ def _moved(places: Block, frame: Frame, corner: Shape, shape: Shape) -> Block:
         flat, rest = flat + rest // padded * stride, rest % padded
     moved: Block = flat
     return moved
-
-
-def refuse_nan(image: Block, mask: Block | None, corner: Shape) -> None:
-    """Raise if a block that starts at `corner` has NaN within its mask, which is of bool."""
-    if image.dtype.kind != "f":
-        return
-    is_nan = array_module(image).isnan(image)
-    if mask is not None:
-        is_nan &= mask
-    if is_nan.any():
-        first = np.unravel_index(int(to_host(is_nan).argmax()), image.shape)
-        raise ValueError(
-            f"image holds NaN at {tuple(np.add(corner, first).tolist())}, which has no place in the order of "
-            "a flood; replace it by a number or an infinity, or leave it out of the mask"
-        )

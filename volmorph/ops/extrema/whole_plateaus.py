@@ -16,7 +16,7 @@ from volmorph.ops.core.dispatch import run
 from volmorph.ops.core.pointwise import is_nonzero
 from volmorph.ops.labels.faces import outer_sides
 from volmorph.ops.labels.select_by_weight import Selection, Weighed
-from volmorph.windows import Reach, Shape, Window
+from volmorph.windows import Reach, Shape, Window, corner_of
 
 _ALONE, _EXTREME, _SPOILT = range(3)
 """What is known of a component of candidates. A whole plateau takes the greatest of its parts."""
@@ -33,15 +33,24 @@ def regional_extrema(
     steps = tuple(2 * (axis in connectivity.active) for axis in range(len(shape)))
     function = functools.partial(_codes, connectivity, minima)
     copies = max(inputs[0].dtype.itemsize, 4) + 2
-    codes = run(
-        Stencil("comparing neighbours", function, CODE, Reach(steps, steps), extra_bytes=copies), inputs
+    stencil = Stencil(
+        "comparing neighbours",
+        function,
+        CODE,
+        Reach(steps, steps),
+        extra_bytes=copies,
+        located=True,
+        place_matters=False,
     )
+    codes = run(stencil, inputs)
     return _Plateaus(name, shape, BOOL, connectivity, barred_axes, len(inputs) > 1).apply([codes])
 
 
-def _codes(connectivity: Connectivity, minima: bool, image: Block, *mask: Block) -> Block:
+def _codes(
+    connectivity: Connectivity, minima: bool, window: Window, _: Window, image: Block, *mask: Block
+) -> Block:
     image = is_nonzero(image) if image.dtype == bool else image
-    return plateau_codes(connectivity, minima, image, *map(is_nonzero, mask))
+    return plateau_codes(connectivity, minima, image, *map(is_nonzero, mask), corner=corner_of(window))
 
 
 @dataclass(frozen=True)

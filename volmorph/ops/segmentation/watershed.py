@@ -5,22 +5,21 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
-from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.face_rounds.rounds import in_face_rounds
 from volmorph.graph.passes.face_rounds.visits import FaceProblem, Offer
 from volmorph.kernels.core.blocks import BOOL, Block, DType, empty_like
 from volmorph.kernels.core.connectivity import Connectivity
-from volmorph.kernels.watershed.basins import Terrain, offer, refuse_nan
+from volmorph.kernels.watershed.basins import Terrain, offer
 from volmorph.kernels.watershed.costs import Face
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_axes, check_input, whole_number
 from volmorph.ops.core.declaration import operator
-from volmorph.ops.core.dispatch import run, run_global
+from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.elements import generate_binary_structure
 from volmorph.ops.core.pointwise import is_nonzero
 from volmorph.ops.extrema.plateaus import check_alike, local_minima
 from volmorph.ops.labels.label import check_connectivity, lazy_label
-from volmorph.windows import Reach, Shape, Window, corner_of
+from volmorph.windows import Shape, Window, corner_of
 
 _MOST_AXES = 6
 """With more, a block would be mostly faces."""
@@ -92,11 +91,7 @@ def watershed(
     mask = check_alike(mask, "mask", x)
     structure = structure_of(connectivity, x.shape, axes)
     if markers is None:
-        checked = x
-        if values.kind == "f":  # `local_minima` would not say where the NaN is
-            check = Stencil("checking", _without_nan, values, Reach.none(x.ndim), extra_bytes=2, located=True)
-            checked = run(check, [x] if mask is None else [x, mask])
-        markers = lazy_label(local_minima(checked, structure, mask=mask, axes=axes), structure, axes=axes)
+        markers = lazy_label(local_minima(x, structure, mask=mask, axes=axes), structure, axes=axes)
     markers, dtype = check_input(check_alike(markers, "markers", x), "markers")
     inputs = [x, markers] if mask is None else [x, markers, mask]
     if dtype.kind not in "iu":
@@ -123,11 +118,6 @@ def structure_of(connectivity: Any, shape: Shape, axes: takes.Axes) -> Any:
             f"which a neighbour may differ, so {count} joins all neighbours"
         )
     return generate_binary_structure(count, rank)
-
-
-def _without_nan(window: Window, _: Window, image: Block, mask: Block | None = None) -> Block:
-    refuse_nan(image, None if mask is None else is_nonzero(mask), corner_of(window))
-    return image
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.kernels.core.batch import distinct
 from volmorph.kernels.core.blocks import Block, DType, Indices, empty_like, host_block, index_dtype
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.core.cpu.simd import prefetch
@@ -70,7 +71,7 @@ def flood(
 ) -> tuple[Block, NDArray[Any], Nodes]:
     index, rows = index_dtype(2 * (frame.size + len(given.places) + 2**16)), row_starts(frame)
     numbers, levels = numbered(image)
-    table = _distinct(np.concatenate([levels, given.nodes.levels]))
+    table = distinct([levels, given.nodes.levels], are_sorted=False)
     state, ends = host_block((frame.size,), index), np.zeros(len(table) + 1, index)
     _enter(numbers, table.searchsorted(levels).astype(index), kinds, rows, state, ends)
     del numbers, levels
@@ -96,12 +97,6 @@ def flood(
     kept, anchors, nodes = ancestry(anchors, starts, spare)
     levels = table[firsts.searchsorted(kept, "right") - 1]
     return out, nodes, Nodes(levels, steps[kept].astype(np.uint32), anchors)
-
-
-def _distinct(values: Block) -> Block:
-    values.sort()
-    distinct: Block = values[np.append(True, values[1:] != values[:-1])]
-    return distinct
 
 
 def _grouped(given: Given, table: Block, index: DType) -> _Groups:
