@@ -55,3 +55,16 @@ def test_a_huge_cylinder_is_lazy(no_compute):
 def test_errors_name_the_cause(shape, options, message):
     with pytest.raises(ValueError, match=message):
         volmorph.cylinder_mask(np.empty(shape), **options)
+
+
+@pytest.mark.parametrize(("name", "number"), [("z", 0), ("y", 1), ("x", 2)])
+def test_the_axis_of_rotation_may_be_named(name, number):
+    x = np.random.default_rng(0).random((9, 10, 11), np.float32)
+    volume = volmorph.asvolume(x, spacing=2, units="um")
+    for operator in (volmorph.cylinder_mask, volmorph.flatten_radial):
+        expected = operator(x, axis=number, centre=(4, 5))
+        assert not np.array_equal(expected, operator(x, axis=number - 1, centre=(4, 5)))
+        assert np.array_equal(operator(x, axis=name, centre=(4, 5)), expected)
+        assert np.array_equal(operator(volume, axis=name, centre=("8um", "10um")), expected)
+        with pytest.raises(ValueError, match="axis='t' names no axis of this volume, which has z, y, x"):
+            operator(volume, axis="t")

@@ -51,16 +51,16 @@ def in_voxels(
             raise ValueError(
                 f"with a unit in {physical[0]}, {name}={given[name]!r} must be in the volume's order"
             )
-    for name, naming in operator.having(roles.NamesAxes).items():
-        if name in given:
-            arguments[name] = naming.numbered(name, given[name], calibration.names)
+    namings = {name: role for name, role in operator.having(roles.NamesAxes).items() if name in given}
+    numbered = {name: role.numbered(name, given[name], calibration.names) for name, role in namings.items()}
+    arguments |= numbered
     calibration = with_spacing(operator, given, calibration, along)
     axes = [calibration.axes[k] for k in along]
     for name in physical:
         if isinstance(role := operator.roles[name], roles.Spacing):
             continue
         if isinstance(role, roles.Converted):
-            arguments[name] = role.convert(given, along, calibration)
+            arguments[name] = role.convert({**given, **numbered}, along, calibration)
         else:
             arguments[name] = _converted(name, role, given[name], axes)
 

@@ -35,6 +35,7 @@ from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.physical_units import lengths_in_voxels
 from volmorph.ops.core.pointwise import is_nonzero
+from volmorph.ops.masks.cylinder import AxisOfRotation, axis_of_rotation
 from volmorph.windows import Reach, Shape, Window, corner_of
 
 MOST_DEGREE = 12
@@ -56,7 +57,7 @@ def flatten_radial(
     degree: int = 4,
     *,
     method: str = "subtract",
-    axis: int = -3,
+    axis: AxisOfRotation = -3,
     centre: Annotated[Sequence[float | str] | None, roles.Converted(_centre_in_voxels)] = None,
     everywhere: bool = False,
     spacing: takes.Spacing = None,
@@ -77,9 +78,9 @@ def flatten_radial(
         That of the polynomial, up to 12.
     method : str
         "subtract" removes the profile as an offset. "divide" removes it as a gain, so zero stays zero.
-    axis : int
-        The axis of rotation, one of the last three `axes`; by default the first of them. With only two
-        `axes`, it stands on their plane.
+    axis : int or str
+        The axis of rotation, by its number or its name. It is one of the last three `axes`, and by default
+        the first of them. With only two `axes`, it stands on their plane.
     centre : (number, number), optional
         Where the axis crosses a slice, along the two other axes in their order: as indices, which may be
         fractions, or as lengths from the first voxel. By default the middle.
@@ -107,7 +108,7 @@ def flatten_radial(
         raise ValueError(f"method={method!r} is unknown; use 'subtract' or 'divide'")
     if whole_number(degree, "degree", 0) > MOST_DEGREE:
         raise ValueError(f"degree={degree} is over the limit of {MOST_DEGREE}; 2 to 6 is usual")
-    own = _own_axes(axis, along)
+    own = _own_axes(axis_of_rotation(axis, x.ndim), along)
     steps = check_spacing(spacing, along, x.ndim, "spacing")
     rings = _rings(centre, [x.shape[k] for k in own[-2:]], [steps[k] for k in own[-2:]])
     job = _Flattening(

@@ -15,11 +15,26 @@ from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_axes, check_input, per_axis, real_number, whole_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.physical_units import lengths_in_voxels, one_value
+from volmorph.ops.paths.sides import OneAxis
 from volmorph.volume import Volume, is_dask_array, node_of
 from volmorph.windows import Shape
 
 _FIRST_OF_THREE = -3
 _FARTHEST = 10**12
+
+
+class _Named(OneAxis):
+    def numbered(self, name: str, value: Any, axes: tuple[str, ...]) -> Any:
+        # A negative number counts from the end of `axes`, so it stays as it is.
+        return super().numbered(name, value, axes) if isinstance(value, str) else value
+
+
+AxisOfRotation = Annotated[int | str, _Named()]
+
+
+def axis_of_rotation(axis: Any, ndim: int) -> int:
+    """Return the axis as a number. The last axes of a plain array are named z, y and x."""
+    return whole_number(_Named().numbered("axis", axis, Calibration.plain(ndim).names), "axis")
 
 
 def _radius_in_voxels(given: Mapping[str, Any], axes: Shape, calibration: Calibration) -> float:
@@ -49,7 +64,7 @@ def _centre_in_voxels(given: Mapping[str, Any], axes: Shape, calibration: Calibr
 def cylinder_mask(
     like: Annotated[Any, roles.Like(gives.GREY)],
     radius: Annotated[float | str | None, roles.Converted(_radius_in_voxels)] = None,
-    axis: int = _FIRST_OF_THREE,
+    axis: AxisOfRotation = _FIRST_OF_THREE,
     margins: Annotated[int | str | Sequence[int | str], roles.Converted(_margins_in_voxels)] = 0,
     *,
     centre: Annotated[Sequence[float | str] | None, roles.Converted(_centre_in_voxels)] = None,
@@ -62,8 +77,8 @@ def cylinder_mask(
         Gives the shape, the chunks and the kind; it is not read. The cylinder lies in the last three `axes`.
     radius : number, optional
         In voxels, or with a unit. By default the greatest that lies within a slice.
-    axis : int
-        The axis of rotation, one of those three; by default the first of them.
+    axis : int or str
+        The axis of rotation, by its number or its name. It is one of those three, by default the first.
     margins : int or (int, int)
         Slices that are left out at the start and at the end of the axis.
     centre : (number, number), optional
@@ -111,7 +126,7 @@ def _check_centre(centre: Any, sides: list[int]) -> list[float]:
 
 def _cylinder_axes(axis: Any, axes: Shape, ndim: int) -> tuple[int, list[int]]:
     """Of the last three `axes`, the one along a cylinder and the two across it. -3 is the first."""
-    three, given = sorted(axes)[-3:], whole_number(axis, "axis")
+    three, given = sorted(axes)[-3:], axis_of_rotation(axis, ndim)
     if len(three) < 3:
         raise ValueError(f"a cylinder needs three axes, but like has {len(three)} to work along")
     if given not in (-3, -2, -1, *three):
