@@ -16,38 +16,124 @@ MOST_CELLS = 2**26
 
 
 def ball(radius: float | Sequence[float], ndim: int = 3) -> Mask:
-    """The voxels whose Euclidean distance from the centre is at most `radius`.
+    """Make a round structuring element: the voxels within a Euclidean distance of the centre.
 
-    One radius for each axis gives an ellipsoid, and then sets the rank.
+    An operator also takes it by name, as ``"ball:5"``, or for a `Volume` with a unit, as ``"ball:2um"``.
 
-    >>> ball(1.5, ndim=2).sum(), ball(5).shape, ball((1, 4, 4)).shape
-    (np.int64(9), (11, 11, 11), (3, 9, 9))
+    Parameters
+    ----------
+    radius : number or sequence of numbers
+        The greatest distance, in voxels. One for each axis gives an ellipsoid.
+    ndim : int
+        The number of axes, if `radius` is one number.
+
+    Returns
+    -------
+    NumPy array of bool
+        Each of its sides is ``2 * int(radius) + 1`` long.
+
+    See Also
+    --------
+    diamond : The same for the taxicab distance.
+    box : A full box.
+
+    Examples
+    --------
+    >>> import numpy as np, volmorph
+    >>> print(volmorph.ball(1.5, ndim=2).sum(), volmorph.ball(5).shape, volmorph.ball((1, 4, 4)).shape)
+    9 (11, 11, 11) (3, 9, 9)
     """
     return _within(radius, ndim, 2)
 
 
 def diamond(radius: float | Sequence[float], ndim: int = 3) -> Mask:
-    """The voxels whose taxicab distance from the centre is at most `radius`, which may differ by axis.
+    """Make a structuring element of the voxels within a taxicab distance of the centre.
 
-    >>> diamond(1, ndim=2).astype(int).tolist()
+    An operator also takes it by name, as ``"diamond:5"``, or for a `Volume` with a unit, as
+    ``"diamond:2um"``.
+
+    Parameters
+    ----------
+    radius : number or sequence of numbers
+        The greatest distance, in voxels, for all axes or for each.
+    ndim : int
+        The number of axes, if `radius` is one number.
+
+    Returns
+    -------
+    NumPy array of bool
+        Each of its sides is ``2 * int(radius) + 1`` long.
+
+    See Also
+    --------
+    ball : The same for the Euclidean distance.
+    box : A full box.
+
+    Examples
+    --------
+    >>> import numpy as np, volmorph
+    >>> volmorph.diamond(1, ndim=2).astype(int).tolist()
     [[0, 1, 0], [1, 1, 1], [0, 1, 0]]
     """
     return _within(radius, ndim, 1)
 
 
 def box(size: int | Sequence[int], ndim: int = 3) -> Mask:
-    """A full box whose sides are `size` voxels long. One size for each axis sets the rank.
+    """Make a structuring element that is a full box.
 
-    >>> box(3).shape, box((1, 5)).shape
+    An operator also takes it by name, as ``"box:5"``, or for a `Volume` with a unit, as ``"box:2um"``.
+
+    Parameters
+    ----------
+    size : int or sequence of int
+        The length of the sides in voxels, for all axes or for each.
+    ndim : int
+        The number of axes, if `size` is one number.
+
+    Returns
+    -------
+    NumPy array of bool
+        It is true everywhere.
+
+    See Also
+    --------
+    ball : A round element.
+    diamond : The voxels within a taxicab distance.
+
+    Examples
+    --------
+    >>> import numpy as np, volmorph
+    >>> volmorph.box(3).shape, volmorph.box((1, 5)).shape
     ((3, 3, 3), (1, 5))
     """
     return np.ones(check_cell_count([whole_number(n, "size", 1) for n in _one_an_axis(size, ndim)]), bool)
 
 
 def generate_binary_structure(rank: int, connectivity: int) -> Mask:
-    """The centre of a 3 x ... x 3 box and the cells that differ from it along up to `connectivity` axes.
+    """Make the structuring element of a voxel and its nearest neighbours, as `scipy.ndimage` does.
 
-    >>> [int(generate_binary_structure(3, c).sum()) for c in (1, 2, 3)]
+    Parameters
+    ----------
+    rank : int
+        The number of axes.
+    connectivity : int
+        The most axes along which a neighbour may differ from the centre. In 3-D, 1 gives the 6 neighbours
+        that share a face, 2 adds those that share an edge, and 3 gives all 26.
+
+    Returns
+    -------
+    NumPy array of bool
+        Each of its sides is 3 long.
+
+    See Also
+    --------
+    iterate_structure : Dilates an element by itself.
+    ball : A round element of any size.
+
+    Examples
+    --------
+    >>> import numpy as np, volmorph
+    >>> [int(volmorph.generate_binary_structure(3, c).sum()) for c in (1, 2, 3)]
     [7, 19, 27]
     """
     shape = check_cell_count([3] * max(whole_number(rank, "rank"), 0))

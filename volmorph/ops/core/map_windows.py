@@ -33,11 +33,11 @@ def map_windows(
     position: own_function.Position = False,
     key: own_function.Key = None,
 ) -> Any:
-    """Apply `func` block by block, with halos, so that the result equals ``func(x)``.
+    """Apply a function of your own block by block, with halos, so that the result equals ``func(x)``.
 
-    `func` gets a block with its real neighbours, cut off at the edges of the volume, where it applies its
-    own border rule. The halo is cropped from what it returns. Input in memory is passed to it whole, at the
-    call. On lazy input it runs when the result is computed, on blocks that follow the memory.
+    `func` gets a block with its real neighbours, cut off at the edges of the volume, where it applies its own
+    border rule. The halo is cropped from what it returns. Input in memory is passed to it whole, at the call.
+    On lazy input it runs when the result is computed, on blocks whose size follows the memory budget.
 
     {parameters}
     func : callable
@@ -61,18 +61,22 @@ def map_windows(
     Returns
     -------
     array
-        Of the kind that the other operators return.
+        NumPy, CuPy and torch input gives the same kind. A dask array gives a lazy dask array, and a `Volume`
+        or zarr array a lazy `Volume` with the same axes and spacing.
 
     See Also
     --------
     segment_blocks : For a function that gives each object an id.
+    correlate : For a weighted sum of neighbours.
 
     Examples
     --------
-    >>> map_windows(np.gradient, [0, 1, 4, 9], reach=1).tolist()
-    [1.0, 2.0, 4.0, 5.0]
-    >>> map_windows(np.maximum, (np.array([1, 5]), np.array([3, 2])), reach=0).tolist()
-    [3, 5]
+    >>> import numpy as np, volmorph
+    >>> row = volmorph.asvolume(np.float32([0, 1, 4, 9]), spacing="2um")
+    >>> print(np.asarray(volmorph.map_windows(np.gradient, row, reach="2um")))
+    [1. 2. 4. 5.]
+    >>> print(np.asarray(volmorph.map_windows(np.maximum, (row, 5 - row), reach=0)))
+    [5. 4. 4. 9.]
     """
     own_function.require_function(func, "func, x, reach")
 

@@ -36,7 +36,9 @@ def erase_region(
     channel_axis: int | None = None,
     out: Out = None,
 ) -> Any:
-    """A copy with ``x[..., i:i+h, j:j+w] = values``, on any number of trailing axes.
+    """Fill one box of a volume with given values, for instance to blank out an artefact.
+
+    The result is a copy with ``x[..., i:i+h, j:j+w] = values``, on any number of trailing axes.
 
     Parameters
     ----------
@@ -59,10 +61,18 @@ def erase_region(
     array
         Of the kind of `x`, and lazy if it is. Tensors pass gradients on to the kept voxels and to `values`.
 
+    See Also
+    --------
+    erase : Fills many boxes, also with noise.
+    cylinder_mask : The field of view of a CT scan, as a mask.
+
     Examples
     --------
-    >>> erase_region(np.ones((2, 4), int), (0, -3), (9, 2), [7, 8]).tolist()
-    [[1, 7, 8, 1], [1, 7, 8, 1]]
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.ones((2, 4), np.uint8), spacing="5um")
+    >>> print(np.asarray(volmorph.erase_region(scan, ("0um", "5um"), ("10um", "10um"), [7, 8])))
+    [[1 7 8 1]
+     [1 7 8 1]]
     """
     if _is_batch(x):
         raise TypeError("x is a list of arrays; stack them, or use volmorph.erase, which takes such a list")
@@ -136,10 +146,20 @@ def erase(
     array, or list of arrays
         Of the kind of `x`, and lazy if it is. Tensors pass gradients on to the kept voxels and to `values`.
 
+    See Also
+    --------
+    erase_region : Fills one box, with values that may vary within it.
+
+    References
+    ----------
+    Zhong, Zheng, Kang, Li and Yang, "Random erasing data augmentation", 2020.
+
     Examples
     --------
-    >>> erase(np.zeros((2, 5), int), [[-1], [1], [3]], 3, [7, 8, 9], images=[0, 0, 1]).tolist()
-    [[7, 8, 8, 8, 0], [0, 0, 0, 9, 9]]
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.zeros(7, np.uint8), spacing="5um")
+    >>> print(np.asarray(volmorph.erase(scan, anchors=[["0um"], ["10um"]], sizes="15um", values=[7, 8])))
+    [7 7 8 8 8 0 0]
     """
     is_list = _is_batch(x)
     if has_unit(anchors, "anchors") or has_unit(sizes, "sizes"):

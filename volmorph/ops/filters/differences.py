@@ -32,21 +32,28 @@ def sobel(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The difference ``input[i + 1] - input[i - 1]`` along one axis, summed by 1, 2, 1 along the others.
+    """Find edges along one axis with the Sobel filter.
 
-    It is not normalised. Integers wrap around, and an unsigned result gives a warning; pass a signed or float
-    `output`. SciPy has no `axes`, and sums along every other axis.
+    It takes the difference ``input[i + 1] - input[i - 1]`` along `axis`, and sums that with the weights 1, 2,
+    1 along the others. The result is not normalised. Integers wrap around, and an unsigned result gives a
+    warning; pass a signed or float `output`. `scipy.ndimage.sobel` gives the same, but has no `axes` and sums
+    along every other axis.
 
     {parameters}
 
     See Also
     --------
-    prewitt, gaussian_gradient_magnitude, laplace
+    prewitt : The same with equal weights.
+    gaussian_gradient_magnitude : The strength of edges in any direction, with less noise.
+    laplace : The second differences.
 
     Examples
     --------
-    >>> sobel([[0, 0, 1, 1], [0, 0, 1, 1]]).tolist()
-    [[0, 4, 4, 0], [0, 4, 4, 0]]
+    >>> import numpy as np, volmorph
+    >>> step = volmorph.asvolume(np.float32([[0, 0, 1, 1], [0, 0, 1, 1]]), axes="yx")
+    >>> print(np.asarray(volmorph.sobel(step, "x")))
+    [[0. 4. 4. 0.]
+     [0. 4. 4. 0.]]
     """
     return _edges("sobel", 2.0, input, axis, output, mode, cval, axes)
 
@@ -61,21 +68,31 @@ def prewitt(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The difference ``input[i + 1] - input[i - 1]`` along one axis, summed by 1, 1, 1 along the others.
+    """Find edges along one axis with the Prewitt filter.
 
-    It is not normalised. Integers wrap around, and an unsigned result gives a warning; pass a signed or float
-    `output`. SciPy has no `axes`, and sums along every other axis.
+    It takes the difference ``input[i + 1] - input[i - 1]`` along `axis`, and sums that with the weights 1, 1,
+    1 along the others. The result is not normalised. Integers wrap around, and an unsigned result gives a
+    warning; pass a signed or float `output`. `scipy.ndimage.prewitt` gives the same, but has no `axes` and
+    sums along every other axis.
 
     {parameters}
 
     See Also
     --------
-    sobel, gaussian_gradient_magnitude, laplace
+    sobel : The same with more weight at the centre.
+    gaussian_gradient_magnitude : The strength of edges in any direction, with less noise.
+
+    References
+    ----------
+    Prewitt, "Object enhancement and extraction", 1970.
 
     Examples
     --------
-    >>> prewitt([[0, 0, 1, 1], [0, 0, 1, 1]]).tolist()
-    [[0, 3, 3, 0], [0, 3, 3, 0]]
+    >>> import numpy as np, volmorph
+    >>> step = volmorph.asvolume(np.float32([[0, 0, 1, 1], [0, 0, 1, 1]]), axes="yx")
+    >>> print(np.asarray(volmorph.prewitt(step, "x")))
+    [[0. 3. 3. 0.]
+     [0. 3. 3. 0.]]
     """
     return _edges("prewitt", 1.0, input, axis, output, mode, cval, axes)
 
@@ -89,20 +106,25 @@ def laplace(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The sum of ``input[i - 1] - 2 * input[i] + input[i + 1]`` over the axes, whatever their spacing.
+    """Take the Laplacian from the differences between neighbouring voxels.
 
-    Integers wrap around, and an unsigned result gives a warning; pass a signed or float `output`.
+    It is the sum of ``input[i - 1] - 2 * input[i] + input[i + 1]`` over the axes, whatever their spacing, as
+    in `scipy.ndimage.laplace`. Integers wrap around, and an unsigned result gives a warning; pass a signed or
+    float `output`.
 
     {parameters}
 
     See Also
     --------
-    gaussian_laplace, morphological_laplace, sobel
+    gaussian_laplace : The Laplacian of the smoothed input, which suits noisy data.
+    morphological_laplace : A Laplacian from the least and the greatest neighbour.
 
     Examples
     --------
-    >>> laplace([1, 1, 1, 5, 5, 5]).tolist()
-    [0, 0, 4, -4, 0, 0]
+    >>> import numpy as np, volmorph
+    >>> step = volmorph.asvolume(np.float32([1, 1, 1, 5, 5, 5]))
+    >>> print(np.asarray(volmorph.laplace(step)))
+    [ 0.  0.  4. -4.  0.  0.]
     """
     x, source = check_input(input)
     dtype, out = check_output(output, source, x.shape)

@@ -65,9 +65,10 @@ def gaussian_filter(
     radius: _Radius = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """Smooth with a Gaussian, or take its derivatives.
+    """Smooth with a Gaussian, or take a derivative of the smoothed input.
 
-    As in SciPy, an integer result is cut toward zero after each axis; ``output="float32"`` avoids that.
+    It takes the arguments of `scipy.ndimage.gaussian_filter`. As there, an integer result is cut toward zero
+    after each axis; ``output="float32"`` avoids that. Derivatives are per voxel, whatever the spacing.
 
     {parameters}
     order : int or sequence of int
@@ -75,12 +76,18 @@ def gaussian_filter(
 
     See Also
     --------
-    gaussian_filter1d, gaussian_laplace, gaussian_gradient_magnitude, uniform_filter, median_filter
+    gaussian_filter1d : The same along one axis.
+    median_filter : Removes noise and keeps edges.
+    uniform_filter : The mean over a box.
+    gaussian_laplace : The sum of the second derivatives.
+    gaussian_gradient_magnitude : The length of the gradient.
 
     Examples
     --------
-    >>> gaussian_filter([0, 0, 100, 0, 0], 1).tolist()
-    [5, 24, 39, 24, 5]
+    >>> import numpy as np, volmorph
+    >>> spot = volmorph.asvolume(np.uint8([0, 0, 100, 0, 0]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.gaussian_filter(spot, sigma="0.5um")))
+    [ 5 24 39 24  5]
     """
     x, source = check_input(input)
     along = check_axes(axes, x.ndim)
@@ -104,7 +111,10 @@ def gaussian_filter1d(
     *,
     radius: Annotated[int | str | None, length_along_axis("radius", int)] = None,
 ) -> Any:
-    """Smooth with a Gaussian along one axis, or take a derivative of it.
+    """Smooth with a Gaussian along one axis, or take a derivative along it.
+
+    It takes the arguments of `scipy.ndimage.gaussian_filter1d`. As there, an integer result is cut toward
+    zero.
 
     {parameters}
     sigma : number or str
@@ -116,12 +126,16 @@ def gaussian_filter1d(
 
     See Also
     --------
-    gaussian_filter, correlate1d
+    gaussian_filter : The same along several axes.
+    correlate1d : Any weights along one axis.
 
     Examples
     --------
-    >>> gaussian_filter1d([[0, 0, 100, 0, 0], [0, 0, 0, 0, 0]], 1).tolist()
-    [[5, 24, 39, 24, 5], [0, 0, 0, 0, 0]]
+    >>> import numpy as np, volmorph
+    >>> spot = volmorph.asvolume(np.uint8([[0, 0, 100, 0, 0], [0, 0, 0, 0, 0]]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.gaussian_filter1d(spot, sigma="0.5um", axis="x")))
+    [[ 5 24 39 24  5]
+     [ 0  0  0  0  0]]
     """
     x, _ = check_input(input)
     along = (one_axis(axis, x.ndim),)
@@ -140,8 +154,9 @@ def gaussian_laplace(
     truncate: _Truncate = 4.0,
     radius: _Radius = None,
 ) -> Any:
-    """The sum of the Gaussian's second derivatives: most negative in bright blobs of about its size.
+    """Take the Laplacian of Gaussian, which is most negative in bright blobs of about its size.
 
+    It is the sum of the second derivatives of the smoothed input, as in `scipy.ndimage.gaussian_laplace`.
     Derivatives are per voxel, whatever the spacing. An unsigned result loses the negative values, which gives
     a warning; pass ``output="float32"``.
 
@@ -154,12 +169,20 @@ def gaussian_laplace(
 
     See Also
     --------
-    laplace, gaussian_gradient_magnitude, gaussian_filter
+    laplace : The same without smoothing.
+    hessian_eigenvalues : Second derivatives that follow the spacing, and tell blobs from tubes.
+    find_peaks : Lists the centres of the blobs in the negated result.
+
+    References
+    ----------
+    Marr and Hildreth, "Theory of edge detection", 1980.
 
     Examples
     --------
-    >>> gaussian_laplace([0, 0, 0, 100, 0, 0, 0], 1).tolist()
-    [3, 16, 0, -39, 0, 16, 3]
+    >>> import numpy as np, volmorph
+    >>> spot = volmorph.asvolume(np.float32([0, 0, 0, 100, 0, 0, 0]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.gaussian_laplace(spot, sigma="0.5um"), int))
+    [  3  16   0 -39   0  16   3]
     """
     x, source = check_input(input)
     dtype, out = check_output(output, source, x.shape)
@@ -180,10 +203,11 @@ def gaussian_gradient_magnitude(
     truncate: _Truncate = 4.0,
     radius: _Radius = None,
 ) -> Any:
-    """The length of the gradient of the smoothed input: bright at edges.
+    """Measure the strength of edges, as the length of the gradient of the smoothed input.
 
-    Derivatives are per voxel, whatever the spacing. For an integer result they are cut toward zero after each
-    axis, as in SciPy; but they keep their sign and their squares do not overflow, where SciPy's wrap around.
+    It takes the arguments of `scipy.ndimage.gaussian_gradient_magnitude`. Derivatives are per voxel, whatever
+    the spacing. For an integer result they are cut toward zero after each axis, as in SciPy; but they keep
+    their sign and their squares do not overflow, where SciPy's wrap around.
 
     {parameters}
     sigma : number or sequence of numbers
@@ -194,12 +218,16 @@ def gaussian_gradient_magnitude(
 
     See Also
     --------
-    sobel, morphological_gradient, gaussian_laplace
+    sobel : The derivative along one axis, with its sign.
+    morphological_gradient : The range of the values around each voxel.
+    watershed : Divides a volume along the ridges of such a gradient.
 
     Examples
     --------
-    >>> gaussian_gradient_magnitude(np.array([200, 200, 200, 0, 0, 0], np.uint8), 1).tolist()
-    [2, 24, 72, 72, 24, 2]
+    >>> import numpy as np, volmorph
+    >>> step = volmorph.asvolume(np.uint8([200, 200, 200, 0, 0, 0]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.gaussian_gradient_magnitude(step, sigma="0.5um")))
+    [ 2 24 72 72 24  2]
     """
     x, source = check_input(input)
     dtype, out = check_output(output, source, x.shape)

@@ -44,7 +44,7 @@ def hessian_eigenvalues(
     output: FloatOutput = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """The eigenvalues of the Hessian of a smoothed image, which tell blobs, tubes and sheets apart.
+    """Find the eigenvalues of the Hessian of a smoothed image, which tell blobs, tubes and sheets apart.
 
     They lie along a new first axis, from the highest to the lowest, and are in grey values per squared unit
     of the spacing. There is one for each of the two or three `axes`. This is scikit-image's
@@ -58,13 +58,16 @@ def hessian_eigenvalues(
 
     See Also
     --------
-    frangi, sato : Ridge filters that are made of these.
+    frangi : A filter for tubes that is made of these eigenvalues.
+    sato : Another such filter, which keeps the contrast.
 
     Examples
     --------
-    >>> y, x = np.indices((21, 21))
-    >>> hessian_eigenvalues(3 * y**2 - x**2, 1.5)[:, 10, 10].round(2).tolist()
-    [6.0, -2.0]
+    >>> import numpy as np, volmorph
+    >>> y, x = 0.5 * np.indices((21, 21), np.float32)
+    >>> saddle = volmorph.asvolume(3 * y**2 - x**2, spacing="0.5um")
+    >>> print(np.asarray(volmorph.hessian_eigenvalues(saddle, "0.75um"))[:, 10, 10].round(1))
+    [ 6. -2.]
     """
     x, _ = check_input(image, "image")
     if np.iterable(sigma) and not isinstance(sigma, str):

@@ -63,20 +63,26 @@ def correlate(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The sum of ``input[i + d] * weights[d]``, over the offsets `d` from the centre of the weights.
+    """Replace each voxel by a weighted sum of its neighbours.
 
-    An integer result is cut toward zero, and saturates where SciPy's wraps around.
+    It is the sum of ``input[i + d] * weights[d]`` over the offsets `d` from the centre of the weights, as in
+    `scipy.ndimage.correlate`. An integer result is cut toward zero, and saturates where SciPy's wraps around.
 
     {parameters}
 
     See Also
     --------
-    convolve, correlate1d, uniform_filter, gaussian_filter
+    convolve : The same with mirrored weights.
+    correlate1d : The same along one axis, which is much quicker for weights that separate.
 
     Examples
     --------
-    >>> correlate([[0, 0, 0], [0, 1, 0], [0, 0, 0]], [[1, 2, 3], [4, 5, 6], [7, 8, 9]]).tolist()
-    [[9, 8, 7], [6, 5, 4], [3, 2, 1]]
+    >>> import numpy as np, volmorph
+    >>> spot = volmorph.asvolume(np.uint8([[0, 0, 0], [0, 1, 0], [0, 0, 0]]))
+    >>> print(np.asarray(volmorph.correlate(spot, [[1, 2, 3], [4, 5, 6], [7, 8, 9]])))
+    [[9 8 7]
+     [6 5 4]
+     [3 2 1]]
     """
     return _weighted("correlate", False, input, weights, output, mode, cval, origin, axes)
 
@@ -92,20 +98,26 @@ def convolve(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The sum of ``input[i - d] * weights[d]``, over the offsets `d` from the centre of the weights.
+    """Convolve with an array of weights, such as a point spread function.
 
-    An integer result is cut toward zero, and saturates where SciPy's wraps around.
+    It is the sum of ``input[i - d] * weights[d]`` over the offsets `d` from the centre of the weights, as in
+    `scipy.ndimage.convolve`. An integer result is cut toward zero, and saturates where SciPy's wraps around.
 
     {parameters}
 
     See Also
     --------
-    correlate, convolve1d, uniform_filter, gaussian_filter
+    correlate : The same without mirroring the weights.
+    convolve1d : The same along one axis, which is much quicker for weights that separate.
 
     Examples
     --------
-    >>> convolve([[0, 0, 0], [0, 1, 0], [0, 0, 0]], [[1, 2, 3], [4, 5, 6], [7, 8, 9]]).tolist()
-    [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    >>> import numpy as np, volmorph
+    >>> spot = volmorph.asvolume(np.uint8([[0, 0, 0], [0, 1, 0], [0, 0, 0]]))
+    >>> print(np.asarray(volmorph.convolve(spot, [[1, 2, 3], [4, 5, 6], [7, 8, 9]])))
+    [[1 2 3]
+     [4 5 6]
+     [7 8 9]]
     """
     return _weighted("convolve", True, input, weights, output, mode, cval, origin, axes)
 
@@ -120,9 +132,11 @@ def correlate1d(
     cval: takes.Cval = 0.0,
     origin: OneOrigin = 0,
 ) -> Any:
-    """The sum of ``input[i + d] * weights[d]`` along one axis, over the offsets `d` from the weights' centre.
+    """Replace each voxel by a weighted sum of its neighbours along one axis.
 
-    An integer result is cut toward zero, and saturates where SciPy's wraps around.
+    It is the sum of ``input[i + d] * weights[d]`` over the offsets `d` from the centre of the weights, as in
+    `scipy.ndimage.correlate1d`. An integer result is cut toward zero, and saturates where SciPy's wraps
+    around.
 
     {parameters}
     weights : sequence of numbers
@@ -130,12 +144,15 @@ def correlate1d(
 
     See Also
     --------
-    correlate, convolve1d
+    correlate : The same along several axes.
+    convolve1d : The same with mirrored weights.
 
     Examples
     --------
-    >>> correlate1d([0, 0, 1, 0, 0], [1, 2, 3]).tolist()
-    [0, 3, 2, 1, 0]
+    >>> import numpy as np, volmorph
+    >>> spot = volmorph.asvolume(np.uint8([0, 0, 1, 0, 0]))
+    >>> print(np.asarray(volmorph.correlate1d(spot, [1, 2, 3], axis="x")))
+    [0 3 2 1 0]
     """
     return _weighted_1d("correlate", False, input, weights, axis, output, mode, cval, origin)
 
@@ -150,9 +167,11 @@ def convolve1d(
     cval: takes.Cval = 0.0,
     origin: OneOrigin = 0,
 ) -> Any:
-    """The sum of ``input[i - d] * weights[d]`` along one axis, over the offsets `d` from the weights' centre.
+    """Convolve with a list of weights along one axis.
 
-    An integer result is cut toward zero, and saturates where SciPy's wraps around.
+    It is the sum of ``input[i - d] * weights[d]`` over the offsets `d` from the centre of the weights, as in
+    `scipy.ndimage.convolve1d`. An integer result is cut toward zero, and saturates where SciPy's wraps
+    around.
 
     {parameters}
     weights : sequence of numbers
@@ -160,12 +179,15 @@ def convolve1d(
 
     See Also
     --------
-    convolve, correlate1d
+    convolve : The same along several axes.
+    correlate1d : The same without mirroring the weights.
 
     Examples
     --------
-    >>> convolve1d([0, 0, 1, 0, 0], [1, 2, 3]).tolist()
-    [0, 1, 2, 3, 0]
+    >>> import numpy as np, volmorph
+    >>> spot = volmorph.asvolume(np.uint8([0, 0, 1, 0, 0]))
+    >>> print(np.asarray(volmorph.convolve1d(spot, [1, 2, 3], axis="x")))
+    [0 1 2 3 0]
     """
     return _weighted_1d("convolve", True, input, weights, axis, output, mode, cval, origin)
 
@@ -181,10 +203,11 @@ def uniform_filter(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The mean over a box.
+    """Replace each voxel by the mean of a box around it.
 
-    As in SciPy, an integer result is cut toward zero after each axis; ``output="float32"`` avoids that. Each
-    box is summed by itself, so a NaN or a huge value affects only the boxes that hold it.
+    As in `scipy.ndimage.uniform_filter`, an integer result is cut toward zero after each axis;
+    ``output="float32"`` avoids that. SciPy keeps a running sum. Here each box is summed by itself, so a NaN
+    or a huge value affects only the boxes that hold it.
 
     {parameters}
     size : int or sequence of int
@@ -192,12 +215,16 @@ def uniform_filter(
 
     See Also
     --------
-    uniform_filter1d, gaussian_filter, median_filter
+    uniform_filter1d : The same along one axis.
+    gaussian_filter : Smooths alike in every direction.
+    downscale : Keeps one mean for each box, in a smaller volume.
 
     Examples
     --------
-    >>> uniform_filter([0, 0, 90, 0, 0]).tolist()
-    [0, 30, 30, 30, 0]
+    >>> import numpy as np, volmorph
+    >>> spot = volmorph.asvolume(np.uint8([0, 0, 90, 0, 0]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.uniform_filter(spot, size="1.5um")))
+    [ 0 30 30 30  0]
     """
     x, source = check_input(input)
     along = check_axes(axes, x.ndim)
@@ -231,18 +258,25 @@ def uniform_filter1d(
     cval: takes.Cval = 0.0,
     origin: OneOrigin = 0,
 ) -> Any:
-    """The mean over a window along one axis. An integer result is cut toward zero.
+    """Replace each voxel by the mean of its neighbours along one axis.
+
+    As in `scipy.ndimage.uniform_filter1d`, an integer result is cut toward zero. SciPy keeps a running sum.
+    Here each mean is summed by itself, so a NaN does not spoil the rest of its line.
 
     {parameters}
 
     See Also
     --------
-    uniform_filter, gaussian_filter1d
+    uniform_filter : The same along several axes.
+    gaussian_filter1d : A mean that gives nearer voxels more weight.
 
     Examples
     --------
-    >>> uniform_filter1d([[0, 90, 0, 0], [3, 3, 3, 3]], 3).tolist()
-    [[30, 30, 30, 0], [3, 3, 3, 3]]
+    >>> import numpy as np, volmorph
+    >>> rows = volmorph.asvolume(np.uint8([[0, 90, 0, 0], [3, 3, 3, 3]]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.uniform_filter1d(rows, size="1.5um", axis="x")))
+    [[30 30 30  0]
+     [ 3  3  3  3]]
     """
     x, _ = check_input(input)
     along = (one_axis(axis, x.ndim),)

@@ -46,11 +46,12 @@ def denoise_nl_means(
     output: takes.Output = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """Replace each voxel by a mean of those nearby whose surroundings look alike, which keeps edges.
+    """Remove noise and keep edges, by non-local means.
 
-    It works along up to three `axes`. Unlike scikit-image, it never rescales integers: `h` and `sigma` are in
-    the image's own grey values, and the result keeps the dtype, rounded to the nearest. NaN and infinities
-    stay where they are, and do not spread.
+    Each voxel becomes a mean of the nearby voxels whose surroundings look like its own, along up to three
+    `axes`. Unlike scikit-image, it never rescales integers: `h` and `sigma` are in the image's own grey
+    values, and the result keeps the dtype, rounded to the nearest. NaN and infinities stay where they are,
+    and do not spread.
 
     {parameters}
     patch_size : int or sequence of int
@@ -70,17 +71,19 @@ def denoise_nl_means(
 
     See Also
     --------
-    median_filter, gaussian_filter : Quicker, but they round corners and blur edges.
+    median_filter : Much quicker, but it rounds corners.
+    gaussian_filter : Quicker still, but it blurs edges.
 
     References
     ----------
-    Buades, Coll and Morel (2005). A non-local algorithm for image denoising.
+    Buades, Coll and Morel, "A non-local algorithm for image denoising", 2005.
 
     Examples
     --------
-    >>> edge = np.array([102, 98, 101, 99, 100, 902, 898, 901, 899, 900], np.uint16)
-    >>> denoise_nl_means(edge, 1, 4, h=20).tolist()
-    [100, 100, 100, 100, 100, 900, 900, 900, 900, 900]
+    >>> import numpy as np, volmorph
+    >>> edge = volmorph.asvolume(np.uint16([102, 98, 101, 99, 100, 902, 898, 901, 899, 900]), spacing="1um")
+    >>> print(np.asarray(volmorph.denoise_nl_means(edge, patch_size=1, patch_distance="4um", h=20)))
+    [100 100 100 100 100 900 900 900 900 900]
     """
     x, source = check_input(image, "image")
     along = check_axes(axes, x.ndim)

@@ -57,20 +57,25 @@ def median_filter(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The median of ``input[i + d]`` over the offsets `d` of a footprint: removes noise and keeps edges.
+    """Replace each voxel by the median of its neighbourhood, which removes noise and keeps edges.
 
-    Of an even number of cells it is the upper of the middle two. It is NaN if any of them is.
+    It takes the arguments of `scipy.ndimage.median_filter`. Of an even number of voxels, the median is the
+    upper of the middle two. It is NaN if any of them is, where SciPy's answer depends on their order.
 
     {parameters}
 
     See Also
     --------
-    rank_filter, percentile_filter, gaussian_filter
+    rank_filter : Any other place in the sorted neighbourhood.
+    percentile_filter : The same, given as a percentile.
+    denoise_nl_means : Slower, but it keeps corners and thin lines too.
 
     Examples
     --------
-    >>> median_filter([1, 9, 1, 5, 5], size=3).tolist()
-    [1, 1, 5, 5, 5]
+    >>> import numpy as np, volmorph
+    >>> noisy = volmorph.asvolume(np.uint8([1, 9, 1, 1, 5, 5]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.median_filter(noisy, size="1.5um")))
+    [1 1 1 1 5 5]
     """
     return _filter(
         "median", lambda cells: cells // 2, input, size, footprint, output, mode, cval, origin, axes
@@ -90,22 +95,28 @@ def rank_filter(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The value at one place in the sorted ``input[i + d]``, over the offsets `d` of a footprint.
+    """Replace each voxel by the value of a given rank in its sorted neighbourhood.
 
-    It is NaN if any of them is.
+    It takes the arguments of `scipy.ndimage.rank_filter`. The result is NaN if any value in the neighbourhood
+    is, where SciPy's answer depends on their order.
 
     {parameters}
     rank : int
-        The place: 0 for the least value, and -1 for the greatest.
+        The place in the sorted values: 0 for the least, and -1 for the greatest.
 
     See Also
     --------
-    percentile_filter, median_filter, minimum_filter, maximum_filter
+    percentile_filter : The same, given as a percentile.
+    median_filter : The middle rank.
+    minimum_filter : The first rank.
+    maximum_filter : The last rank.
 
     Examples
     --------
-    >>> rank_filter([1, 9, 2, 5, 7, 3], -2, size=5).tolist()
-    [9, 5, 7, 7, 5, 7]
+    >>> import numpy as np, volmorph
+    >>> row = volmorph.asvolume(np.uint8([1, 9, 2, 5, 7, 3]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.rank_filter(row, -2, size="2.5um")))
+    [9 5 7 7 5 7]
     """
     place = whole_number(rank, "rank")
 
@@ -132,10 +143,10 @@ def percentile_filter(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """A percentile of ``input[i + d]`` over the offsets `d` of a footprint. A low one finds the background.
+    """Replace each voxel by a percentile of its neighbourhood. A low one estimates the background.
 
-    As in SciPy, it is the value of rank ``int(cells * percentile / 100)``, without interpolation. It is NaN
-    if any value in the footprint is.
+    As in `scipy.ndimage.percentile_filter`, of n voxels it takes the value of rank ``int(n * percentile /
+    100)``, without interpolation. The result is NaN if any value in the neighbourhood is.
 
     {parameters}
     percentile : number
@@ -143,12 +154,16 @@ def percentile_filter(
 
     See Also
     --------
-    rank_filter, median_filter
+    rank_filter : The same, given as a rank.
+    median_filter : The 50th percentile.
+    percentile : A percentile of the whole volume.
 
     Examples
     --------
-    >>> percentile_filter([1, 9, 2, 5, 7, 3], 25, size=5).tolist()
-    [1, 1, 2, 3, 3, 3]
+    >>> import numpy as np, volmorph
+    >>> row = volmorph.asvolume(np.uint8([1, 9, 2, 5, 7, 3]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.percentile_filter(row, 25, size="2.5um")))
+    [1 1 2 3 3 3]
     """
     percent = real_number(percentile, "percentile")
     if not -100 <= percent <= 100:
@@ -170,7 +185,10 @@ def minimum_filter1d(
     cval: takes.Cval = 0.0,
     origin: OneOrigin = 0,
 ) -> Any:
-    """The least value in a window along one axis, or NaN if any is.
+    """Replace each voxel by the least of its neighbours along one axis.
+
+    It takes the arguments of `scipy.ndimage.minimum_filter1d`. The result is NaN if any of those neighbours
+    is.
 
     {parameters}
     mode : str
@@ -179,12 +197,15 @@ def minimum_filter1d(
 
     See Also
     --------
-    minimum_filter, rank_filter
+    minimum_filter : The same along several axes.
+    maximum_filter1d : The greatest of them.
 
     Examples
     --------
-    >>> minimum_filter1d([2, 8, 0, 4, 1, 9], 3).tolist()
-    [2, 0, 0, 0, 1, 1]
+    >>> import numpy as np, volmorph
+    >>> row = volmorph.asvolume(np.uint8([2, 8, 0, 4, 1, 9]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.minimum_filter1d(row, size="1.5um", axis="x")))
+    [2 0 0 0 1 1]
     """
     x, _ = check_input(input)
     return minimum_filter(x, size, None, output, mode, cval, origin, axes=(one_axis(axis, x.ndim),))
@@ -200,7 +221,10 @@ def maximum_filter1d(
     cval: takes.Cval = 0.0,
     origin: OneOrigin = 0,
 ) -> Any:
-    """The greatest value in a window along one axis, or NaN if any is.
+    """Replace each voxel by the greatest of its neighbours along one axis.
+
+    It takes the arguments of `scipy.ndimage.maximum_filter1d`. The result is NaN if any of those neighbours
+    is.
 
     {parameters}
     mode : str
@@ -209,12 +233,16 @@ def maximum_filter1d(
 
     See Also
     --------
-    maximum_filter, rank_filter
+    maximum_filter : The same along several axes.
+    minimum_filter1d : The least of them.
+    project : The greatest along a whole axis.
 
     Examples
     --------
-    >>> maximum_filter1d([2, 8, 0, 4, 1, 9], 3).tolist()
-    [8, 8, 8, 4, 9, 9]
+    >>> import numpy as np, volmorph
+    >>> row = volmorph.asvolume(np.uint8([2, 8, 0, 4, 1, 9]), spacing="0.5um")
+    >>> print(np.asarray(volmorph.maximum_filter1d(row, size="1.5um", axis="x")))
+    [8 8 8 4 9 9]
     """
     x, _ = check_input(input)
     return maximum_filter(x, size, None, output, mode, cval, origin, axes=(one_axis(axis, x.ndim),))

@@ -55,9 +55,11 @@ def frangi(
     output: FloatOutput = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """Frangi's vesselness: how much each voxel looks like part of a tube, from 0 to 1, at the best scale.
+    """Enhance tubes, such as vessels and neurites, with Frangi's filter.
 
-    It works along two or three `axes`. Without `gamma`, a lazy result reads the input once more to find it.
+    The result says how much each voxel looks like part of a tube, from 0 to 1, at the scale that fits best.
+    It works along two or three `axes`. Unlike scikit-image's filter, it follows the spacing of the voxels.
+    Without `gamma`, a lazy result reads the input once more to find it.
 
     {parameters}
     alpha : number
@@ -71,19 +73,22 @@ def frangi(
 
     See Also
     --------
-    sato : A ridge filter that keeps the contrast, and needs only one pass.
-    hessian_eigenvalues
+    sato : A filter for tubes that keeps the contrast, and needs only one pass.
+    hessian_eigenvalues : What this filter is made of.
+    hysteresis_threshold : Turns the result into a mask, and keeps the faint parts of bright tubes.
 
     References
     ----------
-    Frangi, Niessen, Vincken and Viergever (1998). Multiscale vessel enhancement filtering.
+    Frangi, Niessen, Vincken and Viergever, "Multiscale vessel enhancement filtering", 1998.
 
     Examples
     --------
-    >>> image = np.zeros((21, 21))
+    >>> import numpy as np, volmorph
+    >>> image = np.zeros((21, 21), np.float32)
     >>> image[5, 3:18] = image[15, 10] = 1  # a line and a dot
-    >>> frangi(image, [1], black_ridges=False)[[5, 15], 10].round(1).tolist()
-    [0.9, 0.1]
+    >>> tubes = volmorph.frangi(volmorph.asvolume(image, spacing="2um"), ["2um"], black_ridges=False)
+    >>> print(np.asarray(tubes)[[5, 15], 10].round(1))
+    [0.9 0.1]
     """
     x, _ = check_input(image, "image")
     job, out = HessianJob.of(x, "sigmas", sigmas, _DEFAULT_SIGMAS, mode, cval, spacing, output, axes, x.shape)
@@ -110,28 +115,32 @@ def sato(
     output: FloatOutput = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """Sato's tubeness: the curvature across a ridge, times the squared scale, at the best scale.
+    """Enhance tubes, such as vessels and neurites, with Sato's filter.
 
-    It works along two or three `axes`. The result is in grey values, whatever the unit of the spacing.
+    The result is the curvature of the grey values across a tube, times the squared scale, at the scale that
+    fits best. It is in grey values, whatever the unit of the spacing. It works along two or three `axes`.
+    Unlike scikit-image's filter, it follows the spacing of the voxels.
 
     {parameters}
 
     See Also
     --------
-    frangi : A ridge filter that also rejects blobs.
-    hessian_eigenvalues
+    frangi : A filter for tubes that also rejects blobs.
+    hessian_eigenvalues : What this filter is made of.
 
     References
     ----------
-    Sato and others (1998). Three-dimensional multi-scale line filter for segmentation and visualization of
-    curvilinear structures in medical images.
+    Sato and others, "Three-dimensional multi-scale line filter for segmentation and visualization of
+    curvilinear structures in medical images", 1998.
 
     Examples
     --------
-    >>> line = np.zeros((9, 9))
+    >>> import numpy as np, volmorph
+    >>> line = np.zeros((9, 9), np.float32)
     >>> line[:, 4] = 100
-    >>> sato(line, [1], black_ridges=False)[4, 2:7].round().tolist()
-    [0.0, 3.0, 35.0, 3.0, 0.0]
+    >>> tubes = volmorph.sato(volmorph.asvolume(line, spacing="2um"), ["2um"], black_ridges=False)
+    >>> print(np.asarray(tubes)[4, 2:7].round())
+    [ 0.  3. 35.  3.  0.]
     """
     x, _ = check_input(image, "image")
     job, out = HessianJob.of(x, "sigmas", sigmas, _DEFAULT_SIGMAS, mode, cval, spacing, output, axes, x.shape)

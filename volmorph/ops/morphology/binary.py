@@ -75,14 +75,28 @@ def binary_erosion(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Keep the voxels where the element fits inside the foreground.
+    """Shrink a mask, by keeping the voxels where the element fits inside the foreground.
+
+    It takes the arguments of `scipy.ndimage.binary_erosion`, and also ``border_value="ignore"``.
 
     {parameters}
 
+    See Also
+    --------
+    binary_dilation : Grows a mask.
+    binary_opening : Removes small parts, and gives the rest its size back.
+    erode_labels : Shrinks each object of a label volume.
+
+    References
+    ----------
+    Serra, "Image Analysis and Mathematical Morphology", 1982.
+
     Examples
     --------
-    >>> binary_erosion([0, 1, 1, 1, 0], output=int).tolist()
-    [0, 0, 1, 0, 0]
+    >>> import numpy as np, volmorph
+    >>> mask = volmorph.asvolume(np.bool_([0, 1, 1, 1, 0]), spacing="2um")
+    >>> print(np.asarray(volmorph.binary_erosion(mask, "ball:2um"), int))
+    [0 0 1 0 0]
     """
     return _apply((_ERODE,), input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -100,14 +114,28 @@ def binary_dilation(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Stamp the element on every foreground voxel.
+    """Grow a mask, by placing the element on every foreground voxel.
+
+    It takes the arguments of `scipy.ndimage.binary_dilation`, and also ``border_value="ignore"``.
 
     {parameters}
 
+    See Also
+    --------
+    binary_erosion : Shrinks a mask.
+    binary_closing : Fills gaps, and gives the rest its size back.
+    expand_labels : Grows the objects of a label volume without joining them.
+
+    References
+    ----------
+    Serra, "Image Analysis and Mathematical Morphology", 1982.
+
     Examples
     --------
-    >>> binary_dilation([0, 0, 1, 0, 0], output=int).tolist()
-    [0, 1, 1, 1, 0]
+    >>> import numpy as np, volmorph
+    >>> mask = volmorph.asvolume(np.bool_([0, 0, 1, 0, 0]), spacing="2um")
+    >>> print(np.asarray(volmorph.binary_dilation(mask, "ball:2um"), int))
+    [0 1 1 1 0]
     """
     return _apply((_DILATE,), input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -125,14 +153,28 @@ def binary_opening(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Erosion, then dilation: removes specks and bridges that the element does not fit in.
+    """Remove the specks and bridges of a mask that the element does not fit in.
+
+    An opening is an erosion and then a dilation. It takes the arguments of `scipy.ndimage.binary_opening`,
+    and also ``border_value="ignore"``.
 
     {parameters}
 
+    See Also
+    --------
+    binary_closing : The same for the background.
+    remove_small_objects : Removes specks by their size, and leaves the other objects as they are.
+
+    References
+    ----------
+    Serra, "Image Analysis and Mathematical Morphology", 1982.
+
     Examples
     --------
-    >>> binary_opening([1, 0, 1, 1, 1], output=int).tolist()
-    [0, 0, 1, 1, 1]
+    >>> import numpy as np, volmorph
+    >>> mask = volmorph.asvolume(np.bool_([1, 0, 1, 1, 1]), spacing="2um")
+    >>> print(np.asarray(volmorph.binary_opening(mask, "ball:2um"), int))
+    [0 0 1 1 1]
     """
     return _apply((_ERODE, _DILATE), input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -150,16 +192,28 @@ def binary_closing(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Dilation, then erosion: fills gaps that the element does not fit in.
+    """Fill the gaps in a mask that the element does not fit in.
 
-    By default the erosion also eats into the edges of the volume; ``border_value="ignore"`` spares them.
+    A closing is a dilation and then an erosion. As in `scipy.ndimage.binary_closing`, by default the erosion
+    also eats into the edges of the volume; ``border_value="ignore"``, which SciPy lacks, spares them.
 
     {parameters}
 
+    See Also
+    --------
+    binary_opening : The same for the foreground.
+    binary_fill_holes : Fills enclosed holes of any size, and leaves the surface as it is.
+
+    References
+    ----------
+    Serra, "Image Analysis and Mathematical Morphology", 1982.
+
     Examples
     --------
-    >>> binary_closing([1, 1, 0, 1, 1], border_value="ignore", output=int).tolist()
-    [1, 1, 1, 1, 1]
+    >>> import numpy as np, volmorph
+    >>> mask = volmorph.asvolume(np.bool_([1, 1, 0, 1, 1]), spacing="2um")
+    >>> print(np.asarray(volmorph.binary_closing(mask, "ball:2um", border_value="ignore"), int))
+    [1 1 1 1 1]
     """
     return _apply((_DILATE, _ERODE), input, structure, iterations, mask, output, border_value, origin, axes)
 
@@ -176,7 +230,9 @@ def binary_hit_or_miss(
     axes: takes.Axes = None,
     border_value: BorderValue = 0,
 ) -> Any:
-    """Find a pattern: where one element lies in the foreground and another in the background.
+    """Find a pattern in a mask: the voxels where one element lies in the foreground and another outside it.
+
+    It takes the arguments of `scipy.ndimage.binary_hit_or_miss`, and also `border_value`.
 
     {parameters}
     structure1 : array or str, optional
@@ -188,10 +244,20 @@ def binary_hit_or_miss(
     origin2 : int or sequence of int, optional
         Moves `structure2`; by default `origin1`.
 
+    See Also
+    --------
+    binary_erosion : The same with a pattern for the foreground alone.
+
+    References
+    ----------
+    Serra, "Image Analysis and Mathematical Morphology", 1982.
+
     Examples
     --------
-    >>> binary_hit_or_miss([0, 1, 0, 1, 1], [0, 1, 0], output=int).tolist()
-    [0, 1, 0, 0, 0]
+    >>> import numpy as np, volmorph
+    >>> mask = volmorph.asvolume(np.bool_([0, 1, 0, 1, 1]))
+    >>> print(np.asarray(volmorph.binary_hit_or_miss(mask, [0, 1, 0]), int))
+    [0 1 0 0 0]
     """
     x, _ = check_input(input)
     along = check_axes(axes, x.ndim)
@@ -215,16 +281,27 @@ def binary_propagation(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Dilate inside a mask until nothing changes.
+    """Grow seeds through a mask until nothing changes, which is a reconstruction by dilation.
 
-    A centrosymmetric element with its centre takes two passes. Any other takes rounds.
+    It takes the arguments of `scipy.ndimage.binary_propagation`. A lazy result takes two passes if the
+    element holds its centre and is symmetric about it. With any other, the blocks that still change are
+    visited again until none does.
 
     {parameters}
 
+    See Also
+    --------
+    reconstruction : The same for grey values.
+    hysteresis_threshold : Takes the seeds and the mask from two thresholds.
+    keep_connecting : Keeps what connects given sides of the volume.
+
     Examples
     --------
-    >>> binary_propagation([1, 0, 0, 0, 0], mask=[1, 1, 1, 0, 1], output=int).tolist()
-    [1, 1, 1, 0, 0]
+    >>> import numpy as np, volmorph
+    >>> seeds = volmorph.asvolume(np.bool_([1, 0, 0, 0, 0]))
+    >>> pores = volmorph.asvolume(np.bool_([1, 1, 1, 0, 1]))
+    >>> print(np.asarray(volmorph.binary_propagation(seeds, mask=pores), int))
+    [1 1 1 0 0]
     """
     return _apply((_DILATE,), input, structure, 0, mask, output, border_value, origin, axes)
 
@@ -238,16 +315,26 @@ def binary_fill_holes(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Fill the background that cannot be reached from outside the volume by steps of the element.
+    """Fill the holes in a mask: the parts of the background that do not reach the edge of the volume.
 
-    A centrosymmetric element takes two passes. Any other takes rounds.
+    It takes the arguments of `scipy.ndimage.binary_fill_holes`; the element says which voxels of the
+    background are neighbours. A lazy result takes two passes if the element is symmetric about its centre.
+    With any other, the blocks that still change are visited again until none does.
 
     {parameters}
 
+    See Also
+    --------
+    remove_small_holes : Fills only the holes below a size.
+    fill_label_holes : Fills the holes in each object of a label volume.
+    grey_fill_holes : The same for grey values.
+
     Examples
     --------
-    >>> binary_fill_holes([0, 1, 0, 1, 0], output=int).tolist()
-    [0, 1, 1, 1, 0]
+    >>> import numpy as np, volmorph
+    >>> shell = volmorph.asvolume(np.bool_([0, 1, 0, 1, 0]))
+    >>> print(np.asarray(volmorph.binary_fill_holes(shell), int))
+    [0 1 1 1 0]
     """
     x, _ = check_input(input)
     along = check_axes(axes, x.ndim)
@@ -259,12 +346,34 @@ def binary_fill_holes(
 def iterate_structure(
     structure: ArrayLike, iterations: int, origin: int | Sequence[int] | None = None
 ) -> Any:
-    """A structure dilated by itself, so that one dilation by it equals `iterations` by the original.
+    """Dilate a structuring element by itself, so that one dilation by the result does the work of several.
 
-    If `origin` is given, the result is the structure and the origin that goes with it.
+    It is `scipy.ndimage.iterate_structure`, except that it gives an origin back whenever it is given one.
 
-    >>> np.array_equal(iterate_structure([1, 1, 0], 2), [1, 1, 1, 0, 0])
-    True
+    Parameters
+    ----------
+    structure : array
+        Its non-zero cells are the element.
+    iterations : int
+        The number of dilations by `structure` that the result stands for.
+    origin : int or sequence of int, optional
+        The origin that goes with `structure`.
+
+    Returns
+    -------
+    NumPy array, or (array, list of int)
+        The larger element, and if `origin` is given, the origin that goes with it.
+
+    See Also
+    --------
+    generate_binary_structure : The elements of nearest neighbours.
+    binary_dilation : Repeats a dilation with `iterations`.
+
+    Examples
+    --------
+    >>> import numpy as np, volmorph
+    >>> print(volmorph.iterate_structure([1, 1, 0], 2).astype(int))
+    [1 1 1 0 0]
     """
     cells, times = small_array(structure, "structure"), whole_number(iterations, "iterations")
     if times < 2:

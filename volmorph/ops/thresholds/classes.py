@@ -62,9 +62,10 @@ def _class_columns(result: ClassStatistics) -> dict[str, Any]:
 
 @operator(gives.LABELS, {"thresholds": [25000, 40000]}, {"thresholds": [25000, 40000], "mask": ...})
 def classify(x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Mask = None) -> Any:
-    """The class of each voxel, as uint8: how many thresholds it reaches. NaN is in class 0.
+    """Sort the voxels into classes by their values, such as pores, matrix and grains.
 
-    Values and thresholds are compared exactly, as in `numpy.digitize`.
+    A voxel's class is the number of thresholds that it reaches, as a uint8. Values and thresholds are
+    compared exactly, as in `numpy.digitize`, but NaN is in class 0.
 
     {parameters}
     thresholds : number or sequence of numbers
@@ -76,14 +77,18 @@ def classify(x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Mask = Non
 
     See Also
     --------
-    binarize, class_statistics, multi_threshold_otsu
+    multi_threshold_otsu : Finds such thresholds.
+    class_statistics : The size and the mean of each class.
+    binarize : A mask from one threshold.
 
     Examples
     --------
-    >>> classify([1, 2, 3, 9], [2, 5]).tolist()
-    [0, 1, 1, 2]
-    >>> classify([1, 2, 3, 9], [-np.inf, 2, 5], mask=[1, 1, 0, 1]).tolist()
-    [1, 2, 0, 3]
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([1, 2, 3, 9]))
+    >>> print(np.asarray(volmorph.classify(scan, [2, 5])))
+    [0 1 1 2]
+    >>> print(np.asarray(volmorph.classify(scan, [-np.inf, 2, 5], mask=scan != 3)))
+    [1 2 0 3]
     """
     x, dtype = check_input(x, "x")
     inputs = with_mask(x, mask)
@@ -106,7 +111,7 @@ def binarize(
     *,
     axes: Annotated[takes.Axes, _AxesOfMethod()] = None,
 ) -> Any:
-    """The mask ``x > threshold``, for a number or for the threshold that a method finds.
+    """Make the mask ``x > threshold``, for a number or for the threshold that a method finds.
 
     {parameters}
     threshold : number, str or array
@@ -122,14 +127,21 @@ def binarize(
 
     See Also
     --------
-    classify, hysteresis_threshold, percentile
+    threshold_otsu : The default method, which gives the threshold itself.
+    classify : Several classes from several thresholds.
+    hysteresis_threshold : Keeps faint voxels only where they join bright ones.
+    percentile : A threshold that leaves a given share of the voxels below it.
 
     Examples
     --------
-    >>> binarize([1, 2, 8, 9, 99], mask=[1, 1, 1, 1, 0]).tolist()
-    [False, False, True, True, False]
-    >>> binarize([[10, 20, 80, 90], [1, 2, 8, 9]], "li", axes=1).tolist()
-    [[False, False, True, True], [False, False, True, True]]
+    >>> import numpy as np, volmorph
+    >>> fading = volmorph.asvolume(np.uint8([[10, 20, 80, 90], [1, 2, 8, 9]]), axes="tx")
+    >>> print(np.asarray(volmorph.binarize(fading), int))
+    [[0 0 1 1]
+     [0 0 0 0]]
+    >>> print(np.asarray(volmorph.binarize(fading, "li", axes="x"), int))  # a threshold for each time
+    [[0 0 1 1]
+     [0 0 1 1]]
     """
     x, dtype = check_input(x, "x")
     inputs = with_mask(x, mask)
@@ -154,7 +166,9 @@ def binarize(
 def class_statistics(
     x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Mask = None
 ) -> Passes[ClassStatistics]:
-    """The number of voxels and their mean in each class of `classify`, computed at the call in one pass.
+    """Count the voxels in each class of `classify`, and take their mean value.
+
+    It is computed at the call, in one pass.
 
     Parameters
     ----------
@@ -170,11 +184,19 @@ def class_statistics(
     counts, means : NumPy arrays
         A named tuple. The mean of an empty class is NaN.
 
+    See Also
+    --------
+    classify : The class of each voxel.
+    multi_threshold_otsu : Finds the thresholds.
+    histogram : The counts in many equal bins.
+
     Examples
     --------
-    >>> counts, means = class_statistics([1, 2, 3, 9], [5])
-    >>> counts.tolist(), means.tolist()
-    ([3, 1], [2.0, 9.0])
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([1, 2, 3, 9]))
+    >>> counts, means = volmorph.class_statistics(scan, [5])
+    >>> print(counts, means)
+    [3 1] [2. 9.]
     """
     counts, means = yield from ValueCounts(x, mask).class_means(_check_thresholds(thresholds))
     return ClassStatistics(counts, means)

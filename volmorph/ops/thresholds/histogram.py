@@ -25,10 +25,11 @@ def _bin_columns(result: tuple[Counts, NDArray[Any]]) -> dict[str, Any]:
 def histogram(
     x: takes.Grey, bins: int | ArrayLike = 256, range: Sequence[float] | None = None, mask: takes.Mask = None
 ) -> Passes[tuple[Counts, NDArray[Any]]]:
-    """`numpy.histogram` of the finite voxels inside a mask, computed at the call.
+    """Count the voxels in bins of their values.
 
-    Each block is counted where it lies. It takes one pass, or two for data of more than 16 bits if the
-    range has to be found first.
+    It gives the counts and edges of `numpy.histogram`, for the finite voxels inside a mask. Unlike
+    `scipy.ndimage.histogram`, it takes no labels. It is computed at the call, in one pass, or in two for data
+    of more than 16 bits if the range has to be found first.
 
     Parameters
     ----------
@@ -46,11 +47,19 @@ def histogram(
     counts, edges : NumPy arrays
         The counts are int64. A bin holds its left edge, and the last one its right edge too.
 
+    See Also
+    --------
+    plot_histogram : Draws it.
+    percentile : The value below which a given share of the voxels lies.
+    threshold_otsu : Takes the result as `hist`, and then reads no voxels.
+
     Examples
     --------
-    >>> counts, edges = histogram([0, 1, 1, 4, 9], bins=2, mask=[1, 1, 1, 1, 0])
-    >>> counts.tolist(), edges.tolist()
-    ([3, 1], [0.0, 2.0, 4.0])
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([0, 1, 1, 4, 9]))
+    >>> counts, edges = volmorph.histogram(scan, bins=2, mask=scan < 9)
+    >>> print(counts, edges)
+    [3 1] [0. 2. 4.]
     """
     valid = ValueCounts(x, mask)
     if np.iterable(bins) and not isinstance(bins, str):

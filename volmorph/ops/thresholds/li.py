@@ -40,11 +40,12 @@ def threshold_li(
     hist: ReadyHistogram = None,
     axes: PooledAxes = None,
 ) -> Passes[Any]:
-    """Li's threshold, of least cross-entropy between the image and its two means, computed at the call.
+    """Find Li's threshold, which minimises the cross-entropy between the image and its two class means.
 
-    The foreground is ``image > threshold``. For integers it is scikit-image's value. That iterates over
-    the voxels of floats, and this over bins that are at most 0.05% as wide as their height above the least
-    value. So it takes two passes, and typically agrees to 0.1% of the threshold's height.
+    It is computed at the call, and the foreground is ``image > threshold``. For integers it is scikit-image's
+    value. For floats scikit-image iterates over the voxels, and this over a histogram whose bins are at most
+    0.05% as wide as their distance from the least value. So it takes two passes, and typically agrees to 0.1%
+    of the threshold's distance from the least value.
 
     {parameters}
     tolerance : number, optional
@@ -60,7 +61,9 @@ def threshold_li(
 
     See Also
     --------
-    binarize, threshold_isodata, threshold_otsu, threshold_triangle, threshold_yen
+    binarize : Finds the threshold and applies it, with ``threshold="li"``.
+    threshold_otsu : For two classes of similar size and spread.
+    threshold_triangle : For a few bright objects on a large background.
 
     References
     ----------
@@ -68,7 +71,9 @@ def threshold_li(
 
     Examples
     --------
-    >>> round(float(threshold_li([1, 2, 3, 7, 8, 9])), 3)
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([1, 2, 3, 7, 8, 9]))
+    >>> print(volmorph.threshold_li(scan).round(3))
     4.083
     """
     if tolerance is not None and not 0 <= real_number(tolerance, "tolerance") < math.inf:

@@ -56,7 +56,10 @@ def multi_threshold_otsu(
     hist: ReadyHistogram = None,
     axes: PooledAxes = None,
 ) -> Passes[Any]:
-    """The thresholds that give the least within-class variance, computed at the call.
+    """Find the thresholds that divide the voxels into several classes, by Otsu's method.
+
+    They give the least variance within the classes, exactly, on a histogram of the finite voxels inside a
+    mask. They are computed at the call.
 
     {parameters}
     classes : int
@@ -73,11 +76,19 @@ def multi_threshold_otsu(
 
     See Also
     --------
-    classify, class_statistics, threshold_otsu
+    classify : Applies the thresholds.
+    class_statistics : The size and the mean of each class.
+    threshold_otsu : One threshold, with scikit-image's value.
+
+    References
+    ----------
+    Otsu, "A threshold selection method from gray-level histograms", 1979.
 
     Examples
     --------
-    >>> multi_threshold_otsu([0, 1, 10, 11, 19, 20], classes=3, num_bins=10)
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([0, 1, 10, 11, 19, 20]))
+    >>> volmorph.multi_threshold_otsu(scan, classes=3, num_bins=10)
     [2.0, 12.0]
     """
     classes = whole_number(classes, "classes", 2)
@@ -109,10 +120,11 @@ def threshold_otsu(
     hist: ReadyHistogram = None,
     axes: PooledAxes = None,
 ) -> Passes[Any]:
-    """scikit-image's threshold, of the finite voxels inside a mask, computed at the call.
+    """Find Otsu's threshold, which gives the least variance within the foreground and the background.
 
-    The foreground is ``image > threshold``. To give scikit-image's very value, the search runs in its
-    single precision; `multi_threshold_otsu` finds the exact optimum.
+    It is computed at the call, from the finite voxels inside a mask, and the foreground is ``image >
+    threshold``. To give exactly scikit-image's value, the search runs in single precision, as it does there;
+    `multi_threshold_otsu` finds the exact optimum.
 
     {parameters}
 
@@ -123,13 +135,23 @@ def threshold_otsu(
 
     See Also
     --------
-    binarize, threshold_isodata, threshold_li, threshold_triangle, threshold_yen, threshold_sauvola
+    binarize : Finds the threshold and applies it.
+    multi_threshold_otsu : The thresholds between more than two classes.
+    threshold_li : A threshold of least cross-entropy, which is often lower.
+    threshold_triangle : For a few bright objects on a large background.
+    threshold_sauvola : A threshold for each voxel, for an uneven background.
+
+    References
+    ----------
+    Otsu, "A threshold selection method from gray-level histograms", 1979.
 
     Examples
     --------
-    >>> int(threshold_otsu([1, 2, 2, 8, 9]))
-    2
-    >>> threshold_otsu([[10, 20, 80, 90], [1, 2, 8, 9]], axes=1).tolist()
+    >>> import numpy as np, volmorph
+    >>> fading = volmorph.asvolume(np.uint8([[10, 20, 80, 90], [1, 2, 8, 9]]), axes="tx")
+    >>> print(volmorph.threshold_otsu(fading))
+    20
+    >>> volmorph.threshold_otsu(fading, axes="x").tolist()  # one for each time
     [[20], [2]]
     """
     return (yield from chosen_centre(_best_bin, image, nbins, mask, hist, axes))

@@ -43,10 +43,11 @@ def percentile(
     *,
     axes: PooledAxes = None,
 ) -> Passes[Any]:
-    """NumPy's percentiles of the voxels inside a mask, exactly, computed at the call.
+    """Find percentiles of the voxels inside a mask, exactly as NumPy would.
 
-    Nothing is sorted or gathered, so the memory does not grow with the volume. Data of 8 or 16 bits takes
-    one pass, of 32 bits two, and of 64 bits four. More than four percentiles may take a few more.
+    They are computed at the call. Nothing is sorted or gathered, so the memory does not grow with the volume.
+    Data of 8 or 16 bits takes one pass, of 32 bits two, and of 64 bits four. More than four percentiles may
+    take a few more.
 
     {parameters}
     x : array
@@ -62,14 +63,18 @@ def percentile(
 
     See Also
     --------
-    histogram, percentile_filter, binarize
+    histogram : The whole distribution of the values.
+    percentile_filter : A percentile of the neighbourhood of each voxel.
+    binarize : Takes a percentile as its threshold.
 
     Examples
     --------
-    >>> float(percentile([1, 2, 3, 4, 100], 50))
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([1, 2, 3, 4, 100]))
+    >>> print(volmorph.percentile(scan, 50))
     3.0
-    >>> percentile([1, 2, 3, 4, 100], [0, 50, 100], mask=[1, 1, 1, 1, 0]).tolist()
-    [1.0, 2.5, 4.0]
+    >>> print(volmorph.percentile(scan, [0, 50, 100], mask=scan < 100))
+    [1.  2.5 4. ]
     """
     shares, valid = _check_percentiles(q) / 100, ValueCounts(x, mask)
     is_kept = valid.dtype.kind == "f" and type(q) in (int, float)

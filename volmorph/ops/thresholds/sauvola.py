@@ -33,15 +33,16 @@ def threshold_sauvola(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Sauvola's threshold for each voxel, ``m * (1 + k * (s / r - 1))``, for an uneven background.
+    """Find a threshold for each voxel by Sauvola's method, for an image with an uneven background.
 
-    `m` and `s` are the mean and the standard deviation of a box about the voxel, mirrored at the edges.
-    Where that is flat the threshold lies below the mean, so the method suits dark features on a bright
-    ground, such as pores and cracks, which are ``image <= threshold``.
+    The threshold is ``m * (1 + k * (s / r - 1))``, where `m` and `s` are the mean and the standard deviation
+    of a box around the voxel, mirrored at the edges. Where the box is flat the threshold lies below the mean,
+    so the method suits dark features on a bright background, such as pores and cracks. Those are ``image <=
+    threshold``.
 
-    The sums are taken in float64, in one order for each voxel, so chunks and devices change no bit. The
-    result is float32 for float16 and float32, and otherwise float64. It is NaN wherever the box holds a
-    value that is not finite.
+    The result is float32 for float16 and float32, and otherwise float64. It is NaN wherever the box holds a
+    value that is not finite. The sums are taken in float64 and in a fixed order, so the result is the same
+    whatever the chunks and the device.
 
     {parameters}
     window_size : int or str, or one for each of `axes`
@@ -54,7 +55,9 @@ def threshold_sauvola(
 
     See Also
     --------
-    binarize, threshold_otsu, uniform_filter
+    binarize : Finds the thresholds and applies them, with ``threshold="sauvola"``.
+    threshold_otsu : One threshold for the whole volume.
+    white_tophat : Removes an uneven background from behind bright details.
 
     References
     ----------
@@ -62,9 +65,10 @@ def threshold_sauvola(
 
     Examples
     --------
-    >>> row = np.array([200, 200, 120, 200, 150, 100, 100, 40, 100], np.uint8)
-    >>> (row <= threshold_sauvola(row, 3)).astype(int).tolist()
-    [0, 0, 1, 0, 0, 0, 0, 1, 0]
+    >>> import numpy as np, volmorph
+    >>> row = volmorph.asvolume(np.uint8([200, 200, 120, 200, 150, 100, 100, 40, 100]), spacing="2um")
+    >>> print(np.asarray(row <= volmorph.threshold_sauvola(row, "6um"), int))
+    [0 0 1 0 0 0 0 1 0]
     """
     x, source = check_input(image, "image")
     along = check_axes(axes, x.ndim)

@@ -33,10 +33,11 @@ def threshold_triangle(
     hist: ReadyHistogram = None,
     axes: PooledAxes = None,
 ) -> Passes[Any]:
-    """The triangle threshold, at the foot of the histogram's peak, computed at the call.
+    """Find the triangle threshold, at the foot of the histogram's peak.
 
-    It is the bin that lies farthest below the line from the peak to the end of the longer tail. That suits
-    a few bright objects on a large background. The foreground is ``image > threshold``.
+    It is the bin that lies farthest below the line from the peak to the end of the longer tail. That suits a
+    few bright objects on a large background. It is computed at the call, and the foreground is ``image >
+    threshold``.
 
     {parameters}
 
@@ -47,7 +48,9 @@ def threshold_triangle(
 
     See Also
     --------
-    binarize, threshold_isodata, threshold_li, threshold_otsu, threshold_yen
+    binarize : Finds the threshold and applies it, with ``threshold="triangle"``.
+    threshold_otsu : For two classes of similar size and spread.
+    threshold_yen : Another method for a small foreground.
 
     References
     ----------
@@ -55,7 +58,9 @@ def threshold_triangle(
 
     Examples
     --------
-    >>> int(threshold_triangle([1, 2, 2, 2, 2, 2, 2, 3, 3, 4, 6, 9]))
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([1, 2, 2, 2, 2, 2, 2, 3, 3, 4, 6, 9]))
+    >>> print(volmorph.threshold_triangle(scan))
     5
     """
     return (yield from chosen_centre(_foot_of_peak, image, nbins, mask, hist, axes))
@@ -70,10 +75,11 @@ def threshold_yen(
     hist: ReadyHistogram = None,
     axes: PooledAxes = None,
 ) -> Passes[Any]:
-    """Yen's threshold, which maximises the entropic correlation of the two classes, computed at the call.
+    """Find Yen's threshold, which maximises the entropic correlation of the two classes.
 
-    The foreground is ``image > threshold``. It is scikit-image's value, unless the single precision of that
-    search misses the maximum by more than 1%, as with billions of voxels. Then it is the maximum.
+    It is computed at the call, and the foreground is ``image > threshold``. It is scikit-image's value,
+    unless the single precision of that search misses the maximum by more than 1%, as with billions of voxels.
+    Then it is the maximum.
 
     {parameters}
 
@@ -84,7 +90,9 @@ def threshold_yen(
 
     See Also
     --------
-    binarize, threshold_isodata, threshold_li, threshold_otsu, threshold_triangle
+    binarize : Finds the threshold and applies it, with ``threshold="yen"``.
+    threshold_otsu : For two classes of similar size and spread.
+    threshold_triangle : For a few bright objects on a large background.
 
     References
     ----------
@@ -92,7 +100,9 @@ def threshold_yen(
 
     Examples
     --------
-    >>> int(threshold_yen([1, 2, 3, 7, 8, 9]))
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([1, 2, 3, 7, 8, 9]))
+    >>> print(volmorph.threshold_yen(scan))
     3
     """
     return (yield from chosen_centre(_most_correlated, image, nbins, mask, hist, axes))
@@ -108,10 +118,11 @@ def threshold_isodata(
     hist: ReadyHistogram = None,
     axes: PooledAxes = None,
 ) -> Passes[Any]:
-    """The least threshold that lies midway between the means of its two classes, computed at the call.
+    """Find the ISODATA threshold, which is the least that lies midway between the means of its two classes.
 
-    The foreground is ``image > threshold``. It is scikit-image's value, unless the single precision of that
-    search finds none, or misses the middle by more than 0.1% of the range. Then it is found in double.
+    It is computed at the call, and the foreground is ``image > threshold``. It is scikit-image's value,
+    unless the single precision of that search finds none, or misses the middle by more than 0.1% of the
+    range. Then it is found in double precision.
 
     {parameters}
     return_all : bool
@@ -124,7 +135,9 @@ def threshold_isodata(
 
     See Also
     --------
-    binarize, threshold_li, threshold_otsu, threshold_triangle, threshold_yen
+    binarize : Finds the threshold and applies it, with ``threshold="isodata"``.
+    threshold_otsu : The threshold of least variance, which is often close to this one.
+    threshold_li : A similar iteration that takes logarithms.
 
     References
     ----------
@@ -132,7 +145,9 @@ def threshold_isodata(
 
     Examples
     --------
-    >>> int(threshold_isodata([1, 2, 3, 7, 8, 9]))
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([1, 2, 3, 7, 8, 9]))
+    >>> print(volmorph.threshold_isodata(scan))
     5
     """
     if (every := flag(return_all, "return_all")) and axes is not None:
