@@ -1,0 +1,30 @@
+# The sizes, shapes and contacts of the grains in several CT scans of sand.
+# `python -m phantoms.grains` makes the scans, and `volmorph run grains.yaml` runs this.
+
+samples: scans/*/                   # a folder of slices for each sample
+
+inputs:
+  scan: {path: "{sample}", spacing: 10, units: um}
+
+steps:                              # a step's input is the step before, unless it names another
+  smooth: {op: gaussian_filter, sigma: 10um}
+  field: {op: cylinder_mask, axis: z}           # the corners of a slice hold no data
+
+  # Beam hardening makes the rim brighter. Fit that on the insides of the grains, and divide it out.
+  rough: {op: binarize, input: smooth, threshold: otsu, mask: field}
+  insides: {op: binary_erosion, structure: "ball:20um"}
+  flat: {op: flatten_radial, input: smooth, mask: insides, axis: z, degree: 2, method: divide, everywhere: true}
+
+  # Now one threshold fits the whole sample. Grains that touch are cut at their necks.
+  solid: {op: binarize, threshold: otsu, mask: field}
+  labels: {op: split_objects, h: 10um}
+
+  grains: {op: measure, input: labels, shape: true, named_columns: true}
+  contacts: {op: contacts, input: labels, named_columns: true}
+  neighbours: {op: contacts, input: labels, per_object: true, named_columns: true}
+
+outputs:
+  labels: "results/{name}.zarr"     # one for each sample
+  grains: results/grains.csv        # one for all, with a column `sample`
+  contacts: results/contacts.csv
+  neighbours: results/neighbours.csv
