@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from volmorph.channels import Channel, Channels, channels_from_json, channels_to_json, known, without_windows
 from volmorph.units import (
     ambiguity,
     check_unit,
@@ -60,6 +61,8 @@ class Calibration:
     """Whether the file said which way its axes point. Only then does a flip reverse an axis."""
     sides: Mapping[str, str] = field(default_factory=dict, compare=False)
     """By an axis's name, the side of the patient towards which positions rise, such as "L" for left."""
+    channels: Channels = field(default=(), compare=False)
+    """A record for each entry along the axis c. Without that axis, one record describes the whole volume."""
 
     @classmethod
     def plain(cls, ndim: int) -> "Calibration":
@@ -90,12 +93,12 @@ class Calibration:
                 name, float(step), unit, float(start) if _is_finite(start) else 0.0, -1 if way == -1 else 1
             )
             axes.append(axis if _suits(axis) else axis._replace(unit=None))
-        known = {name: side for name, side in (sides or {}).items() if str(side) in _OPPOSITES}
-        return cls(_in_one_unit(axes), is_labels, directions is not None, known)
+        valid = {name: side for name, side in (sides or {}).items() if str(side) in _OPPOSITES}
+        return cls(_in_one_unit(axes), is_labels, directions is not None, valid)
 
     @classmethod
     def from_json(cls, data: Any, ndim: int) -> "Calibration | None":
-        """Read what `to_json` gives for this rank. Anything else gives None."""
+        """Read what `to_stored_json` gives for this rank. Anything else gives None."""
         keys = ("axes", "spacing", "units", "origin")
         if isinstance(data, dict) and all(
             isinstance(data.get(k), list) and len(data[k]) == ndim for k in keys
@@ -104,16 +107,21 @@ class Calibration:
             ways = data.get("directions")
             ways = ways if isinstance(ways, list) and len(ways) == ndim else None
             sides = data["sides"] if isinstance(data.get("sides"), dict) else None
-            return cls.stated(names, spacing, units, origin, data.get("labels") is True, ways, sides)
+            found = cls.stated(names, spacing, units, origin, data.get("labels") is True, ways, sides)
+            return found.with_channels(channels_from_json(data.get("channels")))
         return None
 
     def to_json(self) -> dict[str, Any]:
+        """Return all that can decide a result, as keys hold it. The channels' records cannot."""
         columns: dict[str, Iterable[Any]]
         columns = {"axes": self.names, "spacing": self.spacing, "units": self.units, "origin": self.origin}
         if self.reversed_names:
             columns["directions"] = [axis.direction for axis in self.axes]
         data = {**{key: list(column) for key, column in columns.items()}, "labels": self.is_labels}
         return data | {"sides": dict(self.sides)} if self.reversed_names and self.sides else data
+
+    def to_stored_json(self) -> dict[str, Any]:
+        return self.to_json() | ({"channels": channels_to_json(self.channels)} if self.channels else {})
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -186,14 +194,30 @@ class Calibration:
     def holding(self, is_labels: bool) -> "Calibration":
         return replace(self, is_labels=is_labels)
 
+    def with_channels(self, channels: Iterable[Channel]) -> "Calibration":
+        return replace(self, channels=known(channels))
+
+    def without_windows(self) -> "Calibration":
+        """The calibration for values that mean something else, to which no display window applies."""
+        return replace(self, channels=without_windows(self.channels)) if self.channels else self
+
+    def channel_count(self, shape: Shape) -> int:
+        return dict(zip(self.names, shape, strict=False)).get(CHANNEL, 1)
+
+    def fitted(self, shape: Shape) -> "Calibration":
+        """The calibration without its channels' records, unless there is one for each channel."""
+        return self if len(self.channels) in (0, self.channel_count(shape)) else self.with_channels(())
+
     def sliced(self, index: Sequence[int | range | None]) -> "Calibration":
         """Each voxel keeps its position. Without directions, a flip is a mirror image in the same place.
 
         Without a scale, a slice has none either, and so measures as the same slice of a NumPy array does.
         """
-        axes, old = [], iter(self.axes)
+        axes, old, channels = [], iter(self.axes), self.channels
         for entry in index:
             axis = Axis("") if entry is None else next(old)
+            if axis.name == CHANNEL and channels and entry is not None:
+                channels = known(channels[k] for k in ([entry] if isinstance(entry, int) else entry))
             if isinstance(entry, range) and self.has_scale:
                 kept = entry if self.has_directions or entry.step > 0 else entry[::-1]
                 axis = axis._replace(
@@ -204,7 +228,8 @@ class Calibration:
             if not isinstance(entry, int):
                 axes.append(axis)
         sides = {axis.name: self.sides[axis.name] for axis in axes if axis.name in self.sides}
-        return replace(self, axes=_renamed(axes, _named([axis.name for axis in axes])), sides=sides)
+        names = _named([axis.name for axis in axes])
+        return replace(self, axes=_renamed(axes, names), sides=sides, channels=channels)
 
     def padded(self, before: Sequence[int]) -> "Calibration":
         """The calibration with so many more voxels at the start of each axis. The others stay in place."""
@@ -221,7 +246,8 @@ class Calibration:
 
     def widened(self, ndim: int) -> "Calibration":
         """The calibration with new axes in front, as broadcasting adds them."""
-        return self.sliced([None] * (ndim - len(self.axes)) + [range(1)] * len(self.axes))
+        index = [None] * (ndim - len(self.axes)) + [range(1)] * len(self.axes)
+        return self.sliced(index).with_channels(self.channels)
 
     def overridden(
         self, axes: Any, spacing: Any, units: Any, origin: Any, spare: Sequence[Axis] = ()
@@ -237,7 +263,7 @@ class Calibration:
             if old.name != axis.name and (old.is_batch or axis.is_batch):
                 new[k] = next((other for other in spare if other.name == axis.name), axis)
         new = list(_in_one_unit(new))
-        known = next((axis.unit for axis in new if is_length(axis.unit)), None)
+        usual = next((axis.unit for axis in new if is_length(axis.unit)), None)
         for k, word in _spread(units, new, "units"):
             new[k] = new[k]._replace(unit=None if word is None else check_unit(word, f"units={units!r}"))
         for k, (step, unit) in _measures(spacing, new, "spacing"):
@@ -245,7 +271,7 @@ class Calibration:
                 raise ValueError(f"spacing={spacing!r} must be positive, from 1e-30 to 1e30")
             if unit and units is not None and unit != new[k].unit:
                 raise ValueError(f"spacing={spacing!r} and units={units!r} disagree; leave units out")
-            unit = unit or new[k].unit or (known if units is None and not new[k].is_batch else None)
+            unit = unit or new[k].unit or (usual if units is None and not new[k].is_batch else None)
             # The file's origin keeps its place in the grid.
             new[k] = new[k]._replace(spacing=step, unit=unit, origin=new[k].origin / new[k].spacing * step)
         for axis in new:
@@ -257,7 +283,10 @@ class Calibration:
                 raise ValueError(f"origin={origin!r} needs a spacing in such a unit along {new[k].name}")
             new[k] = new[k]._replace(origin=float(exact(start) * ratio(unit, own)) if unit and own else start)
         sides = {b.name: self.sides[a] for a, b in zip(self.names, new, strict=True) if a in self.sides}
-        return replace(self, axes=_in_one_unit(new), sides=sides)
+        is_kept = len(self.channels) == 1 or (CHANNEL, CHANNEL) in zip(
+            self.names, (a.name for a in new), strict=True
+        )
+        return replace(self, axes=_in_one_unit(new), sides=sides, channels=self.channels if is_kept else ())
 
 
 def _is_finite(value: Any) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
@@ -98,10 +99,13 @@ def opening(
     spacing: Annotated[str | None, _flag("S[,S...]", "Of its voxels, such as 4,0.8,0.8um.")] = None,
     units: Annotated[str | None, _flag("UNIT", "Of the spacing and the origin.")] = None,
     origin: Annotated[str | None, _flag("P[,P...]", "The position of its first voxel.")] = None,
+    channels: Annotated[str | None, _flag("NAME,NAME", "Names for its channels.")] = None,
+    channel: Annotated[str | None, _flag("NAME|N", "Take only this channel.")] = None,
 ) -> Volume:
     lengths = None if shape is None else parse_value("shape", f"{shape.removesuffix(',')},")
     chosen: dict[str, Any] = {"array": array, "series": series, "level": level, "labels": labels}
-    chosen |= {"shape": lengths, "dtype": dtype, "offset": offset}
+    chosen |= {"shape": lengths, "dtype": dtype, "offset": offset, "channels": channels}
+    chosen["channel"] = int(channel) if channel and re.fullmatch("-?[0-9]{1,9}", channel) else channel
     return open_volume(path, **chosen, axes=axes, spacing=spacing, units=units, origin=origin)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from volmorph.calibration import CHANNEL, SAMPLE, Axis
+from volmorph.calibration import Axis
 from volmorph.jobs.volume_steps import Subject, axes_of, axis_of, step
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.physical_units import lengths_in_voxels
@@ -83,19 +83,21 @@ def crop(
 
 
 @step("channel")
-def channel(input: Subject, index: int) -> Volume:
-    """Choose one channel, or one colour of an RGB image.
+def channel(
+    input: Subject, index: int | str | None = None, name: Annotated[str | None, roles.Text()] = None
+) -> Volume:
+    """Choose one channel by its name or its number, or one colour of an RGB image.
 
     {parameters}
-    index : int
-        Its number, from 0.
+    index : int or str, optional
+        Its number, from 0. A word here is its name.
+    name : str, optional
+        Its name, as `volmorph info` shows it, even if that looks like a number.
     """
-    if (axis := next((name for name in (CHANNEL, SAMPLE) if name in input.axes), None)) is None:
-        raise ValueError(
-            f"the axes ({', '.join(input.axes)}) have no channels; name them on the input, as in axes: czyx, "
-            "or use take with an axis"
-        )
-    return take(input, index, axis)
+    which = index if name is None else str(name)
+    if which is None or None not in (index, name):
+        raise ValueError("channel needs either name=... or index=..., such as name=DAPI or index=0")
+    return input.channel(which)
 
 
 @step("take")

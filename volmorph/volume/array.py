@@ -13,6 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from volmorph.calibration import Calibration
+from volmorph.channels import Channel
 from volmorph.graph.dask_arrays.to_dask import as_dask
 from volmorph.graph.memory.available import memory_limit
 from volmorph.graph.nodes.nodes import Foreign, InMemory, Node, Sliced, Stored, flat_state
@@ -30,6 +31,7 @@ from volmorph.storage.formats.sliceable import SliceableSource
 from volmorph.tensors import is_tensor, without_gradient
 from volmorph.units import in_bytes
 from volmorph.volume import numpy_functions
+from volmorph.volume.channel_choice import channel_index
 from volmorph.volume.coordinates import calibration_from, data_array, is_chunked_data_array, is_data_array
 from volmorph.volume.describing import as_html, facts
 from volmorph.volume.pairing import paired
@@ -49,7 +51,7 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
     def __init__(self, node: Node, calibration: Calibration | None = None) -> None:
         if not isinstance(node, Node):
             raise TypeError("a Volume comes from volmorph.open(path) or volmorph.asvolume(array)")
-        self._node, self._calibration = node, calibration
+        self._node, self._calibration = node, calibration and calibration.fitted(node.shape)
 
     @property
     def shape(self) -> Shape:
@@ -102,6 +104,14 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         """For each axis 1, or -1 if positions fall: voxel `i` lies at `origin + direction * spacing * i`."""
         return tuple(axis.direction for axis in calibration_of(self).axes)
 
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """The name, colour and display window of each entry along the axis "c"; empty if none is known.
+
+        A volume without that axis has at most one record, such as that of the channel that it was made from.
+        """
+        return calibration_of(self).channels
+
     @functools.cached_property
     def data(self) -> Any:
         """The volume as a dask array, with one task for each chunk."""
@@ -113,14 +123,33 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         """The volume with its axes in reverse order."""
         return self.transpose()
 
+    def channel(self, which: str | int) -> "Volume":
+        """Choose one channel by its name or its number. The result is lazy, and lacks the axis "c".
+
+        See Also
+        --------
+        channels : The names that there are.
+
+        Examples
+        --------
+        >>> import numpy as np, volmorph
+        >>> scan = volmorph.asvolume(np.zeros((2, 4, 4)), axes="cyx", channels=["DAPI", "GFP"])
+        >>> scan.channel("GFP").axes
+        ('y', 'x')
+        """
+        index = channel_index(which, calibration_of(self), self.shape)
+        return self[index] if index else self
+
     def astype(self, dtype: DTypeLike) -> "Volume":
         """As in NumPy, but floats beyond an integer's range saturate and NaN becomes 0."""
         dtype = np.dtype(dtype).newbyteorder("=")
         node = pointwise("astype", functools.partial(cast, dtype=dtype), dtype, [self._node])
         node = node.made_by("astype", x=self._node)
-        if self._calibration is None or dtype.kind in "iu":
-            return Volume(node, self._calibration)
-        return Volume(node, self._calibration.holding(False))
+        if (calibration := self._calibration) is None:
+            return Volume(node)
+        if not all(_holds(dtype, end) for each in self.channels for end in each.window or ()):
+            calibration = calibration.without_windows()
+        return Volume(node, calibration if dtype.kind in "iu" else calibration.holding(False))
 
     def clip(self, min: Any = None, max: Any = None) -> "Volume":
         """Limit the values, as `numpy.clip` does. Each bound is a number, an array or None."""
@@ -335,9 +364,20 @@ def facts_of(volume: Volume) -> dict[str, str]:
 
 
 def shared_calibration(inputs: Sequence[Any], shape: Shape, is_strict: bool = False) -> Calibration | None:
-    """The calibration for a result of this shape, from those of the inputs that are volumes."""
+    """The calibration for a result of this shape, from those of the inputs that are volumes.
+
+    Its channels have no display windows, since the result's values may mean anything.
+    """
     known = [(x._calibration, x.shape) for x in inputs if isinstance(x, Volume) and x._calibration]
     return paired(known, len(shape), is_strict)
+
+
+def _holds(dtype: DType, value: float) -> bool:
+    """Whether a grey value lies in the range of a dtype."""
+    if dtype.kind not in "iuf":
+        return False
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    return float(limits.min) <= value <= float(limits.max)
 
 
 def _as_dask(x: Any) -> Any:

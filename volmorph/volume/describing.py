@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping
 
 from volmorph.calibration import Calibration
+from volmorph.channels import described
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
 
 
@@ -21,6 +22,8 @@ def facts(node: Node, calibration: Calibration) -> dict[str, str]:
         found["origin"] = ", ".join(f"{position:.6g}" for position in calibration.origin)
     if calibration.reversed_names:
         found["reversed"] = ", ".join(calibration.reversed_names)
+    if names := described(calibration.channels):
+        found["channels"] = names
     if calibration.is_labels:
         found["values"] = "labels"
     if isinstance(node, Stored):

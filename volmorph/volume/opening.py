@@ -8,11 +8,14 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from volmorph.calibration import Axis, Calibration
+from volmorph.channels import Channel, channels_to_json
 from volmorph.graph.nodes.nodes import Stored
 from volmorph.storage import Choice, open_source
 from volmorph.storage.formats.tiff.reader import TiffSource
 from volmorph.units import exact, ratio
 from volmorph.volume.array import Volume, calibration_of, wrapped
+from volmorph.volume.channel_choice import given_channels
+from volmorph.volume.pairing import shared_channels
 from volmorph.warning import printable_errors, warn
 
 _MOST_USUAL_CHANNELS = 8
@@ -33,6 +36,8 @@ def open(
     spacing: float | str | Sequence[float | str] | None = None,
     units: str | Sequence[str | None] | None = None,
     origin: float | str | Sequence[float | str] | None = None,
+    channels: str | Sequence[str | Channel | None] | None = None,
+    channel: str | int | None = None,
 ) -> Volume:
     """Open a stored volume. Only metadata is read.
 
@@ -57,20 +62,31 @@ def open(
         A value may have its unit, as in ``"1.3um"``.
     units : str or sequence of str, optional
         Of `spacing` and `origin`, such as ``"um"``. It replaces the file's, and converts nothing.
+    channels : sequence of str or Channel, optional
+        In place of the file's: a name for each channel, or a record with a colour and a display window too.
+    channel : str or int, optional
+        The name or the number of the one channel to open, as `Volume.channel` takes it.
     """
     with printable_errors():
         source = open_source(path, Choice(array, series, level, labels, shape, dtype, offset))
     volume = Volume(Stored.of(source), source.calibration)
     is_suspect = isinstance(source, TiffSource) and volume.axes == ("c", "y", "x")
-    if axes is None and is_suspect and len(volume) > _MOST_USUAL_CHANNELS:
+    if (
+        axes is None
+        and channels is None
+        and channel is None
+        and is_suspect
+        and len(volume) > _MOST_USUAL_CHANNELS
+    ):
         warn(
             f"{path} says that it has {len(volume)} channels and no depth, so operators take each by itself; "
             'pass axes="zyx" (--axes zyx) if they are slices, or "cyx" if they are channels',
         )
-    if all(given is None for given in (axes, spacing, units, origin)):
-        return volume
-    calibration = calibration_of(volume).overridden(axes, spacing, units, origin, source.spare_axes)
-    return Volume(volume._node, calibration)
+    if any(given is not None for given in (axes, spacing, units, origin)):
+        calibration = calibration_of(volume).overridden(axes, spacing, units, origin, source.spare_axes)
+        volume = Volume(volume._node, calibration)
+    volume = _described(volume, channels)
+    return volume if channel is None else volume.channel(channel)
 
 
 def asvolume(
@@ -81,6 +97,7 @@ def asvolume(
     spacing: float | str | Sequence[float | str] | None = None,
     units: str | Sequence[str | None] | None = None,
     origin: float | str | Sequence[float | str] | None = None,
+    channels: str | Sequence[str | Channel | None] | None = None,
 ) -> Volume:
     """Take any array as a `Volume`, with axes and a spacing. No voxel is read or copied.
 
@@ -92,8 +109,9 @@ def asvolume(
         dimensions and its evenly spaced coordinates. A reader is read by one thread at a time.
     like : Volume or DataArray, optional
         Its axes, spacing, units, origin and directions replace those of `x`. Their lengths in space must be
-        the same, unless `spacing` is given; the other voxels then start at the same origin.
-    axes, spacing, units, origin : optional
+        the same, unless `spacing` is given; the other voxels then start at the same origin. If it has
+        several channels and `x` as many without names, they get its names and colours.
+    axes, spacing, units, origin, channels : optional
         As for `open`, in place of those of `x` or `like`.
 
     See Also
@@ -108,14 +126,32 @@ def asvolume(
     >>> volmorph.asvolume(scan.data.cumsum(0), like=scan).spacing
     (2.0, 0.5, 0.5)
     """
-    volume = wrapped(x, "x")
+    return _described(_calibrated(wrapped(x, "x"), like, axes, spacing, units, origin), channels)
+
+
+def _described(volume: Volume, given: Any) -> Volume:
+    """The volume with a user's channels. They join its lineage, so that other names make another output."""
+    if given is None:
+        return volume
+    calibration, node = calibration_of(volume), volume._node
+    channels = given_channels(given, calibration, volume.shape)
+    if channels == calibration.channels:
+        return volume
+    node = node.made_by("channels", x=node, channels=channels_to_json(channels))
+    return Volume(node, calibration.with_channels(channels))
+
+
+def _calibrated(volume: Volume, like: Any, axes: Any, spacing: Any, units: Any, origin: Any) -> Volume:
     if all(given is None for given in (like, axes, spacing, units, origin)):
         return volume
     calibration = calibration_of(volume)
     if like is None:
         return Volume(volume._node, calibration.overridden(axes, spacing, units, origin))
     like = wrapped(like, "like")
-    borrowed = calibration_of(like).holding(calibration.is_labels)
+    borrowed = calibration_of(like).holding(calibration.is_labels).without_windows()
+    # Any volume can serve as a grid, so the name of its only channel says nothing of another volume.
+    if calibration.channels or len(borrowed.channels) == 1:
+        borrowed = borrowed.with_channels(shared_channels([calibration], borrowed))
     # Another length in space may mean other voxels, as after binning, whose spacing would be wrong.
     is_same_grid = volume.ndim == like.ndim and all(
         volume.shape[k] == like.shape[k] for k in borrowed.spatial

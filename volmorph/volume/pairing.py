@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from volmorph.calibration import Axis, Calibration
+from volmorph.calibration import CHANNEL, Axis, Calibration
+from volmorph.channels import Channels, agreed
 from volmorph.units import ratio
 from volmorph.warning import warn
 from volmorph.windows import Shape
@@ -24,7 +25,21 @@ def paired(known: Sequence[tuple[Calibration, Shape]], ndim: int, is_strict: boo
     for each, lengths in known:
         _require_lined_up(each, lengths, best)
         (_require_alike if is_strict else _warn_if_unlike)(each, lengths, best)
-    return best.widened(ndim).holding(False)
+    channels = shared_channels([each for each, _ in known], best)
+    return best.widened(ndim).holding(False).with_channels(channels).without_windows()
+
+
+def shared_channels(calibrations: Sequence[Calibration], result: Calibration) -> Channels:
+    """Return what the volumes agree on. A single channel has no say in the several that it is spread over."""
+
+    def place(calibration: Calibration) -> int | None:
+        return calibration.names[::-1].index(CHANNEL) if CHANNEL in calibration.names else None
+
+    most = max((len(each.channels) for each in calibrations), default=0)
+    described = [each for each in calibrations if len(each.channels) == most]
+    if most > 1 and any(place(each) != place(result) for each in described):
+        return ()
+    return agreed([each.channels for each in described])
 
 
 def _require_lined_up(own: Calibration, shape: Shape, other: Calibration) -> None:

@@ -44,11 +44,13 @@ def flip(m: Volume, axis: Any = None) -> Volume:
     """
     flipped = range(m.ndim) if axis is None else axis_numbers(axis, m.axes, "axis")
     index = tuple(slice(None, None, -1 if k in flipped else 1) for k in range(m.ndim))
+    result = m[index]
     placed = [k for k in flipped if m.axes[k] not in (CHANNEL, SAMPLE)]
     if not placed or not (calibration := calibration_of(m)).has_scale:
-        return Volume(node_of(m[index]), m._calibration)
+        return Volume(node_of(result), m._calibration and m._calibration.with_channels(result.channels))
     spans = [range(n)[:: -1 if k in placed else 1] for k, n in enumerate(m.shape)]
-    return Volume(node_of(m[index]), replace(calibration, has_directions=True).sliced(spans))
+    calibration = replace(calibration, has_directions=True).sliced(spans)
+    return Volume(node_of(result), calibration.with_channels(result.channels))
 
 
 def squeeze(a: Volume, axis: Any = None) -> Volume:

@@ -12,6 +12,7 @@ from volmorph.kernels.core import elementwise
 from volmorph.kernels.core.blocks import Block, DType
 from volmorph.volume import Volume, as_array, calibration_of, node_of, shared_calibration
 from volmorph.volume.numpy_functions import refuse_options
+from volmorph.volume.pairing import shared_channels
 
 
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Volume:
@@ -27,7 +28,7 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Volume:
     choices = [each for each in (x, y) if not np.isscalar(each)]
     is_labels = dtype.kind in "iu" and bool(choices) and all(calibration_of(c).is_labels for c in choices)
     function = functools.partial(elementwise.where, dtype=dtype)
-    return _step("where", function, dtype, operands, 1 + 2 * dtype.itemsize, is_labels)
+    return _step("where", function, dtype, operands, choices, 1 + 2 * dtype.itemsize, is_labels)
 
 
 def clip(
@@ -51,7 +52,7 @@ def clip(
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
     function = functools.partial(elementwise.clip, dtype=dtype)
-    return _step("clip", function, dtype, [_in(dtype, x) for x in (a, low, high)], 3 * dtype.itemsize)
+    return _step("clip", function, dtype, [_in(dtype, x) for x in (a, low, high)], [a], 3 * dtype.itemsize)
 
 
 def round(a: Volume, decimals: int = 0, out: None = None) -> Volume:
@@ -66,7 +67,7 @@ def round(a: Volume, decimals: int = 0, out: None = None) -> Volume:
         dtype = np.round(_sample(a), decimals).dtype
     function = functools.partial(elementwise.rounded, decimals=decimals, dtype=dtype)
     extra_bytes = 2 * dtype.itemsize if dtype.kind == "f" else 40
-    return _step("round", function, dtype, [a], extra_bytes, decimals=decimals)
+    return _step("round", function, dtype, [a], [a], extra_bytes, decimals=decimals)
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> bool:
@@ -94,13 +95,17 @@ def _step(
     function: Callable[..., Block],
     dtype: DType,
     operands: Sequence[Any],
+    sources: Sequence[Any],
     extra_bytes: int,
     is_labels: bool = False,
     **arguments: Any,
 ) -> Volume:
+    """The result has the values of the `sources` among the operands, and so their channels' records."""
     scalars = {k: x for k, x in enumerate(operands) if x is None or np.isscalar(x)}
     nodes = [node_of(x) for k, x in enumerate(operands) if k not in scalars]
     node = pointwise(name, function, dtype, nodes, scalars, extra_bytes)
     node = node.made_by(f"numpy.{name}", scalars=scalars, arrays=nodes, **arguments)
-    calibration = shared_calibration(operands, node.shape, is_strict=True)
-    return Volume(node, calibration and calibration.holding(is_labels))
+    if (calibration := shared_calibration(operands, node.shape, is_strict=True)) is None:
+        return Volume(node)
+    channels = shared_channels([calibration_of(x) for x in sources if isinstance(x, Volume)], calibration)
+    return Volume(node, calibration.holding(is_labels).with_channels(channels))

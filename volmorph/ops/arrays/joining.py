@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.calibration import Calibration
+from volmorph.calibration import CHANNEL, Calibration
+from volmorph.channels import Channel, Channels, agreed
 from volmorph.graph.nodes.joined import Joined
 from volmorph.ops.arrays.axes import axis_number, expand_dims
 from volmorph.volume import Volume, asvolume, calibration_of, node_of
 from volmorph.volume.numpy_functions import refuse_options
-from volmorph.volume.pairing import paired
+from volmorph.volume.pairing import paired, shared_channels
 from volmorph.windows import with_entry
 
 
@@ -42,7 +43,8 @@ def concatenate(
     node = (
         Joined.of(filled, axis).made_by("numpy.concatenate", arrays=filled, axis=axis) if filled[1:] else None
     )
-    calibration = _calibration(volumes, axis)
+    if calibration := _calibration(volumes, axis):
+        calibration = calibration.with_channels(_channels(volumes, calibration, axis, dtype))
     is_labels = dtype.kind in "iu" and all(calibration_of(v).is_labels for v in volumes)
     return Volume(node or filled[0], calibration and calibration.holding(is_labels))
 
@@ -60,15 +62,32 @@ def stack(
                 "but stack needs one shape; crop or pad one"
             )
     place = 0 if isinstance(axis, str) else axis_number(axis, ("",) * (volumes[0].ndim + 1), "axis")
-    joined = concatenate([expand_dims(v, place) for v in volumes], place, dtype=dtype, casting=casting)
+    parts = [expand_dims(v, place) for v in volumes]
+    joined = concatenate(parts, place, dtype=dtype, casting=casting)
     if isinstance(axis, str):
         if axis in joined.axes[1:]:
             raise ValueError(f"the volumes have an axis {axis!r} already; concatenate joins along that")
-        return asvolume(joined, axes=(axis, *joined.axes[1:]))
+        calibration = calibration_of(asvolume(joined, axes=(axis, *joined.axes[1:])))
+        if calibration.names[0] == CHANNEL:
+            calibration = calibration.with_channels(_channels(parts, calibration, 0, joined.dtype))
+        return Volume(node_of(joined), calibration)
     if not all(calibration_of(v).holding(False).is_plain for v in volumes):
         return joined
-    is_labels = calibration_of(joined).is_labels
-    return Volume(node_of(joined), Calibration.plain(joined.ndim).holding(True) if is_labels else None)
+    plain = Calibration.plain(joined.ndim).holding(calibration_of(joined).is_labels)
+    is_blank = plain.is_plain and not joined.channels
+    return Volume(node_of(joined), None if is_blank else plain.with_channels(joined.channels))
+
+
+def _channels(volumes: Sequence[Volume], result: Calibration, axis: int, dtype: Any) -> Channels:
+    """Along the axis c the records follow each other. Along another, all the volumes must agree on them."""
+    parts = [v.astype(dtype) if v.channels and v.dtype != dtype else v for v in volumes if v.shape[axis]]
+    own = [shared_channels([calibration_of(v)], result) for v in parts]
+    if result.names[axis] != CHANNEL:
+        return agreed(own)
+    joined: list[Channel] = []
+    for volume, channels in zip(parts, own, strict=True):
+        joined += channels if len(channels) == volume.shape[axis] else [Channel()] * volume.shape[axis]
+    return tuple(joined)
 
 
 def _calibration(volumes: Sequence[Volume], axis: int) -> Calibration | None:

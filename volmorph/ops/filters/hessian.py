@@ -28,7 +28,7 @@ from volmorph.windows import Reach, Window
 
 def _with_channels(known: Calibration, _: Arguments) -> Calibration:
     """The eigenvalues are channels, or samples if the volume has channels, so that they stay a batch."""
-    widened = known.widened(len(known.axes) + 1)
+    widened = known.widened(len(known.axes) + 1).with_channels(known.channels * (CHANNEL in known.names))
     name = next((name for name in (CHANNEL, SAMPLE) if name not in known.names), widened.names[0])
     return replace(widened, axes=(widened.axes[0]._replace(name=name), *widened.axes[1:]))
 

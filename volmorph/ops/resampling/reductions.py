@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from volmorph.calibration import CHANNEL
 from volmorph.graph.nodes.nodes import InMemory, Node
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.summaries import Reduce, Reduction
@@ -40,9 +41,9 @@ _ChosenAxes = Annotated[int | str | Sequence[int | str] | None, roles.Axes(least
 def project(x: takes.Grey, method: str = "max", axes: _ChosenAxes = None, *, keepdims: bool = False) -> Any:
     """Reduce a volume along some axes, by default to its maximum intensity projection.
 
-    This is what the methods of a `Volume`, such as ``volume.mean("t")``, are for recipes and for other kinds
-    of array. Sums are kept in integers, so the result is the same bit for bit whatever the blocks and the
-    device. Neither the result nor a line along `axes` needs to fit in memory.
+    It gives recipes and all kinds of array what a `Volume` has as methods, such as ``volume.mean("t")``. Sums
+    are kept in integers, so the result is the same bit for bit whatever the blocks and the device. Neither
+    the result nor a line along `axes` needs to fit in memory.
 
     {parameters}
     method : {"max", "min", "sum", "mean", "std", "any", "all"}
@@ -60,14 +61,17 @@ def project(x: takes.Grey, method: str = "max", axes: _ChosenAxes = None, *, kee
 
     See Also
     --------
-    profile, downscale
+    profile : A table with a row for each slice, within a mask.
+    downscale : Reduces cells of voxels instead of whole axes.
 
     Examples
     --------
-    >>> project([[1, 5, 2], [4, 3, 2]])
-    array([4, 5, 2])
-    >>> project([[1, 5, 3], [4, 6, 2]], "mean", axes=1)
-    array([3., 4.])
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.uint8([[1, 5, 3], [4, 6, 2]]), axes="zx")
+    >>> print(np.asarray(volmorph.project(scan)))
+    [4 6 3]
+    >>> print(np.asarray(volmorph.project(scan, "mean", axes="x")))
+    [3. 4.]
     """
 
     def projected(x: Any) -> Any:
@@ -181,7 +185,11 @@ def _along(x: Any, fold: Fold, axes: Shape, keepdims: bool) -> Any:
     index = [0 if k in axes and not keepdims else range(1) for k in range(x.ndim)]
     calibration = calibration_of(x)
     is_labels = calibration.is_labels and fold.method in ("min", "max")
-    return Volume(node, x._calibration and calibration.sliced(index).holding(is_labels))
+    is_across_channels = any(x.axes[k] == CHANNEL and x.shape[k] != 1 for k in axes)
+    reduced = calibration.sliced(index).with_channels(() if is_across_channels else x.channels)
+    if fold.method not in ("min", "max", "mean"):
+        reduced = reduced.without_windows()
+    return Volume(node, x._calibration and reduced.holding(is_labels))
 
 
 def _of_block(fold: Fold, axes: Shape, shape: Shape, block: Block) -> Block:

@@ -122,6 +122,8 @@ def segment_blocks(
         own_function.require_one_shape(volumes, "" if channel is None else " besides their channels")
         first = volumes[0]
         calibration = shared_calibration(volumes, first.shape) or calibration_of(first)
+        if channel is not None:
+            calibration = calibration.with_channels(())  # The labels are of all channels, not of the first.
         along = _axes(axes, (block, halo), calibration, channel)
         own = OwnFunction(func, key, tuple(sorted(along)), flag(position, "position"))
         segmenter = Segmenter(
@@ -138,7 +140,7 @@ def segment_blocks(
             grid = {"block": segmenter.grid.block, "halo": segmenter.grid.halo}
             node = node.made_by("segment_blocks", x=nodes, min_overlap=least, **grid, **how)
         if isinstance(result := like(volumes, node), Volume):
-            return Volume(node, calibration.holding(True))
+            return Volume(node, calibration.holding(True).without_windows())
         return to_gpu(result) if is_on_gpu else result
 
     return on_inputs(segmented, x, are_several(x))

@@ -85,7 +85,7 @@ class Source(ABC):
 
     def told(self) -> "Source":
         """Return this source, after dropping a calibration that says nothing."""
-        if self.calibration and self.calibration.is_plain:
+        if self.calibration and self.calibration.is_plain and not self.calibration.channels:
             self.calibration = None
         return self
 

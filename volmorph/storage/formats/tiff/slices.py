@@ -58,7 +58,7 @@ def stated_calibration(folder: Path, names: Sequence[str], shape: Shape) -> Cali
         return None
     chosen = [numbers[name] for name in names]
     span = range(chosen[0], chosen[-1] + 1, max(chosen[1] - chosen[0], 1) if chosen[1:] else 1)
-    return calibration.sliced([span, *[range(2)] * (ndim - 1)]) if list(span) == chosen else None
+    return calibration.sliced([span, *map(range, shape[1:])]) if list(span) == chosen else None
 
 
 def checked(folder: Place, names: Sequence[str], window: tuple[slice, ...]) -> Checksums:
