@@ -110,6 +110,19 @@ class Graph:
         steps = {frozenset((v, other)) for v in voxels for other in self.near[v]}
         return math.fsum(self.distance(*step) for step in steps)
 
+    def smoothed_length(self, voxels, span):
+        """Of the running means of its points, with the ends repeated, or once around a ring."""
+        ends = self.ends(voxels)
+        line, rest = (ends or voxels)[:1], set(voxels)
+        while onward := self.near[line[-1]] & rest - set(line):
+            line.append(min(onward))
+        line += [end for end in ends[1:] if end not in voxels]
+        points = np.pad(
+            np.array(line) * self.spacing, [(span, span * bool(ends)), (0, 0)], "edge" if ends else "wrap"
+        )
+        means = np.lib.stride_tricks.sliding_window_view(points, span, axis=0).mean(-1)
+        return math.fsum(np.linalg.norm(np.diff(means, axis=0), axis=1))
+
     def junction(self, number, voxels):
         return {
             "junction": number,
@@ -119,7 +132,7 @@ class Graph:
             **{f"centroid_{k}": np.mean(voxels, 0)[k] * self.spacing[k] for k in self.axes},
         }
 
-    def branch(self, number, voxels):
+    def branch(self, number, voxels, span=1):
         start, end = self.ends(voxels) or voxels[:1] * 2
         return {
             "branch": number,
@@ -127,7 +140,7 @@ class Graph:
             "end_junction": int(self.ids[end]),
             "free_ends": sum(end in voxels for end in self.ends(voxels)),
             "voxels": len(voxels),
-            "length": self.length(voxels),
+            "length": self.length(voxels) if span == 1 else self.smoothed_length(voxels, span),
             "chord": self.distance(start, end),
             **{f"start_{k}": start[k] * self.spacing[k] for k in self.axes},
             **{f"end_{k}": end[k] * self.spacing[k] for k in self.axes},
@@ -141,9 +154,11 @@ def euler_number(voxels):
     return int(((-1) ** (cells % 2).sum(1)).sum())
 
 
-def skeleton_graph(skeleton, distances=None, spacing=1, axes=None):
+def skeleton_graph(skeleton, distances=None, spacing=1, axes=None, smoothing=1):
     """A table without rows has no columns."""
     graph = Graph(skeleton, spacing, axes)
+
+    branch = functools.partial(graph.branch, span=smoothing)
 
     def row(columns, number, voxels):
         found = {f"index_{k}": at for k, at in enumerate(voxels[0]) if k not in graph.axes}
@@ -155,7 +170,7 @@ def skeleton_graph(skeleton, distances=None, spacing=1, axes=None):
 
     return tuple(
         pd.DataFrame([row(columns, k + 1, voxels) for k, voxels in enumerate(parts)])
-        for columns, parts in ((graph.junction, graph.junctions), (graph.branch, graph.branches))
+        for columns, parts in ((graph.junction, graph.junctions), (branch, graph.branches))
     )
 
 

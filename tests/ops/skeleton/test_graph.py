@@ -48,8 +48,44 @@ def test_it_equals_the_oracle(backend, rng):
 
 
 @given(rng=generators)
+def test_smoothed_lengths_are_those_of_running_means(backend, rng):
+    x, distances, options = random_arguments(rng)
+    options["smoothing"] = choose(rng, [2, 3, 8, 20])
+    found = skeleton_graph(backend.put(x), backend.put(distances), **options)
+    for table, expected in zip(found, oracle.skeleton_graph(x, distances, **options), strict=True):
+        assert len(table) == len(expected)
+        if len(table):
+            pd.testing.assert_frame_equal(table, expected, rtol=1e-7, atol=1e-7)
+
+
+def test_smoothing_gives_tubes_and_rings_their_true_lengths():
+    rng, points, ratios = np.random.default_rng(0), np.moveaxis(np.indices((56,) * 3), 0, -1) - 27.3, []
+    for direction in rng.normal(size=(8, 3)):
+        direction /= np.linalg.norm(direction)
+        along = points @ direction
+        across = np.linalg.norm(points - along[..., None] * direction, axis=-1)
+        tube = skeletonize(np.hypot(across, along - along.clip(-22, 22)) < 4, prune=8)
+        ring = skeletonize(np.hypot(across - 22, along) < 4, prune=8)
+        lines, rings = ([skeleton_graph(x, smoothing=n).branches for n in (1, 8)] for x in (tube, ring))
+        ratios.append(
+            [*(t.length.item() / t.chord.item() for t in lines), rings[1].length.item() / (44 * np.pi)]
+        )
+    raw, smoothed, rings = np.transpose(ratios)
+    assert raw.mean() > 1.1
+    assert 1 <= smoothed.min() <= smoothed.max() < 1.025
+    np.testing.assert_allclose(rings, 1, atol=0.02)
+
+
+@pytest.mark.parametrize("smoothing", [0, 65, True, 2.5, "8um"])
+def test_smoothing_counts_voxels(smoothing):
+    with pytest.raises((TypeError, ValueError), match="smoothing"):
+        skeleton_graph(np.eye(3), smoothing=smoothing)
+
+
+@given(rng=generators)
 def test_blocks_do_not_show(rng):
     x, distances, options = random_arguments(rng)
+    options["smoothing"] = choose(rng, [1, 1, 2, 5])
     chunks, kind = random_chunks(rng, x.shape, 8), choose(rng, [volume_of, volume_of, da.from_array])
     with in_blocks_of(chunks, 100):
         found = skeleton_graph(kind(x, chunks), distances, **options)

@@ -8,7 +8,7 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from volmorph.kernels.measure.tables import widened
 from volmorph.kernels.measure.tallies import Tally, folded, in_order
 from volmorph.kernels.skeleton import radii
 from volmorph.kernels.skeleton.backend import CENTRE, ENDS_OFFSET, EULER_BITS, EULER_OFFSET, IN_JUNCTION
+from volmorph.kernels.skeleton.smoothing import smoothed_lengths
 from volmorph.kernels.skeleton.thinning import step_lengths
 from volmorph.windows import Shape
 
@@ -42,14 +43,19 @@ _NOWHERE = -(2**62)
 @dataclass(frozen=True)
 class Summing(ABC):
     """Makes one of the two tables from blocks of the codes, the first and second junctions, the ids of the
-    branches, and the distances if it `has_radii`."""
+    branches, the shares of their lengths if those are smoothed, and the distances if it `has_radii`."""
 
     shape: Shape
     spacing: tuple[float, ...]
     """It is 0 along batch axes."""
     has_radii: bool
-    takes: ClassVar[Shape]
-    """Which of the four blocks it reads. The first of them holds its ids."""
+    span: int = 1
+    """How many consecutive voxels of a branch are averaged before it is measured."""
+
+    @property
+    @abstractmethod
+    def takes(self) -> Shape:
+        """Which blocks it reads besides the distances. The first of them holds its ids."""
 
     def whole(self, *blocks: Block, origin: Shape | None = None) -> Tally:
         return self.merge(list(self._tallies(blocks, origin, _MOST_VOXELS)))
@@ -75,7 +81,7 @@ class Summing(ABC):
     def _tallies(self, blocks: Sequence[Block], origin: Shape | None, count: int) -> Iterator[Tally]:
         """One for every `count` voxels."""
         found = array_module(blocks[0]).flatnonzero(self._selected(blocks[0]))
-        sources = [*(blocks[k] for k in self.takes), *blocks[4:]]
+        sources = [blocks[k] for k in (*self.takes, *[-1] * self.has_radii)]
         if not len(found):
             yield self.empty()
         for start in range(0, len(found), count):
@@ -117,7 +123,9 @@ class Summing(ABC):
 class Junctions(Summing):
     """It sums the voxels, the ends of branches, the Euler number, and the indices along each axis."""
 
-    takes = 1, 0
+    @property
+    def takes(self) -> Shape:
+        return 1, 0
 
     def _selected(self, codes: Block) -> Block:
         return codes < 0
@@ -139,13 +147,15 @@ class Junctions(Summing):
 
 
 class Branches(Summing):
-    """It sums the voxels, the free ends, and the half steps of seven kinds.
+    """It sums the voxels, the free ends, the half steps of seven kinds, and any shares of the length.
 
     Its maxima are the negated place of the start, the place of the end, the junctions at those two, and the
     negated place of the first voxel.
     """
 
-    takes = 3, 0, 1, 2
+    @property
+    def takes(self) -> Shape:
+        return (3, 0, 1, 2) if self.span == 1 else (3, 0, 1, 2, 4)
 
     @functools.cached_property
     def _offsets(self) -> Integers:
@@ -156,7 +166,11 @@ class Branches(Summing):
         return codes > 0
 
     def _rows(self, indices: Integers, *values: Integers) -> Rows:
-        ways, junctions, own = values[0] ^ 1 << CENTRE, np.array(values[1:]), strides_of(self.shape) @ indices
+        ways, junctions, own = (
+            values[0] ^ 1 << CENTRE,
+            np.array(values[1:3]),
+            strides_of(self.shape) @ indices,
+        )
         # A voxel leads two ways. Where it lacks a neighbour it leads to itself, and is a free end.
         bits = np.array([ways & -ways, ways & ways - 1])
         both = np.where(bits, np.frexp(bits)[1] - 1, CENTRE)
@@ -167,7 +181,7 @@ class Branches(Summing):
         ends = [np.where(is_end, signed, _NOWHERE) for signed in (-places, places)]
         extremes = [each.max(axis=0) for each in ends]
         met = [(junctions * (each == most)).max(axis=0) for each, most in zip(ends, extremes, strict=True)]
-        return list(halves), [*extremes, *met, -own]
+        return [*halves, *values[3:]], [*extremes, *met, -own]
 
     def _reconcile(self, tally: Tally, highest: Integers) -> None:
         super()._reconcile(tally, highest)
@@ -177,8 +191,8 @@ class Branches(Summing):
         before, after, start_junction, end_junction, first = tally.maxima[:5]
         places = np.where(after == _NOWHERE, -first, [-before, after])
         start, end = (np.unravel_index(each, self.shape) for each in places)
-        halves = zip(tally.sums[2:9], step_lengths(self.spacing)[1:], strict=True)
         gaps = ((b - a) * length for a, b, length in zip(start, end, self.spacing, strict=True))
+        chords = np.sqrt(sum(gap * gap for gap in gaps))
         return {
             **self._indices(start),
             "branch": tally.keys[0],
@@ -186,11 +200,17 @@ class Branches(Summing):
             "end_junction": end_junction,
             "free_ends": tally.sums[1],
             "voxels": tally.sums[0],
-            "length": sum(count / 2 * length for count, length in halves),
-            "chord": np.sqrt(sum(gap * gap for gap in gaps)),
+            "length": self._lengths(tally.sums, chords),
+            "chord": chords,
             **self._positions("start", start),
             **self._positions("end", end),
         }
+
+    def _lengths(self, sums: Integers, chords: NDArray[Any]) -> Any:
+        if self.span > 1:
+            return smoothed_lengths(self.spacing, self.span, sums[9], sums[0] + 1 - sums[1], chords)
+        halves = zip(sums[2:9], step_lengths(self.spacing)[1:], strict=True)
+        return sum(count / 2 * length for count, length in halves)
 
 
 def _gathered(blocks: Sequence[Block], flat: Block) -> tuple[Any, list[NDArray[Any]]]:

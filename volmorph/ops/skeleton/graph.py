@@ -19,9 +19,10 @@ from volmorph.kernels.core.blocks import BOOL, index_dtype, on_gpu
 from volmorph.kernels.measure.tallies import Tally, keys_of
 from volmorph.kernels.skeleton.grid import words_bytes
 from volmorph.kernels.skeleton.links import CODE, branch_voxels, forks_of, links_of
+from volmorph.kernels.skeleton.smoothing import SHARE, WALKING_BYTES, shares_of
 from volmorph.kernels.skeleton.tables import EXTRA_BYTES, Branches, Columns, Junctions, Summing
 from volmorph.ops.core import gives, roles, takes
-from volmorph.ops.core.arguments import check_input, is_lazy
+from volmorph.ops.core.arguments import check_input, is_lazy, whole_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import in_memory, is_whole, run, summarise
 from volmorph.ops.core.table_units import LENGTH, NamedColumns
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     import pandas
 
 T = TypeVar("T")
+MOST_SMOOTHING = 64
 
 
 class SkeletonGraph(NamedTuple, Generic[T]):
@@ -48,11 +50,13 @@ def _in_parts(
     skeleton: Any,
     distances: Any = None,
     *,
+    smoothing: int = 1,
     spacing: Any = None,
     axes: Any = None,
     named_columns: bool = False,
 ) -> Passes[SkeletonGraph[InParts]]:
     x, lengths = check_skeleton_input(skeleton, "skeleton", spacing, axes)
+    span = _check_smoothing(smoothing)
     others = [] if distances is None else [check_input(distances, "distances")[0]]
     if others and others[0].shape != x.shape:
         raise ValueError(
@@ -61,8 +65,10 @@ def _in_parts(
         )
     if not is_whole(x) or any(is_lazy(each) or on_gpu(each) > on_gpu(x) for each in others):
         x, *others = (Volume(node_of(each)) for each in (x, *others))
-    blocks = [*_described(x, lengths), *others] if x.size else []
-    tables = (_table(kind(x.shape, lengths, bool(others)), blocks) for kind in (Junctions, Branches))
+    blocks = _described(x, lengths) if x.size else []
+    if blocks:
+        blocks += [_shares(blocks[0], lengths, span), *others] if span > 1 else others
+    tables = (_table(kind(x.shape, lengths, bool(others), span), blocks) for kind in (Junctions, Branches))
     return SkeletonGraph(*(yield from together(*tables)))
 
 
@@ -78,6 +84,7 @@ def skeleton_graph(
     skeleton: takes.Mask,
     distances: Annotated[Any, roles.Input(gives.LENGTH)] = None,
     *,
+    smoothing: int = 1,
     spacing: takes.Spacing = None,
     axes: takes.Axes = None,
     named_columns: NamedColumns = False,
@@ -94,7 +101,13 @@ def skeleton_graph(
 
     {parameters}
     distances : array, optional
-        The distance transform of the mask that was thinned, in the units of `spacing`. It gives the radii.
+        The distance transform of the mask that was thinned, in the units of `spacing`. It gives the radii,
+        which read about 0.4 voxels low, since a skeleton misses the true centre line by a little. Half of
+        the mask's `local_thickness` has no such bias.
+    smoothing : int
+        How many consecutive voxels of a branch are averaged before its ``length`` is taken, from 1 to 64.
+        The ends stay where they are. A skeleton zigzags, so without smoothing a straight tube reads about
+        19% too long. With 8 it reads about 1% too long, but bends that are tighter than 8 voxels are cut.
 
     Returns
     -------
@@ -124,7 +137,8 @@ def skeleton_graph(
             0, 1 or 2. An isolated voxel has 2. A ring that meets no junction has none, and starts and ends
             at its first voxel.
         ``length``
-            The sum of the steps from voxel to voxel, from end to end, in the units of `spacing`.
+            The sum of the steps from voxel to voxel, from end to end, in the units of `spacing`. Give
+            `smoothing` for the true length of a vessel or a fibre.
         ``chord``
             The straight distance between the ends.
         ``start_k``, ``end_k``
@@ -151,8 +165,24 @@ def skeleton_graph(
     1       2               0             1          1  0.707107
     2       3               1             0          1  1.000000
     """
-    junctions, branches = yield from _in_parts(skeleton, distances, spacing=spacing, axes=axes)
-    return SkeletonGraph(junctions.whole(), branches.whole())
+    tables = yield from _in_parts(skeleton, distances, smoothing=smoothing, spacing=spacing, axes=axes)
+    return SkeletonGraph(tables.junctions.whole(), tables.branches.whole())
+
+
+def _check_smoothing(smoothing: Any) -> int:
+    if isinstance(smoothing, bool) or not 1 <= whole_number(smoothing, "smoothing") <= MOST_SMOOTHING:
+        raise ValueError(
+            f"smoothing={smoothing!r} must be a number of voxels from 1 to {MOST_SMOOTHING}; 1 leaves the "
+            "branches as they are, and 8 suits most tubes"
+        )
+    return int(smoothing)
+
+
+def _shares(codes: Any, spacing: tuple[float, ...], span: int) -> Any:
+    """Each voxel's share of the smoothed length of its branch."""
+    function, halo = functools.partial(shares_of, spacing, span), tuple(span * (n > 0) for n in spacing)
+    stencil = Stencil("smoothing", function, SHARE, Reach(halo, halo), (), WALKING_BYTES, runs_on="host")
+    return run(stencil, [codes])
 
 
 def _described(x: Any, spacing: tuple[float, ...]) -> list[Any]:
