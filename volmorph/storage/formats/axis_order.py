@@ -50,7 +50,7 @@ def _samples_as_channels(calibration: Calibration, shape: Shape, kind: Format) -
             calibration, shape, kind, "it cannot have both channels and such samples; pick a channel"
         )
     axes = (axis._replace(name=CHANNEL) if axis.name == SAMPLE else axis for axis in calibration.axes)
-    return replace(calibration, axes=tuple(axes))
+    return replace(calibration, axes=tuple(axes)).fitted(shape)
 
 
 def _space(calibration: Calibration, shape: Shape, most: int, kind: Format) -> list[str]:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import Calibration
+from volmorph.channels import stated_channel
 from volmorph.storage.base.opening import coarsened, listing, numbered, parsing
 from volmorph.storage.base.rescale import as_unsigned
 from volmorph.storage.base.source import Choice, Source
@@ -188,6 +189,7 @@ def _open(views: _Views, choice: Choice, header: Header | None = None) -> Source
     else:
         space = views.calibration(*next(iter(rows[0].items())), factors)
     rows = [{name: _declared(dataset, dtype) for name, dataset in row.items()} for row in rows]
+    space = space.with_channels(stated_channel(setup.name) for setup in channels)
     facts = {
         "format": f"BigDataViewer {views.FORMAT}",
         "levels": str(len(levels)),

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import TIME, Axis, Calibration
+from volmorph.channels import Channel, described, stated_channel
 from volmorph.storage.base.opening import numbered, only, parsing
 from volmorph.storage.base.source import Choice, Source
 from volmorph.storage.formats.datasets.hdf5 import Hdf5Source
@@ -62,13 +63,8 @@ def open_imaris(path: Path, file: Any, choice: Choice) -> Source | None:
     elif len(stored) != len(shape) or any(n > room for n, room in zip(shape, stored, strict=True)):
         raise ValueError(f"{path / level} is damaged: it claims the shape {shape}, and holds {stored}")
     space = _space(image, finest, shape) if finest and shape else Calibration.plain(len(stored))
-    labels = [text_of(_attributes(file, f"{info}/{name}").get("Name")) for name in channels]
-    labels = [label.replace("(name not specified)", "") for label in labels]
-    facts = {
-        "format": "Imaris",
-        "levels": str(len(levels)),
-        "channels": ", ".join(label or "unnamed" for label in labels) * any(labels),
-    }
+    space = space.with_channels(_channel(_attributes(file, f"{info}/{name}")) for name in channels)
+    facts = {"format": "Imaris", "levels": str(len(levels)), "channels": described(space.channels)}
     time = _time(_attributes(file, f"{info}/TimeInfo"), len(times))
     return StackSource(path, rows, space, facts, shape, time)
 
@@ -84,6 +80,15 @@ def _numbered_groups(path: Path, file: Any, stem: str, chosen: int | None = None
 
 def _attributes(file: Any, name: str) -> Mapping[str, Any]:
     return getattr(found(file, name), "attrs", {})
+
+
+def _channel(info: Mapping[str, Any]) -> Channel:
+    """The colour is three fractions, and counts only where no table of colours takes its place."""
+    name, color = text_of(info.get("Name")).replace("(name not specified)", ""), None
+    if text_of(info.get("ColorMode")) != "TableColor":
+        with contextlib.suppress(ValueError, OverflowError):
+            color = bytes(round(255 * float(part)) for part in text_of(info.get("Color")).split()).hex()
+    return stated_channel(name, color, text_of(info.get("ColorRange")).split())
 
 
 def _size(attributes: Mapping[str, Any], prefix: str) -> Shape | None:

@@ -84,6 +84,8 @@ class SliceSource(Source):
             axes = [Axis("" if "z" in plane.names else "z"), *plane.axes]
             names, spacing, units, origin, _ = zip(*axes, strict=True)
             self.calibration = Calibration.stated(names, spacing, units, origin)
+            if len(plane.channels) > 1:  # The name of a single one may be that of its slice.
+                self.calibration = self.calibration.with_channels(plane.channels)
         self.calibration = stated_calibration(folder, self._names, self.shape) or self.calibration
         numbers = np.unique(np.linspace(0, len(self._names) - 1, _CHECKED).round().astype(int))
         checked = [self._slice(int(number)) for number in numbers]

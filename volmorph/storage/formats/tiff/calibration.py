@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.etree import ElementTree
 
 from volmorph.calibration import CHANNEL, SAMPLE, TIME, Axis, Calibration
+from volmorph.storage.formats.tiff.channels import imagej_channels, ome_channels
 from volmorph.units import ambiguity, exact, is_length, ratio, unit_named
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def series_calibration(
     `axes` are tifffile's letters.
     """
     facts = tiff.imagej_metadata or {}
-    if tiff.is_ome and (stated := _ome(tiff, series)):
+    pixels = _pixels(tiff, series) if tiff.is_ome else None
+    if pixels is not None and (stated := _ome(pixels)):
         scales = {name: scale for name, scale in stated.items() if name.upper() in axes}
     elif facts.keys() & {"unit", "spacing"}:
         scales = _imagej(facts, page)
@@ -47,10 +49,15 @@ def series_calibration(
     # The pages of a plain stack are its depth.
     if "z" not in names and "y" in names and "" in (before := names[: names.index("y")]):
         names[len(before) - 1 - before[::-1].index("")] = "z"
-    found = _calibration(names, scales)
+    channels = (() if pixels is None else ome_channels(pixels)) or imagej_channels(facts, page.dtype)
+    # Without an axis C, several channels are the colours of RGB, or else lie in other files.
+    is_described = "C" in axes or (len(channels) == 1 and "S" not in axes)
+    found = _calibration(names, scales).with_channels(channels if is_described else ())
     spare = _calibration([name for name in (TIME, "z") if stated.get(name, _Scale()).spacing], stated)
     # tifffile calls some axes Y and X whatever the file says.
-    return found if found.has_scale or set(axes) & set("TCSZ") else None, spare.axes
+    if found.has_scale or set(axes) & set("TCSZ"):
+        return found, spare.axes
+    return Calibration.plain(len(axes)).with_channels(found.channels) if found.channels else None, spare.axes
 
 
 def _calibration(names: list[str], scales: dict[str, _Scale]) -> Calibration:
@@ -59,15 +66,17 @@ def _calibration(names: list[str], scales: dict[str, _Scale]) -> Calibration:
     return Calibration.stated(names, spacing, units, origin)
 
 
-def _ome(tiff: TiffFile, series: int) -> dict[str, _Scale]:
+def _pixels(tiff: TiffFile, series: int) -> ElementTree.Element | None:
     try:
         images = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image")
     except ElementTree.ParseError:
-        return {}
+        return None
     if len(images) > 1 and len(images) != len(tiff.series):  # tifffile leaves out those without pages
         images, series = [image for image in images if image.get("Name") == tiff.series[series].name], 0
-    if series >= len(images) or (pixels := images[series].find("{*}Pixels")) is None:
-        return {}
+    return images[series].find("{*}Pixels") if series < len(images) else None
+
+
+def _ome(pixels: ElementTree.Element) -> dict[str, _Scale]:
     planes = (plane for plane in pixels.iterfind("{*}Plane") if plane.get("TheZ", "0") == "0")
     first = next((plane.attrib for plane in planes), {})
     scales = {TIME: _Scale(_number(pixels.get("TimeIncrement")), pixels.get("TimeIncrementUnit", "s"))}

@@ -20,6 +20,7 @@ from volmorph.calibration import SAMPLE, TIME, Axis, Calibration
 from volmorph.storage.base.manifest import UNREADABLE, Checksums, crc32c, shifted
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, put, read, read_with, size_and_time
+from volmorph.storage.formats.tiff.channels import imagej_entries, ome_entries
 from volmorph.storage.formats.tiff.layout import WITH_AXES
 from volmorph.storage.formats.tiff.pages import Pages
 from volmorph.storage.formats.tiff.reader import is_tiff
@@ -220,13 +221,15 @@ def _lay_out(file: Path, stack: Stack, key: str | None) -> int:
     """Create the empty file, and return the offset of its voxels, which follow each other in C order."""
     import tifffile
 
-    is_large = stack.nbytes + math.prod(stack.pages) * _PAGE_BYTES > _CLASSIC_BYTES
+    label_bytes = max((4 + 4 * len(each.name) for each in stack.calibration.channels if each.name), default=0)
+    is_large = stack.nbytes + math.prod(stack.pages) * (_PAGE_BYTES + label_bytes) > _CLASSIC_BYTES
     shape = stack.shape
     options: dict[str, Any]
     if stack.is_imagej:
         # ImageJ reads no BigTIFF. Its own large files have a directory for the first page alone.
         options = {"imagej": True, "truncate": is_large, "resolution": resolution_of(stack, None)}
-        options["metadata"] = imagej_metadata(stack)
+        channels = imagej_entries(stack.calibration.channels, math.prod(stack.pages), stack.stored_dtype)
+        options["metadata"] = imagej_metadata(stack) | channels
         if shape[-1] == 1:  # tifffile would take this one column for the samples
             shape, options["metadata"]["axes"] = (*shape, 1), f"{stack.letters}S"
     else:
@@ -305,7 +308,7 @@ def _ome_metadata(stack: Stack, key: str | None) -> dict[str, Any]:
             steps = indices[k] if k < len(indices) else np.zeros(indices.shape[1])
             planes[position] = (axis.origin + steps * axis.spacing).tolist()
             planes[f"{position}Unit"] = [unit] * len(steps)
-    return found | ({"Plane": planes} if planes else {})
+    return found | ome_entries(stack.calibration.channels) | ({"Plane": planes} if planes else {})
 
 
 def _check_replaceable(target: Place, overwrite: bool) -> None:

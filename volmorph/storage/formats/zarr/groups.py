@@ -26,6 +26,7 @@ from volmorph.storage.formats.zarr.ome_reader import (
     level_in,
     metadata_in,
     unknown_version,
+    with_omero,
 )
 from volmorph.storage.formats.zarr.reader import ZarrSource, is_zarr_array
 from volmorph.storage.formats.zarr.zipped import in_zip
@@ -132,6 +133,7 @@ def _open_image(place: Place, metadata: dict[str, Any], choice: Choice) -> Sourc
         raise ValueError(f"{place} is incomplete: its metadata lists the array {path!r}, which is not there")
     is_labels = is_label_image(place, metadata)
     calibration = level_calibration(image, path, array.ndim, is_labels, place)
+    calibration = with_omero(calibration, metadata, image, array.shape, place)
     return _unpacked(ZarrSource(array, place / path, calibration), array, place / path)
 
 

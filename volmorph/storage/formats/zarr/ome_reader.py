@@ -16,7 +16,9 @@ from volmorph.storage.base.source import Choice
 from volmorph.storage.files.places import Place, read
 from volmorph.storage.files.retry import refusal
 from volmorph.storage.formats.zarr.ome_geometry import Metadata, geometry, mappings
+from volmorph.storage.formats.zarr.omero import omero_channels
 from volmorph.warning import warn
+from volmorph.windows import Shape
 
 if TYPE_CHECKING:
     import zarr
@@ -30,7 +32,8 @@ def metadata_in(attributes: Metadata) -> Metadata:
     """Return the OME part of a group's attributes: under "ome" since version 0.5, and at the top before."""
     nested = attributes.get("ome")
     if isinstance(nested, dict):
-        return nested
+        # Some writers of 0.5 leave the channels where 0.4 had them.
+        return {key: attributes[key] for key in attributes.keys() & {"omero"}} | nested
     # OME keeps no version at the top, so one that lies there is the owner's.
     return {key: value for key, value in attributes.items() if key != "version"}
 
@@ -107,6 +110,16 @@ def level_calibration(
     return calibration
 
 
+def with_omero(
+    calibration: Calibration, metadata: Metadata, image: Metadata, shape: Shape, name: object
+) -> Calibration:
+    """Return a level's calibration with the records of its channels."""
+    count = calibration.channel_count(shape)
+    if calibration.is_labels and count == 1:  # its writer may have copied the metadata of the image
+        return calibration
+    return calibration.with_channels(omero_channels(metadata, image, count, name))
+
+
 def calibration_around(array: zarr.Array[Any], place: Place | None) -> Calibration | None:
     """Return an array's calibration from the image that it is a level of, if one is within reach."""
     for group, path, metadata, image in _images_around(array, place):
@@ -114,7 +127,8 @@ def calibration_around(array: zarr.Array[Any], place: Place | None) -> Calibrati
             warn(f"{group or 'the image'} {fault}, so its axes and spacing are not read")
             return None
         is_labels = is_label_image(group, metadata) if group else "image-label" in metadata
-        return level_calibration(image, path, array.ndim, is_labels, group or "the image")
+        calibration = level_calibration(image, path, array.ndim, is_labels, group or "the image")
+        return with_omero(calibration, metadata, image, array.shape, group or "the image")
     return None
 
 
