@@ -64,7 +64,7 @@ def flatten_radial(
     output: takes.Output = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """Fit the grey values by their distance from an axis, and remove that profile: corrects beam hardening.
+    """Correct beam hardening, by removing the trend of the grey values with their distance from an axis.
 
     The profile is a polynomial, fitted by least squares to the finite voxels in the mask, whose mean is kept.
     It is the same all along the axis, and each time, channel or other batch entry gets its own. The result
@@ -91,13 +91,16 @@ def flatten_radial(
     See Also
     --------
     cylinder_mask : The field of view of a scan.
+    profile : The mean of each slice along an axis, which shows a trend along it.
+    white_tophat : Removes an uneven background of any shape from behind small details.
 
     Examples
     --------
+    >>> import numpy as np, volmorph
     >>> y, x = np.indices((5, 5)) - 2
-    >>> cupped = 100 + 5 * (y**2 + x**2)
-    >>> flatten_radial(cupped, degree=2)[2].tolist()
-    [120, 120, 120, 120, 120]
+    >>> cupped = volmorph.asvolume(np.uint16(100 + 5 * (y**2 + x**2)), spacing="2um")
+    >>> print(np.asarray(volmorph.flatten_radial(cupped, degree=2)[2]))
+    [120 120 120 120 120]
     """
     x, source = check_input(image, "image")
     inputs, along = with_mask(x, mask), check_axes(axes, x.ndim)

@@ -70,7 +70,9 @@ def cylinder_mask(
     centre: Annotated[Sequence[float | str] | None, roles.Converted(_centre_in_voxels)] = None,
     axes: Annotated[takes.Axes, roles.Axes(least=3)] = None,
 ) -> Any:
-    """The field of view of a CT scan: True where a voxel's centre lies within a cylinder.
+    """Make a mask of a cylinder, such as the field of view of a CT scan.
+
+    It is True where a voxel's centre lies within the cylinder.
 
     {parameters}
     like : array
@@ -85,12 +87,20 @@ def cylinder_mask(
         Where the axis crosses a slice, along the two other axes in their order: as indices, which may be
         fractions, or as lengths from the first voxel, as `measure` gives centroids. By default the middle.
 
+    See Also
+    --------
+    flatten_radial : Corrects beam hardening around the same axis.
+    binarize : Takes it as the mask within which to find a threshold.
+
     Examples
     --------
-    >>> cylinder_mask(np.empty((3, 4, 4)), margins=(1, 0)).sum(axis=(1, 2)).tolist()
-    [0, 12, 12]
-    >>> cylinder_mask(np.empty((1, 3, 5)), radius=1, centre=(1, 3))[0].astype(int).tolist()
-    [[0, 0, 0, 1, 0], [0, 0, 1, 1, 1], [0, 0, 0, 1, 0]]
+    >>> import numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.zeros((3, 3, 5), np.uint8), spacing="2um")
+    >>> inside = volmorph.cylinder_mask(scan, radius="2um", margins=(1, 0))
+    >>> print(np.asarray(inside[1], int))
+    [[0 0 1 0 0]
+     [0 1 1 1 0]
+     [0 0 1 0 0]]
     """
     like, _ = check_input(like, "like")
     shape, ndim = like.shape, like.ndim

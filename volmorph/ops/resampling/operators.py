@@ -12,6 +12,7 @@ from volmorph.calibration import Calibration
 from volmorph.graph.dask_arrays.map_reshaped import map_reshaped
 from volmorph.graph.memory.available import memory_limit
 from volmorph.graph.nodes.regridded import Regridded
+from volmorph.graph.nodes.regridding import Regridding
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType, array_module, crop, on_gpu
 from volmorph.kernels.core.pointwise import cast
@@ -24,7 +25,6 @@ from volmorph.ops.core.dispatch import in_memory, is_whole
 from volmorph.ops.core.physical_units import lengths_in_voxels
 from volmorph.ops.core.pointwise import is_nonzero
 from volmorph.ops.resampling.arguments import axes_for, check_method, on_array
-from volmorph.ops.resampling.regridding import Regridding
 from volmorph.reshapes import Binning, Reshape
 from volmorph.units import exact, in_bytes, quantity
 from volmorph.volume import Volume, calibration_of, is_dask_array, node_of
@@ -50,7 +50,7 @@ def downscale(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Bin a volume: each cell of voxels becomes one, their mean or for labels the most frequent.
+    """Make a volume smaller by binning: each cell of voxels becomes their mean, or for labels their mode.
 
     Where a factor does not divide its axis, the last cell is short, and stands for the voxels that it has.
 
@@ -71,14 +71,16 @@ def downscale(
 
     See Also
     --------
-    resample, project
+    resample : Gives any other spacing, by interpolation.
+    project : Reduces whole axes.
 
     Examples
     --------
-    >>> downscale([1.0, 2.0, 3.0, 5.0, 9.0], 2)
-    array([1.5, 4. , 9. ])
-    >>> downscale([0, 8, 8, 3, 3, 0], 3, "mode")
-    array([8, 3])
+    >>> import numpy as np, volmorph
+    >>> row = volmorph.asvolume(np.float32([1, 2, 3, 5, 9]), spacing="2um")
+    >>> binned = volmorph.downscale(row, 2)
+    >>> print(np.asarray(binned), binned.spacing)
+    [1.5 4.  9. ] (4.0,)
     """
     return on_array(functools.partial(_downscaled, factors, method, axes), x)
 
@@ -121,14 +123,16 @@ def resample(
 
     See Also
     --------
-    downscale
+    downscale : Bins by whole factors, which also averages noise.
 
     Examples
     --------
-    >>> resample([0.0, 4.0, 8.0], 0.5)
-    array([0., 1., 3., 5., 7., 8.])
-    >>> resample([0, 4, 8], 0.5, "nearest")
-    array([0, 0, 4, 4, 8, 8])
+    >>> import numpy as np, volmorph
+    >>> row = volmorph.asvolume(np.float32([0, 4, 8]), spacing="2um")
+    >>> print(np.asarray(volmorph.resample(row, "1um")))
+    [0. 1. 3. 5. 7. 8.]
+    >>> print(np.asarray(volmorph.resample(row, "1um", "nearest")))
+    [0. 0. 4. 4. 8. 8.]
     """
     return on_array(functools.partial(_resampled, spacing, method, axes), x)
 
