@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 _COLORS = {
     "red": "FF0000",
     "green": "00FF00",
@@ -70,6 +72,16 @@ def known(channels: Iterable[Channel]) -> Channels:
 
 def without_windows(channels: Channels) -> Channels:
     return known(replace(each, window=None) for each in channels)
+
+
+def in_dtype(channels: Channels, dtype: np.dtype[Any]) -> Channels:
+    """Return the records for values that are cast. Windows last only if all lie in the dtype's range."""
+    if dtype.kind not in "iuf":
+        return without_windows(channels)
+    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+    ends = (end for each in channels for end in each.window or ())
+    fits = all(float(limits.min) <= end <= float(limits.max) for end in ends)
+    return channels if fits else without_windows(channels)
 
 
 def agreed(several: Sequence[Channels]) -> Channels:

@@ -13,7 +13,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
 from volmorph.calibration import Calibration
-from volmorph.channels import Channel
+from volmorph.channels import Channel, in_dtype
 from volmorph.graph.dask_arrays.to_dask import as_dask
 from volmorph.graph.memory.available import memory_limit
 from volmorph.graph.nodes.nodes import Foreign, InMemory, Node, Sliced, Stored, flat_state
@@ -147,8 +147,7 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         node = node.made_by("astype", x=self._node)
         if (calibration := self._calibration) is None:
             return Volume(node)
-        if not all(_holds(dtype, end) for each in self.channels for end in each.window or ()):
-            calibration = calibration.without_windows()
+        calibration = calibration.with_channels(in_dtype(calibration.channels, dtype))
         return Volume(node, calibration if dtype.kind in "iu" else calibration.holding(False))
 
     def clip(self, min: Any = None, max: Any = None) -> "Volume":
@@ -370,14 +369,6 @@ def shared_calibration(inputs: Sequence[Any], shape: Shape, is_strict: bool = Fa
     """
     known = [(x._calibration, x.shape) for x in inputs if isinstance(x, Volume) and x._calibration]
     return paired(known, len(shape), is_strict)
-
-
-def _holds(dtype: DType, value: float) -> bool:
-    """Whether a grey value lies in the range of a dtype."""
-    if dtype.kind not in "iuf":
-        return False
-    limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
-    return float(limits.min) <= value <= float(limits.max)
 
 
 def _as_dask(x: Any) -> Any:

@@ -46,6 +46,7 @@ class Operator:
     calibration: CalibrationMap | None
     examples: tuple[Arguments, ...]
     adapts_itself: bool
+    keeps_windows: bool | Callable[[Arguments], bool]
 
     @functools.cached_property
     def call(self) -> Callable[..., Any]:
@@ -139,6 +140,9 @@ def operator(result: gives.Result, *examples: Arguments, **options: Any) -> Call
         their defaults. By default it is kept.
     adapts_itself : bool, optional
         Whether the function gets its arguments untouched, and handles tensors and calibrations itself.
+    keeps_windows : bool or callable, optional
+        Whether the result has the input's scale of values, as after smoothing, so that the display windows
+        of its channels still apply. A function decides that from the arguments that were given.
     """
     return lambda function: _declare(function, result, examples or ({},), **options).call
 
@@ -160,6 +164,7 @@ def declaration_of(
     revision: int = 1,
     calibration: CalibrationMap | None = None,
     adapts_itself: bool = False,
+    keeps_windows: bool | Callable[[Arguments], bool] = False,
 ) -> Operator:
     """What `operator` makes of a function, without listing it among the operators."""
     signature, name = inspect.signature(function), name or function.__name__
@@ -179,7 +184,18 @@ def declaration_of(
         if not inspect.isgeneratorfunction(function):
             raise TypeError(f"{name} gives {result.noun}, so it must yield its passes; use `yield from`")
         signature = signature.replace(return_annotation=(get_args(signature.return_annotation) or [Any])[-1])
-    return Operator(name, revision, function, signature, found, result, calibration, examples, adapts_itself)
+    return Operator(
+        name,
+        revision,
+        function,
+        signature,
+        found,
+        result,
+        calibration,
+        examples,
+        adapts_itself,
+        keeps_windows,
+    )
 
 
 def _place(function: Callable[..., Any]) -> str:

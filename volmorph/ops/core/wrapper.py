@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from volmorph.calibration import Calibration
+from volmorph.channels import in_dtype
 from volmorph.graph.dask_arrays.gpu_chunks import kept_on_their_gpu
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.work import Passes
@@ -19,6 +20,7 @@ from volmorph.storage import is_zarr_array
 from volmorph.tensors import call_with_tensors, is_tensor
 from volmorph.volume import Volume, as_array, calibration_of, is_dask_array, node_of, shared_calibration
 from volmorph.volume.coordinates import is_chunked_data_array
+from volmorph.volume.pairing import shared_channels
 
 if TYPE_CHECKING:
     from volmorph.ops.core.declaration import Operator
@@ -59,6 +61,10 @@ def adapted(operator: "Operator", function: Callable[..., Any]) -> Callable[...,
             for k, v in converted.items()
         }
         result = traced(operator, bare, with_labelled_tables(arguments, bare, calibration))
+        keeps = operator.keeps_windows
+        if calibration and isinstance(result, Volume) and (keeps(converted) if callable(keeps) else keeps):
+            channels = shared_channels([calibration_of(x)], calibration)
+            calibration = calibration.with_channels(in_dtype(channels, result.dtype))
         if operator.calibration is not None:
             defaults = {name: p.default for name, p in operator.signature.parameters.items()}
             calibration = operator.calibration(calibration or calibration_of(x), defaults | converted)
