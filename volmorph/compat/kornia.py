@@ -38,8 +38,10 @@ border_type : str
     "geodesic" for nothing, with which an empty window gives -inf in a dilation and inf in an erosion.
 border_value : number
     What lies beyond the edge with ``border_type="constant"``.
-max_val, engine
-    Checked, and without effect.
+max_val : number
+    kornia's stand-in for infinity. It is checked, and has no effect.
+engine : str
+    kornia's choice of an algorithm. It is checked, and has no effect.
 
 Returns
 -------
@@ -50,7 +52,8 @@ tensor or array
 
 
 def _described(function: _F) -> _F:
-    function.__doc__ = f"{inspect.cleandoc(function.__doc__ or '')}\n\n{_SHARED}"
+    """Put the sections that all filters share into a docstring, before its See Also."""
+    function.__doc__ = inspect.cleandoc(function.__doc__ or "").replace("See Also", f"{_SHARED}\n\nSee Also")
     return function
 
 
@@ -65,18 +68,25 @@ def dilation(
     max_val: float = 1e4,
     engine: str = "auto",
 ) -> Any:
-    """The greatest of ``tensor[i - d] + structuring_element[d]`` over the kernel's offsets `d`."""
-    return _apply(
-        define.DILATION,
-        tensor,
-        kernel,
-        structuring_element,
-        origin,
-        border_type,
-        border_value,
-        max_val,
-        engine,
-    )
+    """Dilate an image: each voxel takes the greatest value under the kernel.
+
+    That is the greatest of ``tensor[i - d] + structuring_element[d]`` over the kernel's offsets ``d``.
+
+    See Also
+    --------
+    erosion : Takes the least value.
+    volmorph.grey_dilation : Follows SciPy's conventions, for any dtype and any number of axes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from volmorph.compat import kornia
+    >>> image = np.array([[[[1, 1, 5, 1, 1, 3, 3, 0, 3]]]], np.float32)
+    >>> kornia.dilation(image, np.ones((1, 3), np.float32)).ravel().tolist()
+    [1.0, 5.0, 5.0, 5.0, 3.0, 3.0, 3.0, 3.0, 3.0]
+    """
+    options = origin, border_type, border_value, max_val, engine
+    return _apply(define.DILATION, tensor, kernel, structuring_element, *options)
 
 
 @_described
@@ -90,18 +100,25 @@ def erosion(
     max_val: float = 1e4,
     engine: str = "auto",
 ) -> Any:
-    """The least of ``tensor[i + d] - structuring_element[d]`` over the kernel's offsets `d`."""
-    return _apply(
-        define.EROSION,
-        tensor,
-        kernel,
-        structuring_element,
-        origin,
-        border_type,
-        border_value,
-        max_val,
-        engine,
-    )
+    """Erode an image: each voxel takes the least value under the kernel.
+
+    That is the least of ``tensor[i + d] - structuring_element[d]`` over the kernel's offsets ``d``.
+
+    See Also
+    --------
+    dilation : Takes the greatest value.
+    volmorph.grey_erosion : Follows SciPy's conventions, for any dtype and any number of axes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from volmorph.compat import kornia
+    >>> image = np.array([[[[1, 1, 5, 1, 1, 3, 3, 0, 3]]]], np.float32)
+    >>> kornia.erosion(image, np.ones((1, 3), np.float32)).ravel().tolist()
+    [1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0, 0.0]
+    """
+    options = origin, border_type, border_value, max_val, engine
+    return _apply(define.EROSION, tensor, kernel, structuring_element, *options)
 
 
 @_described
@@ -115,18 +132,25 @@ def opening(
     max_val: float = 1e4,
     engine: str = "auto",
 ) -> Any:
-    """Erosion, then dilation: removes bright details that the kernel does not fit in."""
-    return _apply(
-        define.OPENING,
-        tensor,
-        kernel,
-        structuring_element,
-        origin,
-        border_type,
-        border_value,
-        max_val,
-        engine,
-    )
+    """Remove the bright details that the kernel does not fit in.
+
+    It is an erosion, followed by a dilation.
+
+    See Also
+    --------
+    top_hat : Gives what it removes.
+    volmorph.grey_opening : Follows SciPy's conventions, for any dtype and any number of axes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from volmorph.compat import kornia
+    >>> image = np.array([[[[1, 1, 5, 1, 1, 3, 3, 0, 3]]]], np.float32)
+    >>> kornia.opening(image, np.ones((1, 3), np.float32)).ravel().tolist()
+    [1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 0.0, 0.0]
+    """
+    options = origin, border_type, border_value, max_val, engine
+    return _apply(define.OPENING, tensor, kernel, structuring_element, *options)
 
 
 @_described
@@ -140,18 +164,25 @@ def closing(
     max_val: float = 1e4,
     engine: str = "auto",
 ) -> Any:
-    """Dilation, then erosion: fills dark details that the kernel does not fit in."""
-    return _apply(
-        define.CLOSING,
-        tensor,
-        kernel,
-        structuring_element,
-        origin,
-        border_type,
-        border_value,
-        max_val,
-        engine,
-    )
+    """Fill the dark details that the kernel does not fit in.
+
+    It is a dilation, followed by an erosion.
+
+    See Also
+    --------
+    bottom_hat : Gives what it adds.
+    volmorph.grey_closing : Follows SciPy's conventions, for any dtype and any number of axes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from volmorph.compat import kornia
+    >>> image = np.array([[[[1, 1, 5, 1, 1, 3, 3, 0, 3]]]], np.float32)
+    >>> kornia.closing(image, np.ones((1, 3), np.float32)).ravel().tolist()
+    [1.0, 1.0, 5.0, 3.0, 3.0, 3.0, 3.0, 3.0, 3.0]
+    """
+    options = origin, border_type, border_value, max_val, engine
+    return _apply(define.CLOSING, tensor, kernel, structuring_element, *options)
 
 
 @_described
@@ -165,18 +196,25 @@ def gradient(
     max_val: float = 1e4,
     engine: str = "auto",
 ) -> Any:
-    """The dilation minus the erosion: bright at edges."""
-    return _apply(
-        define.GRADIENT,
-        tensor,
-        kernel,
-        structuring_element,
-        origin,
-        border_type,
-        border_value,
-        max_val,
-        engine,
-    )
+    """Bring out the edges of an image.
+
+    It is the dilation minus the erosion.
+
+    See Also
+    --------
+    dilation : Gives the first term.
+    volmorph.morphological_gradient : Follows SciPy's conventions, for any dtype and any number of axes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from volmorph.compat import kornia
+    >>> image = np.array([[[[1, 1, 5, 1, 1, 3, 3, 0, 3]]]], np.float32)
+    >>> kornia.gradient(image, np.ones((1, 3), np.float32)).ravel().tolist()
+    [0.0, 4.0, 4.0, 4.0, 2.0, 2.0, 3.0, 3.0, 3.0]
+    """
+    options = origin, border_type, border_value, max_val, engine
+    return _apply(define.GRADIENT, tensor, kernel, structuring_element, *options)
 
 
 @_described
@@ -190,18 +228,25 @@ def top_hat(
     max_val: float = 1e4,
     engine: str = "auto",
 ) -> Any:
-    """The image minus its opening: small bright details without their background."""
-    return _apply(
-        define.TOP_HAT,
-        tensor,
-        kernel,
-        structuring_element,
-        origin,
-        border_type,
-        border_value,
-        max_val,
-        engine,
-    )
+    """Keep the small bright details of an image, without their background.
+
+    It is the image minus its opening.
+
+    See Also
+    --------
+    bottom_hat : Keeps the dark details.
+    volmorph.white_tophat : Follows SciPy's conventions, for any dtype and any number of axes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from volmorph.compat import kornia
+    >>> image = np.array([[[[1, 1, 5, 1, 1, 3, 3, 0, 3]]]], np.float32)
+    >>> kornia.top_hat(image, np.ones((1, 3), np.float32)).ravel().tolist()
+    [0.0, 0.0, 4.0, 0.0, 0.0, 2.0, 2.0, 0.0, 3.0]
+    """
+    options = origin, border_type, border_value, max_val, engine
+    return _apply(define.TOP_HAT, tensor, kernel, structuring_element, *options)
 
 
 @_described
@@ -215,18 +260,25 @@ def bottom_hat(
     max_val: float = 1e4,
     engine: str = "auto",
 ) -> Any:
-    """The closing minus the image: small dark details without their background."""
-    return _apply(
-        define.BOTTOM_HAT,
-        tensor,
-        kernel,
-        structuring_element,
-        origin,
-        border_type,
-        border_value,
-        max_val,
-        engine,
-    )
+    """Keep the small dark details of an image, without their background.
+
+    It is the closing minus the image.
+
+    See Also
+    --------
+    top_hat : Keeps the bright details.
+    volmorph.black_tophat : Follows SciPy's conventions, for any dtype and any number of axes.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from volmorph.compat import kornia
+    >>> image = np.array([[[[1, 1, 5, 1, 1, 3, 3, 0, 3]]]], np.float32)
+    >>> kornia.bottom_hat(image, np.ones((1, 3), np.float32)).ravel().tolist()
+    [0.0, 0.0, 0.0, 2.0, 2.0, 0.0, 0.0, 3.0, 0.0]
+    """
+    options = origin, border_type, border_value, max_val, engine
+    return _apply(define.BOTTOM_HAT, tensor, kernel, structuring_element, *options)
 
 
 @uncompiled
@@ -251,14 +303,34 @@ def reconstruction(
         Whether high values spread under the mask, or low values over it.
     num_iters : int, optional
         The number of steps. By default there is no limit, and NaN is a `ValueError`.
-    check_every, engine
-        Checked, and without effect.
+    check_every : int
+        How often kornia looks for the end. It is checked, and has no effect.
+    engine : str
+        kornia's choice of an algorithm. It is checked, and has no effect.
 
     Returns
     -------
     tensor or array
-        In the common dtype of seed and mask. The gradient of a voxel goes to the one voxel of either whose
-        value it has; its own mask and then its own seed come first among equals.
+        Of the seed's kind, and lazy if it is, in the common dtype of seed and mask. The gradient of a voxel
+        goes to the one voxel of either whose value it has; its own mask and then its own seed come first
+        among equals.
+
+    See Also
+    --------
+    volmorph.reconstruction : Follows scikit-image's conventions, for any dtype and any number of axes.
+
+    References
+    ----------
+    Vincent, "Morphological grayscale reconstruction in image analysis: applications and efficient
+    algorithms", 1993.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from volmorph.compat import kornia
+    >>> seed, mask = np.array([[0, 4, 0, 0, 0], [3, 5, 2, 9, 1]], np.float32).reshape(2, 1, 1, 1, 5)
+    >>> kornia.reconstruction(seed, mask).ravel().tolist()
+    [3.0, 4.0, 2.0, 2.0, 1.0]
     """
     wrong_type, wrong_value = (
         check.kornias("TypeCheckError", TypeError),

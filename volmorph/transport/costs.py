@@ -23,9 +23,10 @@ USE_A_GRID = "for squared Euclidean cost on a grid, pass cost=GridCost(shape), w
 
 @dataclass(frozen=True, init=False)
 class GridCost:
-    """Squared Euclidean distance between the cells of a grid, which `sinkhorn` applies axis by axis.
+    """The squared Euclidean distances between the cells of a grid, as a cost for `sinkhorn`.
 
-    It stands for ``build_cost_matrix(shape, spacing=spacing) ** 2``, but that matrix is never made.
+    It stands for ``build_cost_matrix(shape, spacing=spacing) ** 2``, but that matrix is never made:
+    `sinkhorn` applies the cost axis by axis, so whole images and volumes can be compared.
 
     Parameters
     ----------
@@ -33,6 +34,23 @@ class GridCost:
         The last axes of the histograms.
     spacing : float or sequence of float, optional
         The size of a cell along each axis; by default 1.
+
+    See Also
+    --------
+    build_cost_matrix : Gives other distances, on small grids.
+    sinkhorn : Takes it as its `cost`.
+
+    References
+    ----------
+    Solomon and others, "Convolutional Wasserstein distances: efficient optimal transportation on geometric
+    domains", 2015.
+
+    Examples
+    --------
+    >>> from volmorph.transport import GridCost, sinkhorn
+    >>> before, after = [[1.0, 0.0], [0.0, 0.0]], [[0.0, 0.0], [0.0, 1.0]]
+    >>> round(float(sinkhorn(before, after, GridCost((2, 2), spacing=(3, 4))).cost), 6)
+    25.0
     """
 
     shape: Shape
@@ -50,12 +68,14 @@ class GridCost:
 
 @uncompiled
 def build_cost_matrix(shape: Any, p: float = 2, *, spacing: Any = None, like: Any = None) -> Any:
-    """The Minkowski distance between every two cells of a grid, in C order. Not raised to the power `p`.
+    """Make the matrix of the Minkowski distances between every two cells of a grid.
+
+    The cells are numbered in C order. As in SciPy's `cdist`, the distances are not raised to the power `p`.
 
     Parameters
     ----------
     shape : int or sequence of int
-        Of at most 16,384 cells. `GridCost` serves larger grids.
+        The shape of the grid, which has at most 16,384 cells. `GridCost` serves larger grids.
     p : float
         1 for city blocks, 2 for Euclidean distance, ``inf`` for the chessboard; anything positive.
     spacing : float or sequence of float, optional
@@ -63,8 +83,19 @@ def build_cost_matrix(shape: Any, p: float = 2, *, spacing: Any = None, like: An
     like : array or tensor, optional
         The matrix is of its kind and on its device, and is float32 if that is. By default NumPy's float64.
 
+    Returns
+    -------
+    array or tensor
+        A square matrix with a row and a column for each cell, computed at the call.
+
+    See Also
+    --------
+    GridCost : Stands for the squared Euclidean distances, without a matrix.
+    sinkhorn : Takes the matrix as its `cost`.
+
     Examples
     --------
+    >>> from volmorph.transport import build_cost_matrix
     >>> build_cost_matrix((2, 2), p=1)[0]
     array([0., 1., 1., 2.])
     """

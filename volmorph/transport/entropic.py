@@ -24,7 +24,11 @@ def sinkhorn(
     *,
     return_plan: bool = False,
 ) -> Transport:
-    """Entropic optimal transport between pairs of histograms that share one cost. Computed at the call.
+    """Find the entropic optimal transport between pairs of histograms that share one cost.
+
+    The result is computed at the call, and lazy input is loaded whole. Unlike SciPy's
+    `wasserstein_distance_nd`, which solves a linear program for one pair, it smooths the plan by `epsilon`
+    and solves a whole batch at once.
 
     Parameters
     ----------
@@ -53,12 +57,19 @@ def sinkhorn(
         `cost` is the plan's cost without entropy, as from POT's ``sinkhorn2``. `objective` includes the
         entropy. On tensors, that is differentiable in `a`, `b` and `cost`.
 
+    See Also
+    --------
+    GridCost : The cost between the cells of images or volumes, without a matrix.
+    build_cost_matrix : Makes a cost matrix for a small grid.
+    Transport : Describes the result.
+
     References
     ----------
-    M. Cuturi, "Sinkhorn distances: lightspeed computation of optimal transport", NIPS 2013.
+    Cuturi, "Sinkhorn distances: lightspeed computation of optimal transport", 2013.
 
     Examples
     --------
+    >>> from volmorph.transport import sinkhorn
     >>> found = sinkhorn([0.5, 0.5], [0.5, 0.5], [[1, 2], [2, 1]], 0.001, return_plan=True)
     >>> float(found.cost), found.plan.round(9).tolist()
     (1.0, [[0.5, 0.0], [0.0, 0.5]])

@@ -1,4 +1,4 @@
-"""From arrays as users give them to the solver's terms, and from its solution to a `Transport`."""
+"""Checks and normalises the histograms of `sinkhorn`, calls the solver, and makes a `Transport`."""
 
 import math
 from dataclasses import dataclass
@@ -20,36 +20,51 @@ from volmorph.transport.costs import USE_A_GRID, GridCost, check_entries, grid_t
 from volmorph.windows import Shape, ceil_div
 
 MASS_TOLERANCE = 1e-4
-"""Relative. Histograms that were normalised in float32 differ by less."""
+"""The share by which the sums of a pair may differ. Those that were normalised in float32 differ by less."""
 SINGLE_THRESHOLD, DOUBLE_THRESHOLD = 1e-5, 1e-9
 MOST_ROUNDING = 1e-3
+"""How far float64 may round the logarithm of a weight before the result is refused."""
 _MOST_BATCH_AXES = 32
 """The most that NumPy broadcasts."""
 
 
 @dataclass(frozen=True, eq=False)
 class Transport:
-    """What `sinkhorn` finds. Every field is of the inputs' kind, and starts with the batch's axes.
+    """The result of `sinkhorn`.
+
+    Every field is of the inputs' kind, and starts with the batch's axes. Below, ``C`` is the cost matrix and
+    ``mass`` is the sum of a histogram.
 
     Attributes
     ----------
-    cost
+    cost : array or tensor
         ``sum(plan * C)``, with no entropy. It has no gradient.
-    objective
+    objective : array or tensor
         What the plan minimises, ``cost + epsilon * sum(plan * log(plan * mass / outer(a, b)))``. It equals
         ``sum(a * f) + sum(b * g)``, and its gradients in `a`, `b` and `C` are `f`, `g` and the plan.
-    f, g
+    f, g : array or tensor
         The potentials, one for each bin of `a` and of `b`, centred so that ``sum(a * f) == sum(b * g)``.
-    plan
+    plan : array, tensor or None
         ``outer(a, b) / mass * exp((f[:, None] + g - C) / epsilon)``, or None unless it was asked for.
-    converged
+    converged : array or tensor
         Whether `error` is at most the threshold.
-    error
+    error : array or tensor
         The share of the mass by which the plan's marginals are off, at most, in the L1 norm.
-    iterations
-        How many the pair took.
-    log_space
-        Whether they were in the log domain.
+    iterations : array or tensor
+        How many iterations the pair took.
+    log_space : array or tensor
+        Whether those were in the log domain.
+
+    See Also
+    --------
+    sinkhorn : Makes it.
+
+    Examples
+    --------
+    >>> from volmorph.transport import sinkhorn
+    >>> found = sinkhorn([1.0, 0.0], [0.0, 1.0], [[0, 3], [3, 0]])
+    >>> round(float(found.cost), 6), bool(found.converged)
+    (3.0, True)
     """
 
     cost: Any
@@ -80,24 +95,24 @@ class Factors(NamedTuple):
 
 
 def solve_arrays(a: Any, b: Any, cost: Any, settings: Settings) -> tuple[Transport, Factors]:
-    """On a GPU if any argument is on one. Results for a single pair are arrays without axes."""
+    """Solve all pairs, on a GPU if any argument is on one. A single pair gives arrays without axes."""
     (a, first), (b, second) = check_input(a, "a"), check_input(b, "b")
     dtype = np.dtype(np.float32 if all(x.kind == "f" and x.itemsize <= 4 for x in (first, second)) else float)
     cost = cost if isinstance(cost, GridCost) else check_input(cost, "cost")[0]
     batch, bins = _check_shapes(a, b, cost, settings.return_plan)
     a, b, cost = map(load, (a, b, cost))
-    held = any(map(on_gpu, (a, b, cost)))
-    use_gpu = held or (config.get("device") == "cuda" and uses_gpu("cuda"))
+    is_on_gpu = any(map(on_gpu, (a, b, cost)))
+    use_gpu = is_on_gpu or (config.get("device") == "cuda" and uses_gpu("cuda"))
     place = on_their_gpu({"a": a, "b": b, "cost": cost})
     # Zeros and infinities are ordinary here.
     with place, allow_threads(local_threads()), np.errstate(all="ignore"):
         a, b = (_rows(to_device(x, use_gpu), batch, shape) for x, shape in zip((a, b), bins, strict=True))
         masses = _normalise(a, b, batch)
         gibbs = _gibbs(cost, settings.epsilon, use_gpu)
-        fields, factors = _solved(a, b, masses, gibbs, settings, dtype, batch)
+        fields, factors = _solved_fields(a, b, masses, gibbs, settings, dtype, batch)
         shapes = {"f": bins[0], "g": bins[1], "plan": (a.shape[1], b.shape[1])}
         fields = {name: x.reshape(batch + shapes.get(name, ())) for name, x in fields.items()}
-        if use_gpu and not held:
+        if use_gpu and not is_on_gpu:
             fields = {name: np.array(to_host(x)) for name, x in fields.items()}
             factors = Factors(
                 np.array(to_host(factors.rows)), np.array(to_host(factors.columns)), gibbs.least
@@ -190,7 +205,7 @@ def _gibbs(cost: Any, epsilon: float, use_gpu: bool) -> Gibbs:
     return Gibbs([cost], least, epsilon, symmetric)
 
 
-def _solved(
+def _solved_fields(
     a: Block, b: Block, masses: Block, gibbs: Gibbs, settings: Settings, dtype: DType, batch: Shape
 ) -> tuple[dict[str, Block], Factors]:
     default = SINGLE_THRESHOLD if dtype == np.float32 else DOUBLE_THRESHOLD

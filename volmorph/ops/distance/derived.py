@@ -39,16 +39,26 @@ def signed_distance(
     max_distance: MaxDistance = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """The distance to the nearest voxel on the other side of the surface: negative inside, and never zero.
+    """Measure each voxel's distance to the surface of a mask: negative inside, and positive outside.
+
+    It is the Euclidean distance to the nearest voxel on the other side of the surface, so it is never zero.
+    With SciPy, that is the distance transform of the background minus that of the mask.
 
     {parameters}
-    max_distance : float, optional
-        Distances saturate here, on both sides.
+    max_distance : float or str, optional
+        Longer distances are cut to this one, on both sides. It may have a unit, as in ``"20um"``.
+
+    See Also
+    --------
+    distance_transform_edt : Measures only the inside.
 
     Examples
     --------
-    >>> signed_distance([0, 0, 1, 1, 1]).tolist()
-    [2.0, 1.0, -1.0, -2.0, -3.0]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([0, 0, 1, 1, 1], bool), spacing="0.5um")
+    >>> np.asarray(volmorph.signed_distance(mask, max_distance="1.2um")).tolist()
+    [1.0, 0.5, -0.5, -1.0, -1.2]
     """
     x = check_mask(mask, "mask")
     metric, ending = limited(euclidean(x.shape, sampling, axes), check_float(dtype), max_distance)
@@ -69,22 +79,31 @@ def expand_labels(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Give each background voxel within `distance` the nearest label, as in scikit-image.
+    """Grow each object into the background by up to `distance`, without any overlap, as in scikit-image.
 
-    Of labelled voxels that are equally near, the first in Fortran order gives its label.
+    Each background voxel within that distance gets the nearest label. Of labelled voxels that are equally
+    near, the first in Fortran order gives its label.
 
     {parameters}
     labels : array
         NumPy, CuPy, dask, zarr or `Volume`, of any dtype, which is kept. Zero is background.
-    distance : float
-        How far labels grow, in the units of `spacing`. It may be infinite.
+    distance : float or str
+        How far labels grow, in the units of `spacing` or with a unit, as in ``"2um"``. It may be infinite.
     spacing : float or sequence of float
         The spacing of the voxels along each axis. A `Volume`'s own is used only if `distance` has a unit.
 
+    See Also
+    --------
+    erode_labels : Shrinks each object.
+    watershed : Grows objects along the valleys of an image.
+
     Examples
     --------
-    >>> expand_labels([7, 0, 0, 0, 0, 9]).tolist()
-    [7, 7, 0, 0, 9, 9]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> labels = volmorph.asvolume(np.array([7, 0, 0, 0, 0, 0, 9], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.expand_labels(labels, "1um")).tolist()
+    [7, 7, 7, 0, 9, 9, 9]
     """
     x = check_mask(labels, "labels")
     metric = euclidean(x.shape, spacing, axes, "spacing").up_to(check_distance(distance, "distance"))

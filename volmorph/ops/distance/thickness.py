@@ -40,23 +40,35 @@ def local_thickness(
     dtype: Precision = np.float64,
     axes: takes.Axes = None,
 ) -> Any:
-    """At each foreground voxel, the diameter of the largest inscribed ball that covers it; 0 elsewhere.
+    """Give each voxel of a mask the diameter of the largest inscribed ball that covers it.
 
     Each foreground voxel is the centre of a ball whose radius is its distance to the nearest background
     voxel. The ball covers the voxels that are nearer than that. So a plate of 4 voxels is 4 thick, and so is
-    one of 3. The edge of the volume is not background, and without any the thickness is infinite.
-    PoreSpy gives radii instead, and rounds them down to whole voxels.
+    one of 3. The background gets 0. The edge of the volume is not background, and without any background the
+    thickness is infinite.
+
+    SciPy and scikit-image have no such function. PoreSpy's gives radii instead, and rounds them down to whole
+    voxels.
 
     {parameters}
 
     See Also
     --------
-    distance_transform_edt : gives the radius of the ball around each voxel.
+    distance_transform_edt : Gives the radius of the ball around each voxel.
+    histogram : Turns the thicknesses into a distribution of sizes.
+
+    References
+    ----------
+    Hildebrand and Rüegsegger, "A new method for the model-independent assessment of thickness in
+    three-dimensional images", 1997.
 
     Examples
     --------
-    >>> local_thickness([0, 1, 0, 1, 1, 1, 1, 0]).tolist()
-    [0.0, 2.0, 0.0, 4.0, 4.0, 4.0, 4.0, 0.0]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([0, 1, 0, 1, 1, 1, 1, 0], bool), spacing="0.5um")
+    >>> np.asarray(volmorph.local_thickness(mask)).tolist()
+    [0.0, 1.0, 0.0, 2.0, 2.0, 2.0, 2.0, 0.0]
     """
     x = check_mask(mask, "mask")
     metric = euclidean(x.shape, sampling, axes)

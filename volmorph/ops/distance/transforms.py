@@ -70,30 +70,43 @@ def distance_transform_edt(
     labels: bool = False,
     axes: takes.Axes = None,
 ) -> Any:
-    """The exact Euclidean distance from each voxel to the nearest background voxel.
+    """Measure the exact Euclidean distance from each voxel to the nearest background voxel.
 
-    Where there is no background it is infinite. Of voxels that are equally near, the index is that of the
-    first in Fortran order.
+    The distances are SciPy's, except that they are infinite where there is no background at all, and that a
+    `Volume`'s spacing is used without being asked for. Of voxels that are equally near, the index is that of
+    the first in Fortran order.
 
     {parameters}
     squared : bool
         Whether to leave out the square root.
-    max_distance : float, optional
-        Distances saturate here, and indices beyond it are -1. A short one takes a single pass.
+    max_distance : float or str, optional
+        Longer distances are cut to this one, and their indices are -1. It may have a unit, as in ``"20um"``.
+        With a short one, lazy input takes a single pass.
     labels : bool
         Whether `input` holds integer ids, which may be sparse. Each voxel but the background's then gets its
         distance to the nearest voxel with another id, or with 0, as in the `edt` package. It has no indices.
 
     See Also
     --------
-    signed_distance, expand_labels, local_thickness
+    signed_distance : Measures on both sides of the surface.
+    geodesic_distance : Measures along paths that stay inside a mask.
+    local_thickness : Gives the diameter of the largest ball that covers each voxel.
+    expand_labels : Gives each voxel the nearest label.
+
+    References
+    ----------
+    Meijster, Roerdink and Hesselink, "A general algorithm for computing distance transforms in linear time",
+    2000.
 
     Examples
     --------
-    >>> distance_transform_edt([1, 1, 0, 1], sampling=0.5).tolist()
-    [1.0, 0.5, 0.0, 0.5]
-    >>> distance_transform_edt([7, 7, 9, 9, 9, 0], labels=True).tolist()
-    [2.0, 1.0, 1.0, 2.0, 1.0, 0.0]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> ids = volmorph.asvolume(np.array([7, 7, 9, 9, 9, 0], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.distance_transform_edt(ids, max_distance="2um")).tolist()
+    [2.0, 2.0, 1.5, 1.0, 0.5, 0.0]
+    >>> np.asarray(volmorph.distance_transform_edt(ids, labels=True)).tolist()
+    [1.0, 0.5, 0.5, 1.0, 0.5, 0.0]
     """
     x = check_mask(input, "input")
     wanted = _Wanted.of(x, return_distances, return_indices, distances, indices, np.float64, np.float32)
@@ -136,17 +149,31 @@ def distance_transform_cdt(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """The number of steps from each voxel to the nearest background voxel, as int32; -1 if there is none.
+    """Count the steps from each voxel to the nearest background voxel.
 
-    Of voxels that are equally near, the index may be another than SciPy's. It does not depend on the chunks.
+    The counts are int32, as in SciPy, and -1 where there is no background at all. A `Volume`'s spacing has no
+    part in them. Of voxels that are equally near, the index may be another than SciPy's, but it does not
+    depend on the chunks.
 
     {parameters}
     metric : "chessboard" or "taxicab"
-        Or the structure of either, as in SciPy.
+        Whether a step may also go diagonally, or only across faces. As in SciPy, the structuring element of
+        either may be given instead.
+
+    See Also
+    --------
+    distance_transform_edt : Measures straight distances, in the units of the spacing.
+
+    References
+    ----------
+    Rosenfeld and Pfaltz, "Sequential operations in digital picture processing", 1966.
 
     Examples
     --------
-    >>> distance_transform_cdt([[0, 1], [1, 1]], "taxicab").tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([[0, 1], [1, 1]], bool), spacing="0.5um")
+    >>> np.asarray(volmorph.distance_transform_cdt(mask, "taxicab")).tolist()
     [[0, 1], [1, 2]]
     """
     x = check_mask(input, "input")
@@ -171,18 +198,27 @@ def distance_transform_bf(
     *,
     axes: takes.Axes = None,
 ) -> Any:
-    """Distances by brute force, to check the others against. It refuses what would take more than minutes.
+    """Measure the distance from each voxel to the nearest background voxel by brute force.
 
-    Distances are float64, but uint32 for taxicab and chessboard without `sampling`. Where there is no
-    background they are the dtype's greatest value.
+    It is there to check the other transforms against, and refuses what would take more than minutes.
+    Distances are float64, but uint32 for taxicab and chessboard without `sampling`, as in SciPy. Where there
+    is no background they are the dtype's greatest value.
 
     {parameters}
     metric : "euclidean", "taxicab" or "chessboard"
-        Each takes `sampling`.
+        How distances are measured. Unlike SciPy's, each of the three takes `sampling` into account.
+
+    See Also
+    --------
+    distance_transform_edt : Gives Euclidean distances quickly, at any size.
+    distance_transform_cdt : Does so for the taxicab and chessboard metrics.
 
     Examples
     --------
-    >>> distance_transform_bf([[0, 1], [1, 1]], "chessboard", sampling=(2, 3)).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([[0, 1], [1, 1]], bool), spacing=(2, 3), units="um")
+    >>> np.asarray(volmorph.distance_transform_bf(mask, "chessboard")).tolist()
     [[0.0, 3.0], [2.0, 3.0]]
     """
     x = check_mask(input, "input")

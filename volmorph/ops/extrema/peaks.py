@@ -109,12 +109,15 @@ def find_peaks(
     axes: takes.Axes = None,
     named_columns: NamedColumns = False,
 ) -> Passes["pandas.DataFrame"]:
-    """The place and the value of each peak, the highest first, computed at the call in two passes.
+    """List the place and the value of each peak, the highest first.
 
     A peak is a voxel above the threshold that no other exceeds within `min_distance` along every axis. Of
     equal peaks that are nearer to each other than that, the first in C order stays. These are the peaks of
     scikit-image's `peak_local_max`, whatever the chunks. A constant image has none, and NaN is a
-    `ValueError`. To write a table that is too large for memory, make it the output of a recipe for `run`.
+    `ValueError`.
+
+    The table is computed at the call, in two passes. To write one that is too large for memory, make it the
+    output of a recipe for `run`.
 
     {parameters}
     min_distance : number, str or a sequence of them
@@ -151,11 +154,15 @@ def find_peaks(
 
     See Also
     --------
-    local_maxima, extended_maxima : give whole plateaus, as masks.
+    local_maxima : Marks whole plateaus, as a mask.
+    extended_maxima : Marks only the summits that stand out by some height.
 
     Examples
     --------
-    >>> find_peaks([0, 0, 4, 4, 0, 0, 7, 0, 5, 0, 0], min_distance=2, spacing=0.5)
+    >>> import numpy as np
+    >>> import volmorph
+    >>> values = np.array([0, 0, 4, 4, 0, 0, 7, 0, 5, 0, 0], np.uint16)
+    >>> volmorph.find_peaks(volmorph.asvolume(values, spacing="0.5um"), min_distance="1um")
        index_0  position_0  value
     0        6         3.0      7
     1        2         1.0      4

@@ -51,26 +51,30 @@ def local_maxima(
     mask: Within = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """Mark the plateaus whose neighbours are all lower. A plateau is a connected set of equal voxels.
+    """Mark the regional maxima: the plateaus whose neighbours are all lower.
 
-    A constant image has no maximum, as in scikit-image, and nor has a constant entry of a batch. With a
-    `mask`, a plateau without any neighbour does count, so each piece of the mask has at least one maximum
-    and a constant image gives the mask. NaN is a `ValueError` unless it lies outside the mask; lazy input
-    raises that when it is computed.
+    A plateau is a connected set of equal voxels. A constant image has no maximum, as in scikit-image, and nor
+    has a constant entry of a batch. With a `mask`, which scikit-image does not take, a plateau without any
+    neighbour does count, so each piece of the mask has at least one maximum and a constant image gives the
+    mask. NaN is a `ValueError` unless it lies outside the mask; lazy input raises that when it is computed.
 
     {parameters}
 
     See Also
     --------
-    extended_maxima : ignores shallow dips.
-    find_peaks : gives a table of single voxels.
+    local_minima : Marks the pits instead.
+    extended_maxima : Ignores shallow dips.
+    find_peaks : Gives a table of single voxels.
 
     Examples
     --------
-    >>> local_maxima([1, 3, 3, 2, 2, 4, 4, 5]).astype(int).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([1, 3, 3, 2, 2, 4, 4, 5], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.local_maxima(image)).astype(int).tolist()
     [0, 1, 1, 0, 0, 0, 0, 1]
-    >>> local_maxima([1, 3, 9, 2, 2], mask=[1, 1, 0, 1, 1]).astype(int).tolist()
-    [0, 1, 0, 1, 1]
+    >>> np.asarray(volmorph.local_maxima(image, mask=image < 5)).astype(int).tolist()
+    [0, 1, 1, 0, 0, 1, 1, 0]
     """
     return _local("local_maxima", image, footprint, connectivity, allow_borders, mask, axes, minima=False)
 
@@ -85,23 +89,27 @@ def local_minima(
     mask: Within = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """Mark the plateaus whose neighbours are all higher. A plateau is a connected set of equal voxels.
+    """Mark the regional minima: the plateaus whose neighbours are all higher.
 
-    A constant image has no minimum, as in scikit-image, and nor has a constant entry of a batch. With a
-    `mask`, a plateau without any neighbour does count, so each piece of the mask has at least one minimum
-    and a constant image gives the mask. NaN is a `ValueError` unless it lies outside the mask; lazy input
-    raises that when it is computed.
+    A plateau is a connected set of equal voxels. A constant image has no minimum, as in scikit-image, and nor
+    has a constant entry of a batch. With a `mask`, which scikit-image does not take, a plateau without any
+    neighbour does count, so each piece of the mask has at least one minimum and a constant image gives the
+    mask. NaN is a `ValueError` unless it lies outside the mask; lazy input raises that when it is computed.
 
     {parameters}
 
     See Also
     --------
-    extended_minima : ignores low ridges.
-    watershed : floods from these minima if it has no markers.
+    local_maxima : Marks the summits instead.
+    extended_minima : Ignores low ridges.
+    watershed : Floods from these minima if it has no markers.
 
     Examples
     --------
-    >>> local_minima([4, 2, 2, 3, 3, 1, 1, 0]).astype(int).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([4, 2, 2, 3, 3, 1, 1, 0], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.local_minima(image)).astype(int).tolist()
     [0, 1, 1, 0, 0, 0, 0, 1]
     """
     return _local("local_minima", image, footprint, connectivity, allow_borders, mask, axes, minima=True)
@@ -113,9 +121,9 @@ def extended_maxima(
 ) -> Any:
     """Mark each summit down to `h` below its top, unless a higher one can be reached within that depth.
 
-    These are the regional maxima of the reconstruction of ``image - h`` under the image (Soille,
-    Morphological Image Analysis, 2003). Equal summits with a shallow dip between them become one region,
-    where `h_maxima` marks each, so these make the better markers for a watershed.
+    These are the regional maxima of the reconstruction of ``image - h`` under the image. Equal summits with a
+    shallow dip between them become one region, where scikit-image's `h_maxima` and ours mark each, so these
+    make the better markers for a watershed.
 
     An image whose values span no more than `h` has none, and nor has such an entry of a batch. Infinities
     are values like any other. NaN is a `ValueError`, which lazy input raises when it is computed.
@@ -124,11 +132,20 @@ def extended_maxima(
 
     See Also
     --------
-    local_maxima, h_maxima, split_objects
+    local_maxima : Marks every summit, however slight.
+    h_maxima : Marks only the very tops.
+    split_objects : Uses these as the markers of a watershed.
+
+    References
+    ----------
+    Soille, "Morphological Image Analysis: Principles and Applications", second edition, 2003.
 
     Examples
     --------
-    >>> extended_maxima([0, 6, 5, 6, 1, 4, 3, 0, 2, 0], 2).astype(int).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([0, 6, 5, 6, 1, 4, 3, 0, 2, 0], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.extended_maxima(image, 2)).astype(int).tolist()
     [0, 1, 1, 1, 0, 1, 1, 0, 0, 0]
     """
     return _extended("extended_maxima", image, h, footprint, axes, minima=False)
@@ -140,19 +157,30 @@ def extended_minima(
 ) -> Any:
     """Mark each pit up to `h` above its bottom, unless a lower one can be reached within that height.
 
-    These are the regional minima of the reconstruction by erosion of ``image + h`` over the image. An image
-    whose values span no more than `h` has none, and nor has such an entry of a batch. Infinities are values
-    like any other. NaN is a `ValueError`, which lazy input raises when it is computed.
+    These are the regional minima of the reconstruction by erosion of ``image + h`` over the image. Equal pits
+    with a low ridge between them become one region, where scikit-image's `h_minima` and ours mark each.
+
+    An image whose values span no more than `h` has none, and nor has such an entry of a batch. Infinities are
+    values like any other. NaN is a `ValueError`, which lazy input raises when it is computed.
 
     {parameters}
 
     See Also
     --------
-    extended_maxima, local_minima, h_minima
+    extended_maxima : Marks the summits instead.
+    local_minima : Marks every pit, however slight.
+    h_minima : Marks only the very bottoms.
+
+    References
+    ----------
+    Soille, "Morphological Image Analysis: Principles and Applications", second edition, 2003.
 
     Examples
     --------
-    >>> extended_minima([6, 0, 1, 0, 5, 2, 3, 6, 4, 6], 2).astype(int).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([6, 0, 1, 0, 5, 2, 3, 6, 4, 6], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.extended_minima(image, 2)).astype(int).tolist()
     [0, 1, 1, 1, 0, 1, 1, 0, 0, 0]
     """
     return _extended("extended_minima", image, h, footprint, axes, minima=True)

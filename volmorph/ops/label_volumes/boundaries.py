@@ -51,8 +51,8 @@ def erode_labels(
 ) -> Any:
     """Shrink each object by itself, away from the background and from other ids alike.
 
-    A voxel keeps its id if the whole structure around it holds that id, and else becomes 0. With the
-    defaults, this is `fastmorph.erode`.
+    A voxel keeps its id if the whole structure around it holds that id, and else becomes 0. SciPy's
+    `binary_erosion` would take touching objects for one. With the defaults, this is `fastmorph.erode`.
 
     {parameters}
     structure : array or str, optional
@@ -65,13 +65,18 @@ def erode_labels(
 
     See Also
     --------
-    expand_labels, find_boundaries, binary_erosion
+    expand_labels : Grows each object.
+    find_boundaries : Marks where the objects end.
+    binary_erosion : Shrinks a mask.
 
     Examples
     --------
-    >>> erode_labels([7, 7, 7, 4, 4, 4, 4, 0]).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> labels = volmorph.asvolume(np.array([7, 7, 7, 4, 4, 4, 4, 0], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.erode_labels(labels, "ball:0.5um")).tolist()
     [0, 7, 0, 0, 4, 4, 0, 0]
-    >>> erode_labels([7, 7, 7, 4, 4, 4, 4, 0], erode_border=False).tolist()
+    >>> np.asarray(volmorph.erode_labels(labels, erode_border=False)).tolist()
     [7, 7, 0, 0, 4, 4, 0, 0]
     """
     x, dtype = check_ids(labels)
@@ -112,7 +117,8 @@ def find_boundaries(
 ) -> Any:
     """Mark the voxels that have a neighbour with another id, as scikit-image does.
 
-    The sides of the volume are no boundary.
+    The sides of the volume are no boundary. scikit-image's mode "subpixel" is not offered, and the background
+    is always 0.
 
     {parameters}
     connectivity : int
@@ -120,13 +126,17 @@ def find_boundaries(
 
     See Also
     --------
-    erode_labels, contacts
+    erode_labels : Removes the boundaries from the objects.
+    contacts : Measures where the objects touch.
 
     Examples
     --------
-    >>> find_boundaries([0, 0, 5, 5, 5, 8]).astype(int).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> labels = volmorph.asvolume(np.array([0, 0, 5, 5, 5, 8], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.find_boundaries(labels)).astype(int).tolist()
     [0, 1, 1, 0, 1, 1]
-    >>> find_boundaries([0, 0, 5, 5, 5, 8], mode="inner").astype(int).tolist()
+    >>> np.asarray(volmorph.find_boundaries(labels, mode="inner")).astype(int).tolist()
     [0, 0, 1, 0, 1, 1]
     """
     x, dtype = check_ids(labels)

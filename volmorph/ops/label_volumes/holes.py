@@ -55,18 +55,22 @@ def fill_label_holes(
     """Give each hole the id of the object around it.
 
     A hole is a connected piece of background that touches just one id, and no side of the volume. So gaps
-    between objects stay, and no id is ever overwritten. On lazy input nothing is computed at the call, and
-    the result takes two passes.
+    between objects stay, which SciPy's `binary_fill_holes` would close, and no id is ever overwritten. On
+    lazy input nothing is computed at the call, and the result takes two passes.
 
     {parameters}
 
     See Also
     --------
-    binary_fill_holes, expand_labels
+    binary_fill_holes : Fills the holes of a mask.
+    expand_labels : Also fills the gaps between objects, up to a distance.
 
     Examples
     --------
-    >>> fill_label_holes([0, 4, 0, 0, 4, 0, 9]).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> labels = volmorph.asvolume(np.array([0, 4, 0, 0, 4, 0, 9], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.fill_label_holes(labels)).tolist()
     [0, 4, 4, 4, 4, 0, 9]
     """
     x, dtype = check_ids(labels)

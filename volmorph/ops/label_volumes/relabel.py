@@ -84,8 +84,12 @@ def relabel(
     """Replace each id by its value in a mapping, or without one number the ids 1, 2, ... in their order.
 
     The background stays 0 unless the mapping has that id. Integers in a dict or a Series are new ids. Floats,
-    and any column of a table, are painted as grey values. On lazy input no voxel is read at the call, and
-    numbering takes a pass of its own; an id gets the same number in every entry of a batch.
+    and any column of a table, are painted as grey values. It does the work of scikit-image's
+    `relabel_sequential` and `map_array`, but an id that the mapping lacks is an error unless `missing` says
+    otherwise.
+
+    On lazy input no voxel is read at the call, and numbering takes a pass of its own; an id gets the same
+    number in every entry of a batch.
 
     {parameters}
     mapping : dict, Series, DataFrame or path, optional
@@ -104,16 +108,20 @@ def relabel(
 
     See Also
     --------
-    select_labels, measure, label
+    select_labels : Keeps some objects, with their ids.
+    measure : Makes a table whose columns can be painted.
+    label : Numbers connected pieces instead of ids.
 
     Examples
     --------
-    >>> relabel([0, 900, 40, 40]).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> labels = volmorph.asvolume(np.array([0, 900, 40, 40], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.relabel(labels)).tolist()
     [0, 2, 1, 1]
-    >>> relabel([0, 900, 40, 40], {900: 40}, missing="keep").tolist()
+    >>> np.asarray(volmorph.relabel(labels, {900: 40}, missing="keep")).tolist()
     [0, 40, 40, 40]
-    >>> from volmorph import measure
-    >>> relabel([0, 900, 40, 40], measure([0, 900, 40, 40], spacing=0.5), column="volume").tolist()
+    >>> np.asarray(volmorph.relabel(labels, volmorph.measure(labels), column="volume")).tolist()
     [0.0, 0.5, 1.0, 1.0]
     """
     x, source = check_ids(labels)
@@ -156,7 +164,8 @@ def select_labels(
 ) -> Any:
     """Keep the objects with these ids, and set all others to 0.
 
-    On lazy input no voxel is read at the call.
+    With a list of ids, this is ``labels * numpy.isin(labels, ids)``. With a table and `where`, objects are
+    chosen by what was measured. On lazy input no voxel is read at the call.
 
     {parameters}
     ids : int, collection of int, DataFrame or path
@@ -170,14 +179,18 @@ def select_labels(
 
     See Also
     --------
-    relabel, measure, remove_small_objects
+    measure : Makes the table.
+    relabel : Gives the objects that are left the numbers 1, 2, ...
+    remove_small_objects : Chooses by size, without a table.
 
     Examples
     --------
-    >>> select_labels([5, 5, 8, 0, 3], [3, 5]).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> labels = volmorph.asvolume(np.array([5, 5, 8, 0, 3], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.select_labels(labels, [3, 5])).tolist()
     [5, 5, 0, 0, 3]
-    >>> from volmorph import measure
-    >>> select_labels([5, 5, 8, 0, 3], measure([5, 5, 8, 0, 3]), where="voxels < 2").tolist()
+    >>> np.asarray(volmorph.select_labels(labels, volmorph.measure(labels), where="voxels < 2")).tolist()
     [0, 0, 8, 0, 3]
     """
     x, dtype = check_ids(labels)

@@ -92,20 +92,29 @@ def label(
     Returns
     -------
     labels : array
-        Of the input's kind; a zarr array gives a `Volume`. As in SciPy, left out if `output` is an array.
+        Of the input's kind, and lazy if that is; a zarr array gives a `Volume`. As in SciPy, it is left out
+        if `output` is an array.
     count : int
+        The number of objects, which is also the highest label.
 
     See Also
     --------
-    lazy_label, measure
+    lazy_label : Gives no count, and so computes nothing at the call.
+    split_objects : Also separates objects that touch.
+    measure : Makes a table of the objects.
+
+    References
+    ----------
+    Rosenfeld and Pfaltz, "Sequential operations in digital picture processing", 1966.
 
     Examples
     --------
-    >>> labels, count = label([[0, 0, 0, 1], [1, 1, 0, 0]])
-    >>> labels.tolist(), count
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([[0, 0, 0, 1], [1, 1, 0, 0]], bool), spacing="0.5um")
+    >>> labels, count = volmorph.label(mask)
+    >>> np.asarray(labels).tolist(), count
     ([[0, 0, 0, 1], [2, 2, 0, 0]], 2)
-    >>> label([7, 7, 9, 7, 0, 9], labels=True)[0].tolist()
-    [1, 1, 2, 3, 0, 4]
     """
     x, numbering, out = _checked(input, structure, output, labels, axes)
     dtype = None if output is None else numbering.dtype
@@ -138,17 +147,28 @@ def lazy_label(
 ) -> Any:
     """Number the connected objects from 1, by their first voxel in C order.
 
-    Unlike Python's `label` it gives no count, so on lazy input nothing is computed at the call: its passes
-    join the job that saves the result, and resume with it. It is the `label` of recipes and commands.
-    If the objects turn out to be too many for the dtype, that is an error.
-    No object spans two entries of a batch, and no number is used twice.
+    The numbers are SciPy's. Unlike `label`, it gives no count, so on lazy input nothing is computed at the
+    call: its passes join the job that saves the result, and resume with it. In recipes and commands its name
+    is ``label``. If the objects turn out to be too many for the dtype, that is an error. No object spans two
+    entries of a batch, and no number is used twice.
 
     {parameters}
 
+    See Also
+    --------
+    label : Also gives the count, at the call.
+    split_objects : Also separates objects that touch.
+    measure : Makes a table of the objects.
+
     Examples
     --------
-    >>> lazy_label([1, 0, 1, 1]).tolist()
-    [1, 0, 2, 2]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> ids = volmorph.asvolume(np.array([7, 7, 9, 7, 0, 9], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.lazy_label(ids)).tolist()
+    [1, 1, 1, 1, 0, 2]
+    >>> np.asarray(volmorph.lazy_label(ids, labels=True)).tolist()
+    [1, 1, 2, 3, 0, 4]
     """
     x, numbering, out = _checked(input, structure, output, labels, axes)
     function, solve = functools.partial(_labels, numbering), functools.partial(_numbered, numbering)

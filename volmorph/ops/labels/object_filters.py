@@ -46,18 +46,26 @@ def remove_small_objects(
     labels: HoldsLabels = False,
     axes: takes.Axes = None,
 ) -> Any:
-    """Keep the objects of at least `min_size` voxels.
+    """Remove the objects that are smaller than `min_size`.
 
-    Unlike scikit-image, this takes integers as a mask unless `labels` is set.
+    Unlike scikit-image, this takes integers as a mask unless `labels` is set. Lazy input is read twice when
+    the result is computed.
 
     {parameters}
 
+    See Also
+    --------
+    remove_small_holes : Does the same to the background.
+    keep_largest : Keeps a number of objects, whatever their size.
+    select_labels : Chooses objects by any column of their table.
+
     Examples
     --------
-    >>> remove_small_objects([1, 0, 1, 1, 1], 3).tolist()
-    [False, False, True, True, True]
-    >>> remove_small_objects([7, 0, 9, 9, 7, 4], 2, labels=True).tolist()
-    [7, 0, 9, 9, 7, 0]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([[1, 0, 1, 1], [0, 0, 1, 1]], bool), spacing="0.5um")
+    >>> np.asarray(volmorph.remove_small_objects(mask, "1um2")).astype(int).tolist()
+    [[0, 0, 1, 1], [0, 0, 1, 1]]
     """
     x, dtype = _checked(x, labels)
     name, size = "removing small objects", _size(min_size, x)
@@ -72,16 +80,25 @@ def remove_small_objects(
 def remove_small_holes(
     x: Objects, min_size: MinSize, *, structure: Structure = None, axes: takes.Axes = None
 ) -> Any:
-    """Fill the pieces of background that have fewer than `min_size` voxels.
+    """Fill the pieces of background that are smaller than `min_size`.
 
-    As in scikit-image, those at the border count too. `structure` joins the background.
+    As in scikit-image, those at the border count too. `structure` says which voxels of the background are
+    neighbours. Lazy input is read twice when the result is computed.
 
     {parameters}
 
+    See Also
+    --------
+    binary_fill_holes : Fills enclosed holes of any size.
+    remove_small_objects : Does the same to the foreground.
+
     Examples
     --------
-    >>> remove_small_holes([1, 0, 1, 0, 0], 2).tolist()
-    [True, True, True, False, False]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([[1, 0, 1, 0, 0], [1, 1, 1, 0, 0]], bool), spacing="0.5um")
+    >>> np.asarray(volmorph.remove_small_holes(mask, "1um2")).astype(int).tolist()
+    [[1, 1, 1, 0, 0], [1, 1, 1, 0, 0]]
     """
     x, _ = check_input(x, "x")
     connectivity = check_connectivity(structure, x.ndim, axes)
@@ -99,16 +116,25 @@ def keep_largest(
 ) -> Any:
     """Keep the `n` largest objects, or all if there are fewer.
 
-    Of objects of equal size, those that begin earlier in C order win; with `labels`, the lower ids.
+    Of objects of equal size, those that begin earlier in C order win; with `labels`, the lower ids. SciPy and
+    scikit-image have no such function. Lazy input is read twice when the result is computed.
 
     {parameters}
     n : int
         How many objects are kept, in each entry of a batch; at least 1.
 
+    See Also
+    --------
+    remove_small_objects : Keeps all objects above a size.
+    keep_connecting : Keeps the objects that join given sides of the volume.
+
     Examples
     --------
-    >>> keep_largest([1, 0, 1, 1, 0, 1, 1]).tolist()
-    [False, False, True, True, False, False, False]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([1, 0, 1, 1, 0, 1, 1], bool), spacing="0.5um")
+    >>> np.asarray(volmorph.keep_largest(mask)).astype(int).tolist()
+    [0, 0, 1, 1, 0, 0, 0]
     """
     x, dtype = _checked(x, labels)
     name, n = "keeping the largest", whole_number(n, "n", 1)
@@ -123,9 +149,10 @@ def keep_largest(
 def clear_border(
     x: Objects, *, structure: Structure = None, labels: HoldsLabels = False, axes: takes.Axes = None
 ) -> Any:
-    """Drop the objects that touch a side of the volume.
+    """Remove the objects that touch a side of the volume.
 
-    Only the sides along the `axes` count.
+    Only the sides along the `axes` count. Unlike scikit-image, this takes integers as a mask unless `labels`
+    is set. Lazy input is read twice when the result is computed.
 
     {parameters}
     structure : array or str, optional
@@ -135,11 +162,19 @@ def clear_border(
         Whether `x` holds integer ids, which may be sparse. Only neighbours with the same id are then joined,
         and the result keeps the ids and the dtype.
 
+    See Also
+    --------
+    keep_connecting : Keeps the objects that touch given sides.
+    measure : Tells of each object whether it touches the border.
+
     Examples
     --------
-    >>> clear_border([1, 1, 0, 1, 0]).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> ids = volmorph.asvolume(np.array([5, 8, 0, 5, 0], np.int32), spacing="0.5um")
+    >>> np.asarray(volmorph.clear_border(ids)).tolist()
     [False, False, False, True, False]
-    >>> clear_border([5, 8, 0, 5, 0], labels=True).tolist()
+    >>> np.asarray(volmorph.clear_border(ids, labels=True)).tolist()
     [0, 8, 0, 5, 0]
     """
     x, dtype = _checked(x, labels)
@@ -157,7 +192,11 @@ def hysteresis_threshold(
     structure: Structure = None,
     axes: takes.Axes = None,
 ) -> Any:
-    """The voxels above `low` that are connected to one above `high`.
+    """Mark the voxels above `low` that are connected to one above `high`.
+
+    This keeps the faint parts of bright objects, and drops faint noise. It is scikit-image's
+    `apply_hysteresis_threshold`, with one number for each threshold. Lazy input is read twice when the result
+    is computed.
 
     {parameters}
     x : array
@@ -167,10 +206,22 @@ def hysteresis_threshold(
     high : number
         An object is kept if one of its voxels is above it.
 
+    See Also
+    --------
+    binarize : Applies one threshold.
+    binary_propagation : Grows any seeds within a mask.
+
+    References
+    ----------
+    Canny, "A computational approach to edge detection", 1986.
+
     Examples
     --------
-    >>> hysteresis_threshold([2, 0, 2, 5, 1], 1, 4).tolist()
-    [False, False, True, True, False]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([2, 0, 2, 5, 1], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.hysteresis_threshold(image, 1, 4)).astype(int).tolist()
+    [0, 0, 1, 1, 0]
     """
     x, dtype = check_input(x, "x")
     values = {"low": real_number(low, "low"), "high": real_number(high, "high")}

@@ -87,11 +87,15 @@ def contacts(
     axes: takes.Axes = None,
     named_columns: NamedColumns = False,
 ) -> Passes["pandas.DataFrame"]:
-    """Which objects touch, where, and over what area, computed at the call in one pass.
+    """List which objects touch, where, and over what area.
 
-    Two objects touch if a voxel of one shares a face with a voxel of the other. Label 0 is no object. Memory
-    follows the number of pairs, not their ids. To write a table that is too large for memory to a file, make
-    it the output of a recipe for `run`. It is the same bit for bit whatever the blocks and the device.
+    Two objects touch if a voxel of one shares a face with a voxel of the other. Label 0 is no object. The
+    pairs are the edges of a region adjacency graph, such as scikit-image's `RAG`, with the geometry of each
+    contact added.
+
+    The table is computed at the call in one pass, and is the same bit for bit whatever the blocks and the
+    device. Memory follows the number of pairs, not their ids. To write a table that is too large for memory
+    to a file, make it the output of a recipe for `run`.
 
     {parameters}
     distance : array, optional
@@ -130,17 +134,27 @@ def contacts(
 
     See Also
     --------
-    measure, split_objects, morphometry
+    split_objects : Makes labels that touch, from a mask.
+    measure : Gives the size and shape of each object.
+    morphometry : Gives the surface of a whole mask.
+
+    References
+    ----------
+    Lehmann and Legland, "Efficient N-dimensional surface estimation using Crofton formula and run-length
+    encoding", 2012.
 
     Examples
     --------
-    >>> labels = [[1, 1, 2, 0, 9], [1, 1, 2, 0, 0], [3, 3, 3, 0, 0]]
-    >>> contacts(labels)[["label_a", "label_b", "faces", "centroid_0", "centroid_1", "normal_1"]]
-       label_a  label_b  faces  centroid_0  centroid_1  normal_1
-    0        1        2      2         0.5         1.5       1.0
-    1        1        3      2         1.5         0.5       0.0
-    2        2        3      1         1.5         2.0       0.0
-    >>> contacts(labels, per_object=True).coordination_number.tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> ids = np.array([[1, 1, 2, 0, 9], [1, 1, 2, 0, 0], [3, 3, 3, 0, 0]], np.int32)
+    >>> labels = volmorph.asvolume(ids, spacing="0.5um")
+    >>> volmorph.contacts(labels)[["label_a", "label_b", "faces", "projected_area"]]
+       label_a  label_b  faces  projected_area
+    0        1        2      2             1.0
+    1        1        3      2             1.0
+    2        2        3      1             0.5
+    >>> volmorph.contacts(labels, per_object=True).coordination_number.tolist()
     [2, 2, 2, 0]
     """
     return (yield from _in_parts(labels, distance, per_object=per_object, spacing=spacing, axes=axes)).whole()

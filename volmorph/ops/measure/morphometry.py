@@ -69,9 +69,11 @@ def morphometry(
     axes: takes.Axes = None,
     named_columns: NamedColumns = False,
 ) -> Passes["pandas.DataFrame"]:
-    """The volume fraction, surface and connectivity of a whole sample, computed at the call in one pass.
+    """Measure the volume fraction, the surface and the connectivity of a whole sample.
 
-    The result is the same bit for bit whatever the blocks, the workers and the device.
+    These are the figures of porous media and of bone, for the mask as a whole; scikit-image's `regionprops`
+    has some of them for each object. The table is computed at the call in one pass, and is the same bit for
+    bit whatever the blocks, the workers and the device.
 
     {parameters}
     within : array, optional
@@ -106,15 +108,28 @@ def morphometry(
 
     See Also
     --------
-    profile, measure, keep_largest
+    profile : Gives the volume fraction of each slice.
+    measure : Gives a row for each object.
+    keep_largest : Leaves one object, as the connectivity density assumes.
+
+    References
+    ----------
+    Lehmann and Legland, "Efficient N-dimensional surface estimation using Crofton formula and run-length
+    encoding", 2012.
+
+    Odgaard and Gundersen, "Quantification of connectivity in cancellous bone, with special emphasis on 3-D
+    reconstructions", 1993.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import volmorph
     >>> ring = np.zeros((4, 5, 5), bool)
     >>> ring[1, 1:4, 1:4], ring[1, 2, 2] = True, False
-    >>> morphometry(ring)[["voxels", "fraction", "euler_number", "connectivity_density"]]
-       voxels  fraction  euler_number  connectivity_density
-    0       8      0.08             0                  0.01
+    >>> table = volmorph.morphometry(volmorph.asvolume(ring, spacing="0.5um"))
+    >>> table[["volume", "fraction", "euler_number", "connectivity_density"]]
+       volume  fraction  euler_number  connectivity_density
+    0     1.0      0.08             0                  0.08
     """
     return (yield from _in_parts(mask, within, spacing=spacing, axes=axes)).whole()
 

@@ -71,9 +71,13 @@ def profile(
     axes: takes.Axes = None,
     named_columns: NamedColumns = False,
 ) -> Passes["pandas.DataFrame"]:
-    """The fraction of foreground and the mean in each slice along an axis, computed at the call in one pass.
+    """Measure the fraction of foreground and the mean value in each slice along an axis.
 
-    Values are summed in integers, so the table is the same bit for bit whatever the blocks and the device.
+    An example is the porosity at each depth. It takes whole slices, where scikit-image's `profile_line`
+    samples along a line.
+
+    The table is computed at the call in one pass. Values are summed in integers, so it is the same bit for
+    bit whatever the blocks and the device.
 
     {parameters}
     x : array
@@ -102,11 +106,16 @@ def profile(
 
     See Also
     --------
-    morphometry, measure, cylinder_mask
+    morphometry : Gives the fraction in the whole sample.
+    cylinder_mask : Makes a `within` for a round sample.
+    project : Reduces along an axis, and keeps the others.
 
     Examples
     --------
-    >>> profile([[0, 0, 0, 0], [0, 2, 4, 6]], spacing=0.5)
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([[0, 0, 0, 0], [0, 2, 4, 6]], np.uint16), spacing="0.5um")
+    >>> volmorph.profile(image, "y")
        slice  position  voxels  total_voxels  fraction  mean
     0      0       0.0       0             4      0.00   0.0
     1      1       0.5       3             4      0.75   3.0

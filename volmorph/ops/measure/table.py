@@ -105,11 +105,14 @@ def measure(
     channel_axis: int | str | None = None,
     named_columns: Annotated[bool, ColumnNames(ranked=("axis_length",))] = False,
 ) -> Passes["pandas.DataFrame"]:
-    """The size, place, shape and intensity of each object, computed at the call in one pass.
+    """Measure the size, the place, the shape and the intensity of each object.
 
-    An object is all the voxels of one label other than zero, whether or not they touch. Each block is
-    measured where it lies, and memory follows the number of objects, not their ids. To write a table that
-    is too large for memory to a file, make it the output of a recipe for `run`.
+    An object is all the voxels of one label other than zero, whether or not they touch. It does the work of
+    scikit-image's `regionprops_table`, with columns of its own, and counts negative labels too.
+
+    The table is computed at the call in one pass. Each block is measured where it lies, and memory follows
+    the number of objects, not their ids. To write a table that is too large for memory to a file, make it the
+    output of a recipe for `run`.
 
     Parameters
     ----------
@@ -170,24 +173,33 @@ def measure(
 
     See Also
     --------
-    label, contacts, morphometry
+    label : Makes the labels from a mask.
+    select_labels : Keeps the objects whose rows meet a condition.
+    relabel : Paints a column into the objects.
+    contacts : Gives a row for each pair of objects that touch.
+    morphometry : Gives one row for a whole mask.
 
     Notes
     -----
     The table is the same bit for bit whatever the blocks, the workers and the device. Intensities are summed
     in integers, so the standard deviation is accurate however large the mean.
 
+    References
+    ----------
+    Lehmann and Legland, "Efficient N-dimensional surface estimation using Crofton formula and run-length
+    encoding", 2012.
+
     Examples
     --------
-    >>> table = measure([[7, 7, 0], [0, 0, -2]], [[1, 3, 0], [0, 0, 5]], spacing=0.5)
-    >>> table[["label", "voxels", "volume", "centroid_1", "intensity_mean"]]
-       label  voxels  volume  centroid_1  intensity_mean
-    0     -2       1    0.25        1.00             5.0
-    1      7       2    0.50        0.25             2.0
-    >>> ring = [[1, 1, 1], [1, 0, 1], [1, 1, 1]]
-    >>> measure(ring, shape=True, named_columns=True)[["volume_px2", "euler_number", "feret_min_px"]]
-       volume_px2  euler_number  feret_min_px
-    0         8.0             0           3.0
+    >>> import numpy as np
+    >>> import volmorph
+    >>> labels = volmorph.asvolume(np.array([[7, 7, 0], [0, 0, 2]], np.int32), spacing="0.5um")
+    >>> image = np.array([[1, 3, 0], [0, 0, 5]], np.uint16)
+    >>> table = volmorph.measure(labels, image, named_columns=True)
+    >>> table[["label", "voxels", "volume_um2", "centroid_x_um", "intensity_mean"]]
+       label  voxels  volume_um2  centroid_x_um  intensity_mean
+    0      2       1        0.25           1.00             5.0
+    1      7       2        0.50           0.25             2.0
     """
     options = {"spacing": spacing, "axes": axes, "shape": shape, "weighted": weighted}
     return (yield from _in_parts(labels, intensity, channel_axis=channel_axis, **options)).whole()

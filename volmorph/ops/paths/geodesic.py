@@ -51,7 +51,7 @@ def geodesic_distance(
     dtype: Precision = np.float64,
     axes: takes.Axes = None,
 ) -> Any:
-    """The length of the shortest path from a source to each voxel that stays inside the mask.
+    """Measure the shortest path from a source to each voxel that stays inside the mask.
 
     A path steps from the centre of a voxel to that of a neighbour, along up to three axes. The distance is
     infinite outside the mask, and where no path leads. Lazy input is solved in rounds over its blocks when
@@ -65,8 +65,8 @@ def geodesic_distance(
 
     See Also
     --------
-    distance_transform_edt : The distance in a straight line.
-    tortuosity : How much longer than straight the way through the volume is.
+    distance_transform_edt : Measures in a straight line.
+    tortuosity : Tells how much longer than straight the way through the volume is.
 
     Notes
     -----
@@ -75,13 +75,17 @@ def geodesic_distance(
     ``MCP_Geometric``. It is exact along the directions of the steps. Between them it is longer than the
     straight line, in even voxels by up to 8.2% in 2-D and 12.8% in 3-D.
 
+    References
+    ----------
+    Dial, "Algorithm 360: shortest-path forest with topological ordering", 1969.
+
     Examples
     --------
-    >>> maze = [[1, 0, 1], [1, 0, 1], [1, 1, 1]]
-    >>> geodesic_distance(maze, "x-", connectivity=1).tolist()
-    [[0.0, inf, 4.0], [0.0, inf, 3.0], [0.0, 1.0, 2.0]]
-    >>> geodesic_distance([1, 1, 1, 0, 1], [0, 1, 0, 0, 0], sampling=0.5).tolist()
-    [0.5, 0.0, 0.5, inf, inf]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> maze = volmorph.asvolume(np.array([[1, 0, 1], [1, 0, 1], [1, 1, 1]], bool), spacing="0.5um")
+    >>> np.asarray(volmorph.geodesic_distance(maze, "x-", connectivity=1)).tolist()
+    [[0.0, inf, 2.0], [0.0, inf, 1.5], [0.0, 0.5, 1.0]]
     """
     x, _ = check_input(mask, "mask")
     steps = check_steps(x.shape, sampling, connectivity, axes)

@@ -32,7 +32,8 @@ def keep_connecting(
 ) -> Any:
     """Keep the objects that touch all of these sides of the volume, such as the pores that percolate.
 
-    An object is kept whole, with its dead ends. Lazy input is read twice when the result is computed.
+    An object is kept whole, with its dead ends. SciPy and scikit-image have no such function. Lazy input is
+    read twice when the result is computed.
 
     {parameters}
     sides : str or sequence of str
@@ -44,13 +45,16 @@ def keep_connecting(
 
     See Also
     --------
-    clear_border : Drops the objects that touch any side.
-    geodesic_distance, tortuosity : How long the way through is. By default they also step diagonally.
+    clear_border : Removes the objects that touch any side.
+    geodesic_distance : Measures the way to each voxel. By default it also steps diagonally.
+    tortuosity : Tells how much longer than straight the way through is.
 
     Examples
     --------
-    >>> pores = [[1, 0, 1], [1, 0, 1], [1, 0, 0]]
-    >>> keep_connecting(pores, ["y-", "y+"]).astype(int).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> pores = volmorph.asvolume(np.array([[1, 0, 1], [1, 0, 1], [1, 0, 0]], bool), spacing="0.5um")
+    >>> np.asarray(volmorph.keep_connecting(pores, ["y-", "y+"])).astype(int).tolist()
     [[1, 0, 0], [1, 0, 0], [1, 0, 0]]
     """
     x, dtype = check_input(mask, "mask")

@@ -46,11 +46,14 @@ def tortuosity(
     axes: takes.Axes = None,
     named_columns: NamedColumns = False,
 ) -> Passes["pandas.DataFrame"]:
-    """The geometric tortuosity along an axis, computed at the call.
+    """Measure how much longer than straight the shortest paths through a mask are, along an axis.
 
-    Paths start anywhere in the mask's first plane along the axis, the *inlet*. Each voxel of its last plane,
-    the *outlet*, has a `geodesic_distance` from there, which is divided by the distance between the planes.
-    This is no tortuosity factor of diffusion or flow, which also counts how narrow the ways are.
+    This is the geometric tortuosity. Paths start anywhere in the mask's first plane along the axis, the
+    *inlet*. Each voxel of its last plane, the *outlet*, has a `geodesic_distance` from there, which is
+    divided by the distance between the planes. It is no tortuosity factor of diffusion or flow, which also
+    counts how narrow the ways are.
+
+    The table is computed at the call. SciPy and scikit-image have no such function.
 
     {parameters}
     axis : int or str
@@ -75,8 +78,8 @@ def tortuosity(
 
     See Also
     --------
-    keep_connecting : The part of the mask that percolates.
-    geodesic_distance : The length of the path to every voxel.
+    keep_connecting : Keeps the part of the mask that percolates.
+    geodesic_distance : Measures the path to every voxel.
 
     Notes
     -----
@@ -87,10 +90,12 @@ def tortuosity(
 
     Examples
     --------
-    >>> bend = [[1, 0, 0], [1, 1, 1], [0, 0, 1]]
-    >>> tortuosity(bend, "y", connectivity=1)[["percolates", "tortuosity", "straight_length"]]
+    >>> import numpy as np
+    >>> import volmorph
+    >>> bend = volmorph.asvolume(np.array([[1, 0, 0], [1, 1, 1], [0, 0, 1]], bool), spacing="0.5um")
+    >>> volmorph.tortuosity(bend, "y", connectivity=1)[["percolates", "tortuosity", "straight_length"]]
        percolates  tortuosity  straight_length
-    0        True         2.0              2.0
+    0        True         2.0              1.0
     """
     import pandas
 

@@ -52,8 +52,9 @@ def reconstruction(
 ) -> Any:
     """Spread the seed from neighbour to neighbour, as far as the mask lets it.
 
-    Unlike scikit-image's, the result keeps the dtype; if seed and mask differ, it has their common one.
-    NaN is a `ValueError`, which lazy input raises when it is computed.
+    This is grey-scale morphological reconstruction. Unlike scikit-image's, the result keeps the dtype; if
+    seed and mask differ, it has their common one. NaN is a `ValueError`, which lazy input raises when it is
+    computed.
 
     {parameters}
     seed : array
@@ -63,9 +64,24 @@ def reconstruction(
     method : "dilation" or "erosion"
         Whether high values spread under the mask, or low values over it.
 
+    See Also
+    --------
+    binary_propagation : Does the same for masks.
+    h_maxima : Uses it to find the peaks that stand out.
+    grey_fill_holes : Uses it to fill hollows.
+
+    References
+    ----------
+    Vincent, "Morphological grayscale reconstruction in image analysis: applications and efficient
+    algorithms", 1993.
+
     Examples
     --------
-    >>> reconstruction([0, 4, 0, 0, 0], [3, 5, 2, 9, 1]).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> mask = volmorph.asvolume(np.array([3, 5, 2, 9, 1], np.uint8), spacing="0.5um")
+    >>> seed = volmorph.asvolume(np.array([0, 4, 0, 0, 0], np.uint8), like=mask)
+    >>> np.asarray(volmorph.reconstruction(seed, mask)).tolist()
     [3, 4, 2, 2, 1]
     """
     (seed, seed_dtype), (mask, mask_dtype) = check_input(seed, "seed"), check_input(mask, "mask")
@@ -82,15 +98,30 @@ def reconstruction(
 
 @operator(gives.MASK, {"h": 3000})
 def h_maxima(image: takes.Grey, h: Height, footprint: Neighbours = None, *, axes: takes.Axes = None) -> Any:
-    """Mark with 1, as uint8, the peaks from which every path to a higher one descends by at least `h`.
+    """Mark the peaks from which every path to a higher one descends by at least `h`.
 
-    The highest peak counts too, unless `h` exceeds the range of the image, or in a batch of its entry.
+    The highest peak counts too, unless `h` exceeds the range of the image, or in a batch of its entry. The
+    result is scikit-image's: uint8, with 1 for the marks. NaN is a `ValueError`, which lazy input raises when
+    it is computed.
 
     {parameters}
 
+    See Also
+    --------
+    extended_maxima : Joins equal peaks with a shallow dip between them, which makes better markers.
+    h_minima : Marks the pits instead.
+    find_peaks : Gives a table of peaks that are far enough apart.
+
+    References
+    ----------
+    Soille, "Morphological Image Analysis: Principles and Applications", second edition, 2003.
+
     Examples
     --------
-    >>> h_maxima([0, 5, 4, 6, 1, 4, 0], 3).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([0, 5, 4, 6, 1, 4, 0], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.h_maxima(image, 3)).tolist()
     [0, 0, 0, 1, 0, 1, 0]
     """
     return _extrema("h_maxima", image, h, footprint, axes, erode=False)
@@ -98,15 +129,29 @@ def h_maxima(image: takes.Grey, h: Height, footprint: Neighbours = None, *, axes
 
 @operator(gives.MASK, {"h": 3000})
 def h_minima(image: takes.Grey, h: Height, footprint: Neighbours = None, *, axes: takes.Axes = None) -> Any:
-    """Mark with 1, as uint8, the pits from which every path to a lower one climbs by at least `h`.
+    """Mark the pits from which every path to a lower one climbs by at least `h`.
 
-    The lowest pit counts too, unless `h` exceeds the range of the image, or in a batch of its entry.
+    The lowest pit counts too, unless `h` exceeds the range of the image, or in a batch of its entry. The
+    result is scikit-image's: uint8, with 1 for the marks. NaN is a `ValueError`, which lazy input raises when
+    it is computed.
 
     {parameters}
 
+    See Also
+    --------
+    extended_minima : Joins equal pits with a low ridge between them, which makes better markers.
+    h_maxima : Marks the peaks instead.
+
+    References
+    ----------
+    Soille, "Morphological Image Analysis: Principles and Applications", second edition, 2003.
+
     Examples
     --------
-    >>> h_minima([6, 1, 2, 0, 5, 2, 6], 3).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([6, 1, 2, 0, 5, 2, 6], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.h_minima(image, 3)).tolist()
     [0, 0, 0, 1, 0, 1, 0]
     """
     return _extrema("h_minima", image, h, footprint, axes, erode=True)
@@ -116,13 +161,27 @@ def h_minima(image: takes.Grey, h: Height, footprint: Neighbours = None, *, axes
 def grey_fill_holes(input: takes.Grey, footprint: Neighbours = None, *, axes: takes.Axes = None) -> Any:
     """Raise each hollow to the level at which it would drain over the edge of the volume.
 
-    On a mask, and with the same element of more than one cell, this is `binary_fill_holes`.
+    It is the reconstruction by erosion from the edge, for which scikit-image has no function of its own. On a
+    mask, and with the same element of more than one cell, this is `binary_fill_holes`. NaN is a `ValueError`,
+    which lazy input raises when it is computed.
 
     {parameters}
 
+    See Also
+    --------
+    binary_fill_holes : Fills the holes of a mask.
+    reconstruction : Takes any seed.
+
+    References
+    ----------
+    Soille, "Morphological Image Analysis: Principles and Applications", second edition, 2003.
+
     Examples
     --------
-    >>> grey_fill_holes([1, 5, 2, 3, 4, 0]).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([1, 5, 2, 3, 4, 0], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.grey_fill_holes(image)).tolist()
     [1, 5, 4, 4, 4, 0]
     """
     x, dtype = check_input(input)

@@ -21,7 +21,7 @@ from volmorph.ops.core import gives, own_function, takes
 from volmorph.ops.core.arguments import check_axes, flag, is_lazy, real_number, whole_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import like
-from volmorph.ops.core.own_function import OwnFunction, are_several, by_axis, in_voxels, on_inputs
+from volmorph.ops.core.own_function import OwnFunction, are_several, by_axis, on_inputs, whole_voxels
 from volmorph.ops.core.physical_units import axis_numbers
 from volmorph.ops.labels.label import check_connectivity
 from volmorph.ops.labels.numbering import dtype_for, room_in
@@ -95,14 +95,17 @@ def segment_blocks(
 
     See Also
     --------
-    map_windows : For a function whose value at a voxel depends only on the voxels near it.
+    map_windows : Runs a function whose value at a voxel depends only on the voxels near it.
     split_objects : Separates touching objects without a model.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import volmorph
     >>> def cells(window):
     ...     return window // 10
-    >>> segment_blocks(cells, [70, 71, 72, 0, 30, 31, 32, 33], block=2, halo=1).tolist()
+    >>> image = volmorph.asvolume(np.array([70, 71, 72, 0, 30, 31, 32, 33], np.uint8), spacing="0.5um")
+    >>> np.asarray(volmorph.segment_blocks(cells, image, block="1um", halo="0.5um")).tolist()
     [1, 1, 1, 0, 2, 2, 2, 2]
     """
     own_function.require_function(func, "func, x, block, halo")
@@ -186,7 +189,9 @@ def _axes(axes: Any, lengths: Sequence[Any], calibration: Calibration, channel: 
 def _grid(shape: Shape, block: Any, halo: Any, along: Shape, calibration: Calibration) -> WindowGrid:
     def lengths(name: str, value: Any, least: int) -> list[int]:
         given = enumerate(by_axis(name, value, along, len(shape), least))
-        return [min(in_voxels(name, n, axis, calibration, least), max(shape[axis], 1)) for axis, n in given]
+        return [
+            min(whole_voxels(name, n, axis, calibration, least), max(shape[axis], 1)) for axis, n in given
+        ]
 
     sides, halos = lengths("block", block, 1), lengths("halo", halo, 0)
     if (voxels := math.prod(map(min, shape, np.add(sides, 2 * np.array(halos)).tolist()))) > _MOST_VOXELS:

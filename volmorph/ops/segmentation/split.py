@@ -44,18 +44,28 @@ def split_objects(
     a large `h` the result is that of `label`. It serves grains, nuclei and pores. The faces of the volume
     are no background, so they cut objects without making necks.
 
+    With SciPy and scikit-image these are several calls, which drop the objects that get no marker.
+
     {parameters}
 
     See Also
     --------
-    watershed : takes markers of your own.
-    measure, contacts : make tables of the result.
+    watershed : Takes markers of your own.
+    measure : Gives the size and shape of each object.
+    contacts : Lists where the objects touch.
+
+    References
+    ----------
+    Meyer, "Topographic distance and watershed lines", 1994.
 
     Examples
     --------
+    >>> import numpy as np
+    >>> import volmorph
     >>> y, x = np.ogrid[:9, :15]
     >>> discs = (np.hypot(y - 4, x - 4) < 3.5) | (np.hypot(y - 4, x - 10) < 3.5)
-    >>> split_objects(discs, 1)[4].tolist()
+    >>> grains = volmorph.split_objects(volmorph.asvolume(discs, spacing="0.5um"), "0.5um")
+    >>> np.asarray(grains[4]).tolist()
     [0, 1, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 2, 2, 0]
     """
     x, _ = check_input(mask, "mask")

@@ -73,19 +73,24 @@ def watershed(
 
     See Also
     --------
-    split_objects : finds the markers of touching objects, and floods their distance map.
-    extended_minima, label : make markers.
+    split_objects : Finds the markers of touching objects, and floods their distance map.
+    extended_minima : Marks the pits that are deep enough to be markers.
+    label : Gives each marker its id.
 
     References
     ----------
-    F. Meyer, "Topographic distance and watershed lines", Signal Processing 38, 1994.
+    Meyer, "Topographic distance and watershed lines", 1994.
 
     Examples
     --------
-    >>> watershed([0, 1, 2, 9, 3, 0], [7, 0, 0, 0, 0, 4]).tolist()
+    >>> import numpy as np
+    >>> import volmorph
+    >>> image = volmorph.asvolume(np.array([0, 1, 2, 9, 3, 0], np.uint8), spacing="0.5um")
+    >>> markers = np.array([7, 0, 0, 0, 0, 4], np.int32)
+    >>> np.asarray(volmorph.watershed(image, markers)).tolist()
     [7, 7, 7, 7, 4, 4]
-    >>> watershed([1, 5, 2, 3, 6, 0]).tolist()
-    [1, 1, 2, 2, 3, 3]
+    >>> np.asarray(volmorph.watershed(image)).tolist()
+    [1, 1, 1, 1, 2, 2]
     """
     x, values = check_input(image, "image")
     mask = check_alike(mask, "mask", x)

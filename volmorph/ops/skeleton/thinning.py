@@ -54,13 +54,19 @@ def skeletonize(
 
     See Also
     --------
-    skeleton_graph : The junctions and branches of a skeleton, as tables.
+    skeleton_graph : Lists the junctions and branches of a skeleton.
     binary_fill_holes : Removes the cavities.
+
+    References
+    ----------
+    Bertrand and Aktouf, "A three-dimensional thinning algorithm using subfields", 1995.
 
     Examples
     --------
     >>> import numpy as np
-    >>> skeletonize(np.ones((3, 8))).astype(int)
+    >>> import volmorph
+    >>> bar = volmorph.asvolume(np.ones((3, 8), bool), spacing="0.5um")
+    >>> np.asarray(volmorph.skeletonize(bar, prune="1um")).astype(int)
     array([[0, 0, 0, 0, 0, 0, 0, 0],
            [0, 0, 1, 1, 1, 1, 0, 0],
            [0, 0, 0, 0, 0, 0, 0, 0]])
