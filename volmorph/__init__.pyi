@@ -2,6 +2,7 @@
 from . import compat as compat
 from . import config as config
 from . import transport as transport
+from .channels import Channel as Channel
 from .jobs.batch import plan as plan
 from .jobs.batch import run as run
 from .kernels.core.devices import CudaUnavailableError as CudaUnavailableError
@@ -111,6 +112,7 @@ from .ops.thresholds.shapes import threshold_yen as threshold_yen
 from .pictures.histograms import plot_histogram as plot_histogram
 from .pictures.slices import show as show
 from .saving import save as save
+from .saving_labels import save_labels as save_labels
 from .volume import Volume as Volume
 from .volume import asvolume as asvolume
 from .volume import open as open

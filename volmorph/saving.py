@@ -19,6 +19,7 @@ from volmorph.storage.files.places import Url, place_of
 from volmorph.storage.formats.axis_order import ome_axes, tiff_axes
 from volmorph.storage.formats.tiff.slice_writer import LARGEST_SLICE
 from volmorph.storage.formats.tiff.writer import Stack
+from volmorph.storage.formats.zarr.ome_labels import image_holding
 from volmorph.storage.formats.zarr.ome_levels import check_level
 from volmorph.storage.formats.zarr.ome_writer import ZARR_FORMATS, Pyramid, plan_levels, space_axes
 from volmorph.storage.publish.destination import Format, check_slices_name, format_of, misleading_name
@@ -129,6 +130,11 @@ def array_output(
         return _slices(path, node, calibration)
     if warning := misleading_name(path):
         warn(warning)
+    if image := image_holding(place_of(path)):
+        warn(
+            f"{place_of(path)} lies among the labels of {image}, but is not listed there, so viewers will "
+            "not find it; use volmorph.save_labels(labels, image, name), or `image:` in a recipe's output"
+        )
     if kind is Format.OME_ZARR:
         return _image(path, node, calibration, **given)
     if kind is Format.ZARR:
@@ -204,10 +210,7 @@ def _image(
     if labels is not None and not isinstance(labels, bool | np.bool_):
         raise ValueError(f"labels={labels!r} must be True or False")
     order, arranged = ome_axes(calibration, node.shape)
-    cube = _cubic_chunks(node, calibration)
-    if chunks is None and shards is None and (version == "0.4" or cube != node.chunks):
-        chunks = cube  # so that no shards are inherited
-    layout = _layout(node, chunks, shards, cube)
+    layout = image_layout(node, calibration, chunks, shards, version)
 
     dtype = node.dtype
     if labels is None and (
@@ -229,6 +232,14 @@ def _image(
     return Image(
         path, node, Pyramid(planned, arranged.holding(bool(labels)), version, dtype.kind == "b"), method
     )
+
+
+def image_layout(node: Node, calibration: Calibration, chunks: Any, shards: Any, version: str) -> Layout:
+    """The layout of an OME-Zarr's finest level, along the axes of the node."""
+    cube = _cubic_chunks(node, calibration)
+    if chunks is None and shards is None and (version == "0.4" or cube != node.chunks):
+        chunks = cube  # so that no shards are inherited
+    return _layout(node, chunks, shards, cube)
 
 
 def _layout(node: Node, chunks: Any, shards: Any, usual: Shape) -> Layout:

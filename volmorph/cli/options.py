@@ -15,6 +15,7 @@ from volmorph.cli.parameters import parse_value
 from volmorph.cli.progress import showing_progress
 from volmorph.graph.outputs.specs import Output
 from volmorph.saving import array_output
+from volmorph.saving_labels import labels_output
 from volmorph.volume import Volume
 from volmorph.volume import open as open_volume
 
@@ -122,12 +123,18 @@ def writing(
     slices: Annotated[
         bool, typer.Option("--slices", help="Write a folder with a TIFF for each slice.")
     ] = False,
+    as_labels: Annotated[str | None, _flag("NAME", "Add the result to the OME-Zarr DST, as labels.")] = None,
 ) -> Output:
     if values not in (None, "grey", "labels"):
         raise ValueError(f"--values {values} is unknown; use grey or labels")
     layout = [
         parse_value(name, text) if text else None for name, text in (("chunks", chunks), ("shards", shards))
     ]
+    if as_labels is not None:
+        others = {"levels": levels, "values": values, "ome-version": ome_version, "slices": slices or None}
+        if flag := next((flag for flag, value in others.items() if value is not None), None):
+            raise ValueError(f"--{flag} does not apply to --as-labels, where the image decides; leave it out")
+        return labels_output(volume, path, as_labels, chunks=layout[0], shards=layout[1])
     labels = None if values is None else values == "labels"
     return array_output(
         volume, path, *layout, levels=levels, labels=labels, ome_version=ome_version, slices=slices

@@ -83,7 +83,10 @@ def _with_bare_placeholder(entry: Any) -> Any:
         return entry
     if len(entry) == 1 and (name := next(iter(entry))) in PLACEHOLDERS and values(entry[name]) is None:
         return Text(f"{{{name}}}")
-    return {key: _with_bare_placeholder(value) if key == "path" else value for key, value in entry.items()}
+    return {
+        key: _with_bare_placeholder(value) if key in ("path", "image", "name") else value
+        for key, value in entry.items()
+    }
 
 
 def sections(data: Any) -> Sections:
@@ -127,7 +130,8 @@ def override(data: Sections, path: str, value: Any, has_samples: bool) -> None:
     if isinstance(value, Text):
         is_name = value in data["inputs"] or value in data["steps"]
         is_file = value.lower().endswith(".npy") or is_table_name(value)
-        is_path = key == "path" or (section == "steps" and key and is_file and not is_name)
+        is_image = section == "outputs" and key == "image"
+        is_path = key == "path" or (not is_name and (is_image or (section == "steps" and key and is_file)))
         try:
             if not (is_path and has_samples and value.startswith("{sample}")):
                 value = _from_here(value, has_samples) if is_path else text.parse(value)
@@ -159,6 +163,11 @@ def require_keys(mapping: dict[str, Any], allowed: tuple[str, ...], what: str) -
 def place_entry(entry: Any) -> dict[str, Any]:
     """An input or an output as a mapping. A recipe may give just its path."""
     return entry if isinstance(entry, dict) else {"path": entry}
+
+
+def is_in_image(entry: Any) -> bool:
+    """Whether an output adds labels to an image, and so has no path of its own."""
+    return isinstance(entry, dict) and "image" in entry
 
 
 def values(data: Any) -> Any:

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from volmorph.graph.outputs.job import Job
-from volmorph.graph.outputs.specs import Output, Table
+from volmorph.graph.outputs.specs import LabelImage, Output, Table
 from volmorph.jobs import steps, text
 from volmorph.jobs.array_steps import Following
 from volmorph.jobs.calculate import SUBJECT, Formula, Named, formula
 from volmorph.jobs.cropping import Box, BoxedMask, as_one_object
-from volmorph.jobs.document import Document, place_entry, require_keys, values
+from volmorph.jobs.document import Document, is_in_image, place_entry, require_keys, values
 from volmorph.jobs.joined import Joined
 from volmorph.jobs.samples import Sample
 from volmorph.jobs.steps import Pending, suggest
@@ -21,6 +21,7 @@ from volmorph.ops.core import gives, roles
 from volmorph.ops.core.declaration import Operator
 from volmorph.ops.core.several import Several
 from volmorph.saving import array_output
+from volmorph.saving_labels import labels_output
 from volmorph.storage.base.fingerprint import digest
 from volmorph.storage.files.places import place_of, without_secrets
 from volmorph.storage.formats.table_reader import is_table_name
@@ -32,6 +33,8 @@ from volmorph.warning import warn
 
 OPENING = tuple(inspect.signature(open_volume).parameters)
 LAYOUT = tuple(inspect.signature(array_output).parameters)[1:]
+IN_IMAGE = tuple(inspect.signature(labels_output).parameters)[1:]
+"""The keys of an output that adds labels to an image."""
 _INPUT_NAMES, _OUTPUT_NAMES = ("array", "labels"), ("ome_version",)
 """The keys of inputs and outputs whose values stay text, even where they look like numbers."""
 
@@ -156,7 +159,8 @@ class Recipe:
         """They are kept beside the first output, so that a later run need not compute the masks again."""
         made = (name if name in self._built else name.rpartition(".")[0] for name in self.outputs)
         awaited = self._boxes_behind([self._built[name] for name in made])
-        first, tables = place_of(next(iter(self.outputs.values())).path), {}
+        outside = sorted(self.outputs.values(), key=lambda output: isinstance(output, LabelImage))
+        first, tables = place_of(outside[0].path), {}
         for name in (str(name) for name in self._built if name in awaited):
             labels = as_one_object(self._volume("mask", name))
             step = steps.build(f"the box of {name}", steps.find_operator("measure"), labels, {})
@@ -275,6 +279,8 @@ class Recipe:
             raise ValueError(
                 f"no step has that name; {suggest(name, self._built)}there are {', '.join(self._built)}"
             )
+        if isinstance(built, Volume) and is_in_image(layout):
+            return self._labels_output(name, built, layout)
         require_keys(layout, LAYOUT if isinstance(built, Volume) else LAYOUT[:1], "an output")
         path = self._path(layout.get("path"))
         if isinstance(built, Volume):
@@ -298,6 +304,24 @@ class Recipe:
             if self._sample and name in self._joined
             else table
         )
+
+    def _labels_output(self, step: str, labels: Volume, entry: dict[str, Any]) -> Output:
+        require_keys(entry, IN_IMAGE, "an output into an image")
+        given, name = entry["image"], entry.get("name")
+        if name is not None and (not isinstance(name, Text) or name.value() is None):
+            raise ValueError(f'name: {values(name)} must be text; put braces in quotes, as in "{{name}}"')
+        name = step if name is None else str(name) if self._sample is None else self._sample.fill(name)
+        is_input = isinstance(given, Text) and given in self._data["inputs"]
+        image = self._built[given] if is_input else self._path(given)
+        for other, written in () if is_input else self._data["outputs"].items():
+            path = place_entry(written).get("path")
+            if isinstance(path, Text) and (other == given or place_of(self._path(path)) == place_of(image)):
+                raise ValueError(
+                    f"image: {given} is written by this recipe, but labels go into an image that exists; "
+                    "write it first, with a recipe of its own or with `volmorph convert`"
+                )
+        options = _options({k: v for k, v in entry.items() if k not in ("image", "name")}, ())
+        return labels_output(labels, image, name, **options)
 
     def _path(self, path: Any) -> str:
         return self._document.path(path, str if self._sample is None else self._sample.fill)

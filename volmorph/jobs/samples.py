@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from volmorph.jobs.document import PLACEHOLDERS, Document, place_entry
+from volmorph.jobs.document import PLACEHOLDERS, Document, is_in_image, place_entry
 from volmorph.jobs.text import Text
 from volmorph.storage.files.paths import is_url
 from volmorph.storage.files.places import Url, place_of, without_secrets
@@ -144,6 +144,9 @@ def _check_outputs(document: Document, samples: Sequence[Sample], patterns: Sequ
     written: list[tuple[tuple[str, ...], str]] = []
     for name, entry in document.data["outputs"].items():
         with document.at("output", name):
+            if is_in_image(entry):
+                _require_own_labels(document, entry)
+                continue
             template: Any = place_entry(entry).get("path")
             is_table = is_table_name(document.path(template, samples[0].fill))
             if not is_for_each(template) and not is_table:
@@ -169,6 +172,16 @@ def _check_outputs(document: Document, samples: Sequence[Sample], patterns: Sequ
                 raise ValueError(
                     f"the outputs {one} and {other_one} clash at {'/'.join(first)}; change a path"
                 )
+
+
+def _require_own_labels(document: Document, entry: dict[str, Any]) -> None:
+    image, inputs = entry["image"], document.data["inputs"]
+    path = place_entry(inputs[image]).get("path") if isinstance(image, str) and image in inputs else image
+    if not is_for_each(path) and not is_for_each(entry.get("name")):
+        raise ValueError(
+            "every sample would write the same labels of one image; let `image:` name the input that takes "
+            'the samples, or put {name} in the name of the labels, as in name: "nuclei of {name}"'
+        )
 
 
 def _require_unmatched(pattern: str, output: str, is_file: bool, own: str) -> None:

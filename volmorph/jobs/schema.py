@@ -12,12 +12,13 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from volmorph.jobs.recipe import LAYOUT, OPENING
+from volmorph.jobs.recipe import IN_IMAGE, LAYOUT, OPENING
 from volmorph.jobs.steps import all_steps
 from volmorph.ops.core import roles
 from volmorph.ops.core.declaration import Operator
 from volmorph.ops.core.several import Several
 from volmorph.saving import save
+from volmorph.saving_labels import save_labels
 from volmorph.volume import open as open_volume
 
 Schema = dict[str, Any]
@@ -62,30 +63,37 @@ def recipe_schema() -> Schema:
                 "on each, with {sample} and {name} in its paths.",
                 "anyOf": samples,
             },
-            "inputs": _places("For each name, what to open.", open_volume, OPENING),
+            "inputs": _places("For each name, what to open.", _entry(open_volume, OPENING)),
             "steps": {
                 "description": "For each name, an operator and its arguments, in the order of the work.",
                 "type": ["object", "null"],
                 "additionalProperties": step,
             },
-            "outputs": _places("For the name of a step, where its result goes.", save, LAYOUT),
+            "outputs": _places(
+                "For the name of a step, where its result goes.",
+                _entry(save, LAYOUT),
+                _entry(save_labels, IN_IMAGE),
+            ),
         },
     }
 
 
-def _places(description: str, function: Callable[..., Any], keys: tuple[str, ...]) -> Schema:
-    """Inputs or outputs, whose keys are the arguments of `open` or `save`."""
+def _entry(function: Callable[..., Any], keys: tuple[str, ...]) -> Schema:
+    """An input or an output, whose keys are the arguments of a function. The first says where it lies."""
     parameters, notes = inspect.signature(function).parameters, _descriptions(function)
     properties = {
-        key: {**(_NAME if key == "path" else _typed(parameters[key].annotation)), **notes.get(key, {})}
+        key: {**(_NAME if key == keys[0] else _typed(parameters[key].annotation)), **notes.get(key, {})}
         for key in keys
     }
-    entry = {"type": "object", "required": ["path"], "properties": properties, "additionalProperties": False}
+    return {"type": "object", "required": [keys[0]], "properties": properties, "additionalProperties": False}
+
+
+def _places(description: str, *entries: Schema) -> Schema:
     return {
         "description": description,
         "type": "object",
         "minProperties": 1,
-        "additionalProperties": {"anyOf": [_NAME, entry]},
+        "additionalProperties": {"anyOf": [_NAME, *entries]},
     }
 
 

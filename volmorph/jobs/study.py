@@ -5,7 +5,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 
-from volmorph.jobs.document import Document, place_entry, values
+from volmorph.jobs.document import Document, is_in_image, place_entry, values
 from volmorph.jobs.joined import Joined
 from volmorph.jobs.one_run import Facts, message_of, plan_recipe, run_recipe
 from volmorph.jobs.recipe import check_steps
@@ -26,7 +26,7 @@ class Study:
         check_steps(document)
         self._samples, self._joined = samples_of(document), dict[str, Joined]()
         for name, entry in document.data["outputs"].items():
-            if not is_for_each(path := place_entry(entry)["path"]):
+            if not is_in_image(entry) and not is_for_each(path := place_entry(entry)["path"]):
                 with document.at("output", name):
                     path = document.path(path, self._samples[0].fill)
                     self._joined[str(name)] = Joined(path, [each.name for each in self._samples], overwrite)

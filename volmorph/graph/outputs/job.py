@@ -94,6 +94,8 @@ class Job:
         for target in self.targets:
             if target.was_current and tidy(target.place):
                 remove_tree(_homes(target.place)[0])
+            if target.was_current:
+                target.announce()
         if not (pending := self._pending()):
             return
         planned = self.plan(waits=True)

@@ -4,11 +4,14 @@ A level is a store like any other, so the planner makes it from the block in han
 """
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from volmorph.graph.nodes.nodes import Node, Reshaped, Stored, in_order
+from volmorph.graph.nodes.nodes import Node, Reshaped, Sliced, Stored, in_order
+from volmorph.graph.nodes.regridded import Regridded
+from volmorph.graph.nodes.regridding import Regridding
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.outputs.specs import Image
 from volmorph.graph.passes.run import Run
@@ -21,10 +24,9 @@ from volmorph.kernels.core.blocks import Block, DType
 from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.resample import cells
 from volmorph.kernels.resample.changes import count_changes
-from volmorph.reshapes import Binning
 from volmorph.storage import Layout, ZarrWriter
-from volmorph.storage.formats.zarr.ome_writer import ImageWriter, Pyramid, space_axes
-from volmorph.windows import Reach, Shape
+from volmorph.storage.formats.zarr.ome_writer import ImageWriter, Level, Pyramid, space_axes
+from volmorph.windows import Reach, Shape, Window
 
 _HALVINGS = {"mean": cells.mean_of_cells, "mode": cells.mode_of_cells}
 _USUAL = "mean"
@@ -70,7 +72,7 @@ def write_levels(first: Write, image: Image, writer: ImageWriter | None) -> Pass
         for number, level in list(enumerate(pyramid.levels))[len(sinks) :]:
             finer = Stored.of(sinks[-1].store, f"level {number - 1}")
             store = LevelStore(pyramid, first.dtype, writer, number, method)
-            node = halved(finer, level.binning, method)
+            node = next_level(finer, level, method)
             sinks.append(Write(f"level {number}", (node,), store, variant=method, grid=Grid.REQUIRED))
         return sinks[1:]
 
@@ -95,14 +97,34 @@ def write_levels(first: Write, image: Image, writer: ImageWriter | None) -> Pass
     return method
 
 
-def halved(node: Node, binning: Binning, method: str) -> Node:
-    """The next level. It is made on the host, since that is less work than a trip to the GPU."""
+def next_level(node: Node, level: Level, method: str) -> Node:
+    """Make a level from the one before, on the host, since that is less work than a trip to the GPU."""
+    if level.steps is not None:
+        return _nearest(node, Regridding(level.steps, is_linear=False), level)
+    binning = level.binning
+    if binning.shape(node.shape) != level.shape:
+        spans = zip(level.shape, binning.factors, node.shape, strict=True)
+        node = Sliced.of(node, tuple(range(min(count * side, n)) for count, side, n in spans))
     extra_bytes = cells.extra_bytes(node.dtype, binning.factors)
     function = functools.partial(_HALVINGS[method], factors=binning.factors)
     stencil = Stencil(
         method, function, node.dtype, Reach.none(len(node.shape)), extra_bytes=extra_bytes, runs_on="host"
     )
     return Reshaped.of(binning, stencil, node)
+
+
+def _nearest(node: Node, grid: Regridding, level: Level) -> Node:
+    # A copy after each axis, and the positions along one.
+    extra_bytes = math.ceil(2 * node.dtype.itemsize * math.prod(max(step, 1) for step in grid.steps)) + 8
+    function, reach = functools.partial(_taken, grid, node.shape), Reach.none(len(node.shape))
+    stencil = Stencil("nearest", function, node.dtype, reach, (), extra_bytes, runs_on="host", located=True)
+    return Regridded(level.shape, node.dtype, level.chunks, (node,), grid, stencil)
+
+
+def _taken(grid: Regridding, source: Shape, window: Window, _: Window, block: Block) -> Block:
+    for axis, samples in grid.samples(window, source).items():
+        block = block.take(samples.lower, axis)
+    return block
 
 
 def method_for(node: Node, pyramid: Pyramid, note: str | None = None) -> Passes[str]:

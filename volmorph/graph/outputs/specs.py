@@ -11,6 +11,7 @@ from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block
 from volmorph.reshapes import Transposition
 from volmorph.storage.files.paths import StrPath
+from volmorph.storage.files.places import Place
 from volmorph.storage.formats.tables import InParts
 from volmorph.storage.formats.tiff.writer import Stack
 from volmorph.storage.formats.zarr.ome_writer import Pyramid
@@ -37,6 +38,16 @@ class Image:
     pyramid: Pyramid
     method: str | None
     """How levels are made: "mean", "mode", or None if the voxels decide."""
+
+
+@dataclass(frozen=True)
+class LabelImage(Image):
+    """An OME-Zarr image in the `labels` group of another, whose frame its pyramid has."""
+
+    image: Place
+    series: int | None
+    """Which of the "multiscales" of that group has the frame."""
+    name: str
 
 
 @dataclass(frozen=True)

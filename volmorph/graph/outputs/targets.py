@@ -2,16 +2,18 @@
 
 import contextlib
 import functools
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from volmorph.graph.executors.workers import Threads, local_threads
 from volmorph.graph.nodes.nodes import Foreign, Node, Stored, in_order
 from volmorph.graph.outputs.compare import same_voxels
-from volmorph.graph.outputs.pyramid import LevelStore, halved, method_for, write_levels
-from volmorph.graph.outputs.specs import Array, Image, Output, Slices, Table, Tiff
+from volmorph.graph.outputs.pyramid import LevelStore, method_for, next_level, write_levels
+from volmorph.graph.outputs.specs import Array, Image, LabelImage, Output, Slices, Table, Tiff
 from volmorph.graph.outputs.tiff import TiffWrite
 from volmorph.graph.passes.audit import Findings, audit_slices, audit_tiff, is_sound
 from volmorph.graph.passes.repeats import without_repeats
@@ -41,6 +43,8 @@ from volmorph.storage.formats.tiff.slice_writer import SliceWriter
 from volmorph.storage.formats.tiff.writer import TIFF, TiffWriter, content_digest
 from volmorph.storage.formats.zarr.kinds import ARRAY, IMAGE
 from volmorph.storage.formats.zarr.ome_contents import holds_level
+from volmorph.storage.formats.zarr.ome_frame import frame_of
+from volmorph.storage.formats.zarr.ome_labels import LabelsGroup
 from volmorph.storage.formats.zarr.ome_writer import ImageWriter, describes, is_sealed_image, level_places
 from volmorph.storage.publish import publisher_for
 from volmorph.storage.publish.destination import destination, require_room_for_provenance
@@ -90,6 +94,9 @@ class Target(ABC, Generic[K]):
 
     def require_writable(self, overwrite: bool) -> None:
         self.publisher.check(self.kind, overwrite)
+
+    def announce(self) -> None:
+        """Once it is published or found current, make it known to whatever lists it."""
 
     @abstractmethod
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
@@ -207,7 +214,7 @@ class ImageTarget(_ZarrTarget[Image]):
         return levels, pyramid.calibration.to_json(), pyramid.version, pyramid.is_mask, self.output.method
 
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
-        self._folder = held.enter_context(self.publisher.folder(IMAGE, overwrite, self.key))
+        self._folder = held.enter_context(self.publisher.folder(self.kind, overwrite, self.key))
 
     def resume(self, run: Run) -> None:
         folder = self._folder
@@ -229,12 +236,7 @@ class ImageTarget(_ZarrTarget[Image]):
 
     def finish(self, run: Run) -> None:
         if self._writer is not None:
-            self._writer.finish(
-                Path(self.output.path).name[: -len(".ome.zarr")],
-                self._method,
-                self.made(run),
-                len(run.passes),
-            )
+            self._writer.finish(self._name(), self._method, self.made(run), len(run.passes))
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
         """Each coarser level is compared with what the stored one before it gives."""
@@ -251,12 +253,50 @@ class ImageTarget(_ZarrTarget[Image]):
         ):
             return False
         finer = zip(stored, pyramid.levels[1:], strict=False)
-        nodes = [node, *(halved(Stored.of(source), level.binning, method) for source, level in finer)]
+        nodes = [node, *(next_level(Stored.of(source), level, method) for source, level in finer)]
         layouts = (LevelStore(pyramid, node.dtype, None, number).layout for number in range(len(paths)))
         return all((yield from together(*map(same_voxels, nodes, stored, layouts))))
 
     def _store(self) -> Store:
         return LevelStore(self.output.pyramid, self.output.node.dtype, self._writer, 0)
+
+    def _name(self) -> str:
+        return Path(self.output.path).name[: -len(".ome.zarr")]
+
+
+class LabelImageTarget(ImageTarget):
+    """It is published like any image, and then listed. A run that finds it current lists it if need be."""
+
+    output: LabelImage
+
+    def __init__(self, output: LabelImage) -> None:
+        super().__init__(output)
+        self._group = LabelsGroup(output.image, output.pyramid.version)
+        self.kind = replace(IMAGE, prepare=lambda *_: self._prepare())
+
+    def form(self) -> Any:
+        pyramid = self.output.pyramid
+        assert pyramid.frame is not None
+        return *super().form(), json.dumps(astuple(pyramid.frame), sort_keys=True)
+
+    def require_writable(self, overwrite: bool) -> None:
+        self._group.check()
+        super().require_writable(overwrite)
+
+    def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
+        held.push(lambda failure, *_: None if failure else self.announce())
+        super().open(held, overwrite)
+
+    def announce(self) -> None:
+        self._group.enter(self.output.name)
+
+    def _prepare(self) -> None:
+        if frame_of(self.output.image, self.output.series) != self.output.pyramid.frame:
+            raise SourceChanged(f"{self.output.image} changed during the run, so no labels were added to it")
+        self._group.withdraw(self.output.name)
+
+    def _name(self) -> str:
+        return self.output.name
 
 
 class TiffTarget(Target[Tiff]):
@@ -385,6 +425,7 @@ class TableTarget(Target[Table]):
 _TARGETS: dict[type, Any] = {
     Array: ArrayTarget,
     Image: ImageTarget,
+    LabelImage: LabelImageTarget,
     Tiff: TiffTarget,
     Slices: SlicesTarget,
     Table: TableTarget,

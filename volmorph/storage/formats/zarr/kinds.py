@@ -37,6 +37,8 @@ def _image_objection(target: Place, names: list[str]) -> str | None:
     if not (levels := levels_of(target)):
         return "exists and is not one OME-Zarr image"
     stray = next((name for name in names if not _is_part_of_image(name, levels)), None)
+    if stray and stray.startswith("labels/"):
+        return f"holds {stray} among its labels, which would be lost or no longer fit"
     return stray and f"holds {stray}, which is no part of the image"
 
 

@@ -2,7 +2,9 @@
 
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from operator import le
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from volmorph.storage.files.litter import remove_drafts
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, Staging, put, read, remove, remove_tree, sync_folder
 from volmorph.storage.formats.zarr.ome_contents import holds_image, holds_level, level_key
+from volmorph.storage.formats.zarr.ome_frame import Frame
 from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter, put_metadata
 from volmorph.windows import Shape, ceil_div
 
@@ -30,9 +33,12 @@ ZARR_FORMATS = {"0.5": 3, "0.4": 2}
 _GROUP = {"zarr_format": 3, "node_type": "group"}
 _ADDED = {"attributes", "consolidated_metadata"}
 """The other fields that a group's file may have."""
+_LARGEST_CELL = 2**12
+"""The mode of a larger cell is slow, and its windows are large."""
 _METHODS = {
     "mean": "The mean of each cell in the level before, without NaN; integers round half to even.",
     "mode": "The most frequent value of each cell in the level before; the largest wins a tie.",
+    "nearest": "The voxel of the level before that is nearest to the centre, or the mode of whole cells.",
 }
 
 
@@ -42,7 +48,9 @@ class Level:
     chunks: Shape
     shards: Shape | None
     binning: Binning
-    """How it is made from the level before."""
+    """How it is made from the level before. If its shape is rounded down, the short cells are left out."""
+    steps: tuple[Fraction, ...] | None = None
+    """If whole cells do not make it, the sides of its voxels in those before. It then takes the nearest."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,13 @@ class Pyramid:
     calibration: Calibration
     version: str
     is_mask: bool
+    frame: Frame | None = None
+    """For a label image, that of the image which it lies in."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the axes, as the metadata spells them."""
+        return tuple(axis["name"] for axis in self.frame.axes) if self.frame else self.calibration.names
 
 
 def space_axes(calibration: Calibration) -> Shape:
@@ -80,12 +95,35 @@ def plan_levels(first: Layout, calibration: Calibration, count: int) -> tuple[Le
         spacing |= {k: 2 * spacing[k] for k in halved}
         binning = Binning(tuple(1 + (k in halved) for k in range(len(shape))))
         shape = binning.shape(shape)
-        chunks = tuple(map(min, first.chunks, shape))
-        shards = first.shards and tuple(
-            ceil_div(min(s, n), c) * c for s, n, c in zip(first.shards, shape, chunks, strict=True)
-        )
-        levels.append(Level(shape, chunks, shards, binning))
+        levels.append(_coarser(first, shape, binning))
     return tuple(levels)
+
+
+def levels_in_frame(first: Layout, frame: Frame) -> tuple[Level, ...]:
+    """Return the levels of another image, for labels that have its lengths or else 1."""
+    is_shared = [n == full for n, full in zip(first.shape, frame.shapes[0], strict=True)]
+    same = Binning((1,) * len(first.shape))
+    levels = [Level(first.shape, first.chunks, first.shards, same)]
+    for number, full in list(enumerate(frame.shapes))[1:]:
+        shape = tuple(n if shared else 1 for n, shared in zip(full, is_shared, strict=True))
+        steps = tuple(
+            s if n > 1 else Fraction(1) for s, n in zip(frame.steps(number), levels[-1].shape, strict=True)
+        )
+        binning = Binning(tuple(map(math.ceil, steps)))
+        cells = binning.shape(levels[-1].shape)
+        if binning.factors == steps and math.prod(steps) <= _LARGEST_CELL and all(map(le, shape, cells)):
+            levels.append(_coarser(first, shape, binning))
+        else:
+            levels.append(replace(_coarser(first, shape, same), steps=steps))
+    return tuple(levels)
+
+
+def _coarser(first: Layout, shape: Shape, binning: Binning) -> Level:
+    chunks = tuple(max(min(c, n), 1) for c, n in zip(first.chunks, shape, strict=True))
+    shards = first.shards and tuple(
+        ceil_div(min(s, max(n, 1)), c) * c for s, n, c in zip(first.shards, shape, chunks, strict=True)
+    )
+    return Level(shape, chunks, shards, binning)
 
 
 def level_places(folder: Place, pyramid: Pyramid) -> list[Place]:
@@ -132,7 +170,7 @@ class ImageWriter:
             level.shards,
             resume=True,
             zarr_format=ZARR_FORMATS[self._pyramid.version],
-            names=self._pyramid.calibration.names,
+            names=self._pyramid.names,
             is_mask=self._pyramid.is_mask,
         )
 
@@ -185,16 +223,14 @@ def describes(folder: Place, pyramid: Pyramid, dtype: Any, method: str) -> bool:
 def _ome(pyramid: Pyramid, dtype: Any, name: str, method: str, paths: list[str]) -> dict[str, Any]:
     version = {"version": pyramid.version}
     inner, outer = (version, {}) if pyramid.version == "0.4" else ({}, version)
-    image = {
-        **inner,
-        "name": name,
-        "axes": _axes(pyramid.calibration),
-        "datasets": _datasets(pyramid, paths),
-        "type": method,
-        "metadata": {"description": _METHODS[method]},
-    }
+    if pyramid.frame is None:
+        levels, label = {"axes": _axes(pyramid.calibration), "datasets": _datasets(pyramid, paths)}, version
+    else:
+        levels, label = pyramid.frame.multiscale(paths), {**inner, "source": {"image": "../../"}}
+        method = "nearest" if any(level.steps for level in pyramid.levels) else method
+    image = {**inner, "name": name, **levels, "type": method, "metadata": {"description": _METHODS[method]}}
     is_labels = pyramid.calibration.is_labels and dtype.kind in "iu"  # the specification allows no other
-    return {**outer, "multiscales": [image], **({"image-label": version} if is_labels else {})}
+    return {**outer, "multiscales": [image], **({"image-label": label} if is_labels else {})}
 
 
 def _axes(calibration: Calibration) -> list[dict[str, str]]:
