@@ -9,6 +9,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from volmorph.channels import Channels, channels_to_json
 from volmorph.graph.executors.workers import Threads, local_threads
 from volmorph.graph.nodes.nodes import Foreign, Node, Stored, in_order
 from volmorph.graph.outputs.compare import same_voxels
@@ -46,6 +47,7 @@ from volmorph.storage.formats.zarr.ome_contents import holds_level
 from volmorph.storage.formats.zarr.ome_frame import frame_of
 from volmorph.storage.formats.zarr.ome_labels import LabelsGroup
 from volmorph.storage.formats.zarr.ome_writer import ImageWriter, describes, is_sealed_image, level_places
+from volmorph.storage.formats.zarr.omero_writer import stored_channels
 from volmorph.storage.publish import publisher_for
 from volmorph.storage.publish.destination import destination, require_room_for_provenance
 from volmorph.storage.publish.publisher import FileKind, FolderKind
@@ -78,6 +80,10 @@ class Target(ABC, Generic[K]):
     def form(self) -> Any:
         """All that decides the result besides the node, as plain data for its key."""
 
+    def channels(self) -> Channels:
+        """The records that it stores. They decide no voxel, so they are in its provenance, not its key."""
+        return ()
+
     def provenance(self) -> Provenance:
         """That of what is published; empty if there is none."""
         return self.kind.provenance(self.place)
@@ -86,11 +92,16 @@ class Target(ABC, Generic[K]):
         """Its new provenance. Nothing in it depends on how the run went, so equal work gives equal bytes."""
         steps = self.output, *in_order(self.output.node)
         finds = sorted({name for step in steps for name in getattr(step, "finds", ())})
-        return {**self.known, "found": {step: plain(run.found[step]) for step in finds if step in run.found}}
+        found = {step: plain(run.found[step]) for step in finds if step in run.found}
+        channels = {"channels": channels_to_json(self.channels())} if self.channels() else {}
+        return {**self.known, "found": found, **channels}
 
     def is_current(self) -> bool:
         self.publisher.recover()
-        return self.kind.holds(self.place, self.key)
+        if not self.kind.holds(self.place, self.key):
+            return False
+        channels = channels_to_json(self.channels())
+        return bool(self.provenance().get("channels", channels) == channels)
 
     def require_writable(self, overwrite: bool) -> None:
         self.publisher.check(self.kind, overwrite)
@@ -148,6 +159,9 @@ class ArrayTarget(_ZarrTarget[Array]):
     def form(self) -> Any:
         return self.output.chunks, self.output.shards, *self._attributes().values()
 
+    def channels(self) -> Channels:
+        return self.output.calibration.channels
+
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         self.folder = held.enter_context(self.publisher.folder(ARRAY, overwrite, self.key))
 
@@ -168,7 +182,8 @@ class ArrayTarget(_ZarrTarget[Array]):
         self._sealed_in = len(run.passes)
 
     def seal(self, writer: ZarrWriter, run: Run) -> None:
-        writer.finish(self.made(run), self._attributes())
+        described = {CALIBRATION: self.output.calibration.to_stored_json()} if self.channels() else {}
+        writer.finish(self.made(run), self._attributes() | described)
 
     def finish(self, run: Run) -> None:
         if self._sealed_in < len(run.passes) and not is_intact(self.folder):
@@ -212,6 +227,9 @@ class ImageTarget(_ZarrTarget[Image]):
         pyramid = self.output.pyramid
         levels = [(level.chunks, level.shards, level.binning.factors) for level in pyramid.levels]
         return levels, pyramid.calibration.to_json(), pyramid.version, pyramid.is_mask, self.output.method
+
+    def channels(self) -> Channels:
+        return stored_channels(self.output.pyramid.calibration)
 
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         self._folder = held.enter_context(self.publisher.folder(self.kind, overwrite, self.key))
@@ -306,6 +324,9 @@ class TiffTarget(Target[Tiff]):
     def form(self) -> Any:
         return self.output.stack.calibration.to_json(), self.output.stack.asks_for_ome
 
+    def channels(self) -> Channels:
+        return self.output.stack.calibration.channels
+
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         self._draft = held.enter_context(self.publisher.file(TIFF, overwrite, self.key))
 
@@ -326,7 +347,9 @@ class TiffTarget(Target[Tiff]):
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:
         with self.publisher.draft(self.key) as draft:
-            yield from self._sink(node, TiffWriter(draft, self.output.stack, self.key))
+            # The releases with keys of the old kind stored no channels.
+            stack = replace(self.output.stack, calibration=self.output.stack.calibration.with_channels(()))
+            yield from self._sink(node, TiffWriter(draft, stack, self.key))
             return content_digest(draft) == content_digest(self.place)
 
     def _sink(self, node: Node, writer: TiffWriter | None) -> TiffWrite:
@@ -339,6 +362,9 @@ class SlicesTarget(Target[Slices]):
 
     def form(self) -> Any:
         return "slices", self.output.stack.calibration.to_json()
+
+    def channels(self) -> Channels:
+        return self.output.stack.calibration.channels
 
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         self._folder = Path(str(held.enter_context(self.publisher.folder(self.kind, overwrite, self.key))))
@@ -357,7 +383,8 @@ class SlicesTarget(Target[Slices]):
             stack = self.output.stack
             provenance = {**self.made(run), "slices": stack.shape[0], "plane": list(stack.shape[1:])}
             provenance[MANIFEST] = self._writer.finish()
-            slices.seal(self._folder, provenance, stack.calibration.to_json(), self._folder.parent / "drafts")
+            calibration = stack.calibration.to_stored_json()
+            slices.seal(self._folder, provenance, calibration, self._folder.parent / "drafts")
             (self._folder / UNFINISHED).unlink()
 
     def agrees(self, node: Node, run: Run) -> Passes[bool]:

@@ -25,6 +25,7 @@ from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, Staging, put, read, remove, remove_tree, sync_folder
 from volmorph.storage.formats.zarr.ome_contents import holds_image, holds_level, level_key
 from volmorph.storage.formats.zarr.ome_frame import Frame
+from volmorph.storage.formats.zarr.omero_writer import omero_of
 from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter, put_metadata
 from volmorph.windows import Shape, ceil_div
 
@@ -186,6 +187,7 @@ class ImageWriter:
             raise OSError(f"part of {self.folder} was deleted or changed while it was written; run again")
         paths, version = [place.name for place in self.places], self._pyramid.version
         ome = _ome(self._pyramid, self._dtype, name, method, paths)
+        ome |= omero_of(self._pyramid.calibration, version, self.places[-1])
         own = {PROVENANCE: {**provenance, "multiscales": digest(ome["multiscales"])}}
         remove_drafts(self.folder)
         if version == "0.4":
