@@ -23,7 +23,7 @@ def is_tensor(x: object) -> bool:
 
 
 def needs_gradient(x: Any) -> bool:
-    """Whether autograd tracks it, in the backward or the forward mode."""
+    """Return whether `x` is a tensor that autograd tracks, in the backward or the forward mode."""
     if not is_tensor(x):
         return False
     torch = sys.modules["torch"]
@@ -32,13 +32,13 @@ def needs_gradient(x: Any) -> bool:
 
 
 def numpy_dtype(dtype: Any) -> Any:
-    """The name of a dtype of torch's. Anything else is left as it is."""
+    """Return the name of a PyTorch dtype, and anything else as it is."""
     is_torchs = isinstance(dtype, getattr(sys.modules.get("torch"), "dtype", ()))
     return str(dtype).removeprefix("torch.") if is_torchs else dtype
 
 
 def plain(x: Any, name: str) -> Any:
-    """An argument that is read on the host, with Python's numbers and lists for every tensor in it."""
+    """Replace every tensor in an argument that is read on the host by Python's numbers and lists."""
     if is_tensor(x):
         _refuse_gradient(x, name)
         return x.tolist()
@@ -48,7 +48,7 @@ def plain(x: Any, name: str) -> Any:
 
 
 def uncompiled(function: _F) -> _F:
-    """`torch.compile` ends its graph at a call. It would otherwise take our NumPy for its own, and fail."""
+    """Make `torch.compile` leave a function alone. It would otherwise trace our NumPy calls, and fail."""
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -73,7 +73,7 @@ def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
     if not devices:
         return using_gpu(next(iter(arrays), None))
     (device,), cuda = devices, sys.modules["torch"].cuda
-    # Its replays would write to memory that CuPy has since given to something else.
+    # The replays of a CUDA graph would write to memory that CuPy has since given to something else.
     if cuda.is_current_stream_capturing():
         raise RuntimeError("volmorph cannot be recorded in a CUDA graph; call it outside torch.cuda.graph")
     enter = gpu().joined_stream if arrays else gpu().foreign_stream
@@ -81,7 +81,7 @@ def in_stream_of(*values: Any) -> contextlib.AbstractContextManager[Any]:
 
 
 def to_array(tensor: Any, name: str) -> Block:
-    """A view of its memory, outside autograd. Use one on a GPU only `in_stream_of` the tensor."""
+    """Return a view of a tensor's memory, outside autograd. On a GPU, use it only `in_stream_of` it."""
     if tensor.device.type not in ("cpu", "cuda") or str(tensor.layout) != "torch.strided":
         raise TypeError(
             f"{name} is a {tensor.layout} tensor on {tensor.device}; pass a dense one, on the CPU or CUDA"
@@ -101,7 +101,7 @@ def to_array(tensor: Any, name: str) -> Block:
 
 
 def without_gradient(tensor: Any, name: str) -> Block:
-    """`to_array`, for work that has no gradient."""
+    """Convert as `to_array` does, but refuse a tensor whose gradient would be lost."""
     _refuse_gradient(tensor, name, ", or use volmorph.compat.kornia, whose morphology is differentiable")
     return to_array(tensor, name)
 
@@ -114,7 +114,7 @@ def _refuse_gradient(tensor: Any, name: str, otherwise: str = "") -> None:
 
 
 def to_tensor(array: Block) -> Any:
-    """It shares the array's memory, unless that is read-only or runs backward, which a tensor cannot."""
+    """Return a tensor that shares the array's memory, or a copy if that is read-only or runs backward."""
     if min(array.strides, default=0) < 0 or not (on_gpu(array) or array.flags.writeable):
         array = array.copy()
     return sys.modules["torch"].from_dlpack(array)
@@ -141,6 +141,7 @@ def call_with_tensors(
 
 
 def _wrapped(result: Any, filled: dict[int, Any], like: Any) -> Any:
+    """Turn the arrays of a result into tensors like `like`. A filled output is given back as it came."""
     if id(result) in filled:
         return filled[id(result)]
     if isinstance(result, tuple):

@@ -28,8 +28,8 @@ _LARGEST = {"float16": 65504.0, "bfloat16": 2.0**128 - 2.0**120, "float32": 2.0*
 _FLOATS = {*_LARGEST, "float64"}
 
 
-def kornias(name: str, otherwise: type[Exception]) -> type[Exception]:
-    """kornia's subclass of `otherwise`, if it is loaded: only then can the caller be waiting for it."""
+def error_class(name: str, otherwise: type[Exception]) -> type[Exception]:
+    """Return kornia's error of this name if kornia is loaded, as only then can a caller be catching it."""
     return getattr(sys.modules.get("kornia.core.exceptions"), name, otherwise)
 
 
@@ -39,8 +39,8 @@ def dtype_name(x: Any) -> str:
     return name
 
 
-def promoted(image: Any, other: Any) -> str:
-    """As in PyTorch, only a float widens a float."""
+def promoted_dtype(image: Any, other: Any) -> str:
+    """Return the name of the result's dtype. As in PyTorch, only a float widens a float."""
     first, second = dtype_name(image), dtype_name(other)
     if second not in _FLOATS or first == second:
         return first
@@ -85,6 +85,7 @@ def on_host(x: Any, name: str) -> NDArray[Any]:
 
 
 def element_for(x: Any, mask: Mask, origin: Any, border_type: Any, border_value: Any) -> Element:
+    """Check the origin and the border as kornia does, and put them together with the kernel."""
     mode = _BORDERS.get(border_type) if isinstance(border_type, str) else None
     if mode is None:
         raise ValueError(f"border_type={border_type!r} is unknown; use one of {', '.join(_BORDERS)}")

@@ -18,26 +18,30 @@ from volmorph.tensors import in_stream_of, needs_gradient, to_array, to_tensor
 
 
 class OnTensors:
+    """The `Stages` of an operator on tensors, which autograd can follow."""
+
     def __init__(self, element: Element, heights: Any, dtype: str) -> None:
         self.element, self.dtype = element, getattr(torch, dtype)
         # Sums of 16-bit floats are exact enough in float32 to be rounded twice.
         self.working = torch.promote_types(self.dtype, torch.float32)
-        self.heights = self.lifts = None
+        self.heights = self.host_heights = None
         if heights is not None:
             if not torch.is_tensor(heights):
                 heights = torch.tensor(on_host(heights, "structuring_element").tolist(), dtype=torch.float64)
             self.heights = heights.to(self.dtype).to(self.working)
-            self.lifts = on_host(self.heights, "structuring_element")
+            self.host_heights = on_host(self.heights, "structuring_element")
 
     def extremum(self, x: Any, dilate: bool) -> Any:
         value = torch.tensor(float(self.element.value), dtype=x.dtype, device="cpu").item()
         x = x.to(self.working)
         if needs_gradient(x) or needs_gradient(self.heights):
-            stage = _Stage(self.element, self.lifts, value, dilate, needs_gradient(self.heights))
+            stage = _Stage(self.element, self.host_heights, value, dilate, needs_gradient(self.heights))
             return _Extremum.apply(x, self.heights, stage).to(self.dtype)
         with in_stream_of(x):
             block = to_array(x, "tensor")
-            stages = OnBlocks(self.element.footprint(self.lifts), self.element.mode, value, block.dtype)
+            stages = OnBlocks(
+                self.element.footprint(self.host_heights), self.element.mode, value, block.dtype
+            )
             return to_tensor(stages.apply(DILATION if dilate else EROSION, block)).to(self.dtype)
 
     def subtract(self, a: Any, b: Any) -> Any:
@@ -47,21 +51,24 @@ class OnTensors:
 @dataclass(frozen=True)
 class _Stage:
     element: Element
-    lifts: Any
+    host_heights: Any
     value: float
     dilate: bool
     keeps_cells: bool
 
 
 class _Extremum(torch.autograd.Function):  # type: ignore[misc]
-    """It keeps only the winners. The derivatives are PyTorch's own operations, so they have derivatives too,
-    and follow `torch.use_deterministic_algorithms`."""
+    """A dilation or an erosion that keeps only the winner of each window for its derivatives.
+
+    Those are PyTorch's own operations, so they have derivatives too, and follow
+    `torch.use_deterministic_algorithms`.
+    """
 
     @staticmethod
     def forward(context: Any, x: Any, heights: Any, stage: _Stage) -> Any:
         with in_stream_of(x):
             found, context.order = stage.element.winners(
-                to_array(x, "tensor"), stage.lifts, stage.value, stage.dilate, stage.keeps_cells
+                to_array(x, "tensor"), stage.host_heights, stage.value, stage.dilate, stage.keeps_cells
             )
             kept = [to_tensor(part.reshape(-1)) for part in (found.voxels, found.cells) if part is not None]
             result = to_tensor(found.values.reshape(x.shape))
@@ -105,12 +112,12 @@ def reconstruct_tensors(seed: Any, mask: Any, cells: Mask, erode: bool, times: i
     dtype = torch.promote_types(seed.dtype, mask.dtype)
     seed, mask = (x.to(torch.promote_types(dtype, torch.float32)) for x in (seed, mask))
 
-    def plain(seed: Any, mask: Any) -> Any:
+    def without_gradient(seed: Any, mask: Any) -> Any:
         with in_stream_of(seed, mask):
             return to_tensor(reconstruct(to_array(seed, "seed"), to_array(mask, "mask"), cells, erode, times))
 
     if not (needs_gradient(seed) or needs_gradient(mask)):
-        return plain(seed, mask).to(dtype)
+        return without_gradient(seed, mask).to(dtype)
     size = math.prod(seed.shape[2:])
     both = torch.cat([seed.flatten(2), mask.flatten(2)], dim=2)
     values = both.detach()
@@ -118,7 +125,7 @@ def reconstruct_tensors(seed: Any, mask: Any, cells: Mask, erode: bool, times: i
     if has_nan and times is None:
         raise ValueError(NAN)
     keys, order = _distinct_keys(values)
-    keys = plain(keys[..., :size].view(seed.shape), keys[..., size:].view(seed.shape)).flatten(2)
+    keys = without_gradient(keys[..., :size].view(seed.shape), keys[..., size:].view(seed.shape)).flatten(2)
     sources = keys & (2**32 - 1) if order is None else order.gather(2, keys)
     # Among equal values, a voxel prefers its own mask, and then its own seed.
     reached, own = values.gather(2, sources), torch.arange(size, device=seed.device)
@@ -126,13 +133,13 @@ def reconstruct_tensors(seed: Any, mask: Any, cells: Mask, erode: bool, times: i
     sources = torch.where(reached == values[..., size:], own + size, sources)
     result = both.gather(2, sources).view(seed.shape)
     # NaN wins a minimum and a maximum alike, which no rank does.
-    return (result.masked_fill(plain(seed, mask).isnan(), np.nan) if has_nan else result).to(dtype)
+    return (result.masked_fill(without_gradient(seed, mask).isnan(), np.nan) if has_nan else result).to(dtype)
 
 
 def _distinct_keys(values: Any) -> tuple[Any, Any]:
-    """int64 that sort as the values of each image do, equal ones by position, and the position of each key.
+    """Return int64 keys that sort as each image's values do, equal ones by position, and their positions.
 
-    Where that is None, it is the key's low 32 bits, and nothing had to be sorted.
+    In the place of the positions it returns None if they are the keys' low 32 bits, which needs no sort.
     """
     places = torch.arange(values.shape[-1], device=values.device)
     if values.dtype == torch.float32 and len(places) <= 2**32:

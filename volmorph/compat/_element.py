@@ -41,7 +41,7 @@ class Element:
         return np.frombuffer(self.cells, bool).reshape(self.shape)
 
     def footprint(self, heights: NDArray[Any] | None = None) -> Footprint:
-        """What an erosion reads."""
+        """Return the footprint of an erosion. A dilation takes its mirror image."""
         corner = (0, 0, *(-at for at in self.origin))
         return Footprint.of(self.mask[None, None], corner, None if heights is None else heights[None, None])
 
@@ -50,9 +50,9 @@ class Element:
     ) -> tuple[Winners, NDArray[np.int64]]:
         """One stage in memory, with `value` beyond the edge, and each cell's flat index in the kernel."""
         offsets, order = _in_order_of_ties(self, dilate)
-        lifts = np.zeros(len(order)) if heights is None else heights.reshape(-1)[order]
+        cell_heights = np.zeros(len(order)) if heights is None else heights.reshape(-1)[order]
         images = x.reshape(math.prod(x.shape[:2]), *x.shape[2:])
-        given = offsets, lifts if dilate else -lifts, Border(self.mode, value), dilate, cells
+        given = offsets, cell_heights if dilate else -cell_heights, Border(self.mode, value), dilate, cells
         if on_gpu(x) or config.get("device") != "cuda":
             return in_memory(lambda block: winners(block, *given), [images]), order
 
@@ -125,7 +125,11 @@ BOTTOM_HAT = Operator(_bottom_hat, CLOSING.like - define.INPUT)
 
 @dataclass(frozen=True)
 class OnBlocks:
-    """kornia rounds the heights to the result's dtype, and the constant to that of each stage's input."""
+    """The `Stages` of an operator on arrays.
+
+    As in kornia, the heights are rounded to the result's dtype, and the constant to that of each stage's
+    input.
+    """
 
     footprint: Footprint
     mode: Mode
@@ -149,7 +153,7 @@ class OnBlocks:
 
 @functools.lru_cache(maxsize=64)
 def _stencil(stages: OnBlocks, operator: Operator) -> Stencil:
-    """On a GPU, describing a small batch anew for each call would take as long as the kernel."""
+    """Make the stencil. It is cached, since on a GPU that takes as long as the kernel of a small batch."""
     axes = tuple(range(len(stages.footprint.shape)))
     around = Neighbourhood(stages.footprint, ((stages.mode, axes),), stages.value)
     return Stencil(

@@ -30,7 +30,7 @@ NAN = (
 )
 _NAME = "reconstruction"
 _CHECK_EVERY = 16
-"""Steps between two looks for the end, each of which waits for the GPU."""
+"""The steps between two checks for the end, each of which waits for the GPU."""
 
 
 def reconstruct(seed: Any, mask: Any, cells: Mask, erode: bool, times: int | None) -> Any:

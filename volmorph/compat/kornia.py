@@ -333,10 +333,10 @@ def reconstruction(
     [3.0, 4.0, 2.0, 2.0, 1.0]
     """
     wrong_type, wrong_value = (
-        check.kornias("TypeCheckError", TypeError),
-        check.kornias("ValueCheckError", ValueError),
+        check.error_class("TypeCheckError", TypeError),
+        check.error_class("ValueCheckError", ValueError),
     )
-    wrong_shape = check.kornias("ShapeError", ValueError)
+    wrong_shape = check.error_class("ShapeError", ValueError)
     seed = check.check_image(seed, "seed", wrong_type, wrong_shape)
     mask = check.check_image(mask, "mask", wrong_type, wrong_shape)
     if is_tensor(seed) != is_tensor(mask):
@@ -396,7 +396,7 @@ def _apply(
     real_number(plain(max_val, "max_val"), "max_val")
     if not isinstance(engine, str) or engine not in check.ENGINES:
         raise NotImplementedError(f"engine={engine!r} is unknown; use one of {', '.join(check.ENGINES)}")
-    name = check.promoted(x, kernel if heights is None else heights)
+    name = check.promoted_dtype(x, kernel if heights is None else heights)
     if needs_gradient(x) or needs_gradient(heights) or check.dtype_name(x) == "bfloat16":
         if not is_tensor(x):
             raise ValueError(
@@ -407,12 +407,12 @@ def _apply(
 
         return operator.function(OnTensors(element, heights, name), x)
     dtype = np.dtype(name)
-    lifts = None if heights is None else cast(check.on_host(heights, "structuring_element"), dtype)
-    stages = define.OnBlocks(element.footprint(lifts), element.mode, element.value, dtype)
+    host_heights = None if heights is None else cast(check.on_host(heights, "structuring_element"), dtype)
+    stages = define.OnBlocks(element.footprint(host_heights), element.mode, element.value, dtype)
     if not is_tensor(x):
         if not isinstance(result := stages.apply(operator, x), Volume):
             return result
-        options = astuple(element), lifts if lifts is None else lifts.copy(), dtype
+        options = astuple(element), host_heights if host_heights is None else host_heights.copy(), dtype
         return _calibrated(result, operator.function.__name__.lstrip("_"), options, x)
     with in_stream_of(x):
         return to_tensor(stages.apply(operator, to_array(x, "tensor")))

@@ -82,7 +82,9 @@ def sinkhorn(
         flag(return_plan, "return_plan"),
     )
     if not 0 < settings.epsilon < math.inf:
-        raise ValueError(f"epsilon={epsilon!r} must be positive and finite")
+        raise ValueError(
+            f"epsilon={epsilon!r} must be positive and finite; try a hundredth of a typical cost"
+        )
     if not (settings.threshold or 0) >= 0:
         raise ValueError(
             f"threshold={threshold!r} must not be negative or NaN; 0 runs all max_iter iterations"

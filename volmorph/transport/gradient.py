@@ -31,7 +31,10 @@ def _array(x: Any, name: str, use_gpu: bool) -> Any:
 
 
 class _Sinkhorn(torch.autograd.Function):  # type: ignore[misc]
-    """The objective is a minimum over plans and a maximum over potentials, so neither's change counts."""
+    """Differentiates the objective by the envelope theorem.
+
+    The objective is a minimum over plans and a maximum over potentials, so the change of neither counts.
+    """
 
     @staticmethod
     def forward(context: Any, a: Any, b: Any, cost: Any, settings: Settings, use_gpu: bool) -> Any:
@@ -44,7 +47,7 @@ class _Sinkhorn(torch.autograd.Function):  # type: ignore[misc]
         context.shapes = [x.shape if is_tensor(x) else None for x in (a, b)]
         context.rank = len(cost.shape) if isinstance(cost, GridCost) else 1
         context.epsilon, context.least = settings.epsilon, factors.least
-        # The other results stay in the graph, so that a loss made of them is refused and not left unlearnt.
+        # The other results stay in the graph, so that a loss made of them is refused, and not ignored.
         context.set_materialize_grads(False)
         context.mark_non_differentiable(result.error)
         return tuple(vars(result).values())
@@ -78,6 +81,7 @@ class _Sinkhorn(torch.autograd.Function):  # type: ignore[misc]
 
 
 def _weighted_plans(weights: Any, rows: Any, columns: Any, exponents: Any) -> Any:
+    """Sum the plans of all pairs, each times its weight, a few at a time."""
     total, together = torch.zeros_like(exponents), ceil_div(STRIP, exponents.numel())
     for first in range(0, len(weights), together):
         some = slice(first, first + together)

@@ -146,7 +146,7 @@ def test_a_dtype_must_have_room():
 
 
 def test_int64_where_the_count_needs_it(monkeypatch):
-    monkeypatch.setattr(numbering, "room_in", lambda dtype: 9 if dtype == "i4" else 2**63)
+    monkeypatch.setattr(numbering, "largest_label", lambda dtype: 9 if dtype == "i4" else 2**63)
     for x in (X, volume_of(X, (5, 5, 5))):
         assert_same(np.asarray(label(x)[0]), LABELS.astype("i8"))
         with pytest.raises(ValueError, match="use output=int64"):

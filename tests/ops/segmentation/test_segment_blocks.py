@@ -441,6 +441,7 @@ def test_a_fault_of_func_names_the_block(wrong, error, message):
         ({"halo": "2um"}, ValueError, "size of a voxel along z is not known"),
         ({"min_overlap": 0}, ValueError, "above 0"),
         ({"min_overlap": np.nan}, ValueError, "above 0"),
+        ({"dtype": "whole"}, TypeError, "dtype='whole' holds no labels"),
         ({"key": 3}, TypeError, "key must be text"),
         ({"key": ""}, ValueError, "key is empty"),
         ({"setup": "model"}, TypeError, "setup must be a function"),

@@ -30,16 +30,16 @@ from volmorph.ops.core.pointwise import mapped
 from volmorph.windows import Reach, Shape, Window, with_entry
 
 _SHORT_OVERHEAD = 5
-"""A chunk with its halo, over the chunk."""
+"""How many times the voxels of a chunk its window may have, for a distance to count as short."""
 _THIN = 32
-"""Blocks are at least about so thick, whatever the chunks."""
+"""Blocks are at least about this many voxels thick, whatever the chunks."""
 _FEW_VOXELS = 2**21
-"""Small entries of a batch are swept together, up to this size."""
+"""Small entries of a batch are swept together, up to this many voxels."""
 
 
 @dataclass(frozen=True, eq=False)
 class Positions(Node):
-    """Each voxel's index in C order."""
+    """A volume in which each voxel holds its own flat index, in C order."""
 
     @classmethod
     def of(cls, shape: Shape) -> "Positions":
@@ -64,76 +64,84 @@ def _saturates(metric: Metric, shape: Shape) -> bool:
     return metric.far <= metric.length([max(n - 1, 1) for n in shape])
 
 
-def field_stencil(metric: Metric, shape: Shape, ending: Ending | None = None, for_ids: int = 0) -> Stencil:
+def field_stencil(metric: Metric, shape: Shape, ending: Ending | None = None, id_bytes: int = 0) -> Stencil:
     function = functools.partial(distance.field_of, metric, metric.axes, ending=ending)
     dtype = ending.dtype if ending else metric.dtype
     # Distances as wide as the field take its place.
     extra_bytes = 1 if dtype.itemsize == metric.dtype.itemsize else 1 + metric.dtype.itemsize
-    return Stencil("distance", function, dtype, metric.reach(shape), extra_bytes=extra_bytes + for_ids)
+    return Stencil("distance", function, dtype, metric.reach(shape), extra_bytes=extra_bytes + id_bytes)
 
 
 def bytes_for_ids(metric: Metric, x: Any) -> int:
-    """The further bytes a voxel between ids: for a contiguous copy of them, and a mask of their changes."""
+    """Return the extra bytes a voxel that a field between ids needs, for their copy and their changes."""
     return x.dtype.itemsize + 1 if metric.between_ids else 0
 
 
 def carry_stencil(metric: Metric, shape: Shape, missing: int, dtype: DType) -> Stencil:
-    """Gives each voxel of a mask the value that a second input, the load, has at the nearest zero."""
+    """Return the stencil of `carry`. Its inputs are the mask and the values."""
     function = functools.partial(distance.carried_from_mask, metric, missing)
     return Stencil("nearest", function, dtype, metric.reach(shape), extra_bytes=2 * metric.dtype.itemsize + 1)
 
 
 def field(metric: Metric, run: Run, x: Node, ending: Ending | None = None) -> Passes[tuple[Node, Metric]]:
-    """The field of the mask or ids `x`, or with an `ending` its distances, and the metric with its `far`."""
-    for_ids = bytes_for_ids(metric, x)
-    stencil = functools.partial(field_stencil, shape=x.shape, ending=ending, for_ids=for_ids)
+    """Compute the distance field of the mask or the ids `x`, and return it with the metric that it is in.
+
+    With an `ending`, the field is turned into distances. The metric may have a lower `far` than the given
+    one.
+    """
+    id_bytes = bytes_for_ids(metric, x)
+    stencil = functools.partial(field_stencil, shape=x.shape, ending=ending, id_bytes=id_bytes)
     near = yield from _surveyed(metric, run, x, stencil)
     if near is not None:
         return Wide.of(stencil(near), [x]), near
     # Any order gives the same bits if nothing rounds. Rows first suits the way that chunks lie.
     order = metric.axes[:: -1 if metric.is_exact else 1]
-    plan, spent = _sweeps(x, order, 4 * metric.dtype.itemsize + 3 * for_ids, run), list[Stored]()
+    plan, previous = _sweeps(x, order, 4 * metric.dtype.itemsize + 3 * id_bytes, run), list[Stored]()
     for sweep in plan:
-        function = functools.partial(distance.continued if spent else distance.field_of, metric, sweep.axes)
+        function = functools.partial(
+            distance.continued if previous else distance.field_of, metric, sweep.axes
+        )
         if metric.between_ids and sweep is not plan[-1]:
             # The ids go along through scratch, since their own chunks would not suit the next sweep.
             both, dtype = functools.partial(_with_ids, function), several(metric.dtype, x.dtype)
-            results = _swept(both, dtype, spent or [x], sweep, 1).outputs()
+            results = _swept(both, dtype, previous or [x], sweep, 1).outputs()
         else:
-            results = [_swept(function, metric.dtype, spent or [x], sweep, for_ids)]
-        spent = yield from _stored(results, sweep, spent, run)
-    values: Node = spent[0]
+            results = [_swept(function, metric.dtype, previous or [x], sweep, id_bytes)]
+        previous = yield from _stored(results, sweep, previous, run)
+    found: Node = previous[0]
     if ending is not None:
-        values = mapped("distance", functools.partial(distance.ended, metric, ending), ending.dtype, values)
-    return values, metric
+        found = mapped("distance", functools.partial(distance.ended, metric, ending), ending.dtype, found)
+    return found, metric
 
 
 def _with_ids(function: Callable[..., Block], *blocks: Block) -> tuple[Block, Block]:
     return function(*blocks), blocks[-1]
 
 
-def carry(metric: Metric, missing: int, run: Run, x: Node, load: Node) -> Passes[Node]:
-    """For each voxel, the value that `load` has at the nearest zero of `x`."""
-    near = yield from _surveyed(metric, run, x, lambda m: carry_stencil(m, x.shape, missing, load.dtype))
+def carry(metric: Metric, missing: int, run: Run, x: Node, values: Node) -> Passes[Node]:
+    """Give each voxel what `values` holds at the nearest zero of `x`, or `missing` if none is in reach."""
+    near = yield from _surveyed(metric, run, x, lambda m: carry_stencil(m, x.shape, missing, values.dtype))
     if near is not None:
-        return Wide.of(carry_stencil(near, x.shape, missing, load.dtype), [x, load])
+        return Wide.of(carry_stencil(near, x.shape, missing, values.dtype), [x, values])
     both: Sequence[Node] = (
         mapped("distance", functools.partial(distance.seeds, metric), metric.dtype, x),
-        load,
+        values,
     )
-    plan = _sweeps(x, metric.axes, 3 * metric.dtype.itemsize + 4 * load.dtype.itemsize, run)
-    spent = list[Stored]()
+    plan = _sweeps(x, metric.axes, 3 * metric.dtype.itemsize + 4 * values.dtype.itemsize, run)
+    previous = list[Stored]()
     for sweep in plan:
         function = functools.partial(distance.carried, metric, sweep.axes, missing)
-        results = _swept(function, several(metric.dtype, load.dtype), both, sweep).outputs()
-        both = spent = yield from _stored(results[1:] if sweep is plan[-1] else results, sweep, spent, run)
+        results = _swept(function, several(metric.dtype, values.dtype), both, sweep).outputs()
+        both = previous = yield from _stored(
+            results[1:] if sweep is plan[-1] else results, sweep, previous, run
+        )
     return both[-1]
 
 
 def _surveyed(
     metric: Metric, run: Run, x: Node, stencil: Callable[[Metric], Stencil]
 ) -> Passes[Metric | None]:
-    """A metric with the same field and a modest halo, if there is one."""
+    """Return a metric that gives the same field with a modest halo, or None if there is none."""
 
     def is_near(candidate: Metric) -> bool:
         node, budget = Applied.of(stencil(candidate), [x]), run.budget.block
@@ -165,19 +173,20 @@ def _upper_bound(metric: Metric, _: Window, x: Block) -> float:
 
 
 def _sweeps(x: Node, order: Shape, voxel_bytes: int, run: Run) -> list[Sweep]:
-    """Planned for a few entries of a batch. Blocks that grew along it would be thin where it matters."""
+    """Plan the sweeps for only a few entries of a batch, since blocks that span many would be too thin."""
     shape = list(x.shape)
-    room = _FEW_VOXELS // math.prod(shape[axis] for axis in order)
+    entries = _FEW_VOXELS // math.prod(shape[axis] for axis in order)
     for axis in reversed([axis for axis in range(len(shape)) if axis not in order]):
         chunk = x.chunks[axis] if x.chunks else 1
-        shape[axis] = min(max(room // chunk, 1) * chunk, shape[axis])
-        room //= shape[axis]
+        shape[axis] = min(max(entries // chunk, 1) * chunk, shape[axis])
+        entries //= shape[axis]
     return sweeps(tuple(shape), order, voxel_bytes, run.budget.block, run.workers.count)
 
 
 def _swept(
     function: Callable[..., Any], dtype: DType, inputs: Sequence[Node], sweep: Sweep, more_bytes: int = 0
 ) -> Applied:
+    """Apply a function to blocks that span the axes of one sweep."""
     spans = tuple(n if axis in sweep.axes else 0 for axis, n in enumerate(inputs[0].shape))
     return Applied.of(
         Stencil("distance", function, dtype, Reach(spans, spans), extra_bytes=dtype.itemsize + more_bytes),
@@ -185,12 +194,14 @@ def _swept(
     )
 
 
-def _stored(results: Sequence[Node], sweep: Sweep, spent: Sequence[Stored], run: Run) -> Passes[list[Stored]]:
+def _stored(
+    results: Sequence[Node], sweep: Sweep, previous: Sequence[Stored], run: Run
+) -> Passes[list[Stored]]:
     """Write the results of a sweep to scratch, and then free those of the sweep before."""
     stores = [
         stage(f"sweeping axes {sorted(sweep.axes)}", node, sweep.block, sweep.chunks) for node in results
     ]
     yield from together(*(store_of(node).sink for node in stores))
-    for node in spent:
+    for node in previous:
         store_of(node).discard(run)
     return stores

@@ -1,4 +1,4 @@
-"""Local thickness (Hildebrand and Rüegsegger 1997)."""
+"""Local thickness: a distance field, over which the ball around each voxel is then painted."""
 
 import functools
 from collections.abc import Sequence
@@ -109,7 +109,7 @@ def _peak(metric: Metric, _: Window, field: Block) -> float:
 
 @dataclass(frozen=True, eq=False)
 class _Covered(Node):
-    """For each voxel, the largest ball that covers it. The balls' radii are a stored distance field."""
+    """Gives each voxel the radius of the largest ball that covers it, from a stored distance field."""
 
     metric: Metric
     reach: Reach

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from volmorph.graph.nodes.nodes import Applied, Node, Reshaped
 from volmorph.graph.nodes.stencil import Stencil
@@ -109,7 +110,7 @@ def distance_transform_edt(
     [1.0, 0.5, 0.5, 1.0, 0.5, 0.0]
     """
     x = check_mask(input, "input")
-    wanted = _Wanted.of(x, return_distances, return_indices, distances, indices, np.float64, np.float32)
+    wanted = _Request.of(x, return_distances, return_indices, distances, indices, np.float64, np.float32)
     result = check_float(dtype if distances is None else distances.dtype)
     metric, ending = limited(
         euclidean(x.shape, sampling, axes), result, max_distance, flag(squared, "squared")
@@ -124,7 +125,7 @@ def distance_transform_edt(
     if all(wanted.flags) and is_whole(x):
         # The passes that find the indices give the distances too.
         both = in_memory(distance.nearest, [x], metric, ending)
-        return wanted.given(lambda: both[0], lambda: both[1])
+        return wanted.deliver_all(lambda: both[0], lambda: both[1])
     function = functools.partial(distance.field_of, metric, metric.axes, ending=ending)
 
     def lengths() -> Any:
@@ -135,7 +136,7 @@ def distance_transform_edt(
             )
         return run_global("distance", function, functools.partial(ended_field, metric, ending), result, [x])
 
-    return wanted.given(lengths, functools.partial(_nearest, metric, x))
+    return wanted.deliver_all(lengths, functools.partial(_nearest, metric, x))
 
 
 @operator(gives.LENGTH)
@@ -177,11 +178,11 @@ def distance_transform_cdt(
     [[0, 1], [1, 2]]
     """
     x = check_mask(input, "input")
-    wanted = _Wanted.of(x, return_distances, return_indices, distances, indices, np.int32)
+    wanted = _Request.of(x, return_distances, return_indices, distances, indices, np.int32)
     along = spatial_axes(axes, x.ndim)
     steps = Metric.of(_chamfer_kind(metric, len(along)), x.shape, check_spacing(1, along, x.ndim, "sampling"))
     function, solve = functools.partial(_steps_in_memory, steps), functools.partial(_steps_by_passes, steps)
-    return wanted.given(
+    return wanted.deliver_all(
         lambda: run_global("distance", function, solve, _INT32, [x]), functools.partial(_nearest, steps, x)
     )
 
@@ -224,7 +225,7 @@ def distance_transform_bf(
     x = check_mask(input, "input")
     kind = _kind(metric, "'euclidean', 'taxicab' or 'chessboard'")
     dtype = np.dtype(np.uint32 if kind != Kind.EUCLIDEAN and sampling is None else np.float64)
-    wanted = _Wanted.of(x, return_distances, return_indices, distances, indices, dtype)
+    wanted = _Request.of(x, return_distances, return_indices, distances, indices, dtype)
     spacing = check_spacing(sampling, spatial_axes(axes, x.ndim), x.ndim, "sampling")
     if x.size > _MOST_BRUTE_VOXELS:
         raise ValueError(
@@ -234,11 +235,11 @@ def distance_transform_bf(
     search = functools.partial(brute.nearest, kind, spacing)
     if is_whole(x):
         lengths, flat = in_memory(search, [x])
-        return wanted.given(lambda: cast(lengths, dtype), lambda: distance.coordinates(x.shape, flat))
+        return wanted.deliver_all(lambda: cast(lengths, dtype), lambda: distance.coordinates(x.shape, flat))
     length, position = (
-        functools.partial(_part, search, *part) for part in enumerate((dtype, np.dtype(np.int64)))
+        functools.partial(_one_result, search, *part) for part in enumerate((dtype, np.dtype(np.int64)))
     )
-    return wanted.given(
+    return wanted.deliver_all(
         lambda: run_global("distance", length, functools.partial(_at_once, length, dtype), dtype, [x]),
         lambda: _as_indices(
             position, functools.partial(_at_once, position, np.dtype(np.int64)), np.dtype(np.int64), x
@@ -247,18 +248,21 @@ def distance_transform_bf(
 
 
 def ended_field(metric: Metric, ending: Ending, run: Run, x: Node) -> Passes[Node]:
+    """Compute the distances of a lazy volume, in passes."""
     return (yield from passes.field(metric, run, x, ending))[0]
 
 
 @dataclass(frozen=True)
-class _Wanted:
+class _Request:
     """Which of distances and indices a call asks for, and the arrays that it gave to be filled."""
 
     flags: tuple[bool, bool]
     targets: tuple[Any, Any]
 
     @classmethod
-    def of(cls, x: Any, lengths: Any, nearest: Any, distances: Any, indices: Any, *dtypes: Any) -> "_Wanted":
+    def of(
+        cls, x: Any, lengths: Any, nearest: Any, distances: Any, indices: Any, *dtypes: DTypeLike
+    ) -> "_Request":
         lengths, nearest = flag(lengths, "return_distances"), flag(nearest, "return_indices")
         if not lengths and not nearest:
             raise ArgumentValueError("at least one of return_distances and return_indices must be True")
@@ -266,7 +270,8 @@ class _Wanted:
         check_target(indices, "indices", nearest, (x.ndim, *x.shape), _INT32)
         return cls((lengths, nearest), (distances, indices))
 
-    def given(self, *makers: Callable[[], Any]) -> Any:
+    def deliver_all(self, *makers: Callable[[], Any]) -> Any:
+        """Make what was asked for, fill the targets, and return the rest as SciPy does."""
         # A target may be the input, so both are made before either is filled.
         made = [
             (make(), out) for make, flag, out in zip(makers, self.flags, self.targets, strict=True) if flag
@@ -286,6 +291,7 @@ def _nearest(metric: Metric, x: Any) -> Any:
 
 
 def _as_indices(function: Callable[..., Block], solve: Solve, dtype: DType, x: Any) -> Any:
+    """Compute the flat index of each nearest voxel, and stack its coordinates along a new first axis."""
     flat = global_node("nearest", function, solve, dtype, [x])
     indices = functools.partial(_coordinates, x.shape)
     each = 4 * (x.ndim - 1) + 4 * dtype.itemsize  # the other coordinates, and the steps of the division
@@ -318,11 +324,12 @@ def _steps(metric: Metric, field: Block) -> Block:
     return cast(array_module(field).where(field < metric.far, field, field.dtype.type(-1)), _INT32)
 
 
-def _part(search: Callable[[Block], tuple[Block, Block]], which: int, dtype: DType, x: Block) -> Block:
+def _one_result(search: Callable[[Block], tuple[Block, Block]], which: int, dtype: DType, x: Block) -> Block:
     return cast(search(x)[which], dtype)
 
 
 def _at_once(function: Callable[..., Block], dtype: DType, run: Run, x: Node) -> Passes[Node]:
+    """Apply a function to the whole volume as one block."""
     node = Applied.of(Stencil("brute force", function, dtype, Reach(x.shape, x.shape), extra_bytes=18), [x])
     return filled(stage("searching", node, x.shape))
 

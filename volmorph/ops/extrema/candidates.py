@@ -33,18 +33,18 @@ _BYTES_AT_A_TIME = 2**26
 
 
 class Ranges(NamedTuple):
-    """The least and the greatest value of some entries."""
+    """The least and the greatest value in some entries of a batch."""
 
     entries: Indices
     lows: NDArray[Any]
     highs: NDArray[Any]
 
 
-class Bars(NamedTuple):
+class Thresholds(NamedTuple):
     """For each entry, the least value of a peak, and whether it can have one. A constant entry cannot."""
 
     least: NDArray[Any]
-    is_open: NDArray[np.bool_]
+    has_peaks: NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,9 @@ class Search:
 
     batch: Batch
     radii: Shape
+    """How far the box around a voxel reaches."""
     margins: Shape
+    """The width of the border that holds no peaks."""
     dtype: DType
     ids: DType | None
     """The dtype of the labels, if there are any."""
@@ -61,12 +63,12 @@ class Search:
     def candidates(
         self, image: Any, labels: Any, mask: Any, absolute: Any, relative: Any
     ) -> Passes[Iterable[Runs] | Spilled[Runs]]:
-        """The sorted candidates. The arrays are checked, and not empty."""
+        """Find the candidates, sorted. The arrays have been checked, and are not empty."""
         ranges = yield from _ranges(image, self.batch, self.dtype)
-        bars = _bars(ranges, absolute, relative)
-        if not bars.is_open.any():
+        thresholds = _thresholds(ranges, absolute, relative)
+        if not thresholds.has_peaks.any():
             return []
-        least = bars.least[bars.is_open].min()
+        least = thresholds.least[thresholds.has_peaks].min()
         regions = [x for x in (labels, mask) if x is not None]
         is_located = bool(regions) and any(self.margins)
         stencil = Stencil(
@@ -80,12 +82,12 @@ class Search:
         inputs = [image, run(stencil, [image, *regions]), *([] if labels is None else [labels])]
         reduction = KeyedReduction(
             "listing peaks",
-            functools.partial(self._table, bars),
+            functools.partial(self._table, thresholds),
             in_order,
             located=True,
             extra_bytes=16 + self.dtype.itemsize + (self.ids.itemsize if self.ids else 0),
             keys=Runs.order,
-            in_parts=functools.partial(self._tables, bars),
+            in_parts=functools.partial(self._tables, thresholds),
             of_constant=self._nothing,
             takes_constant=functools.partial(operator.gt, least),
         )
@@ -101,26 +103,29 @@ class Search:
         return unbeaten(self.radii, image, eligible, inside, None if self.ids is None else regions[0])
 
     def _marks_inside_margins(self, least: np.generic, window: Window, _: Window, *blocks: Block) -> Block:
-        """scikit-image takes the margins out of the labels, so that they beat no voxel either."""
+        """Mark as `_marks` does, but as in scikit-image the margins are taken out of the labels first."""
         spans = zip(window, self.margins, self.batch.shape, strict=True)
         inner = tuple(slice(max(m - s.start, 0), max(n - m - s.start, 0)) for s, m, n in spans)
         interior = array_module(blocks[0]).zeros(blocks[0].shape, bool)
         interior[inner] = True
         return self._marks(least, *blocks, interior)
 
-    def _table(self, bars: Bars, *blocks: Block, origin: Shape | None = None) -> Runs:
+    def _table(self, thresholds: Thresholds, *blocks: Block, origin: Shape | None = None) -> Runs:
         corner = origin or (0,) * blocks[0].ndim
-        return in_order(list(self._tables(bars, *blocks, origin=corner, most_bytes=_BYTES_AT_A_TIME)))
+        return in_order(list(self._tables(thresholds, *blocks, origin=corner, most_bytes=_BYTES_AT_A_TIME)))
 
-    def _tables(self, bars: Bars, *blocks: Block, origin: Shape, most_bytes: int) -> Iterator[Runs]:
+    def _tables(
+        self, thresholds: Thresholds, *blocks: Block, origin: Shape, most_bytes: int
+    ) -> Iterator[Runs]:
         (image, marks), ids = blocks[:2], None if self.ids is None else blocks[2]
         yield self._nothing()
         image = is_nonzero(image) if image.dtype == bool else image
         for runs in runs_of(self.batch, image, marks, ids, origin, most_bytes):
-            is_high = bars.is_open[runs.entries] & (runs.values >= bars.least[runs.entries])
+            is_high = thresholds.has_peaks[runs.entries] & (runs.values >= thresholds.least[runs.entries])
             yield self._off_margins(runs.rows(is_high))
 
     def _off_margins(self, runs: Runs) -> Runs:
+        """Cut away the parts of the runs that lie in the margins."""
         if not any(self.margins):
             return runs
         shape, margins = self.batch.shape, self.margins
@@ -131,7 +136,7 @@ class Search:
             lengths *= (margin <= index) & (index < n - margin)
         return runs._replace(starts=runs.starts + start - x, lengths=lengths).rows(lengths > 0)
 
-    def _nothing(self, *_: Any) -> Runs:
+    def _nothing(self, *_: object) -> Runs:
         return Runs.none(self.dtype, self.ids)
 
 
@@ -179,21 +184,21 @@ def _combined(parts: Sequence[Ranges]) -> Ranges:
     return Ranges(entries[order][heads], *ends)
 
 
-def _bars(ranges: Ranges, absolute: Any, relative: Any) -> Bars:
-    dtype, is_open = ranges.lows.dtype, ranges.lows != ranges.highs
+def _thresholds(ranges: Ranges, absolute: Any, relative: Any) -> Thresholds:
+    dtype, has_peaks = ranges.lows.dtype, ranges.lows != ranges.highs
     least = ranges.highs.copy()
-    for entry in np.flatnonzero(is_open):
+    for entry in np.flatnonzero(has_peaks):
         low, high = ranges.lows[entry], ranges.highs[entry]
         with np.errstate(over="ignore"):
-            thresholds = [low if absolute is None else absolute]
-            thresholds += [] if relative is None else [relative * high if relative else 0]
-        bounds = [least_above(threshold, dtype) for threshold in thresholds]
+            given = [low if absolute is None else absolute]
+            given += [] if relative is None else [relative * high if relative else 0]
+        bounds = [least_above(threshold, dtype) for threshold in given]
         bound = max(math.inf if each is None else each for each in bounds)
         if None in bounds or bound > high.item():
-            is_open[entry] = False
+            has_peaks[entry] = False
             continue
         with np.errstate(over="ignore"):
             least[entry] = max(bound, low.item())
         if least[entry].item() < bound:  # it was rounded down
             least[entry] = np.nextafter(least[entry], dtype.type(np.inf))
-    return Bars(least, is_open)
+    return Thresholds(least, has_peaks)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from volmorph.graph.passes.keyed import Spilled
 from volmorph.graph.passes.work import Passes
@@ -25,15 +24,13 @@ from volmorph.ops.core.table_units import LENGTH, NamedColumns
 from volmorph.ops.extrema.candidates import Search
 from volmorph.ops.extrema.plateaus import check_alike
 from volmorph.ops.extrema.ties import first_of_each_entry, spaced
-from volmorph.storage.formats.tables import InParts
+from volmorph.storage.formats.tables import Columns, InParts
 from volmorph.windows import Shape
 
 if TYPE_CHECKING:
     import pandas
 
 MOST_AXES = 8
-
-Columns = dict[str, NDArray[Any]]
 
 
 def _in_parts(
@@ -175,10 +172,10 @@ def find_peaks(
 
 
 def _lengths(value: Any, name: str, along: Shape, shape: Shape) -> list[float]:
-    """A length for every axis, which is 0 along those of the batch and at most the axis's own."""
+    """Return a length for every axis. It is 0 along those of the batch, and at most the axis's own."""
     given = [real_number(each, name) for each in per_axis(value, len(along), name)]
     if not all(length >= 0 for length in given):
-        raise ValueError(f"{name}={value!r} must not be negative or NaN")
+        raise ValueError(f"{name}={value!r} must not be negative or NaN; give a length of 0 or more")
     lengths = dict(zip(along, given, strict=True))
     return [min(lengths.get(axis, 0), n) for axis, n in enumerate(shape)]
 
@@ -193,7 +190,7 @@ def _check_thresholds(absolute: Any, relative: Any) -> None:
 
 
 def _columns(peaks: Runs, shape: Shape, spacing: Sequence[float]) -> Columns:
-    """A spacing of 0 marks a batch axis."""
+    """Turn peaks into the columns of the table. A spacing of 0 marks a batch axis."""
     indices = np.unravel_index(peaks.starts, [max(n, 1) for n in shape])
     return {
         **{f"index_{axis}": np.ascontiguousarray(index, np.int64) for axis, index in enumerate(indices)},

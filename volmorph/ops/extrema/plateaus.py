@@ -17,10 +17,10 @@ Neighbours = Annotated[
     The neighbours of a voxel, symmetric about their centre and at most one step away along each axis; or a
     name such as ``"ball:1"``. By default all neighbours, those across edges and corners too.""",
 ]
-Rank = Annotated[
+ConnectivityOrder = Annotated[
     int | None,
     """int, optional
-    Along how many axes a neighbour may differ: 1 for those across faces only. `footprint` outranks it.""",
+    Along how many axes a neighbour may differ: 1 for those across faces only. A `footprint` overrides it.""",
 ]
 AllowBorders = Annotated[
     bool,
@@ -31,13 +31,14 @@ Within = Annotated[
     Any,
     roles.Input(gives.MASK),
     """array, optional
-    Of the image's shape. Voxels where it is zero are no extrema, and nobody's neighbours.""",
+    Of the image's shape. Voxels where it is zero are no extrema, and do not count as neighbours.""",
 ]
 Tolerance = Annotated[
     float | str,
     roles.Distance(),
     """number or str
-    In the image's values, and not negative. On a distance map it may have a unit, as in ``"2um"``.""",
+    The height or depth that is ignored, in the image's values; 0 or more. On a distance map it may have a
+    unit, as in ``"2um"``.""",
 ]
 
 
@@ -46,7 +47,7 @@ def local_maxima(
     image: takes.Grey,
     footprint: Neighbours = None,
     *,
-    connectivity: Rank = None,
+    connectivity: ConnectivityOrder = None,
     allow_borders: AllowBorders = True,
     mask: Within = None,
     axes: takes.Axes = None,
@@ -84,7 +85,7 @@ def local_minima(
     image: takes.Grey,
     footprint: Neighbours = None,
     *,
-    connectivity: Rank = None,
+    connectivity: ConnectivityOrder = None,
     allow_borders: AllowBorders = True,
     mask: Within = None,
     axes: takes.Axes = None,
@@ -187,7 +188,7 @@ def extended_minima(
 
 
 def check_alike(other: Any, name: str, image: Any) -> Any:
-    """An optional array that must have the image's shape, checked."""
+    """Check an optional array that must have the image's shape."""
     if other is not None and (other := check_input(other, name)[0]).shape != image.shape:
         raise ValueError(
             f"{name} has shape {other.shape}, but image has shape {image.shape}; give them one shape"
@@ -196,16 +197,16 @@ def check_alike(other: Any, name: str, image: Any) -> Any:
 
 
 def _local(
-    name: str, image: Any, footprint: Any, rank: Any, allow_borders: Any, mask: Any, axes: Any, minima: bool
+    name: str, image: Any, footprint: Any, order: Any, allow_borders: Any, mask: Any, axes: Any, minima: bool
 ) -> Any:
     x, _ = check_input(image, "image")
     inputs = [x] if mask is None else [x, check_alike(mask, "mask", x)]
     along = check_axes(axes, x.ndim)
-    if rank is not None:
-        cells = generate_binary_structure(len(along), whole_number(rank, "connectivity", 1))
+    if order is not None:
+        cells = generate_binary_structure(len(along), whole_number(order, "connectivity", 1))
         footprint = cells if footprint is None else footprint
-    barred = () if flag(allow_borders, "allow_borders") else along
-    return regional_extrema(name, inputs, _connectivity(footprint, x.ndim, axes), minima, barred)
+    border_axes = () if flag(allow_borders, "allow_borders") else along
+    return regional_extrema(name, inputs, _connectivity(footprint, x.ndim, axes), minima, border_axes)
 
 
 def _extended(name: str, image: Any, h: Any, footprint: Any, axes: Any, minima: bool) -> Any:

@@ -17,7 +17,7 @@ _PEAKS_AT_A_TIME = 2**15
 
 
 def spaced(parts: Iterable[Runs], shape: Shape, gaps: Shape) -> Iterator[Runs]:
-    """Single voxels, of which no two that tie lie within `gaps` of each other along every axis."""
+    """Yield single voxels, so that no two equal ones lie within `gaps` of each other along every axis."""
     recent, reach = None, int(strides_of(shape) @ gaps)
     for part in parts:
         totals, first = np.cumsum((part.lengths + gaps[-1]) // (gaps[-1] + 1)), 0
@@ -35,7 +35,7 @@ def spaced(parts: Iterable[Runs], shape: Shape, gaps: Shape) -> Iterator[Runs]:
 
 
 def first_of_each_entry(parts: Iterable[Runs], count: int, last_entry: int) -> Iterator[Runs]:
-    """The first `count` rows of each entry. It reads no further than it must."""
+    """Yield the first `count` rows of each entry, and read no further than that needs."""
     entry, seen = -1, 0
     for part in parts:
         if len(entries := part.entries):

@@ -18,16 +18,17 @@ from volmorph.ops.labels.faces import outer_sides
 from volmorph.ops.labels.select_by_weight import Selection, Weighed
 from volmorph.windows import Reach, Shape, Window, corner_of
 
-_ALONE, _EXTREME, _SPOILT = range(3)
-"""What is known of a component of candidates. A whole plateau takes the greatest of its parts."""
+_ALONE, _EXTREME, _REJECTED = range(3)
+"""What is known of a component of candidates: that it has no other neighbour so far, that it stands out, or
+that it leaks or touches a forbidden side. A whole plateau takes the greatest value of its parts."""
 
 
 def regional_extrema(
-    name: str, inputs: list[Any], connectivity: Connectivity, minima: bool, barred_axes: Shape = ()
+    name: str, inputs: list[Any], connectivity: Connectivity, minima: bool, border_axes: Shape = ()
 ) -> Any:
-    """The mask of the extrema of an image, which may be followed by a mask of its shape.
+    """Mark the regional extrema of an image. `inputs` holds the image, and its mask if it has one.
 
-    None of them touches a side along the `barred_axes`.
+    Plateaus that touch a side along the `border_axes` are left out.
     """
     shape = inputs[0].shape
     steps = tuple(2 * (axis in connectivity.active) for axis in range(len(shape)))
@@ -43,7 +44,7 @@ def regional_extrema(
         place_matters=False,
     )
     codes = run(stencil, inputs)
-    return _Plateaus(name, shape, BOOL, connectivity, barred_axes, len(inputs) > 1).apply([codes])
+    return _Plateaus(name, shape, BOOL, connectivity, border_axes, len(inputs) > 1).apply([codes])
 
 
 def _codes(
@@ -55,28 +56,28 @@ def _codes(
 
 @dataclass(frozen=True)
 class _Plateaus(Selection):
-    barred_axes: Shape
+    border_axes: Shape
     keeps_lone: bool
     """Whether a plateau counts that has no neighbour outside itself."""
     reducers = (np.maximum,)
 
     def takes_constant(self, values: Values) -> bool:
         """The weights of constant regions are added up, which is right only for those of weight 0."""
-        return values[0] == CANDIDATE and not self.barred_axes and super().takes_constant(values)
+        return values[0] == CANDIDATE and not self.border_axes and super().takes_constant(values)
 
     def weigh(self, window: Window, *blocks: Block) -> Weighed:
         (codes,), xp = blocks, array_module(blocks[0])
         components = Components.of(having(codes, CANDIDATE), codes.shape, self.connectivity)
         # The bits after a row's end are arbitrary in these, and clear in the components.
         standing, leaking = (having(codes, bit) & components.runs.words for bit in (STANDS_OUT, LEAKS))
-        spoilt = leaking
-        if sides := [side for side in outer_sides(window, self.shape) if side[0] in self.barred_axes]:
-            spoilt = leaking | components.on_sides(sides)
-        weights = xp.maximum(components.marked(standing), _SPOILT * components.marked(spoilt))
+        rejected = leaking
+        if sides := [side for side in outer_sides(window, self.shape) if side[0] in self.border_axes]:
+            rejected = leaking | components.on_sides(sides)
+        weights = xp.maximum(components.marked(standing), _REJECTED * components.marked(rejected))
         return components, weights, [standing, leaking]
 
     def keeps(self, weights: Block) -> Block:
-        kept: Block = weights < _SPOILT if self.keeps_lone else weights == _EXTREME
+        kept: Block = weights < _REJECTED if self.keeps_lone else weights == _EXTREME
         return kept
 
     def result(self, components: Components, kept: Block, x: Block) -> Block:

@@ -27,11 +27,11 @@ _MODES = ("thick", "inner", "outer")
 _FUSED_STEPS = 3
 """Up to so many erosions by a small box are quicker one by one than as one large box."""
 _BETWEEN_CHECKS = 16
-"""The erosions after which to look whether the last one has changed anything."""
+"""After every so many erosions, they stop if the last one changed nothing."""
 
 
 def _patches(x: Any) -> Any:
-    """Ids that fill a sample, in patches that are wide enough to outlast an erosion."""
+    """Make ids for the doctor's examples, in patches that are wide enough to outlast an erosion."""
     patches = sum(index // 6 << 2 * k for k, index in enumerate(np.indices(x.shape, sparse=True)))
     return (1 + patches + (x % 97 == 0)).astype(np.uint16)
 
@@ -156,7 +156,7 @@ def find_boundaries(
 
 
 def _within(reach: Reach, shape: Shape) -> Reach:
-    """A reach of the whole length leads outside from every voxel, as any longer one does."""
+    """Cut a reach to the shape. One of the whole length leads outside from every voxel already."""
     return Reach(tuple(map(min, reach.before, shape)), tuple(map(min, reach.after, shape)))
 
 

@@ -45,6 +45,7 @@ def condition(text: Any) -> Expression:
 
 
 def holds(where: Expression, columns: Columns, rows: int) -> NDArray[np.bool_]:
+    """Return whether each of so many rows meets the condition."""
     with np.errstate(all="ignore"):
         found = np.asarray(where.evaluate(columns.__getitem__, functools.partial(_applied, where.text)))
     if found.dtype != bool:

@@ -36,7 +36,7 @@ _HALF, _LOW = np.uint64(32), np.uint64(2**32 - 1)
 
 
 def _pitted(x: Any) -> Any:
-    """Two ids side by side, with specks of background in them and between them."""
+    """Make two ids side by side for the doctor's example, with specks of background in and between them."""
     return ((np.arange(x.shape[-1]) // 8 % 2 + 1) * (x % 7 > 0)).astype(np.uint16)
 
 
@@ -88,9 +88,11 @@ class _Note(NamedTuple):
 
 @dataclass(frozen=True)
 class _Holes(Filter, AcrossFaces):
-    """The traits of a piece are how many of its parts are known to be no hole, and then its walls.
+    """The stitch that fills holes. Its components are the pieces of background.
 
-    Traits must not be negative, so each word of the walls comes in two halves.
+    The *walls* of a piece are two words: the OR of the ids beside it, and that of their complements. They
+    share no bit as long as there is only one id. The traits of a piece are how many of its parts are known to
+    be no hole, and then its walls. Traits must not be negative, so each word comes in two halves.
     """
 
     connectivity: Connectivity
@@ -102,7 +104,7 @@ class _Holes(Filter, AcrossFaces):
         object.__setattr__(self, "extra_bytes", 2 * EXTRA_BYTES + 2 * self.dtype.itemsize)
 
     def takes_constant(self, values: Values) -> bool:
-        """Empty blocks are seas, whose walls the blocks around them see."""
+        """Empty blocks need not be read, since the blocks around them see the ids that they touch."""
         return not values[0] and Seas.can_lie_in(self.shape, self.connectivity)
 
     def summarise(self, window: Window, *blocks: Block) -> Summary:
@@ -157,7 +159,7 @@ class _Holes(Filter, AcrossFaces):
 
 
 def _fingerprint(pieces: Components, walls: Block) -> Shape:
-    """Once two ids are found beside a piece, the back ends differ in how many more they note."""
+    """Sum up a block without the walls' own bits, which differ between back ends beyond the second id."""
     ids = sole_ids(walls)
     return *pieces.fingerprint(), int(ids.sum()), int(((walls[0] & walls[1]) != 0).sum())
 

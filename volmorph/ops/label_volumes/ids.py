@@ -17,5 +17,5 @@ Ids = Annotated[
 
 
 def as_ids(block: Block) -> Block:
-    """A mask as uint8 of 0 and 1, and any other block as it is."""
+    """Return a mask as uint8 of 0 and 1, and any other block as it is."""
     return is_nonzero(block).view(np.uint8) if block.dtype == bool else block

@@ -45,7 +45,7 @@ class _ByEntry:
         return out
 
 
-class Placed(NamedTuple):
+class SortedRows(NamedTuple):
     """Rows that are distinct, and sorted by their entry of a batch and then by id."""
 
     batch: Batch
@@ -54,8 +54,11 @@ class Placed(NamedTuple):
     values: Array
 
 
-def placed(rows: Rows, shape: Shape, along: Shape, names: Sequence[str] | None, name: str) -> Placed:
-    """Rows that say the same are one. `names` are a `Volume`'s axes, and errors call the table `name`."""
+def sorted_rows(rows: Rows, shape: Shape, along: Shape, names: Sequence[str] | None, name: str) -> SortedRows:
+    """Sort the rows, merge those that agree, and refuse those that give one id two values.
+
+    `names` are those of a `Volume`'s axes, and errors call the table `name`.
+    """
     batch, entries = _entries(rows, shape, along, names, name)
     order = np.lexsort((rows.ids, entries))
     entries, ids, values = entries[order], rows.ids[order], rows.values[order]
@@ -69,10 +72,10 @@ def placed(rows: Rows, shape: Shape, along: Shape, names: Sequence[str] | None, 
             f"{name} has several rows for the id {ids[k]}, which give {values[k - 1]} and {values[k]}; keep "
             "one row for each id, or for a batch the columns index_0, ... that tell its entries apart"
         )
-    return Placed(batch, entries[~is_repeat], ids[~is_repeat], values[~is_repeat])
+    return SortedRows(batch, entries[~is_repeat], ids[~is_repeat], values[~is_repeat])
 
 
-def apply_rows(x: Any, rows: Placed, other: Any) -> Any:
+def apply_rows(x: Any, rows: SortedRows, other: Any) -> Any:
     """Replace each id by its value, and those without a row as `Lookup.other` says."""
     batch, entries, ids, values = rows
     if isinstance(other, str) and other == "keep":
@@ -86,7 +89,7 @@ def apply_rows(x: Any, rows: Placed, other: Any) -> Any:
             Reach.none(x.ndim),
             extra_bytes=x.dtype.itemsize + 2 * values.itemsize,
             located=True,
-            table_bytes=functools.partial(_constant, size + 2 * (ids.nbytes + values.nbytes)),
+            table_bytes=functools.partial(_fixed_size, size + 2 * (ids.nbytes + values.nbytes)),
         )
     else:
         stencil = lookup_stencil(Lookup.of(ids, values, other), x.dtype, x.ndim)
@@ -106,11 +109,11 @@ def lookup_stencil(lookup: Lookup, source: DType, ndim: int) -> Stencil:
         Reach.none(ndim),
         extra_bytes=max(source.itemsize, lookup.ids.itemsize),
         runs_on="anywhere",
-        table_bytes=functools.partial(_constant, lookup.ids.nbytes + lookup.values.nbytes),
+        table_bytes=functools.partial(_fixed_size, lookup.ids.nbytes + lookup.values.nbytes),
     )
 
 
-def _constant(size: int, shape: Shape) -> int:
+def _fixed_size(size: int, shape: Shape) -> int:
     return size
 
 
@@ -127,26 +130,26 @@ def _looked_up(lookup: Lookup, block: Block, place: str = "") -> Block:
 def _entries(
     rows: Rows, shape: Shape, along: Shape, names: Sequence[str] | None, name: str
 ) -> tuple[Batch, Array]:
-    """The batch that the table's index columns span, and the entry of each row."""
-    beside, marks = Batch.beside(shape, along).axes, [key.removeprefix("index_") for key in rows.indices]
-    if all(map(str.isdigit, marks)):
-        axes = list(map(int, marks))
+    """Return the batch that the table's index columns span, and the entry of each row."""
+    beside, suffixes = Batch.beside(shape, along).axes, [key.removeprefix("index_") for key in rows.indices]
+    if all(map(str.isdigit, suffixes)):
+        axes = list(map(int, suffixes))
     elif names is None:
         axes = list(beside)
-    elif unknown := [mark for mark in marks if mark not in names]:
+    elif unknown := [suffix for suffix in suffixes if suffix not in names]:
         raise ValueError(
             f"{name} has the column index_{unknown[0]}, but labels has the axes {', '.join(names)}; rename "
             "that column, or for one entry of a batch keep its rows and drop it"
         )
     else:
-        axes = list(map(names.index, marks))
-    if len(set(axes)) != len(marks) or max(axes, default=-1) >= len(shape):
+        axes = list(map(names.index, suffixes))
+    if len(set(axes)) != len(suffixes) or max(axes, default=-1) >= len(shape):
         raise ValueError(
             f"{name} has the columns {', '.join(rows.indices)}, which do not fit labels of shape {shape} "
             f"with {len(beside)} batch axes; give axes= as for the measuring, or drop those columns"
         )
     is_evident = sorted([*axes, *rows.measured]) == list(range(len(shape)))
-    if all(map(str.isdigit, marks)) and not is_evident and (odd := [k for k in axes if k not in beside]):
+    if all(map(str.isdigit, suffixes)) and not is_evident and (odd := [k for k in axes if k not in beside]):
         raise ValueError(
             f"{name} has the column index_{odd[0]}, but nothing says that axis {odd[0]} of labels is a "
             "batch; give axes= as for the measuring, or for one entry keep its rows and drop that column"

@@ -1,7 +1,6 @@
-"""Reads ids and their values from what users have at hand, and refuses whatever may have been rounded."""
+"""Reads ids and their values from what users have at hand: a dict, a Series, a table or its file."""
 
 import functools
-import numbers
 import os
 import re
 import sys
@@ -9,18 +8,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from volmorph.kernels.core.blocks import DType
 from volmorph.kernels.core.border import limits
 from volmorph.ops.core import roles
-from volmorph.ops.core.arguments import small_array
 from volmorph.ops.core.expressions import Expression
 from volmorph.ops.label_volumes.conditions import holds
-from volmorph.storage.formats.table_reader import EXACT, read_columns
+from volmorph.ops.label_volumes.exact_numbers import Array, as_numbers, whole_numbers
+from volmorph.storage.formats.table_reader import read_columns
 from volmorph.storage.formats.tables import Columns, InParts
-
-Array = NDArray[Any]
 
 LABEL = "label"
 INDEX = re.compile(r"index_([0-9]+|[^\W\d])")
@@ -33,6 +29,8 @@ _MEASURED = ("bbox_start", "bbox_stop", "centroid"), ("index", "position")
 
 
 class Rows(NamedTuple):
+    """Ids with a value for each, and the entry of a batch that each row is for."""
+
     ids: Array
     values: Array
     indices: Mapping[str, Array]
@@ -57,7 +55,7 @@ class OnAxes(NamedTuple):
 
 
 class TableOfObjects(roles.Table, roles.NamesAxes):
-    """Its columns, such as ``index_t``, may name axes."""
+    """The role of a table with a row for each object, whose columns, such as ``index_t``, may name axes."""
 
     def numbered(self, name: str, value: Any, axes: tuple[str, ...]) -> Any:
         return OnAxes(value, axes) if is_table(value) or is_pandas(value, "Series") else value
@@ -72,13 +70,15 @@ def is_pandas(value: Any, kind: str) -> bool:
 
 
 def mapped_rows(mapping: Any, column: Any, ndim: int) -> Rows:
-    """The ids and values of a dict, a Series, or a column of a table, for labels with so many axes."""
+    """Read the ids and values of a dict, a Series or a column of a table, for labels with `ndim` axes."""
     if is_table(mapping):
         if not isinstance(column, str):
             raise ValueError(f"mapping is a table, so column must name one of its columns, not {column!r}")
         return _table_rows(mapping, "mapping", [column], ndim, functools.partial(_column, column))
     if column is not None:
-        raise ValueError(f"column={column!r} needs a table as the mapping, not {type(mapping).__name__}")
+        raise ValueError(
+            f"column={column!r} needs a table as the mapping, not {type(mapping).__name__}; leave it out"
+        )
     if is_pandas(mapping, "Series"):
         index = mapping.index
         counts_rows = is_pandas(index, "RangeIndex") and (index.start, index.step) == (0, 1)
@@ -96,50 +96,38 @@ def mapped_rows(mapping: Any, column: Any, ndim: int) -> Rows:
         )
     # JSON's keys are always text.
     keys = [int(k) if isinstance(k, str) and re.fullmatch("[-+]?[0-9]{1,30}", k) else k for k in mapping]
-    return Rows(_numbers(keys, "the ids of mapping"), _numbers(mapping.values(), "the values of mapping"), {})
+    return Rows(
+        as_numbers(keys, "the ids of mapping"), as_numbers(mapping.values(), "the values of mapping"), {}
+    )
 
 
 def chosen_rows(ids: Any, where: Expression | None, ndim: int) -> Rows:
-    """Some ids or those of a table, each with whether it meets the condition."""
+    """Read some ids or those of a table. The value of each is whether it meets the condition."""
     if is_table(ids):
-        # A file without rows does not tell which columns are truths. A step's table has its dtypes.
-        verdicts = functools.partial(_verdicts, where, isinstance(ids, InParts))
-        return _table_rows(ids, "ids", where.names if where else [], ndim, verdicts)
+        # A file without rows does not tell which columns are bool. A step's table has its dtypes.
+        meets = functools.partial(_meets, where, isinstance(ids, InParts))
+        return _table_rows(ids, "ids", where.names if where else [], ndim, meets)
     if where is not None:
-        raise ValueError(f"where={where.text!r} needs a table as ids, not {type(ids).__name__}")
+        raise ValueError(
+            f"where={where.text!r} needs a table as ids, not {type(ids).__name__}; pass that of measure"
+        )
     if isinstance(ids, Mapping):
         raise TypeError("ids is a mapping; pass list(ids) for its keys, or a DataFrame for a table")
-    found = _numbers(ids if np.iterable(ids) or hasattr(ids, "shape") else [ids], "ids").reshape(-1)
+    found = as_numbers(ids if np.iterable(ids) or hasattr(ids, "shape") else [ids], "ids").reshape(-1)
     return Rows(found, np.ones(len(found), bool), {})
 
 
 def with_ids_of(dtype: DType, rows: Rows, name: str) -> Rows:
-    """The rows whose ids can occur in labels of this dtype, with the ids in it."""
+    """Keep the rows whose ids can occur in labels of this dtype, and convert the ids to it."""
     ids, (low, high) = whole_numbers(rows.ids, f"the ids of {name}" if name != "ids" else name), limits(dtype)
     is_inside = (ids >= low) & (ids <= high)
-    # These are what the other signedness makes of ids that do occur.
+    # Such an id may be one that does occur, after a cast between signed and unsigned integers.
     if (wrapped := ids[ids < 0 if not low else ids > 2**63 - 1]).size:
         raise ValueError(
             f"{name} holds the id {wrapped[0]}, but labels has dtype {dtype}; if it has wrapped around, "
             "convert the ids with astype, and else leave it out"
         )
     return rows._replace(ids=ids.astype(dtype)).at(is_inside)
-
-
-def whole_numbers(array: Array, name: str) -> Array:
-    """As integers. Floats are taken only where no other integer could have been rounded to them."""
-    if array.dtype == bool and array.size:
-        raise TypeError(f"{name} are true and false; pass the ids themselves, as in table.label[condition]")
-    if array.dtype.kind == "f":
-        bits = min(np.finfo(array.dtype).nmant + 1, 53)
-        if (broken := array[array != np.floor(array)]).size:
-            raise ValueError(f"{name} must be whole numbers, not {broken[0]}")
-        if (large := array[np.abs(array) >= 2**bits]).size:
-            raise ValueError(
-                f"{name} are {array.dtype}, which rounds integers from 2**{bits} on, so {large[0]} may not "
-                "be the id that was meant; keep them as integers from the start"
-            )
-    return array if array.dtype.kind in "iu" else array.astype(np.int64)
 
 
 def _table_rows(
@@ -163,6 +151,7 @@ def _table_rows(
 
 
 def _wanted(name: str, needed: list[str], ndim: int, columns: Sequence[Any]) -> list[str]:
+    """Check the names of a table's columns, and return those that have to be read."""
     for column in (LABEL, *needed):
         if column not in columns:
             purpose = " for the ids" if column == LABEL else ""
@@ -176,25 +165,25 @@ def _wanted(name: str, needed: list[str], ndim: int, columns: Sequence[Any]) -> 
                 f"{name} has the column {column}, so it is that of a volume with more axes than the {ndim} "
                 f"of labels; for one entry of a batch, keep its rows and drop {', '.join(indices)}"
             )
-    signs = [key for key in columns if any(kind.fullmatch(str(key)) for kind in (_PLACE, _POSITION))]
-    signs += [key for axis in places if (key := f"index_{axis}") in columns]
+    evidence = [key for key in columns if any(kind.fullmatch(str(key)) for kind in (_PLACE, _POSITION))]
+    evidence += [key for axis in places if (key := f"index_{axis}") in columns]
     has_index = any(map(INDEX.fullmatch, (*indices, *needed)))
-    return list(dict.fromkeys([LABEL, *needed, *indices, *(signs if has_index else ())]))
+    return list(dict.fromkeys([LABEL, *needed, *indices, *(evidence if has_index else ())]))
 
 
 def _of_batch(columns: Collection[Any]) -> list[str]:
-    """The columns that tell a row's entry."""
+    """Return the columns that tell which entry of a batch a row is for."""
     of_places = {f"index_{match[1]}" for key in columns if (match := _POSITION.fullmatch(str(key)))}
     return [key for key in columns if isinstance(key, str) and INDEX.fullmatch(key) and key not in of_places]
 
 
 def _places(columns: Iterable[Any]) -> dict[int, str]:
-    """For each axis that was measured along, one column that shows it."""
+    """Return, for each axis that was measured along, one column that shows it."""
     return {int(match[1]): match[0] for column in columns if (match := _PLACE.fullmatch(str(column)))}
 
 
 def _measured(columns: Collection[Any]) -> frozenset[int]:
-    """The axes that have all their columns. A table that lost some may have lost its last axis too."""
+    """Return the axes that have all their columns. A table that lost some may have lost a whole axis too."""
     return frozenset(
         axis
         for axis in _places(columns)
@@ -205,8 +194,10 @@ def _measured(columns: Collection[Any]) -> frozenset[int]:
 def _rows_of(
     name: str, choose: Callable[[list[str]], list[str]], values: Callable[[Columns], Array], part: Columns
 ) -> Rows:
-    """Copies, so that the rest of a large table can be dropped."""
-    columns = {key: _numbers(part[key], f"the column {key!r} of {name}").copy() for key in choose(list(part))}
+    """Read one part of a table. The columns are copied, so that the rest of it can be dropped."""
+    columns = {
+        key: as_numbers(part[key], f"the column {key!r} of {name}").copy() for key in choose(list(part))
+    }
     indices = {key: whole_numbers(columns[key], key) for key in _of_batch(columns)}
     return Rows(columns[LABEL], values(columns), indices, _measured(columns))
 
@@ -215,37 +206,6 @@ def _column(name: str, columns: Columns) -> Array:
     return columns[name]
 
 
-def _verdicts(where: Expression | None, has_dtypes: bool, columns: Columns) -> Array:
+def _meets(where: Expression | None, has_dtypes: bool, columns: Columns) -> Array:
     rows = len(columns[LABEL])
     return np.ones(rows, bool) if where is None or not (rows or has_dtypes) else holds(where, columns, rows)
-
-
-def _numbers(given: Any, name: str) -> Array:
-    """An array of numbers. NumPy by itself would turn some lists of large integers into floats."""
-    kind = getattr(getattr(given, "dtype", None), "kind", "f")
-    has_gaps = kind != "f" and getattr(given, "hasnans", False)  # pandas' integers that may be absent
-    if not hasattr(given, "shape") or kind not in "biuf" or has_gaps:
-        return _from_objects(given, name)
-    array = small_array(given, name)
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
-
-
-def _from_objects(given: Iterable[Any], name: str) -> Array:
-    absent = getattr(sys.modules.get("pandas"), "NA", np.nan)
-    items = [np.nan if item is absent else item for item in given]
-    kinds = set(map(type, items))
-    if odd := {kind for kind in kinds if not issubclass(kind, numbers.Real | np.bool_)}:
-        raise TypeError(f"{name} must be numbers, not {next(item for item in items if type(item) in odd)!r}")
-    if len(kinds) == 1 and not kinds <= {int} and (array := np.array(items)).dtype.kind in "biuf":
-        return array
-    whole = {kind for kind in kinds if issubclass(kind, numbers.Integral | np.bool_)}
-    integers = items if kinds == {int} else [int(item) for item in items if type(item) in whole]
-    low, high = min(integers, default=0), max(integers, default=0)
-    if len(integers) == len(items):
-        for dtype in map(np.dtype, (np.int64, np.uint64)):
-            if limits(dtype)[0] <= low and high <= limits(dtype)[1]:
-                return np.array(integers, dtype)
-        raise ValueError(f"{name} go from {low} to {high}, which neither int64 nor uint64 holds")
-    if max(-low, high) >= EXACT:
-        raise ValueError(f"{name} mix floats with integers of 2**53 or more, which a float would round")
-    return np.array(items, np.float64)

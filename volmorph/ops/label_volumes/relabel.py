@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -24,19 +24,19 @@ from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.errors import ArgumentTypeError, ArgumentValueError
 from volmorph.ops.core.ids import check_ids
 from volmorph.ops.label_volumes.conditions import condition
+from volmorph.ops.label_volumes.exact_numbers import Array, whole_numbers
 from volmorph.ops.label_volumes.ids import Ids, as_ids
-from volmorph.ops.label_volumes.lookups import Placed, apply_rows, lookup_stencil, placed
+from volmorph.ops.label_volumes.lookups import SortedRows, apply_rows, lookup_stencil, sorted_rows
 from volmorph.ops.label_volumes.mappings import (
-    Array,
     OnAxes,
     TableOfObjects,
     chosen_rows,
     is_pandas,
     is_table,
     mapped_rows,
-    whole_numbers,
     with_ids_of,
 )
+from volmorph.ops.label_volumes.result_dtype import converted, dtype_for_values, holds_all
 
 TableAxes = Annotated[
     takes.Axes,
@@ -141,16 +141,19 @@ def relabel(
     values = whole_numbers(rows.values, "the values of mapping") if as_labels else rows.values
     if wanted is None:
         first = [source, np.dtype(np.int32)] if isinstance(mapping, Mapping) else []
-        wanted = _roomy(first if values.dtype.kind in "iu" else [], values, other, source, as_labels)
-    if other == "keep" and not (values.dtype.kind in "iu" and _holds_all(wanted, source)):
+        wanted = dtype_for_values(
+            first if values.dtype.kind in "iu" else [], values, other, source, as_labels
+        )
+    if other == "keep" and not (values.dtype.kind in "iu" and holds_all(wanted, source)):
         raise ValueError(
             f"missing='keep' leaves ids of {source} among the values, so these must be integers, and the "
-            f"result of a dtype that holds both; the values are {values.dtype}, and the result is {wanted}"
+            f"result of a dtype that holds both; the values are {values.dtype}, and the result is {wanted}; "
+            "choose another dtype, or a number for missing"
         )
     if not isinstance(other, str):
-        other = _converted(np.array([other]), wanted, "missing")[0]
-    rows = rows._replace(values=_converted(values, wanted, "mapping"))
-    return apply_rows(x, placed(rows, x.shape, along, names, "mapping"), other)
+        other = converted(np.array([other]), wanted, "missing")[0]
+    rows = rows._replace(values=converted(values, wanted, "mapping"))
+    return apply_rows(x, sorted_rows(rows, x.shape, along, names, "mapping"), other)
 
 
 @operator(gives.LABELS, {"ids": [11, 13]}, {"ids": [12], "invert": True})
@@ -197,13 +200,13 @@ def select_labels(
     ids, names = OnAxes.of(ids)
     rows = chosen_rows(ids, None if where is None else condition(where), x.ndim)
     rows = with_ids_of(kernel_dtype(dtype), rows, "ids")
-    batch, entries, chosen, is_met = placed(rows, x.shape, check_axes(axes, x.ndim), names, "ids")
+    batch, entries, chosen, is_met = sorted_rows(rows, x.shape, check_axes(axes, x.ndim), names, "ids")
     entries, chosen = entries[is_met], chosen[is_met]
     if flag(invert, "invert"):
         values, other = np.zeros(len(chosen), dtype), np.True_ if dtype == BOOL else "keep"
     else:
         values, other = chosen.astype(dtype), dtype.type(0)
-    return apply_rows(x, Placed(batch, entries, chosen, values), other)
+    return apply_rows(x, SortedRows(batch, entries, chosen, values), other)
 
 
 def _checked_dtype(dtype: Any) -> DType | None:
@@ -222,49 +225,6 @@ def _checked_missing(missing: Any) -> str | int | float:
     if missing not in ("error", "keep"):
         raise ArgumentValueError(f"missing={missing!r} is unknown; use 'error', 'keep' or a number")
     return str(missing)
-
-
-def _roomy(first: Sequence[DType], values: Array, other: Any, source: DType, as_labels: bool) -> DType:
-    """The first dtype that holds the values, and whatever becomes of other ids.
-
-    Unless some are to be tried `first`, it follows from the values' dtype alone, so a recipe knows it early.
-    """
-    if values.dtype.kind == "f" or (isinstance(other, float) and not as_labels):
-        return values.dtype if values.dtype.kind == "f" else np.dtype(np.float64)
-    for dtype in (*first, values.dtype, np.dtype(np.int64), np.dtype(np.uint64)):
-        has_room = _holds_all(dtype, source) if other == "keep" else other == "error" or _fits(other, dtype)
-        if has_room and (dtype not in first or _fits(values, dtype).all()):
-            return dtype
-    return values.dtype
-
-
-def _holds_all(dtype: DType, source: DType) -> bool:
-    return dtype.kind in "iu" and bool(np.can_cast(source, dtype))
-
-
-def _fits(values: Any, dtype: DType) -> Any:
-    low, high = limits(dtype)
-    return (values >= low) & (values <= high)
-
-
-def _converted(values: Array, dtype: DType, name: str) -> Array:
-    if values.dtype == dtype:
-        return values
-    with np.errstate(all="ignore"):
-        found = values.astype(dtype)
-        if values.dtype == bool:
-            return found
-        if dtype.kind != "f":
-            is_right = _fits(whole_numbers(values, f"for a result of {dtype}, the values of {name}"), dtype)
-        elif values.dtype.kind == "f":
-            is_right = np.isfinite(found) | ~np.isfinite(values)
-        else:
-            is_right = np.isfinite(found) & (found.astype(values.dtype) == values)
-    if not is_right.all():
-        raise ValueError(
-            f"{name} holds {values[~is_right][0]}, which does not fit {dtype}; choose another dtype"
-        )
-    return found
 
 
 def _in_order(ids: Array, dtype: DType) -> Lookup:

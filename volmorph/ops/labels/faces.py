@@ -27,8 +27,10 @@ Array = NDArray[Any]
 
 
 class Surface(NamedTuple):
+    """The contacts of a block or a box with the blocks around it."""
+
     contacts: Array
-    """A row for each: the corner of its block, the direction of the neighbour, and the number of its runs."""
+    """A row for each contact: its block's corner, the neighbour's direction, and the number of its runs."""
     runs: Array
     """A row for each run of each contact in turn: its start, its stop, and its open component, from 0."""
     values: Array | None
@@ -61,6 +63,8 @@ def surface_of(
 
 @dataclass(frozen=True)
 class Joiner:
+    """Joins the surfaces of neighbouring blocks or boxes on one grid."""
+
     shape: Shape
     block: Shape
     connectivity: Connectivity
@@ -171,11 +175,12 @@ def _rows(starts: Array, stops: Array, members: Array, values: Array | int) -> A
 
 
 def _forest() -> Any:
+    """Importing numba takes long, so it waits until the first join."""
     return backend_named("labels.cpu.union_find")
 
 
 def narrow(numbers: Array) -> Array:
-    """Numbers that are not negative, in as few bytes as hold them."""
+    """Store numbers that are not negative in the narrowest dtype that holds them."""
     return numbers.astype(np.min_scalar_type(numbers.max(initial=0)))
 
 
@@ -218,7 +223,7 @@ def _crossings(connectivity: Connectivity, cut: Shape) -> dict[Shape, list[Shape
 
 @functools.lru_cache(maxsize=4096)
 def _shifts(connectivity: Connectivity, cut: Shape, direction: Shape, block: Shape) -> Array:
-    """Those offsets, as steps through the flat slab that `_runs_on` describes."""
+    """Return the offsets that lead in `direction`, as steps through the flat slab of `_runs_on`."""
     lengths = [1 if step else n for step, n in zip(direction, block, strict=True)]
     strides = [math.prod(_with_gaps(lengths[axis + 1 :])) for axis in range(len(block))]
     shifts = []
@@ -235,6 +240,7 @@ def _with_gaps(lengths: Shape | list[int]) -> Shape:
 
 
 def _runs_on(slab: Array) -> Array:
+    """Return the start, the stop and the component of each run in a slab, which is flattened with gaps."""
     flat = np.zeros(math.prod(_with_gaps(slab.shape)) + 2, slab.dtype)
     flat[1:-1].reshape(_with_gaps(slab.shape))[tuple(map(slice, slab.shape))] = slab
     changes = np.flatnonzero(flat[1:] != flat[:-1])

@@ -21,7 +21,7 @@ from volmorph.ops.core.dispatch import deliver, in_memory, is_whole, like, run_g
 from volmorph.ops.core.elements import generate_binary_structure, mask_from
 from volmorph.ops.core.ids import holds_ids
 from volmorph.ops.core.neighbourhood import placed_footprint
-from volmorph.ops.labels.numbering import INT32, Numbering, dtype_for, painted, require_room
+from volmorph.ops.labels.numbering import INT32, Numbering, dtype_for, painted, require_fit
 from volmorph.volume import node_of
 from volmorph.windows import Reach, Shape
 
@@ -36,7 +36,7 @@ Output = Annotated[
     """array or dtype, optional
     The labels' dtype, or a NumPy or CuPy array that is filled at the call. By default int32.""",
 ]
-ByValue = Annotated[
+SplitsIds = Annotated[
     bool,
     """bool
     Whether `input` holds integer ids, which may be sparse. Only neighbours with the same id are then joined,
@@ -51,7 +51,7 @@ def label(
     structure: Structure = None,
     output: _DType = None,
     *,
-    labels: ByValue = False,
+    labels: SplitsIds = False,
     axes: takes.Axes = None,
 ) -> tuple[Array, int]: ...
 @overload
@@ -60,7 +60,7 @@ def label(
     structure: Structure,
     output: NDArray[Any],
     *,
-    labels: ByValue = False,
+    labels: SplitsIds = False,
     axes: takes.Axes = None,
 ) -> int: ...
 @overload
@@ -69,7 +69,7 @@ def label(
     structure: Structure = None,
     *,
     output: NDArray[Any],
-    labels: ByValue = False,
+    labels: SplitsIds = False,
     axes: takes.Axes = None,
 ) -> int: ...
 @operator(gives.LABELS_AND_COUNT, {}, {"input": lambda x: x >> 14, "labels": True}, name="label_and_count")
@@ -78,7 +78,7 @@ def label(
     structure: Structure = None,
     output: Output = None,
     *,
-    labels: ByValue = False,
+    labels: SplitsIds = False,
     axes: takes.Axes = None,
 ) -> Any:
     """Number the connected objects from 1, by their first voxel in C order, as SciPy does.
@@ -125,7 +125,7 @@ def label(
     else:
         finished = complete(stitched_in_tree(numbering, None, node_of(x)))
         count = finished.objects
-        numbering = replace(numbering, dtype=_roomy(dtype, count))
+        numbering = replace(numbering, dtype=_dtype_for_count(dtype, count))
         result = like([x], replace(finished, stitch=numbering, dtype=numbering.dtype))
     deliver(result, out)
     return (result, count) if out is None else count
@@ -142,7 +142,7 @@ def lazy_label(
     structure: Structure = None,
     output: Output = None,
     *,
-    labels: ByValue = False,
+    labels: SplitsIds = False,
     axes: takes.Axes = None,
 ) -> Any:
     """Number the connected objects from 1, by their first voxel in C order.
@@ -176,7 +176,7 @@ def lazy_label(
 
 
 def check_connectivity(structure: Any, ndim: int, axes: takes.Axes = None, default: int = 1) -> Connectivity:
-    """Which voxels are neighbours. Without a structure, those that differ along up to `default` axes."""
+    """Return which voxels are neighbours. Without a structure, they differ along up to `default` axes."""
     along = check_axes(axes, ndim)
     if structure is None:
         return _standard(ndim, along, default)
@@ -204,26 +204,26 @@ def _checked(
     input: Any, structure: Any, output: Any, labels: Any, axes: takes.Axes
 ) -> tuple[Any, Numbering, Any]:
     x, own = check_input(input)
-    by_value = holds_ids(labels, own)
+    by_id = holds_ids(labels, own)
     dtype, out = check_output(output, INT32, x.shape)
     connectivity = check_connectivity(structure, x.ndim, axes)
-    return x, Numbering(x.shape, connectivity, dtype, Reach.none(x.ndim), by_value), out
+    return x, Numbering(x.shape, connectivity, dtype, Reach.none(x.ndim), by_id), out
 
 
-def _roomy(dtype: DType | None, count: int) -> DType:
+def _dtype_for_count(dtype: DType | None, count: int) -> DType:
     dtype = dtype_for(count) if dtype is None else dtype
-    require_room(count, dtype)
+    require_fit(count, dtype)
     return dtype
 
 
 def _whole(numbering: Numbering, dtype: DType | None, x: Block) -> tuple[Block, int]:
     components = numbering.components(x)
-    return painted(components, _roomy(dtype, components.count)), components.count
+    return painted(components, _dtype_for_count(dtype, components.count)), components.count
 
 
 def _numbered(numbering: Numbering, run: Run, x: Node) -> Passes[Node]:
     finished = yield from stitched_in_tree(numbering, run, x)
-    require_room(finished.objects, numbering.dtype)
+    require_fit(finished.objects, numbering.dtype)
     return finished
 
 

@@ -50,7 +50,7 @@ class Memo(NamedTuple):
     """How the open components of a box's members were joined."""
 
     objects: Array
-    """The object of each. Those that are still open come first."""
+    """The object of each component. The objects that are still open have the lowest numbers."""
     counts: Array
     """How many of the components each member has."""
     still_open: int
@@ -66,17 +66,19 @@ class Merged(NamedTuple):
     notes: list[Parcel]
     """Each holds a list of the notes of the brick's blocks."""
     traits: list[Parcel]
-    """Those of the brick's open objects, taken over the whole volume."""
+    """The traits of the brick's open objects, taken over the whole volume."""
     total: Parcel
     weights: Array
     """For each constant region, the first trait of its object."""
 
 
 class AcrossFaces(TreeStitch):
+    """A stitch whose summaries are the surfaces of components, each with its traits."""
+
     shape: Shape
     connectivity: Connectivity
     reducers: ClassVar[tuple[np.ufunc, ...]] = (np.add,)
-    """For each trait, `add`, `bitwise_or`, `minimum` or `maximum`."""
+    """How each trait is reduced over an object: by `add`, `bitwise_or`, `minimum` or `maximum`."""
 
     def joins(self, axis: int) -> bool:
         return axis in self.connectivity.active
@@ -88,7 +90,7 @@ class AcrossFaces(TreeStitch):
     def merged(
         self, on: Dissection, bricks: Tier, summaries: list[list[Parcel]], seas: "Seas | None" = None
     ) -> Merged:
-        """There is at least one brick."""
+        """Join the components of all blocks into objects. There must be at least one brick."""
         joiner = Joiner(self.shape, on.block, self.connectivity, seas and seas.grid)
         jobs = [(box.window, parcels) for box, parcels in zip(bricks.boxes, summaries, strict=True)]
         parts, memos, notes = zip(*on.each(functools.partial(self._brick, joiner), jobs), strict=True)
@@ -112,7 +114,7 @@ class AcrossFaces(TreeStitch):
         return Part(surface, traits, self.fold([part.total for part in parts], memo.closed)), memo
 
     def _top(self, root: Part, seas: Array) -> tuple[Array, Any, Array]:
-        """Whatever is still open touches only blank blocks and seas, whose weights count once."""
+        """Close the objects that are still open at the root, and add each sea's weight to its object once."""
         traits, seas = root.traits.astype(np.int64), seas.copy()
         if root.surface.coasts is not None:
             numbers, objects = root.surface.coasts.T
@@ -172,7 +174,7 @@ def handed_up(reducers: Sequence[np.ufunc], memo: Memo, members: Sequence[Array]
 
 
 def handed_down(memo: Memo, traits: Array) -> list[Array]:
-    """From the final traits of a box's open objects to those of each member's open components."""
+    """Turn the final traits of a box's open objects into those of each member's open components."""
     found = np.concatenate([traits, memo.closed], axis=1, dtype=np.int64).take(memo.objects, axis=1)
     ends = memo.counts.cumsum().tolist()
     return [found[:, start:stop] for start, stop in zip([0, *ends], ends, strict=False)]

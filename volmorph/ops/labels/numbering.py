@@ -44,13 +44,13 @@ INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 
 
 class Groups(NamedTuple):
-    """A block's answer."""
+    """A block's answer: the size and the first label of each of its groups."""
 
     fingerprint: Shape
     sizes: Array
-    """0 for an open component."""
+    """How many components each group has; 0 marks an open component."""
     labels: Array
-    """The first of each group."""
+    """The label of the first component of each group."""
 
     def table(self) -> Array:
         """The label of the background, and of each component."""
@@ -61,6 +61,8 @@ class Groups(NamedTuple):
 
 
 class Note(NamedTuple):
+    """What a block keeps of its groups between the two passes."""
+
     fingerprint: Shape
     window: Window
     sizes: Array
@@ -75,7 +77,7 @@ class Lines(NamedTuple):
     """Those lines of a box in which components begin, in order."""
 
     voxels: Array
-    """One in each, as a flat index into the volume."""
+    """A voxel of each line, as a flat index into the volume."""
     counts: Array
     """How many objects begin in each."""
 
@@ -92,22 +94,22 @@ class Turns(NamedTuple):
 
 @dataclass(frozen=True)
 class Numbering(AcrossFaces):
-    """Whether the dtype has room for the labels is for the caller to check."""
+    """The stitch that labels components. Its caller checks that the dtype holds the labels."""
 
     shape: Shape
     connectivity: Connectivity
     dtype: DType
     reach: Reach
-    by_value: bool = False
+    by_id: bool = False
     """Whether only neighbours with the same id are joined."""
     name: str = "labelling"
     reducers = (np.minimum,)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "extra_bytes", EXTRA_BYTES_FOR_IDS if self.by_value else EXTRA_BYTES)
+        object.__setattr__(self, "extra_bytes", EXTRA_BYTES_FOR_IDS if self.by_id else EXTRA_BYTES)
 
     def components(self, x: Block) -> Components:
-        if self.by_value:
+        if self.by_id:
             return Components.of_equal(x, self.connectivity)
         return Components.of(packed(x), x.shape, self.connectivity)
 
@@ -150,7 +152,10 @@ class Numbering(AcrossFaces):
 def summary_of(
     surface: Surface, numbers: Array, firsts: Array, fingerprint: Shape, window: Window, shape: Shape
 ) -> Summary:
-    """From the numbers of a block's open components, and the first voxel of the background and of each."""
+    """Summarise a block, from the `numbers` of its open components and the first voxel of every component.
+
+    `firsts` starts with an entry for the background.
+    """
     lines = firsts // math.prod(shape_of(window)[_line_axis(window, shape) :])
     is_open = np.zeros(len(lines), bool)
     is_open[numbers] = True
@@ -162,7 +167,7 @@ def summary_of(
 
 
 class _Counted(NamedTuple):
-    """Of the groups of a brick's blocks."""
+    """Where the groups of a brick's blocks lie in its lines, and which of them are open."""
 
     turns: Turns
     is_open: Array
@@ -173,6 +178,7 @@ class _Counted(NamedTuple):
 def _counted(
     shape: Shape, window: Window, memo: Memo, traits: Array, notes: list[Note]
 ) -> tuple[Lines, _Counted]:
+    """Count the objects that begin in each line of a brick."""
     firsts = np.concatenate([note.firsts for note in notes], dtype=np.int64)
     leads = np.concatenate(handed_down(memo, traits), axis=1)[0] == firsts
     counts = np.concatenate([note.sizes for note in notes], dtype=np.int64)
@@ -188,6 +194,7 @@ def _counted(
 
 
 def _in_turn(shape: Shape, window: Window, members: Sequence[Lines]) -> tuple[Lines, Turns]:
+    """Merge the lines of a box's members into its own, and note where each one went."""
     voxels, counts = (np.concatenate(column, dtype=np.int64) for column in zip(*members, strict=True))
     order = voxels.argsort(kind="stable")  # which merges the sorted runs, and keeps a line's groups in order
     voxels, counts = voxels[order], counts[order]
@@ -224,7 +231,10 @@ def _starts_of_members(turns: Turns, starts: Array) -> list[Array]:
 
 
 def _numbered(counted: _Counted, starts: Array, memo: Memo) -> tuple[Array, tuple[Array, Array, Memo]]:
-    """The labels of the brick's open objects, or 0 for those that are led from outside it; and what waits."""
+    """Return the labels of the brick's open objects, and what `_answers` needs later.
+
+    An object whose first voxel lies outside the brick gets 0.
+    """
     labels = _starts(counted.turns, starts)
     led, memo = handed_up((np.maximum,), memo, [(labels[counted.is_open] * counted.leads)[None]])
     return led, (narrow(labels), counted.is_open, memo)
@@ -241,24 +251,27 @@ def _answers(numbered: tuple[Array, Array, Memo], outer: Array, notes: list[Note
 
 
 def painted(components: Components, dtype: DType, table: Array | None = None) -> Block:
-    """The labels in any dtype that has room for them."""
-    return cast(components.labels(INT32 if room_in(dtype) <= room_in(INT32) else INT64, table), dtype)
+    """Return the labels as a block of `dtype`, which must hold them."""
+    return cast(
+        components.labels(INT32 if largest_label(dtype) <= largest_label(INT32) else INT64, table), dtype
+    )
 
 
-def room_in(dtype: DType) -> int:
+def largest_label(dtype: DType) -> int:
+    """Return the number up to which the dtype holds every whole number."""
     if dtype.kind == "f":
         return int(2 ** (np.finfo(dtype).nmant + 1))
     return 1 if dtype.kind == "b" else int(np.iinfo(dtype).max)
 
 
 def dtype_for(count: int) -> DType:
-    return INT32 if count <= room_in(INT32) else INT64
+    return INT32 if count <= largest_label(INT32) else INT64
 
 
-def require_room(count: int, dtype: DType) -> None:
-    if count > room_in(dtype):
+def require_fit(count: int, dtype: DType) -> None:
+    if count > largest_label(dtype):
         raise ArgumentValueError(
-            f"output of dtype {dtype} is too small: it holds labels up to {room_in(dtype):,}, "
+            f"output of dtype {dtype} is too small: it holds labels up to {largest_label(dtype):,}, "
             f"but there are {count:,} objects; use output={dtype_for(count)}"
         )
 

@@ -11,6 +11,7 @@ from volmorph.kernels.labels.components import packed
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_axes, check_input, real_number, whole_number
 from volmorph.ops.core.declaration import operator
+from volmorph.ops.core.ids import holds_ids
 from volmorph.ops.labels.label import Structure, check_connectivity
 from volmorph.ops.labels.select_by_id import ById
 from volmorph.ops.labels.select_by_rank import Largest
@@ -26,7 +27,7 @@ MinSize = Annotated[
     int | str,
     roles.Size(),
     """int or str
-    In voxels, or with a unit, as in ``"500um3"``.""",
+    The least size that is left alone, in voxels or with a unit, as in ``"500um3"``.""",
 ]
 HoldsLabels = Annotated[
     bool,
@@ -202,7 +203,7 @@ def hysteresis_threshold(
     x : array
         NumPy, CuPy, dask, zarr or `Volume`. NaN is below both thresholds.
     low : number
-        Objects are made of the voxels above it. If it is above `high`, that takes its place.
+        Objects are made of the voxels above it. If it is above `high`, then `high` is used for both.
     high : number
         An object is kept if one of its voxels is above it.
 
@@ -243,12 +244,8 @@ def _weak_and_strong(weak: float | None, strong: float | None, x: Block) -> tupl
 def _checked(x: Any, labels: Any) -> tuple[Any, DType]:
     """The input, and the dtype of the result."""
     x, dtype = check_input(x, "x")
-    if not isinstance(labels, bool | np.bool_):
-        raise TypeError(f"labels must be True or False, not {type(labels).__name__}; pass the labels as x")
-    if labels and dtype.kind not in "iu":
-        raise TypeError(
-            f"labels=True needs integer ids, but x has dtype {dtype}; convert it, or use it as a mask"
-        )
+    if holds_ids(labels, dtype, "x") != labels:
+        raise TypeError("labels=True needs integer ids, but x has dtype bool; leave labels out for a mask")
     return x, dtype if labels else BOOL
 
 

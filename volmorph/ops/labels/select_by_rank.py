@@ -1,4 +1,4 @@
-"""Selections that compare objects with each other."""
+"""Keeps the largest objects, by a top-k that is merged up the tree of the stitch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,10 @@ from volmorph.windows import Shape, Window
 
 
 class Candidates(NamedTuple):
-    """Objects by their size and by their id or the flat index of their first voxel. Entries rank apart."""
+    """Objects by their size, and by their id or the flat index of their first voxel.
+
+    Each entry of a batch has its own ranking.
+    """
 
     entries: Array
     sizes: Array
@@ -40,7 +43,7 @@ class Candidates(NamedTuple):
         return pool.only(np.arange(len(pool.sizes)) - pool.entries.searchsorted(pool.entries) < n)
 
     def last(self) -> "Candidates":
-        """Of what `best` gave, the last of each entry."""
+        """Return the last object of each entry. It is for the result of `best`."""
         return self.only(np.diff(self.entries, append=-1) != 0)
 
     def up_to(self, last: "Candidates") -> Array:
@@ -53,14 +56,14 @@ class Candidates(NamedTuple):
         return self.up_to(self.best(n).last())
 
 
-class Placed(NamedTuple):
+class _BlockNote(NamedTuple):
     fingerprint: Shape
     open: Array
     window: Window
 
 
-Verdict = tuple[Note, Candidates]
-"""The fate of a block's open components, and the last object that is kept in each of its entries."""
+_Answer = tuple[Note, Candidates]
+"""Whether a block's open components are kept, and the last object that is kept in each of its entries."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,7 @@ class Largest(Filter, AcrossFaces):
         closed[numbers - 1] = False
         traits = narrow(np.stack(candidates.only(~closed)[1:]))
         part = Part(surface, traits, candidates.only(closed).best(self.n))
-        return Summary(part, Placed(components.fingerprint(), numbers, window))
+        return Summary(part, _BlockNote(components.fingerprint(), numbers, window))
 
     def fold(self, totals: Sequence[Candidates], traits: Array) -> Candidates:
         return self._with(traits).best(self.n, *totals)
@@ -101,7 +104,7 @@ class Largest(Filter, AcrossFaces):
         jobs = [(*job, last) for job in zip(merged.memos, merged.traits, merged.notes, strict=True)]
         return Solved(on.each(self._answers, jobs, are_answers=True))
 
-    def _answers(self, memo: Memo, traits: Array, notes: list[Placed], last: Candidates) -> list[Verdict]:
+    def _answers(self, memo: Memo, traits: Array, notes: list[_BlockNote], last: Candidates) -> list[_Answer]:
         answers = []
         for (fingerprint, numbers, window), found in zip(notes, handed_down(memo, traits), strict=True):
             own = last.entries.searchsorted(self.batch.within(window).reshape(-1))
@@ -113,7 +116,7 @@ class Largest(Filter, AcrossFaces):
         sizes, firsts = traits.astype(np.int64)
         return Candidates(self.batch.of(firsts), sizes, firsts)
 
-    def finish(self, window: Window, answer: Verdict | None, *blocks: Block) -> Block:
+    def finish(self, window: Window, answer: _Answer | None, *blocks: Block) -> Block:
         components, candidates = self._candidates(window, *blocks)
         if answer is None:
             kept = candidates.among_best(self.n)
@@ -133,4 +136,5 @@ class Largest(Filter, AcrossFaces):
 
 
 def last_of(best: Candidates) -> list[Candidates]:
+    """Return the last object that is kept in each entry, in a list, as `Dissection.each` needs it."""
     return [best.last()]

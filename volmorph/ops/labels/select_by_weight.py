@@ -84,19 +84,22 @@ class Selection(Filter, AcrossFaces):
     connectivity: Connectivity
 
     @abstractmethod
-    def weigh(self, window: Window, *blocks: Block) -> Weighed: ...
+    def weigh(self, window: Window, *blocks: Block) -> Weighed:
+        """Find the components of a block, and their weights within it."""
 
     @abstractmethod
-    def keeps(self, weights: Block) -> Block: ...
+    def keeps(self, weights: Block) -> Block:
+        """Return whether objects of these weights are kept."""
 
     @abstractmethod
-    def result(self, components: Components, kept: Block, x: Block) -> Block: ...
+    def result(self, components: Components, kept: Block, x: Block) -> Block:
+        """Make the block of the result, from the components that are kept and the first input."""
 
     def is_blank(self, window: Window, *blocks: Block) -> bool:
         return not self.weigh(window, *blocks)[0].count
 
     def takes_constant(self, values: Values) -> bool:
-        """Such blocks are seas. NaN is left out, since it would not be known again."""
+        """Constant blocks need not be read if they can form seas. NaN equals nothing, so it is read."""
         return Seas.can_lie_in(self.shape, self.connectivity) and all(value == value for value in values)
 
     def summarise(self, window: Window, *blocks: Block) -> Summary | None:
@@ -122,7 +125,7 @@ class Selection(Filter, AcrossFaces):
         return Solved(answers, (self.keeps(weights) != bool(self.blank_result)).tolist())
 
     def _weight_of(self, region: Window, values: Values) -> int:
-        """A voxel in the place of the region has size 1, and a mark if the region has any."""
+        """Weigh a constant region as one voxel that lies in its place, times its number of voxels."""
         return int(self.weigh(region, *one_voxel(values, len(region)))[1][1]) * size_of(region)
 
     def _answers(self, memo: Memo, traits: Array, notes: list[Note]) -> list[Note]:
@@ -142,7 +145,7 @@ class Selection(Filter, AcrossFaces):
 
 @dataclass(frozen=True)
 class AtLeast(Selection):
-    """The components of at least `size` voxels."""
+    """Keeps the components of at least `size` voxels."""
 
     size: int
     background: bool
@@ -166,22 +169,22 @@ class AtLeast(Selection):
 
 @dataclass(frozen=True)
 class Flood(Selection):
-    """What can be reached from seeds, or from the border."""
+    """Keeps the components that can be reached from seeds, or from the border."""
 
     regions: Callable[..., tuple[Block, Block | None]]
     """From blocks to packed words: where the flood may go, and its seeds if it has any."""
     border: bool = False
     """Whether it also comes in from outside, along the axes on which voxels are joined."""
     invert: bool = False
-    """Whether the result is what stays dry."""
+    """Whether the result is what the flood does not reach."""
 
     @property
     def blank_result(self) -> int:
         return self.invert
 
     def weigh(self, window: Window, *blocks: Block) -> Weighed:
-        room, seeds = self.regions(*blocks)
-        components = Components.of(room, blocks[0].shape, self.connectivity)
+        allowed, seeds = self.regions(*blocks)
+        components = Components.of(allowed, blocks[0].shape, self.connectivity)
         if seeds is not None and not self.border:
             marks = seeds
         else:
@@ -201,7 +204,7 @@ class Flood(Selection):
 
 @dataclass(frozen=True)
 class PieceSelection(Selection):
-    """Among the components of a mask, or with `labels` among the pieces of each id, which keep their ids."""
+    """Selects among the components of a mask, or with `labels` among the connected pieces of each id."""
 
     labels: bool
 
@@ -223,7 +226,7 @@ class PieceSelection(Selection):
 
 @dataclass(frozen=True)
 class Interior(PieceSelection):
-    """The components that touch no side of their entry."""
+    """Keeps the components that touch no side of their entry."""
 
     batch: Batch
 
@@ -237,6 +240,7 @@ class Interior(PieceSelection):
 
 
 def kept_labels(components: Components, kept: Block, x: Block) -> Block:
+    """Return the ids of `x` in the components that are kept, and 0 elsewhere."""
     out = cast(components.select(kept), x.dtype)
     out *= x
     return out

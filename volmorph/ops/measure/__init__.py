@@ -1,1 +1,1 @@
-"""Tables of objects."""
+"""Tables that describe objects, their contacts, or a whole sample."""

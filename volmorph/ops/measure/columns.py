@@ -17,7 +17,7 @@ Columns = dict[str, NDArray[Any]]
 
 
 def columns_of(shape: Shape, spacing: Sequence[float], prefixes: Sequence[str], table: Table) -> Columns:
-    """A spacing of 0 marks a batch axis. `prefixes` begin the columns of each intensity."""
+    """Make all columns. A spacing of 0 marks a batch axis, and `prefixes` name the intensities."""
     columns = geometry(table, shape, spacing)
     if table.shapes is not None:
         columns |= _shapes(table, spacing, columns["equivalent_diameter"])
@@ -64,6 +64,7 @@ def geometry(table: Table, shape: Shape, spacing: Sequence[float]) -> Columns:
 
 
 def statistics(intensities: Intensities, voxels: NDArray[np.int64]) -> Columns:
+    """The mean, the extremes and the standard deviation of one intensity."""
     from volmorph.kernels.measure.cpu.moments import mean_and_deviation
 
     low, high = intensities.low, intensities.high
@@ -83,6 +84,7 @@ def _exponents(intensities: Intensities) -> Any:
 
 
 def _weighted(intensities: Intensities, spacing: Sequence[float]) -> Columns:
+    """The sum of one intensity, and the centroid that it weights."""
     from volmorph.kernels.measure.cpu.moments import rounded_sums
 
     low, high, sums, weighted = intensities

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 
+from volmorph.graph.passes.keyed import Spilled
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import DType
@@ -20,14 +21,8 @@ from volmorph.ops.core.arguments import check_input, flag
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.ids import check_ids
 from volmorph.ops.core.table_units import LENGTH, NamedColumns, length
-from volmorph.ops.measure.tallying import (
-    Parts,
-    Tallying,
-    check_geometry,
-    columns_in_parts,
-    index_columns,
-    require_surfaces,
-)
+from volmorph.ops.measure.in_parts import table_of
+from volmorph.ops.measure.tallying import Tallying, check_geometry, index_columns, require_surfaces
 from volmorph.storage.formats.tables import Columns, InParts
 from volmorph.volume import Volume, calibration_of
 from volmorph.windows import Window
@@ -58,7 +53,7 @@ def _in_parts(
             "asvolume(labels, like=distance), or give spacing="
         )
     inputs = [labels] if distance is None else [labels, _check_distance(distance, labels, per_object)]
-    parts = yield from Tallying(
+    tally = yield from Tallying(
         "finding contacts",
         batch,
         halo_of_cells(batch),
@@ -69,12 +64,12 @@ def _in_parts(
     units = {"area": length(rank - 1)} if rank > 1 else {}
     if per_object:
         columns = functools.partial(_object_columns, batch, sides, dtype)
-        return InParts(functools.partial(_objects_in_parts, parts, rank, columns), units)
+        return InParts(functools.partial(_objects_in_parts, tally, rank, columns), units)
     units |= {"projected_area": length(rank - 1)} if rank > 1 else {}
     units |= {f"centroid_{axis}": LENGTH for axis in sides}
     units |= {} if distance is None else {"throat_radius": LENGTH}
     columns = functools.partial(_pair_columns, batch, sides, dtype)
-    return InParts(functools.partial(columns_in_parts, parts, columns), units)
+    return table_of(tally, columns, units)
 
 
 @operator(gives.table(in_parts=_in_parts), {}, {"distance": ...}, {"per_object": True})
@@ -231,11 +226,15 @@ def _by_object(rank: int, tally: Tally) -> Tally:
 
 
 def _objects_in_parts(
-    parts: Parts, rank: int, columns: Callable[[Tally], Columns], function: Callable[[Columns], T]
+    pairs: Tally | Spilled[Tally],
+    rank: int,
+    columns: Callable[[Tally], Columns],
+    function: Callable[[Columns], T],
 ) -> Iterator[T]:
-    """The pairs of an object may go on in the next part, so the last object of each waits for that."""
+    """Yield the table of objects in parts. The last object of each is held back, as its pairs may go on."""
     held: list[Tally] = []
-    for part in parts(functools.partial(_by_object, rank)):
+    by_object = functools.partial(_by_object, rank)
+    for part in pairs.parts(by_object) if isinstance(pairs, Spilled) else [by_object(pairs)]:
         tally = merge([*held, part])
         numbers = np.arange(tally.keys.shape[1])
         held = [tally.take(numbers[-1:])]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.batch import Batch
@@ -24,10 +25,10 @@ from volmorph.ops.core import gives, takes
 from volmorph.ops.core.arguments import check_input, with_mask
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.table_units import NamedColumns, length
+from volmorph.ops.measure.in_parts import table_of
 from volmorph.ops.measure.tallying import (
     Tallying,
     check_geometry,
-    columns_in_parts,
     index_columns,
     require_surfaces,
     zero_skipped,
@@ -44,7 +45,7 @@ def _in_parts(
     mask, _ = check_input(mask, "mask")
     batch, sides = check_geometry(mask, "mask", spacing, axes)
     require_surfaces("mask", rank := len(sides))
-    parts = yield from Tallying(
+    tally = yield from Tallying(
         "morphometry",
         batch,
         halo_of_cells(batch),
@@ -57,7 +58,7 @@ def _in_parts(
     powers |= {"connectivity_density": -rank, "corrected_connectivity_density": -rank}
     columns = functools.partial(_columns, batch, list(sides.values()))
     units = {name: length(power) for name, power in powers.items() if power}
-    return InParts(functools.partial(columns_in_parts, parts, columns), units)
+    return table_of(tally, columns, units)
 
 
 @operator(gives.table(in_parts=_in_parts), {}, {"within": ...})
@@ -141,7 +142,7 @@ def _columns(batch: Batch, spacing: Sequence[float], tally: Tally) -> Columns:
     area = surface_area(sums[TRANSITIONS:][steps_in(rank)].T, spacing)
     euler, corrected = euler_numbers(sums, rank)
 
-    def ratio(a: Any, b: Any) -> Any:
+    def ratio(a: NDArray[Any], b: NDArray[Any]) -> Any:
         return np.divide(a, b, out=np.full(len(b), np.nan), where=b > 0)
 
     return {

@@ -15,13 +15,8 @@ from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_input, whole_number, with_mask
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.table_units import LENGTH, NamedColumns
-from volmorph.ops.measure.tallying import (
-    Tallying,
-    check_geometry,
-    columns_in_parts,
-    index_columns,
-    zero_skipped,
-)
+from volmorph.ops.measure.in_parts import table_of
+from volmorph.ops.measure.tallying import Tallying, check_geometry, index_columns, zero_skipped
 from volmorph.storage.formats.tables import Columns, InParts
 from volmorph.windows import Reach
 
@@ -46,7 +41,7 @@ def _in_parts(
     axis = min(sides) if axis is None else _check_axis(axis, x.ndim)
     # The axis comes last, so that the rows of an entry follow each other.
     slices = Batch(x.shape, (*(other for other in batch.axes if other != axis), axis))
-    parts = yield from Tallying(
+    tally = yield from Tallying(
         "profiling",
         slices,
         Reach.none(x.ndim),
@@ -56,9 +51,7 @@ def _in_parts(
         merge,
     ).passes(with_mask(x, within, "within"))
     columns = functools.partial(_columns, slices, sides.get(axis), dtype)
-    return InParts(
-        functools.partial(columns_in_parts, parts, columns), {"position": LENGTH} if axis in sides else {}
-    )
+    return table_of(tally, columns, {"position": LENGTH} if axis in sides else {})
 
 
 @operator(gives.table(in_parts=_in_parts), {}, {"axis": 2, "within": ...})
@@ -124,12 +117,12 @@ def profile(
 
 
 def _check_axis(axis: Any, ndim: int) -> int:
-    """A `Volume`'s axis arrives as a list of one."""
+    """Return the number of the axis. On a `Volume` it arrives as a list of one."""
     if isinstance(axis, str):
         raise TypeError(f"axis={axis!r} is a name, but only a Volume has named axes; give the axis's number")
     number = whole_number(axis[0] if isinstance(axis, list) and len(axis) == 1 else axis, "axis")
     if not -ndim <= number < ndim:
-        raise ValueError(f"axis={number} is out of range for an input with {ndim} axes")
+        raise ValueError(f"axis={number} is out of range for an input with {ndim} axes; give 0 to {ndim - 1}")
     return number % ndim
 
 

@@ -1,37 +1,35 @@
 """A table with a row for each labelled object."""
 
 import functools
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey, Spilled
+from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey
 from volmorph.graph.passes.work import Passes
-from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import DType
 from volmorph.kernels.measure.objects import Request, constant_table, object_table, object_tables
-from volmorph.kernels.measure.tables import Table, combine, keys_of
+from volmorph.kernels.measure.tables import combine, keys_of
 from volmorph.ops.core import gives, takes
-from volmorph.ops.core.arguments import check_axes, check_input, check_spacing, flag
+from volmorph.ops.core.arguments import check_input, flag
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import summarise
 from volmorph.ops.core.ids import check_ids
 from volmorph.ops.core.several import Several
 from volmorph.ops.core.table_units import ColumnNames
 from volmorph.ops.labels.merge_faces import EXTRA_BYTES_FOR_IDS
-from volmorph.ops.measure.columns import Columns, columns_of, units_of
+from volmorph.ops.measure.columns import columns_of, units_of
+from volmorph.ops.measure.in_parts import table_of
+from volmorph.ops.measure.tallying import check_geometry
 from volmorph.storage.formats.tables import InParts
 from volmorph.windows import Shape
 
 if TYPE_CHECKING:
     import pandas
 
-T = TypeVar("T")
-
 _EXTRA_BYTES = 16
-"""Room for the records of a block, and their copies. One with more objects than fit is taken in tiles."""
+"""Bytes a voxel for a block's records and their copies. One with more objects than fit is taken in tiles."""
 
 
 def _in_parts(
@@ -46,28 +44,24 @@ def _in_parts(
     named_columns: Any = False,
 ) -> Passes[InParts]:
     labels, dtype = check_ids(labels)
-    if labels.ndim == 0:
-        raise ValueError("labels is a single number; pass an array with at least one axis")
+    batch, sides = check_geometry(labels, "labels", spacing, axes)
     intensities = _check_intensities(intensity, labels.shape)
     inputs, dtypes = [labels, *(x for x, _ in intensities.values())], [d for _, d in intensities.values()]
-    along = check_axes(axes, labels.ndim)
-    if not along:
-        raise ValueError(f"axes={axes!r} leaves nothing to measure along; name at least one axis")
     shape, weighted = flag(shape, "shape"), flag(weighted, "weighted")
-    if shape and len(along) not in (2, 3):
+    if shape and len(sides) not in (2, 3):
         raise ValueError(
-            f"shape=True needs two or three axes to measure along, but there are {len(along)}; "
+            f"shape=True needs two or three axes to measure along, but there are {len(sides)}; "
             "choose them with axes=, or leave shape out"
         )
     if intensity is None and (weighted or channel_axis is not None):
         option = "weighted=True" if weighted else f"channel_axis={channel_axis!r}"
         raise ValueError(f"{option} needs an intensity; pass one, or leave that option out")
-    lengths, batch = check_spacing(spacing, along, labels.ndim, "spacing"), Batch.beside(labels.shape, along)
+    lengths = tuple(sides.get(axis, 0.0) for axis in range(labels.ndim))
     request = Request(batch, weighted, lengths if shape else None)
     columns = functools.partial(columns_of, labels.shape, lengths, tuple(intensities))
     units = units_of(lengths, tuple(intensities), shape, weighted)
     if labels.size == 0:
-        return replace(InParts.of(columns(request.no_objects(labels.ndim, dtype, *dtypes))), units=units)
+        return table_of(request.no_objects(labels.ndim, dtype, *dtypes), columns, units)
     widest = max((each.itemsize for each in dtypes), default=0)
     reduction = KeyedReduction(
         "measuring",
@@ -82,10 +76,7 @@ def _in_parts(
         of_constant=functools.partial(constant_table, intensities=tuple(dtypes), request=request),
         takes_constant=functools.partial(_has_closed_form, not (dtypes or batch.axes or shape)),
     )
-    found = yield from summarise(reduction, inputs, ReduceByKey.of)
-    if isinstance(found, Spilled):
-        return InParts(lambda function: found.parts(functools.partial(_of_columns, function, columns)), units)
-    return replace(InParts.of(columns(found)), units=units)
+    return table_of((yield from summarise(reduction, inputs, ReduceByKey.of)), columns, units)
 
 
 @operator(
@@ -225,10 +216,8 @@ def _check_intensities(intensity: Any, shape: Shape) -> dict[str, tuple[Any, DTy
 
 
 def _has_closed_form(is_geometry: bool, label: np.generic) -> bool:
-    """Whether a box of one label need not be read. An object's intensities and shape must be, and in a batch
-    it has a row for each entry."""
+    """Return whether a box of one label need not be read.
+
+    That holds for the background, and for an object if only its size and place are measured, outside a batch.
+    """
     return is_geometry or not label
-
-
-def _of_columns(function: Callable[[Columns], T], columns: Callable[[Table], Columns], table: Table) -> T:
-    return function(columns(table))

@@ -1,9 +1,8 @@
 """The one pass that `contacts`, `morphometry` and `profile` each make, from their inputs to a tally."""
 
-import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,18 +17,12 @@ from volmorph.kernels.measure.tallies import Tally, keys_of, merge
 from volmorph.kernels.measure.tiles import Tile
 from volmorph.ops.core.arguments import check_axes, check_spacing
 from volmorph.ops.core.dispatch import summarise
-from volmorph.storage.formats.tables import Columns
 from volmorph.windows import Reach, Shape, Window, ceil_div, whole
 
-T = TypeVar("T")
-
-Parts = Callable[[Callable[[Tally], Any]], Iterable[Any]]
-"""Yields what a function makes of each range of a tally's keys, in order. It may run on workers."""
-
 _EXTRA_BYTES = 16
-"""Room for a contiguous copy of the first input, and for a block's records and their copies."""
+"""Bytes a voxel for a contiguous copy of the first input, and for a block's records and their copies."""
 _MOST_BYTES = 2**26
-"""The records that are made at a time of an array in memory."""
+"""The most bytes of records that are made at a time, for an array in memory."""
 
 
 @dataclass(frozen=True)
@@ -47,10 +40,10 @@ class Tallying:
     """Whether `of_constant` serves this value."""
     merge: Callable[[Sequence[Tally]], Tally] = merge
 
-    def passes(self, inputs: Sequence[Any]) -> Passes[Parts]:
+    def passes(self, inputs: Sequence[Any]) -> Passes[Tally | Spilled[Tally]]:
         """Tally checked inputs, which broadcast to the first."""
         if inputs[0].size == 0:
-            return functools.partial(_at_once, self.of_constant(whole(self.batch.shape)))
+            return self.of_constant(whole(self.batch.shape))
         reduction = KeyedReduction(
             self.name,
             self._summarise,
@@ -63,8 +56,7 @@ class Tallying:
             of_constant=self._of_constant,
             takes_constant=self.skips,
         )
-        found = yield from summarise(reduction, inputs, ReduceByKey.of)
-        return found.parts if isinstance(found, Spilled) else functools.partial(_at_once, found)
+        return (yield from summarise(reduction, inputs, ReduceByKey.of))
 
     def _in_parts(self, *blocks: Block, origin: Shape, most_bytes: int) -> Iterator[Tally]:
         return self.of_tile(Tile.of(blocks, origin, self.reach, self.batch), most_bytes)
@@ -94,15 +86,8 @@ class Tallying:
         return self.of_constant(region)
 
 
-def columns_in_parts(
-    parts: Parts, columns: Callable[[Tally], Columns], function: Callable[[Columns], T]
-) -> Iterable[T]:
-    """With its first two arguments, this is the `map` of an `InParts`."""
-    return parts(functools.partial(_composed, function, columns))
-
-
 def check_geometry(x: Any, name: str, spacing: Any, axes: Any) -> tuple[Batch, dict[int, float]]:
-    """The batch of an input, and the spacing of each other axis, in the order of the array."""
+    """Return the batch of an input, and the spacing of each other axis, in the order of the array."""
     if x.ndim == 0:
         raise ValueError(f"{name} is a single number; pass an array with at least one axis")
     along = check_axes(axes, x.ndim)
@@ -129,13 +114,5 @@ def index_columns(entries: Integers, batch: Batch) -> dict[str, Integers]:
 
 
 def zero_skipped(is_alone: bool, value: np.generic) -> bool:
-    """Whether a box need not be read. Beside a `within`, its voxels would still have to be counted."""
+    """Return whether a constant box need not be read: one of zeros, unless a `within` has to be counted."""
     return is_alone and not value
-
-
-def _at_once(tally: Tally, function: Callable[[Tally], T]) -> list[T]:
-    return [function(tally)]
-
-
-def _composed(function: Callable[[Columns], T], columns: Callable[[Tally], Columns], tally: Tally) -> T:
-    return function(columns(tally))

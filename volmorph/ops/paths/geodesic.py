@@ -23,13 +23,13 @@ from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.pointwise import is_nonzero, mapped
 from volmorph.ops.distance.arguments import Precision, check_float
 from volmorph.ops.labels.faces import outer_sides
-from volmorph.ops.paths.sides import InputOrSides, check_sides, is_words
+from volmorph.ops.paths.sides import InputOrSides, check_sides, is_text
 from volmorph.windows import Reach, Shape, Window, whole, within
 
 MOST_UNEVEN = 10_000
 """How many times the finest spacing the coarsest may be."""
 
-Connectivity = Annotated[
+ConnectivityOrder = Annotated[
     int | None,
     """int, optional
     Along how many axes a step may move at once: 1 is through faces only. By default along all, so that a
@@ -47,7 +47,7 @@ def geodesic_distance(
     sources: Annotated[Any, InputOrSides(gives.MASK)],
     sampling: takes.Spacing = None,
     *,
-    connectivity: Connectivity = None,
+    connectivity: ConnectivityOrder = None,
     dtype: Precision = np.float64,
     axes: takes.Axes = None,
 ) -> Any:
@@ -89,7 +89,7 @@ def geodesic_distance(
     """
     x, _ = check_input(mask, "mask")
     steps = check_steps(x.shape, sampling, connectivity, axes)
-    if is_words(sources):
+    if is_text(sources):
         inputs, sides = [x], check_sides(sources, "sources", x.ndim, check_axes(axes, x.ndim))
     elif sources is None:
         raise TypeError('sources is None; give a mask, or a side such as "z-"')
@@ -100,7 +100,7 @@ def geodesic_distance(
 
 
 def check_steps(shape: Shape, sampling: Any, connectivity: Any, axes: Any) -> Steps:
-    """The steps of a path. An axis of length 1 has none, so its spacing has no bearing on the rounding."""
+    """Check the steps of a path. An axis of length 1 has none, so its spacing is left out."""
     along = check_axes(axes, len(shape))
     if not along:
         cause = f"axes={axes!r} is empty" if shape else "mask is a single number"
@@ -133,7 +133,7 @@ def check_steps(shape: Shape, sampling: Any, connectivity: Any, axes: Any) -> St
 
 @dataclass(frozen=True)
 class Paths(Spreading):
-    """Its inputs are the mask, and then the sources unless those are `sides`."""
+    """The search for shortest paths. Its inputs are the mask, and the sources unless those are `sides`."""
 
     shape: Shape
     dtype: DType

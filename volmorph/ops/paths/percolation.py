@@ -67,7 +67,7 @@ def keep_connecting(
 
 @dataclass(frozen=True)
 class _Connecting(PieceSelection):
-    """A component's weight has a bit for each of the sides that it touches."""
+    """Keeps the components that touch all `sides`. A weight has a bit for each side that is touched."""
 
     sides: tuple[Side, ...]
     reducers = (np.bitwise_or,)
@@ -83,6 +83,7 @@ class _Connecting(PieceSelection):
         return components, weights, []
 
     def _weight_of(self, region: Window, values: Values) -> int:
+        """The bits of a constant region do not grow with its size."""
         return int(self.weigh(region, *one_voxel(values, len(region)))[1][1])
 
     def keeps(self, weights: Block) -> Block:

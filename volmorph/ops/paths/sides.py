@@ -36,19 +36,20 @@ class InputOrSides(roles.Input, Sides):
     def is_volume(self, value: Any) -> bool:
         if isinstance(value, str):
             return not re.search(r"""[-+][]'")\s]*$""", value)
-        return not is_words(value)
+        return not is_text(value)
 
     def numbered(self, name: str, value: Any, axes: tuple[str, ...]) -> Any:
-        return super().numbered(name, value, axes) if is_words(value) else value
+        return super().numbered(name, value, axes) if is_text(value) else value
 
 
-def is_words(value: Any) -> bool:
+def is_text(value: Any) -> bool:
+    """Return whether a value is text, or a collection with text in it, and so no array."""
     is_list = isinstance(value, list | tuple | set | frozenset)
     return isinstance(value, str) or (is_list and any(isinstance(each, str) for each in value))
 
 
 def check_sides(value: Any, name: str, ndim: int, along: Shape) -> tuple[Side, ...]:
-    """The distinct sides in order. An array's last axes are named z, y and x."""
+    """Return the distinct sides, sorted. An array's last axes are named z, y and x."""
     sides = _sides(value, Calibration.plain(ndim).names, name)
     for axis, _ in sides:
         _require_along(axis, along, f"{name} has a side of")
@@ -62,7 +63,7 @@ def check_axis(value: Any, name: str, ndim: int, along: Shape) -> int:
 
 
 def _sides(value: Any, axes: Sequence[str], name: str) -> tuple[Side, ...]:
-    if not is_words(value):
+    if not is_text(value):
         shown = repr(value) if isinstance(value, int | list | tuple) else f"a {type(value).__name__}"
         raise TypeError(f"{name} must name at least one side, but is {shown[:60]}; {_FORM}")
     found = set()
@@ -80,7 +81,9 @@ def _axis(value: Any, axes: Sequence[str], shown: str) -> int:
         raise ValueError(f"{shown} names no axis of this volume, which has {printable(', '.join(axes))}")
     number = int(value) if isinstance(value, str) else whole_number(value, "axis")
     if not -len(axes) <= number < len(axes):
-        raise ValueError(f"{shown} is out of range for an input with {len(axes)} axes")
+        raise ValueError(
+            f"{shown} is out of range for an input with {len(axes)} axes; give 0 to {len(axes) - 1}"
+        )
     return number % len(axes)
 
 

@@ -23,7 +23,7 @@ from volmorph.ops.core.arguments import check_axes, check_input
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.pointwise import is_nonzero
 from volmorph.ops.core.table_units import LENGTH, NamedColumns
-from volmorph.ops.paths.geodesic import Connectivity, Paths, check_steps
+from volmorph.ops.paths.geodesic import ConnectivityOrder, Paths, check_steps
 from volmorph.ops.paths.sides import OneAxis, check_axis
 from volmorph.volume import Volume, node_of
 from volmorph.windows import Reach, Shape, with_entry
@@ -31,9 +31,10 @@ from volmorph.windows import Reach, Shape, with_entry
 if TYPE_CHECKING:
     import pandas
 
-_PLACES = np.array([1 << 16 * digit for digit in range(4)], object)
+_DIGIT_VALUES = np.array([1 << 16 * digit for digit in range(4)], object)
+"""The value of each 16-bit digit of a cost, as Python's integers, which do not overflow."""
 _EXTRA_BYTES = 64
-"""What a tally takes for each voxel of the outlet."""
+"""The bytes that a tally takes for each voxel of the outlet."""
 
 
 @operator(gives.table(), {"mask": lambda x: x > 30000, "axis": "z"})
@@ -42,7 +43,7 @@ def tortuosity(
     axis: Annotated[int | str, OneAxis()],
     sampling: takes.Spacing = None,
     *,
-    connectivity: Connectivity = None,
+    connectivity: ConnectivityOrder = None,
     axes: takes.Axes = None,
     named_columns: NamedColumns = False,
 ) -> Passes["pandas.DataFrame"]:
@@ -184,7 +185,7 @@ def _tally(
         costs = np.rint(row[row < np.inf] / scale).astype("<i8")
         # In digits of 16 bits, sums of products stay within 64.
         digits = costs.view("<u2").reshape(-1, 4).astype(np.int64)
-        total, squares = digits.sum(0) @ _PLACES, _PLACES @ (digits.T @ digits) @ _PLACES
+        total, squares = digits.sum(0) @ _DIGIT_VALUES, _DIGIT_VALUES @ (digits.T @ digits) @ _DIGIT_VALUES
         extremes = int(costs.min(initial=NO_PATH)), int(costs.max(initial=0))
         tallies[entry] = _Tally(int(np.count_nonzero(inside)), len(costs), total, squares, *extremes)
     return tallies

@@ -1,28 +1,20 @@
 """Grey reconstruction and what is built on it, with the results of `skimage.morphology`."""
 
 import math
-from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from volmorph.kernels.core.batch import Batch
-from volmorph.kernels.core.blocks import Block, DType, array_module, on_gpu
-from volmorph.kernels.core.border import limits
-from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.footprint import Footprint
-from volmorph.kernels.core.pointwise import apply_ufunc, cast, saturate
-from volmorph.kernels.core.sort_keys import signed
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_axes, check_input, real_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run_global
 from volmorph.ops.core.elements import box, mask_from
 from volmorph.ops.core.neighbourhood import placed_footprint
-from volmorph.ops.core.pointwise import is_nonzero
+from volmorph.ops.reconstruction.problems import FloatExtrema, FromEdge, FromSeed, IntegerExtrema, Levelled
 from volmorph.ops.reconstruction.stitch import Problem
-from volmorph.windows import Shape
 
 _MOST_AXES = 63
 """The extremes of a batch's entries have one axis more than the image, and NumPy allows 64."""
@@ -93,7 +85,7 @@ def reconstruction(
     if dtype.kind == "f" and "f" not in (seed_dtype.kind, mask_dtype.kind):
         dtype = mask_dtype  # uint64 beside a signed integer, which float64 would round
     neighbours = check_neighbours(footprint, seed.ndim, axes)
-    return _run(_FromSeed("reconstruction", seed.shape, dtype, neighbours, method == "erosion"), seed, mask)
+    return _run(FromSeed("reconstruction", seed.shape, dtype, neighbours, method == "erosion"), seed, mask)
 
 
 @operator(gives.MASK, {"h": 3000})
@@ -186,91 +178,8 @@ def grey_fill_holes(input: takes.Grey, footprint: Neighbours = None, *, axes: ta
     """
     x, dtype = check_input(input)
     return _run(
-        _FromEdge("grey_fill_holes", x.shape, dtype, check_neighbours(footprint, x.ndim, axes), True), x
+        FromEdge("grey_fill_holes", x.shape, dtype, check_neighbours(footprint, x.ndim, axes), True), x
     )
-
-
-class _FromSeed(Problem):
-    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
-        return saturate(blocks[0], self.dtype), cast(blocks[1], self.dtype)
-
-
-class _FromEdge(Problem):
-    is_located = True
-
-    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
-        (x,), (low, high) = blocks, map(self.dtype.type, limits(self.dtype))
-        if not any(self.footprint.active):
-            return x, x
-        seed = array_module(x).full(x.shape, high, self.dtype)
-        # Voxels with a neighbour outside the volume drain, and are clipped to their own value.
-        for axis, (start, n, reach) in enumerate(
-            zip(corner, self.shape, self.footprint.reach.after, strict=True)
-        ):
-            for edge in (slice(max(reach - start, 0)), slice(max(n - reach - start, 0), None)):
-                seed[(*[slice(None)] * axis, edge)] = low
-        return seed, x
-
-
-@dataclass(frozen=True)
-class _IntegerExtrema(Problem):
-    """The h-extrema of integers. Differences are taken in an unsigned dtype, where they cannot overflow."""
-
-    h: int
-    working: DType
-
-    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
-        x = cast(blocks[0], self.working)
-        return _shifted(x, self.h, self.erode), x
-
-    def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
-        ranges = np.diff(_unsigned(extremes), axis=0)[0]
-        if self.h > int(ranges.max()):
-            return _none(result)
-        x, result = _unsigned(cast(blocks[0], self.working)), _unsigned(result)
-        residue = apply_ufunc(np.subtract, *((result, x) if self.erode else (x, result)))
-        return _marks(residue, self.h, ranges >= self.h)
-
-
-@dataclass(frozen=True)
-class _FloatExtrema(Problem):
-    """The h-extrema of floats. They round as scikit-image's do, which decides peaks of nearly height `h`."""
-
-    h: Any
-
-    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
-        (x,), xp = blocks, array_module(blocks[0])
-        move, bits = np.add if self.erode else np.subtract, signed(x)
-        # An infinite peak starts from the finite value beside it, for infinity less its allowance is NaN.
-        infinity = signed(np.array(-np.inf if self.erode else np.inf, x.dtype))[()]
-        bits = xp.asarray(bits - (bits == infinity))
-        size = xp.asarray(bits & bits.dtype.type(np.iinfo(bits.dtype).max)).view(x.dtype)
-        allowance = apply_ufunc(np.multiply, 2 * np.finfo(x.dtype).resolution, size)
-        seed = apply_ufunc(move, apply_ufunc(move, bits.view(x.dtype), self.h), allowance)
-        return _single_or_double(seed, x.dtype), _single_or_double(x, x.dtype)
-
-    def conclude(self, result: Block, extremes: NDArray[Any], *blocks: Block) -> Block:
-        low, high = extremes.astype(blocks[0].dtype)
-        with np.errstate(all="ignore"):
-            deep = (low != high) & (self.h <= high - low)
-        if not deep.any():
-            return _none(result)
-        x = cast(blocks[0], result.dtype)
-        return _marks(apply_ufunc(np.subtract, *((result, x) if self.erode else (x, result))), self.h, deep)
-
-
-@dataclass(frozen=True)
-class _Levelled(Problem):
-    h: int | float
-
-    def pose(self, corner: Shape, *blocks: Block) -> tuple[Block, Block]:
-        x = cast(is_nonzero(blocks[0]) if blocks[0].dtype == bool else blocks[0], self.dtype)
-        if self.dtype.kind != "f":
-            return _shifted(x, math.floor(self.h), self.erode), x
-        move = np.add if self.erode else np.subtract
-        # An `h` that the dtype would round to infinity is taken in double precision.
-        h = np.float64(self.h) if self.h > float(np.finfo(self.dtype).max) else float(self.h)
-        return cast(apply_ufunc(move, x, h), self.dtype), x
 
 
 def levelled(name: str, x: Any, h: float, neighbours: Footprint, erode: bool) -> Any:
@@ -280,7 +189,7 @@ def levelled(name: str, x: Any, h: float, neighbours: Footprint, erode: bool) ->
     lie in the result's regional extrema.
     """
     dtype = np.dtype(np.uint8) if x.dtype == bool else x.dtype.newbyteorder("=")
-    return _run(_Levelled(name, x.shape, dtype, neighbours, erode, h), x)
+    return _run(Levelled(name, x.shape, dtype, neighbours, erode, h), x)
 
 
 def _extrema(name: str, image: Any, h: Any, footprint: takes.Element, axes: takes.Axes, erode: bool) -> Any:
@@ -297,16 +206,17 @@ def _extrema(name: str, image: Any, h: Any, footprint: takes.Element, axes: take
         if height % 1 and dtype.itemsize < 8:
             # scikit-image then takes floats, in which the seed does not stop at the end of the dtype's range.
             working = np.dtype(f"i{2 * dtype.itemsize}")
-        return _run(_IntegerExtrema(*common, math.ceil(height), working, batch=batch), x)
+        return _run(IntegerExtrema(*common, math.ceil(height), working, batch=batch), x)
     # A NumPy scalar widens the arithmetic, where a Python number takes the image's dtype.
     if height > float(np.finfo(dtype).max):
         h = np.float64(height)
     elif not isinstance(h, np.number) or h.itemsize > 8:
         h = float(height)
-    return _run(_FloatExtrema(*common, h, batch=batch), x)
+    return _run(FloatExtrema(*common, h, batch=batch), x)
 
 
 def check_neighbours(footprint: takes.Element, ndim: int, axes: takes.Axes) -> Footprint:
+    """Check a centrosymmetric footprint, and set its centre. By default it holds all neighbours."""
     along = check_axes(axes, ndim)
     rank = len(along)
     cells = np.array(box(3, rank) if footprint is None else mask_from(footprint, rank, "footprint"))
@@ -321,33 +231,3 @@ def check_neighbours(footprint: takes.Element, ndim: int, axes: takes.Axes) -> F
 
 def _run(problem: Problem, *inputs: Any) -> Any:
     return run_global(problem.name, problem.on_whole, problem.in_blocks, problem.dtype, inputs)
-
-
-def _shifted(x: Block, h: int, up: bool) -> Block:
-    """Integers moved by `h`, but no further than the end of their range."""
-    (low, high), xp = map(int, limits(x.dtype)), array_module(x)
-    h = min(h, high - low)
-    bits = _unsigned(xp.minimum(x, x.dtype.type(high - h)) if up else xp.maximum(x, x.dtype.type(low + h)))
-    moved: Block = (xp.add if up else xp.subtract)(bits, bits.dtype.type(h)).view(x.dtype)
-    return moved
-
-
-def _unsigned(x: Block) -> Block:
-    return x.view(f"u{x.itemsize}")
-
-
-def _single_or_double(x: Block, dtype: DType) -> Block:
-    return cast(x, np.promote_types(dtype, np.float32))
-
-
-def _marks(residue: Block, h: Any, deep: NDArray[np.bool_]) -> Block:
-    """Where the residue is at least `h`, in the entries whose range is `deep` enough."""
-    marks = apply_ufunc(np.greater_equal, residue, h)
-    if not deep.all():
-        marks &= to_device(deep, on_gpu(marks))
-    return marks.view(np.uint8)
-
-
-def _none(like: Block) -> Block:
-    zeros: Block = array_module(like).zeros(like.shape, np.uint8)
-    return zeros

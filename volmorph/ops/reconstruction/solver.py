@@ -1,7 +1,8 @@
 """Finds the level at every gate, by nested dissection of the grid of blocks.
 
-When regions are merged, the gates that then lie inside are cut off the forest and put aside, so that a region
-is no more than its surface. After the last merge, the levels go back down the same tree.
+A *gate* is a local maximum of the mask on a face that two blocks share; a level can cross between them only
+there. When regions are merged, the gates that then lie inside are cut off the forest and put aside, so that a
+region is no more than its surface. After the last merge, the levels go back down the same tree.
 """
 
 import functools
@@ -46,7 +47,7 @@ class Summary(NamedTuple):
 
 class Answer(NamedTuple):
     levels: NDArray[Any]
-    """The final one at each gate."""
+    """The final level at each gate."""
     fingerprint: Shape
     extremes: NDArray[Any]
     """The least and greatest value of the whole mask, or of each entry that the block has a part of."""
@@ -58,7 +59,7 @@ class Memo(NamedTuple):
     kept: NDArray[np.uint8]
     """A bit for each gate of the parts: whether it is on the surface."""
     inner: NDArray[Any]
-    """The levels of the others so far."""
+    """The levels so far of the gates that are not."""
     forest: tuple[NDArray[Any], ...]
     """The edges by which those can still rise."""
     members: list[NDArray[Any]]
@@ -66,7 +67,7 @@ class Memo(NamedTuple):
 
 
 Extremes = list[tuple[Shape, NDArray[Any]]]
-"""By the start of some blocks along the batch axes."""
+"""The least and greatest values of some blocks, each with where those start along the batch axes."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,10 @@ class GateSolver:
     def solve(
         self, on: Dissection, bricks: Tier, summaries: list[list[Parcel]], rank: Rank, others: Extremes
     ) -> tuple[list[list[Parcel]], dict[Shape, NDArray[Any]]]:
-        """The answers, and the extremes. Those of the blocks without a summary are the `others`."""
+        """Return the answers of the blocks, and the extremes of the mask in each entry.
+
+        `others` are the extremes of the blocks that have no summary.
+        """
         if not summaries:
             return [], _widest(others)
         jobs = [(box.window, parcels) for box, parcels in zip(bricks.boxes, summaries, strict=True)]
@@ -122,7 +126,7 @@ class GateSolver:
 
 
 def _levels_of(root: Region) -> list[NDArray[Any]]:
-    """Nothing comes from outside, but gates that face constant blocks may still raise each other."""
+    """Find the final levels at the root, whose gates face constant blocks and may still raise each other."""
     levels = root.levels.astype(np.int64)
     forest = _forest_type().spanning(np.zeros(len(levels), bool), Edges.joined(root.edges))
     forest.pass_up(levels)
@@ -131,7 +135,7 @@ def _levels_of(root: Region) -> list[NDArray[Any]]:
 
 
 def _split(memo: Memo, outer: NDArray[Any]) -> list[NDArray[Any]]:
-    """From the final levels on a region's surface to those on the surfaces of its parts."""
+    """Turn the final levels on a region's surface into those on the surfaces of its parts."""
     kept = np.unpackbits(memo.kept, count=len(memo.inner) + len(outer)).view(bool)
     levels = np.empty(len(kept), np.int64)
     levels[kept], levels[~kept] = outer, memo.inner

@@ -74,10 +74,10 @@ class Problem(ABC):
 
 
 class _InBlocks(TreeStitch):
-    """Serves one run."""
+    """The stitch of a reconstruction. It keeps the shape of the blocks, so each run needs its own."""
 
     block: Shape
-    """Gates depend on the grid."""
+    """The shape of a block, which `on_grid` sets, since the gates depend on it."""
 
     def __init__(self, problem: Problem, itemsize: int) -> None:
         self.problem = self.tagged_by = problem

@@ -2,7 +2,7 @@
 
 Two windows are compared in their seam, where an instance may fall into several connected *parts*. Two pieces
 *match* if their intersection over union there is at least `min_overlap`, and a part of each has more voxels
-in common with the other than with any else, or as many and the earlier ones. So a piece that covers two
+in common with the other than with any third, or as many and the earlier ones. So a piece that covers two
 touching ones matches one of them at most. Pieces that match are joined if they share a voxel in one of the
 two blocks, which slivers at the corners of a seam do not.
 
@@ -31,7 +31,7 @@ from volmorph.kernels.labels.run_length import Array, Runs, overlaps
 from volmorph.ops.labels.faces import Joiner, Surface, narrow
 from volmorph.ops.labels.merge_faces import Memo, Part, Summary
 from volmorph.ops.labels.numbering import Groups, Numbering, summary_of
-from volmorph.ops.segmentation.segmenting import Kept
+from volmorph.ops.segmentation.segmenting import WindowCache
 from volmorph.ops.segmentation.window_files import WindowFiles
 from volmorph.windows import Shape, Window, corner_of, overlap, shape_of, within
 
@@ -67,7 +67,7 @@ def links(ours: Runs, theirs: Runs, blocks: tuple[Window, Window], min_overlap: 
 
 @dataclass(frozen=True, kw_only=True)
 class Joining(Numbering):
-    """It reads the files of the windows, and so needs no input."""
+    """The stitch that joins and numbers the pieces. It reads the files of the windows, and has no input."""
 
     files: WindowFiles
     min_overlap: float
@@ -93,8 +93,11 @@ class Joining(Numbering):
         return self.files.own(window).painted(answer.table().astype(self.dtype))
 
     def _contacts(self, block: Window) -> Iterator[tuple[Shape, Array]]:
-        """Of two neighbours, the later has a run for each of its pieces in their seam, at a place that
-        follows the piece's number. The earlier compares them, and has a shorter run there for each link."""
+        """Yield the links to each neighbour as runs, with the neighbour's direction.
+
+        Of two neighbours, the later has a run for each of its pieces in their seam, at a place that follows
+        the piece's number. The earlier compares them, and has a shorter run there for each link.
+        """
         files = self.files
         others = {way: other for way, other in files.grid.neighbours(block) if files.pieces(other)}
         for (direction, other), ours in zip(others.items(), files.read(block, list(others)), strict=True):
@@ -124,8 +127,8 @@ class Painted(Finished):
     """The labels, from the files of the windows. It has no inputs."""
 
     stitch: Joining
-    kept: Kept = field(compare=False)
-    """The files may lie in its folder."""
+    cache: WindowCache = field(compare=False)
+    """It is held here because the files may lie in its folder, which is removed with it."""
 
     @property
     def extra_bytes(self) -> int:

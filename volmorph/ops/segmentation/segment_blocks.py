@@ -1,5 +1,6 @@
 """A user's instance segmenter on a volume of any size."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -24,9 +25,9 @@ from volmorph.ops.core.dispatch import like
 from volmorph.ops.core.own_function import OwnFunction, are_several, by_axis, on_inputs, whole_voxels
 from volmorph.ops.core.physical_units import axis_numbers
 from volmorph.ops.labels.label import check_connectivity
-from volmorph.ops.labels.numbering import dtype_for, room_in
+from volmorph.ops.labels.numbering import dtype_for, largest_label
 from volmorph.ops.segmentation.join_instances import COMPARING_BYTES, Joining, Painted
-from volmorph.ops.segmentation.segmenting import EXTRA_BYTES, Kept, Segmenter, Segmenting
+from volmorph.ops.segmentation.segmenting import EXTRA_BYTES, Segmenter, Segmenting, WindowCache
 from volmorph.ops.segmentation.window_files import WindowGrid
 from volmorph.tensors import numpy_dtype
 from volmorph.volume import Volume, calibration_of, node_of, shared_calibration
@@ -113,8 +114,7 @@ def segment_blocks(
         raise TypeError(f"setup must be a function that returns the model, not {type(setup).__name__}")
     if not 0 < (least := float(real_number(min_overlap, "min_overlap"))) <= 1:
         raise ValueError(f"min_overlap={min_overlap!r} must be above 0 and at most 1")
-    if (of_labels := np.dtype(numpy_dtype(dtype)).newbyteorder("=")).kind not in "iu":
-        raise TypeError(f"dtype={dtype!r} holds no labels; use an integer type such as 'int32'")
+    of_labels = _check_dtype(dtype)
 
     def segmented(inputs: list[Any]) -> Any:
         if is_on_gpu := not is_lazy(inputs[0]) and on_gpu(inputs[0]):  # one download, and not one a window
@@ -134,7 +134,7 @@ def segment_blocks(
         )
 
         nodes = tuple(map(node_of, inputs))
-        solve = functools.partial(_solved, segmenter, least, of_labels, Kept())
+        solve = functools.partial(_solved, segmenter, least, of_labels, WindowCache())
         node: Node = Deferred(first.shape, of_labels, node_of(first).chunks, nodes, solve)
         if first.size == 0:
             node = InMemory.of(np.zeros(first.shape, of_labels))
@@ -147,6 +147,14 @@ def segment_blocks(
         return to_gpu(result) if is_on_gpu else result
 
     return on_inputs(segmented, x, are_several(x))
+
+
+def _check_dtype(dtype: DTypeLike) -> DType:
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        found: DType = np.dtype(numpy_dtype(dtype)).newbyteorder("=")
+        if found.kind in "iu":
+            return found
+    raise TypeError(f"dtype={dtype!r} holds no labels; use an integer type such as 'int32'")
 
 
 def _channels(inputs: Sequence[Any], channel_axis: Any) -> tuple[int | None, tuple[int | None, ...]]:
@@ -163,7 +171,7 @@ def _channels(inputs: Sequence[Any], channel_axis: Any) -> tuple[int | None, tup
         raise ValueError(f"channel_axis={channel_axis!r} is no axis of x, which has the axes {names}")
     counts = tuple(each.shape[axis] if each.ndim == widest.ndim else None for each in inputs)
     if 0 in counts:
-        raise ValueError(f"x has no channel along channel_axis={channel_axis!r}")
+        raise ValueError(f"x has no channel along channel_axis={channel_axis!r}; give it at least one")
     return axis % widest.ndim, counts
 
 
@@ -208,7 +216,7 @@ def _grid(shape: Shape, block: Any, halo: Any, along: Shape, calibration: Calibr
 
 
 def _solved(
-    segmenter: Segmenter, min_overlap: float, dtype: DType, kept: Kept, run: Run, *inputs: Node
+    segmenter: Segmenter, min_overlap: float, dtype: DType, cache: WindowCache, run: Run, *inputs: Node
 ) -> Passes[Node]:
     shape, block = segmenter.grid.shape, segmenter.grid.block
     options: dict[str, Any] = {"reach": segmenter.grid.reach, "grid": Grid.REQUIRED, "block": block}
@@ -221,7 +229,7 @@ def _solved(
         "segmenting",
         volumes,
         segmenter,
-        kept,
+        cache,
         extra_bytes=EXTRA_BYTES + sum(volume.dtype.itemsize for volume in volumes),
         runs_on="host",
         note="the memory of func in {}, and the scratch for what it finds, are not counted",
@@ -234,13 +242,13 @@ def _solved(
     _, answers = yield from TreeSurvey(
         "joining", (nothing,), joining, extra_bytes=COMPARING_BYTES, runs_on="host", **options
     )
-    if isinstance(answers, Answers) and answers.objects > room_in(dtype):
+    if isinstance(answers, Answers) and answers.objects > largest_label(dtype):
         raise ValueError(
-            f"dtype={dtype} holds labels up to {room_in(dtype):,}, but there are {answers.objects:,} "
+            f"dtype={dtype} holds labels up to {largest_label(dtype):,}, but there are {answers.objects:,} "
             f"objects; use dtype={dtype_for(answers.objects)}"
         )
     chunks = next((volume.chunks for volume in volumes if volume.chunks), None)
-    return Painted(shape, dtype, chunks, (), joining, block, answers, kept)
+    return Painted(shape, dtype, chunks, (), joining, block, answers, cache)
 
 
 def _split(node: Node, axis: int | None) -> list[Node]:

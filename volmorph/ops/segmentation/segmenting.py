@@ -53,14 +53,14 @@ class Segmenter:
     grid: WindowGrid
     channel_axis: int | None
     channels: tuple[int | None, ...]
-    """How many each input has. The pass reads each channel as a volume of its own."""
+    """How many channels each input has. The pass reads each channel as a volume of its own."""
 
     @property
     def tagged_by(self) -> Any:
         return self.func, self.setup is None, self.grid, self.channel_axis, self.channels
 
     def arguments(self, blocks: Sequence[Block]) -> list[Array]:
-        """Its own copy of each input, with the channels and without the axes of the batch."""
+        """Copy each input for the segmenter, with the channels and without the axes of the batch."""
         arrays, volumes = [], map(to_host, blocks)
         for count in self.channels:
             index: list[Any] = [slice(None) if k in self.func.along else 0 for k in range(blocks[0].ndim)]
@@ -73,7 +73,7 @@ class Segmenter:
         return arrays
 
 
-class Kept:
+class WindowCache:
     """The folder in which a lazy result keeps its windows between computations, for as long as it lives.
 
     A pickled copy keeps nothing.
@@ -83,10 +83,10 @@ class Kept:
         self.is_copy = is_copy
         self.folder: Place | None = None
         self.receipts: Array | None = None
-        """Those of the last computation."""
+        """The receipts of the last computation."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kept, (True,)
+        return WindowCache, (True,)
 
     def folders(self, run: Run, of_run: Place, shape: Shape) -> list[Place]:
         """Where a run writes each window. It reads them from the first."""
@@ -103,8 +103,10 @@ class Kept:
 
 @dataclass(eq=False)
 class Segmenting(Sink[WindowFiles]):
+    """The sink that segments each window into a file. Its value is those files."""
+
     segmenter: Segmenter
-    kept: Kept
+    cache: WindowCache
     takes_pieces = False
 
     def prepare(self, run: Run) -> None:
@@ -117,7 +119,7 @@ class Segmenting(Sink[WindowFiles]):
     def start(self, run: Run, block: Shape) -> Records:
         """The folder is not named after the inputs, whose stores in scratch follow the memory."""
         of_run, _ = run.scratch_for(self.segmenter)
-        self._task = _Task(self.segmenter, self.kept.folders(run, of_run, self.shape))
+        self._task = _Task(self.segmenter, self.cache.folders(run, of_run, self.shape))
         self._receipts = np.zeros((block_count(self.shape, block), 3), np.uint32)
         return run.records(self.inputs, of_run.name)
 
@@ -133,7 +135,7 @@ class Segmenting(Sink[WindowFiles]):
         self._receipts[self.segmenter.grid.number(windows[0])] = result
 
     def finish(self) -> WindowFiles:
-        now, before, self.kept.receipts = self._receipts, self.kept.receipts, self._receipts
+        now, before, self.cache.receipts = self._receipts, self.cache.receipts, self._receipts
         if before is not None and ((now[:, 0] == before[:, 0]) & (now[:, 1] != before[:, 1])).any():
             warn(
                 "what func found earlier was no longer in scratch, and this time it found other instances, "
@@ -143,7 +145,7 @@ class Segmenting(Sink[WindowFiles]):
 
 
 class _Task:
-    """The consumer. Each process has one for the pass, and so one model."""
+    """Segments the windows of a pass. Each process has one, and so loads the model once."""
 
     def __init__(self, segmenter: Segmenter, folders: list[Place]) -> None:
         self.segmenter, self.folders = segmenter, folders
@@ -153,7 +155,11 @@ class _Task:
         return _Task, (self.segmenter, self.folders)
 
     def take(self, state: None, window: Window, piece: Window, *blocks: Block) -> Receipt:
-        """All in this one call, which a cluster waits for instead of giving the block to another worker."""
+        """Segment a window and write its file.
+
+        It all happens in this one call, which a cluster waits for instead of giving the block to another
+        worker.
+        """
         grid, arrays = self.segmenter.grid, self.segmenter.arguments(blocks)
         inputs = functools.reduce(lambda checksum, array: zlib.crc32(array.data, checksum), arrays, 0)
         files = [folder / file_name(grid.number(window), inputs) for folder in self.folders]
@@ -202,6 +208,7 @@ class _Task:
 
 
 def _checked(found: Any, shape: Shape, place: str) -> Array:
+    """Return what the segmenter gave as a NumPy array of ids, or say what is wrong with it."""
     if isinstance(found, tuple) or found is None:
         kind = "None" if found is None else "a tuple"
         raise TypeError(f"func returned {kind} for {place}; return the array of ids alone")

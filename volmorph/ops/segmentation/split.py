@@ -15,7 +15,7 @@ from volmorph.ops.core.pointwise import is_nonzero
 from volmorph.ops.distance.transforms import distance_transform_edt
 from volmorph.ops.extrema.plateaus import extended_maxima
 from volmorph.ops.labels.label import lazy_label
-from volmorph.ops.segmentation.watershed import Rank, structure_of, watershed
+from volmorph.ops.segmentation.watershed import ConnectivityOrder, structure_of, watershed
 
 Depth = Annotated[
     float | str,
@@ -33,7 +33,7 @@ def split_objects(
     h: Depth,
     *,
     sampling: takes.Spacing = None,
-    connectivity: Rank = 1,
+    connectivity: ConnectivityOrder = 1,
     axes: takes.Axes = None,
 ) -> Any:
     """Number the objects of a mask from 1, with those that touch split at their necks.
@@ -84,5 +84,5 @@ def _negated(distances: Block) -> Block:
 
 
 def _with_unreached(basins: Block, distances: Block) -> Block:
-    """What no marker has reached gets an id too."""
+    """Add 1 throughout the mask, so that the voxels which no marker has reached have an id too."""
     return apply_ufunc(np.add, basins, is_nonzero(distances))

@@ -22,7 +22,7 @@ from volmorph.ops.labels.label import check_connectivity, lazy_label
 from volmorph.windows import Shape, Window, corner_of
 
 _MOST_AXES = 6
-"""With more, a block would be mostly faces."""
+"""With more axes, a block would be mostly faces."""
 
 Markers = Annotated[
     Any,
@@ -31,7 +31,7 @@ Markers = Annotated[
     Of the image's shape and any integer dtype, with an id where a basin starts and zero elsewhere. By
     default the `local_minima` within the mask, numbered in C order.""",
 ]
-Rank = Annotated[
+ConnectivityOrder = Annotated[
     int,
     """int
     Along how many axes a step may go at once: 1 for neighbours across faces only, and the number of `axes`
@@ -57,7 +57,7 @@ def _sparse_markers(x: Any) -> Any:
 def watershed(
     image: takes.Grey,
     markers: Markers = None,
-    connectivity: Rank = 1,
+    connectivity: ConnectivityOrder = 1,
     *,
     mask: Within = None,
     axes: takes.Axes = None,
@@ -111,11 +111,11 @@ def watershed(
 
 
 def structure_of(connectivity: Any, shape: Shape, axes: takes.Axes) -> Any:
-    """The element that a `Rank` stands for."""
+    """The element that a `ConnectivityOrder` stands for."""
     rank, count = whole_number(connectivity, "connectivity", 1), len(check_axes(axes, len(shape)))
     if count > _MOST_AXES:
         raise ValueError(
-            f"a watershed works along at most {_MOST_AXES} axes, not {count}; choose them with `axes`"
+            f"a watershed works along at most {_MOST_AXES} axes, not {count}; choose them with axes="
         )
     if rank > max(count, 1):
         raise ValueError(
@@ -127,12 +127,14 @@ def structure_of(connectivity: Any, shape: Shape, axes: takes.Axes) -> Any:
 
 @dataclass(frozen=True)
 class _Flood(FaceProblem[Face]):
+    """The watershed of one block, from its markers and from the faces of its neighbours."""
+
     shape: Shape
     dtype: DType
     steps: frozenset[Shape]
     is_masked: bool
     itemsize: int
-    """That of the image."""
+    """The bytes of one voxel of the image."""
     name, face_bytes = "watershed", 8
 
     @property

@@ -24,11 +24,13 @@ from volmorph.storage.files.places import Place
 from volmorph.windows import Reach, Shape, Window, grow, overlap, within
 
 Receipt = tuple[int, int, int]
-"""Of a file: the checksum of the inputs that it was made from, its own, and the number of its pieces."""
+"""What identifies a file: the checksum of its inputs, its own checksum, and the number of its pieces."""
 
 
 @dataclass(frozen=True)
 class WindowGrid:
+    """The fixed grid of blocks and windows on which a segmenter runs."""
+
     shape: Shape
     block: Shape
     halo: Shape
@@ -39,7 +41,7 @@ class WindowGrid:
 
     @functools.cached_property
     def directions(self) -> list[Shape]:
-        """Those in which windows overlap, and no direction at all, which stands for the block itself."""
+        """The directions in which windows overlap. That of all zeros stands for the block itself."""
         spans = zip(self.shape, self.block, self.halo, strict=True)
         return list(itertools.product(*((-1, 0, 1) if b < n and h else (0,) for n, b, h in spans)))
 
@@ -67,7 +69,7 @@ class WindowGrid:
 
 
 def file_name(number: int, inputs: int) -> str:
-    """It holds the checksum of the inputs, so what was found in other voxels is never taken for this."""
+    """Name a block's file by the checksum of its inputs too, so that other voxels never find it."""
     return f"{number}-{inputs:08x}"
 
 
@@ -104,7 +106,7 @@ def encoded(labels: Array, block: Window, grid: WindowGrid) -> bytes:
 
 
 def receipt_for(data: bytes | None, inputs: int, grid: WindowGrid) -> Receipt | None:
-    """None unless the file is there and sound."""
+    """Return the receipt of a file's bytes, or None if the file is absent or damaged."""
     if data is None or len(data) < grid.head_bytes:
         return None
     own, body, pieces = np.frombuffer(data, "<i8", 3).tolist()

@@ -13,20 +13,21 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, TypeVar
 
 from volmorph.graph.nodes.nodes import Applied, is_zero
 from volmorph.graph.nodes.stencil import Stencil, several
-from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey, Spilled
+from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey
 from volmorph.graph.passes.work import Passes, together
 from volmorph.kernels.core.blocks import BOOL, index_dtype, on_gpu
-from volmorph.kernels.measure.tallies import Tally, keys_of
+from volmorph.kernels.measure.tallies import keys_of
 from volmorph.kernels.skeleton.grid import words_bytes
 from volmorph.kernels.skeleton.links import CODE, branch_voxels, forks_of, links_of
 from volmorph.kernels.skeleton.smoothing import SHARE, WALKING_BYTES, shares_of
-from volmorph.kernels.skeleton.tables import EXTRA_BYTES, Branches, Columns, Junctions, Summing
+from volmorph.kernels.skeleton.tables import EXTRA_BYTES, Branches, Junctions, Summing
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_input, is_lazy, whole_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import in_memory, is_whole, run, summarise
 from volmorph.ops.core.table_units import LENGTH, NamedColumns
 from volmorph.ops.labels.label import lazy_label
+from volmorph.ops.measure.in_parts import table_of
 from volmorph.ops.skeleton.arguments import check_skeleton_input
 from volmorph.storage.formats.tables import InParts
 from volmorph.volume import Volume, node_of
@@ -89,15 +90,16 @@ def skeleton_graph(
     axes: takes.Axes = None,
     named_columns: NamedColumns = False,
 ) -> Passes["SkeletonGraph[pandas.DataFrame]"]:
-    """The junctions and the branches of a 2-D or 3-D skeleton, as two tables that are computed at the call.
+    """List the junctions and the branches of a 2-D or 3-D skeleton, as two tables.
 
     Voxels that touch at a corner are neighbours. A junction is a connected set of voxels that each have three
     or more neighbours, with every voxel whose only two neighbours both lie in it. Branches are the connected
     sets of the other voxels. A branch's ends are the junctions' voxels that it touches, or where it touches
     none, its own last voxel: a *free end*.
 
-    Lazy input is labelled and summed block by block. To write tables that are too large for memory to files,
-    make ``STEP.junctions`` and ``STEP.branches`` outputs of a recipe for `run`.
+    The tables are computed at the call, on lazy input block by block. To write tables that are too large for
+    memory to files, make ``STEP.junctions`` and ``STEP.branches`` outputs of a recipe for `run`. SciPy and
+    scikit-image have no such function.
 
     {parameters}
     distances : array, optional
@@ -155,7 +157,10 @@ def skeleton_graph(
 
     Examples
     --------
-    >>> junctions, branches = skeleton_graph([[1, 0, 1], [0, 1, 0], [0, 1, 0], [0, 1, 0]], spacing=0.5)
+    >>> import numpy as np
+    >>> import volmorph
+    >>> fork = np.array([[1, 0, 1], [0, 1, 0], [0, 1, 0], [0, 1, 0]], bool)
+    >>> junctions, branches = volmorph.skeleton_graph(volmorph.asvolume(fork, spacing="0.5um"))
     >>> junctions[["junction", "degree", "centroid_0", "centroid_1"]]
        junction  degree  centroid_0  centroid_1
     0         1       3         0.5         0.5
@@ -186,7 +191,7 @@ def _shares(codes: Any, spacing: tuple[float, ...], span: int) -> Any:
 
 
 def _described(x: Any, spacing: tuple[float, ...]) -> list[Any]:
-    """Each voxel's code, its first and second junction, and its branch."""
+    """Return four volumes: each voxel's code of links, its first and second junction, and its branch."""
     axes = tuple(axis for axis, length in enumerate(spacing) if length)
     # At most every other voxel along each axis can start an object of its own.
     ids = index_dtype(math.prod(ceil_div(n, 2) if k in axes else n for k, n in enumerate(x.shape)))
@@ -227,11 +232,4 @@ def _table(summing: Summing, blocks: list[Any]) -> Passes[InParts]:
         of_constant=summing.empty,
         takes_constant=is_zero,
     )
-    found = yield from summarise(reduction, blocks, ReduceByKey.of)
-    if isinstance(found, Spilled):
-        return InParts(lambda function: found.parts(functools.partial(_of_columns, function, summing)), units)
-    return replace(InParts.of(summing.columns(found)), units=units)
-
-
-def _of_columns(function: Callable[[Columns], T], summing: Summing, tally: Tally) -> T:
-    return function(summing.columns(tally))
+    return table_of((yield from summarise(reduction, blocks, ReduceByKey.of)), summing.columns, units)

@@ -20,11 +20,11 @@ from volmorph.ops.skeleton.arguments import check_skeleton_input
 
 _NAME = "thinning"
 ITERATIONS = 8
-"""In a round. More take fewer passes, and a wider halo."""
+"""The iterations in one round. More take fewer passes, and a wider halo."""
 ITERATIONS_AFTER_PRUNING = 3
 """Only the stumps of spurs are left to delete then."""
 _EXTRA_BYTES = 3
-"""The state and its kept voxels apart, and a copy of either with its axes in another order."""
+"""Bytes a voxel for the state and its kept voxels, and for a copy with the axes in another order."""
 
 
 @operator(gives.MASK, {}, {"prune": 2.5}, {"axes": [1, 2]})
