@@ -11,7 +11,7 @@ WEED ?= $(or $(shell command -v weed),.venv/seaweedfs/bin/weed)
 CUPY := .venv/cupy/.installed
 PRETEND := PYTHONPATH="$(CURDIR)/tests/pretend/on"
 
-.PHONY: demo test test-cupy test-faults test-slow gpu-check budgets lint bench
+.PHONY: demo test test-cupy test-faults test-slow gpu-check budgets lint docs bench
 
 demo: .venv/.installed-base
 	$(BIN)/volmorph demo --overwrite
@@ -43,6 +43,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual, in site/. Any warning, such as a broken link, fails the build.
+docs: .venv/.installed-docs
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/.installed-bench
 	$(BIN)/python -m compileall -q volmorph

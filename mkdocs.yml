@@ -35,11 +35,15 @@ plugins:
         python:
           options:
             docstring_style: numpy
+            docstring_options: {warn_missing_types: false}
             docstring_section_style: list
             extensions: [docs/tools/docstrings.py]
+            filters: ["!^_"]
+            line_length: 90
+            merge_init_into_class: true
             separate_signature: true
             show_bases: false
-            show_root_full_path: false
+            show_if_no_docstring: true
             show_root_heading: true
             show_source: false
 

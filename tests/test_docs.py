@@ -5,8 +5,10 @@ from pathlib import Path
 import pytest
 
 import volmorph
+from docs.tools import families
 from tests import reference
 from volmorph.cli import demo_scans
+from volmorph.compat import kornia
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -51,6 +53,14 @@ def test_examples_run(page, demo, tmp_path, monkeypatch):
 def test_every_public_name_is_in_the_manual():
     text = "".join(text for page, text in PAGES.items() if page.startswith("docs/"))
     assert [name for name in volmorph.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_every_public_name_is_on_one_page_of_the_reference():
+    listed = [name for family in families.FAMILIES for name in family.names()]
+    modules = {"compat": kornia, "config": volmorph.config, "transport": volmorph.transport}
+    expected = [f"volmorph.{name}" for name in volmorph.__all__ if name not in modules]
+    expected += [f"{module.__name__}.{name}" for module in modules.values() for name in module.__all__]
+    assert sorted(listed) == sorted(expected), "give each a family in docs/tools/families.py"
 
 
 def test_the_list_of_operators_is_current():

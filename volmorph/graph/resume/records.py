@@ -1,4 +1,4 @@
-"""The records of a pass: which blocks are done, and what they gave. docs/resuming.md has the format.
+"""The records of a pass: which blocks are done, and what they gave. See docs/architecture.md.
 
 Only the client writes them, after the work is safely stored. A record that is lost or damaged costs its
 blocks being done again, and nothing else.

@@ -1,4 +1,4 @@
-"""The manifest of an output: which of its parts exist, and their checksums. docs/resuming.md has the format.
+"""The manifest of an output: which of its parts exist, and their checksums. See docs/architecture.md.
 
 A part is a chunk or a shard of a zarr array, or a page of a TIFF.
 """
