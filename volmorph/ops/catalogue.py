@@ -12,10 +12,13 @@ for _module in pkgutil.walk_packages(ops.__path__, f"{ops.__name__}."):
 
 
 def operators() -> dict[str, Operator]:
-    """All of them, in the order of their names."""
+    """Return every operator by its name, in alphabetical order."""
     return dict(sorted(DECLARED.items()))
 
 
 def steps(kind: type[gives.Result] = gives.Result) -> dict[str, Operator]:
-    """Those that a recipe can name, with this kind of result. `volmorph apply` runs those of `Voxels`."""
+    """Return the operators that a recipe can name, and that give this kind of result.
+
+    `volmorph apply` runs those that give `Voxels`.
+    """
     return {name: op for name, op in operators().items() if op.is_step and isinstance(op.result, kind)}

@@ -15,7 +15,7 @@ from tests.distances import passes_of
 from tests.ops import layouts
 from tests.ops.layouts import assert_whole_and_in_blocks, in_blocks
 from volmorph.graph.reporting.progress import observed_by
-from volmorph.ops.morphology import until_stable as settling
+from volmorph.ops.morphology import until_stable
 from volmorph.ops.morphology.binary import binary_fill_holes, binary_propagation
 
 fewer = settings(max_examples=settings().max_examples // 4)
@@ -170,7 +170,7 @@ def test_empty_and_without_axes(backend, function, shape):
 @pytest.mark.parametrize("structure", [[0, 1, 1], [1, 1, 0, 0, 1], [1, 0, 1, 0, 1]])
 @pytest.mark.parametrize("name", ["binary_dilation", "binary_erosion"])
 def test_a_long_way_is_finished_voxel_by_voxel(backend, monkeypatch, name, structure):
-    monkeypatch.setattr(settling, "_STEPS", {False: 3, True: 3})
+    monkeypatch.setattr(until_stable, "_STEPS_BEFORE_FLOOD", {False: 3, True: 3})
     rng, structure = np.random.default_rng(0), np.array([structure], bool)
     structure[0, structure.shape[1] // 2] = True
     x, mask = (rng.random((4, 900)) < 0.004) == (name == "binary_dilation"), rng.random((4, 900)) < 0.99

@@ -137,13 +137,18 @@ def voxel_bytes(steps: Sequence[Step], source: DType, dtype: DType) -> int:
     return needed
 
 
+def ring_bytes(weights: int, _: Shape) -> int:
+    """The bytes of the separable kernel's ring buffer: for each weight, 128 doubles and a few indices."""
+    return weights * 1200
+
+
 def table_bytes(steps: Sequence[Step], each: int, shape: Shape) -> int:
     """The bytes for the weights of the steps, and for the padding of a block at `each` a voxel."""
 
     def of(step: Step) -> int:
         if isinstance(step, Taps):
-            # For each weight the kernel keeps a strip of 128 doubles, or for a few weights wider ones.
-            return max((2 * len(step.weights) - 1) * 1200, 2**15)
+            # With few weights the kernel keeps wider strips.
+            return max(ring_bytes(2 * len(step.weights) - 1, shape), 2**15)
         tables = (
             of(step.taps) if isinstance(step, OffCentre) else _FOR_A_CELL * math.prod(step.footprint.shape)
         )

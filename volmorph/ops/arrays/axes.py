@@ -15,7 +15,7 @@ from volmorph.windows import Shape
 
 
 def transpose(a: Volume, axes: Any = None) -> Volume:
-    """Each axis keeps its name and scale, unless the volume says nothing of its axes and none is named."""
+    """Reorder the axes. Each keeps its name and scale, unless the volume has none and `axes` names none."""
     order = tuple(reversed(range(a.ndim))) if axes is None else axis_numbers(axes, a.axes, "axes")
     if len(order) != a.ndim:
         raise ValueError(f"axes={axes!r} must list each of the axes ({', '.join(a.axes)}) once")
@@ -38,7 +38,7 @@ def swapaxes(a: Volume, axis1: int | str, axis2: int | str) -> Volume:
 
 
 def flip(m: Volume, axis: Any = None) -> Volume:
-    """Each voxel of a volume with a scale keeps its position, so a flipped axis runs the other way.
+    """Reverse axes. In a volume with a scale each voxel keeps its position, so they run the other way.
 
     Channels and colours have no positions, and only change their order.
     """
@@ -68,6 +68,7 @@ def expand_dims(a: Volume, axis: Any) -> Volume:
 
 
 def axis_number(axis: Any, names: tuple[str, ...], argument: str) -> int:
+    """Return the number from 0 of an axis that is given by its name or number in `argument`."""
     if isinstance(axis, str):
         if not axis or axis not in names:
             known = f"one of {', '.join(names)}, or " * any(names)
@@ -79,11 +80,11 @@ def axis_number(axis: Any, names: tuple[str, ...], argument: str) -> int:
 
 
 def axis_numbers(axes: Any, names: tuple[str, ...], argument: str) -> Shape:
-    """Several names may be written as one word, such as "zyx"."""
+    """Do as `axis_number` does for several axes, whose names may be written as one word such as "zyx"."""
     is_word = isinstance(axes, str) and axes not in names and set(axes) <= set(names)
     numbers = tuple(axis_number(axis, names, argument) for axis in (axes if is_word else _listed(axes)))
     if len(set(numbers)) < len(numbers):
-        raise ValueError(f"{argument}={axes!r} has an axis twice")
+        raise ValueError(f"{argument}={axes!r} has an axis twice; give each once")
     return numbers
 
 

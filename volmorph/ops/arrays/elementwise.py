@@ -24,7 +24,11 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Volume:
         )
     condition, x, y = map(_operand, (condition, x, y))
     dtype = np.where(np.empty(0, bool), _sample(x), _sample(y)).dtype
-    operands = bool(condition) if np.isscalar(condition) else condition, _in(dtype, x), _in(dtype, y)
+    operands = (
+        bool(condition) if np.isscalar(condition) else condition,
+        _number_in(dtype, x),
+        _number_in(dtype, y),
+    )
     choices = [each for each in (x, y) if not np.isscalar(each)]
     is_labels = dtype.kind in "iu" and bool(choices) and all(calibration_of(c).is_labels for c in choices)
     function = functools.partial(elementwise.where, dtype=dtype)
@@ -52,7 +56,9 @@ def clip(
         low = None if type(low) is int and low <= np.iinfo(a.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(a.dtype).max else high
     function = functools.partial(elementwise.clip, dtype=dtype)
-    return _step("clip", function, dtype, [_in(dtype, x) for x in (a, low, high)], [a], 3 * dtype.itemsize)
+    return _step(
+        "clip", function, dtype, [_number_in(dtype, x) for x in (a, low, high)], [a], 3 * dtype.itemsize
+    )
 
 
 def round(a: Volume, decimals: int = 0, out: None = None) -> Volume:
@@ -80,12 +86,12 @@ def _operand(x: Any) -> Any:
 
 
 def _sample(x: Any) -> Any:
-    """What NumPy needs of an operand to settle a dtype. Python's numbers yield to an array's."""
+    """Return an operand without its voxels, from which NumPy can settle the result's dtype."""
     return x if x is None or np.isscalar(x) else np.empty(0, x.dtype)
 
 
-def _in(dtype: DType, x: Any) -> Any:
-    """A number in the result's dtype. As in arithmetic, an integer that does not fit is an error."""
+def _number_in(dtype: DType, x: Any) -> Any:
+    """Convert a number to the result's dtype. As in arithmetic, an integer that does not fit is an error."""
     with np.errstate(over="ignore"):
         return np.array(x, dtype)[()] if np.isscalar(x) else x
 

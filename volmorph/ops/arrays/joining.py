@@ -91,7 +91,7 @@ def _channels(volumes: Sequence[Volume], result: Calibration, axis: int, dtype: 
 
 
 def _calibration(volumes: Sequence[Volume], axis: int) -> Calibration | None:
-    """The volume whose calibration is taken keeps its positions, even if others come before it."""
+    """Return the calibration of joined volumes. The one that lends it keeps the positions of its voxels."""
     # The spacing of a single plane counts too, since it gets neighbours.
     known = [(v._calibration, with_entry(v.shape, axis, 2)) for v in volumes if v._calibration]
     if (best := paired(known, volumes[0].ndim, is_strict=True)) is None:

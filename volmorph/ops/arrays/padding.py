@@ -17,7 +17,7 @@ _MOST_BYTES = 2**62
 
 
 def pad(array: Volume, pad_width: Any, mode: Any = "constant", **options: Any) -> Volume:
-    """`pad_width` is as in NumPy, or a dict from the numbers or names of axes to their widths."""
+    """Pad a volume. `pad_width` is as in NumPy, or a dict of widths by the number or name of each axis."""
     if mode not in _MODES:
         raise ValueError(
             f"mode={mode!r} cannot pad a Volume; use one of {', '.join(_MODES)}, or volume.data with dask"
@@ -57,7 +57,7 @@ def _widths(pad_width: Any, volume: Volume) -> list[Shape]:
 
 
 def _pairs(given: Any, ndim: int, name: str) -> list[list[Any]]:
-    """For each axis, the value before the volume and that after it, as Python's numbers."""
+    """For each axis, return the value before the volume and that after it, as Python's numbers."""
     try:
         pairs = np.broadcast_to(np.array(given, object), (ndim, 2))
     except ValueError:

@@ -21,13 +21,14 @@ _ALIASES = {"grid-mirror": Mode.REFLECT, "grid-constant": Mode.CONSTANT, "grid-w
 
 
 def check_dtype(dtype: DType, name: str) -> DType:
+    """Return a supported dtype in native byte order."""
     if not is_supported(dtype):
         raise ArgumentTypeError(f"{name} has dtype {dtype}, which is not supported; use {SUPPORTED}")
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def check_input(x: Any, name: str = "input") -> tuple[Any, DType]:
-    """The input as a NumPy, CuPy or dask array or a `Volume`, and its dtype in native byte order."""
+    """Return the input as a NumPy, CuPy or dask array or a `Volume`, and its dtype in native byte order."""
     x = as_array(x, name)
     if is_dask_array(x):
         require_known_shape(x, name)
@@ -37,14 +38,17 @@ def check_input(x: Any, name: str = "input") -> tuple[Any, DType]:
 
 
 def check_output(output: Any, default: DType, shape: Shape) -> tuple[DType, Any]:
-    """The result's dtype, and the array to fill if there is one."""
+    """Return the result's dtype, and the array to fill if `output` is one."""
     if output is None:
         return default, None
     if isinstance(output, np.ndarray) or on_gpu(output):
         if output.shape != shape:
-            raise ArgumentValueError(f"output has shape {output.shape}, but the result has shape {shape}")
+            raise ArgumentValueError(
+                f"output has shape {output.shape}, but the result has shape {shape}; "
+                "pass an array of that shape, or only a dtype"
+            )
         if not getattr(output.flags, "writeable", True):
-            raise ValueError("output is read-only")
+            raise ValueError("output is read-only; pass a copy of it, or only its dtype")
         return check_dtype(output.dtype, "output"), output
     if not isinstance(output, type | np.dtype) and hasattr(output, "shape"):
         raise TypeError(
@@ -60,12 +64,12 @@ def check_output(output: Any, default: DType, shape: Shape) -> tuple[DType, Any]
 
 
 def small_array(x: Any, name: str) -> NDArray[Any]:
-    """A small argument, such as a structuring element, as a NumPy array."""
+    """Return a small argument, such as a structuring element, as a NumPy array."""
     x = as_array(x, name) if is_tensor(x) else x
     try:
         array = np.array(to_host(x)) if on_gpu(x) else np.asarray(x)
     except ValueError:
-        raise ValueError(f"{name} is not a rectangular array") from None
+        raise ValueError(f"{name} is not a rectangular array; give all its rows one length") from None
     check_dtype(array.dtype, name)
     return array
 
@@ -88,18 +92,19 @@ def real_number(value: Any, name: str) -> int | float:
     if not isinstance(value, int | float | numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
     if isinstance(value, int) and abs(value) > sys.float_info.max:
-        raise ValueError(f"{name} is beyond the range of a float")
+        raise ValueError(f"{name} is beyond the range of a float; give a number below 1e308")
     return int(value) if isinstance(value, int) else float(value)
 
 
 def flag(value: Any, name: str) -> bool:
-    """The value as a bool. Text is refused, because "no" would count as true."""
+    """Return the value as a bool. Text is refused, because "no" would count as true."""
     if isinstance(value, str):
         raise TypeError(f"{name} must be true or false, not {value!r}")
     return bool(value)
 
 
 def per_axis(value: Any, count: int, name: str) -> list[Any]:
+    """Return a value for each of `count` axes, from one value for all or a sequence of that length."""
     if isinstance(value, int | float | str) or not np.iterable(value):
         return [value] * count
     values = list(value)
@@ -111,20 +116,20 @@ def per_axis(value: Any, count: int, name: str) -> list[Any]:
 
 
 def check_axes(axes: Any, ndim: int) -> Shape:
-    """The axes as numbers from 0, in the order given. None means all of them."""
+    """Return the axes as numbers from 0, in the order given. None means all of them."""
     if axes is None:
         return tuple(range(ndim))
     given = [whole_number(axis, "an entry of axes") for axis in (axes if np.iterable(axes) else [axes])]
     if not all(-ndim <= axis < ndim for axis in given):
-        raise ValueError(f"axes={axes!r} is out of range for an input with {ndim} axes")
+        raise ValueError(f"axes={axes!r} is out of range for an input with {ndim} axes, which count from 0")
     resolved = tuple(axis % ndim for axis in given)
     if len(set(resolved)) != len(resolved):
-        raise ValueError(f"axes={axes!r} names an axis twice")
+        raise ValueError(f"axes={axes!r} names an axis twice; give each once")
     return resolved
 
 
 def check_spacing(spacing: Any, axes: Shape, ndim: int, name: str) -> tuple[float, ...]:
-    """One value for each of `ndim` axes: those given for `axes`, in their order, and 0 for the others."""
+    """Return a step for each of `ndim` axes: those given for `axes`, in their order, and 0 for others."""
     given = spacing.tolist() if hasattr(spacing, "tolist") else 1 if spacing is None else spacing
     steps = [float(real_number(step, name)) for step in per_axis(given, len(axes), name)]
     if not all(1e-50 <= step <= 1e50 for step in steps):
@@ -141,6 +146,7 @@ def check_mode(mode: Any) -> Mode:
 
 
 def check_cval(cval: Any, dtype: DType, used: bool) -> int | float:
+    """Return `cval` as a number, or 0 if the border mode does not use it."""
     value = real_number(cval, "cval")
     if used and value != value and dtype.kind != "f":
         raise ValueError(f"cval=nan does not fit an input of {dtype}; convert the input to a float")
@@ -148,7 +154,7 @@ def check_cval(cval: Any, dtype: DType, used: bool) -> int | float:
 
 
 def border_in(dtype: DType, mode: Mode, cval: int | float) -> Border:
-    """The border for data of this dtype: `cval` is rounded, or for integers truncated and saturated."""
+    """Return the border for this dtype: `cval` is rounded, or for integers truncated and saturated."""
     if mode != Mode.CONSTANT:
         return Border(mode)
     if dtype.kind == "f":
@@ -159,14 +165,17 @@ def border_in(dtype: DType, mode: Mode, cval: int | float) -> Border:
 
 
 def with_mask(x: Any, mask: Any, name: str = "mask") -> list[Any]:
-    """A checked input, followed by its mask if it has one."""
+    """Return a list of a checked input and, if it has one, its mask, which must broadcast to it."""
     if mask is None:
         return [x]
     mask, _ = check_input(mask, name)
     if mask.ndim > x.ndim or any(
         m not in (1, n) for m, n in zip(mask.shape[::-1], x.shape[::-1], strict=False)
     ):
-        raise ValueError(f"{name} of shape {mask.shape} does not broadcast to the input's shape {x.shape}")
+        raise ValueError(
+            f"{name} of shape {mask.shape} does not broadcast to the input's shape {x.shape}; "
+            "each of its axes must have the input's length, or 1"
+        )
     return [x, mask]
 
 

@@ -25,7 +25,10 @@ T = TypeVar("T")
 
 
 def run(stencil: Stencil, inputs: Sequence[Any], out: Any = None) -> Any:
-    """The result is of the first input's kind, except that a lazy one is dask if any input is."""
+    """Apply a stencil, at once to arrays in memory and lazily to others.
+
+    The result is of the first input's kind, except that a lazy one is a dask array if any input is.
+    """
     first = inputs[0]
     if not is_lazy(first):
         if on_gpu(first) or stencil.runs_on == "host" or config.get("device") != "cuda":
@@ -47,9 +50,10 @@ def run_global(
     inputs: Sequence[Any],
     out: Any = None,
 ) -> Any:
-    """`run` for an operator that no halo can serve: `function` of whole arrays, or `solve` as in `Deferred`.
+    """Do as `run` does, for an operator whose reach has no bound, so that no halo can serve it.
 
-    The inputs have one shape. `solve` gets no empty volume.
+    `function` computes it on whole arrays, and `solve` on lazy volumes, by passes as in `Deferred`. The
+    inputs have one shape. `solve` gets no empty volume.
     """
     if is_whole(inputs[0]):
         return deliver(in_memory(function, inputs), out)
@@ -59,6 +63,7 @@ def run_global(
 def global_node(
     name: str, function: Callable[..., Block], solve: Solve, dtype: DType, inputs: Sequence[Any]
 ) -> Node:
+    """Return the lazy result of `run_global`, as a node."""
     nodes = [node_of(x) for x in inputs]
     if inputs[0].size == 0:
         return Applied.of(Stencil(name, function, dtype, Reach.none(inputs[0].ndim)), nodes)
@@ -71,7 +76,7 @@ def is_whole(x: Any) -> bool:
 
 
 def like(inputs: Sequence[Any], node: Node) -> Any:
-    """A node as the kind of array that `run` gives for these inputs. The first is not `is_whole`."""
+    """Return a node as the kind of array that `run` gives for these inputs, whose first is not `is_whole`."""
     if not is_lazy(inputs[0]):
         return np.asarray(Volume(node))
     if not any(map(is_dask_array, inputs)):
@@ -101,7 +106,7 @@ def summarise(
 
 
 def in_memory(function: Callable[..., Any], inputs: Sequence[Any], *leading: Any) -> Any:
-    """Call `function` once on whole arrays, where the first lies, after any `leading` arguments."""
+    """Call `function` once on whole arrays, on the device of the first, after any `leading` arguments."""
     first, arrays = inputs[0], [load(x) for x in inputs]
     if on_gpu(first):
         with gpu().device_of(first):
@@ -111,24 +116,26 @@ def in_memory(function: Callable[..., Any], inputs: Sequence[Any], *leading: Any
 
 
 def load(x: Any) -> Block:
+    """Compute a lazy array. One in memory is returned as it is."""
     block: Block = x.compute() if is_dask_array(x) else np.asarray(x) if isinstance(x, Volume) else x
     return block
 
 
 def _as_dask(x: Any, others: Sequence[Any]) -> Any:
+    """Return an input as a dask array. One in memory takes the chunks of the first dask array in `others`."""
     import dask.array as da
 
     if isinstance(x, Volume):
         return x.data
     if is_dask_array(x):
         return x
-    like = next(other for other in others if is_dask_array(other))
-    if on_gpu(x) and not on_gpu(like._meta):
+    model = next(other for other in others if is_dask_array(other))
+    if on_gpu(x) and not on_gpu(model._meta):
         # The tasks may run on the CPU, or on any GPU of a cluster.
         x = np.array(to_host(x))
     same = {
         -1 - k: c
-        for k, (c, n) in enumerate(zip(like.chunks[::-1], x.shape[::-1], strict=False))
+        for k, (c, n) in enumerate(zip(model.chunks[::-1], x.shape[::-1], strict=False))
         if sum(c) == n
     }
     chunks = tuple(same.get(axis - x.ndim, "auto") for axis in range(x.ndim))
@@ -138,7 +145,7 @@ def _as_dask(x: Any, others: Sequence[Any]) -> Any:
 
 
 def deliver(result: Any, out: Any) -> Any:
-    """Fill `out` if there is one. It may be an input, so the result is whole before it is touched."""
+    """Return the result, or fill `out` with it. `out` may be an input, so it is written last."""
     if out is None:
         return result
     with using_gpu(gpu_of(out)):

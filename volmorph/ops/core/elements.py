@@ -106,7 +106,7 @@ def box(size: int | Sequence[int], ndim: int = 3) -> Mask:
     >>> volmorph.box(3).shape, volmorph.box((1, 5)).shape
     ((3, 3, 3), (1, 5))
     """
-    return np.ones(check_cell_count([whole_number(n, "size", 1) for n in _one_an_axis(size, ndim)]), bool)
+    return np.ones(check_cell_count([whole_number(n, "size", 1) for n in _for_each_axis(size, ndim)]), bool)
 
 
 def generate_binary_structure(rank: int, connectivity: int) -> Mask:
@@ -145,7 +145,7 @@ NAMED: dict[str, Callable[[Any, int], Mask]] = {"ball": ball, "box": box, "diamo
 
 
 def mask_from(element: Any, ndim: int, name: str) -> Mask:
-    """An array or a name as a bool array of rank `ndim`."""
+    """Return an element, given as an array or by its name, as a bool array with `ndim` axes."""
     mask = _named(element, ndim, name) if isinstance(element, str) else small_array(element, name) != 0
     check_element_shape(mask.shape, ndim, name)
     return np.asarray(mask)
@@ -158,7 +158,7 @@ def check_element_shape(shape: tuple[int, ...], ndim: int, name: str) -> None:
             "give one of that rank, or choose the axes with axes="
         )
     if 0 in shape:
-        raise ArgumentValueError(f"{name} of shape {shape} is empty")
+        raise ArgumentValueError(f"{name} of shape {shape} is empty; give it a cell or more along each axis")
 
 
 def _named(text: str, ndim: int, name: str) -> Mask:
@@ -173,7 +173,7 @@ def _named(text: str, ndim: int, name: str) -> Mask:
     return make(values[0] if len(values) == 1 else values, ndim)
 
 
-def _one_an_axis(value: Any, ndim: int) -> list[Any]:
+def _for_each_axis(value: Any, ndim: int) -> list[Any]:
     return (
         list(value)
         if np.iterable(value) and not isinstance(value, str)
@@ -182,17 +182,21 @@ def _one_an_axis(value: Any, ndim: int) -> list[Any]:
 
 
 def check_cell_count(shape: list[int]) -> list[int]:
+    """Return the shape of an element, unless it has more cells than the limit."""
     if math.prod(shape) > MOST_CELLS:
         fault = f"an element of shape {tuple(shape)} is over the limit of {MOST_CELLS:,} cells"
         if 3 ** len(shape) > MOST_CELLS:
             most = int(math.log(MOST_CELLS, 3))
             fault += f"; it spans {len(shape)} axes, so name up to {most} to work along with axes="
+        else:
+            fault += "; use a smaller one, or downscale the volume first"
         raise ValueError(fault)
     return shape
 
 
 def _within(radius: Any, ndim: int, power: int) -> Mask:
-    radii = [real_number(r, "radius") for r in _one_an_axis(radius, ndim)]
+    """Return the cells within a radius in the Minkowski norm of this power: 1 is taxicab, 2 Euclidean."""
+    radii = [real_number(r, "radius") for r in _for_each_axis(radius, ndim)]
     if not all(0 <= r < math.inf for r in radii):
         raise ValueError(f"radius={radius!r} must be finite and not negative")
     shape = check_cell_count([2 * int(r) + 1 for r in radii])

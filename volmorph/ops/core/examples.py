@@ -20,14 +20,14 @@ _FROM_SAMPLE: dict[gives.Voxels, Callable[[Any], Any]] = {
 
 
 def sample(shape: Shape) -> NDArray[np.uint16]:
-    """Bright and dark blobs of uint16, with enough noise to leave specks and holes at any threshold."""
+    """Return bright and dark blobs of uint16, with enough noise to leave specks and holes in any mask."""
     waves = sum(np.sin(0.6 * index + axis) for axis, index in enumerate(np.indices(shape, sparse=True)))
     noise = np.random.default_rng(0).integers(-12000, 12000, shape)
     return np.asarray(_MIDDLE + 20000 / len(shape) * waves + noise, np.uint16)
 
 
 def arguments_of(operator: Operator, example: Arguments, x: NDArray[np.uint16]) -> dict[str, Any]:
-    """The keyword arguments of one example, with NumPy arrays for its volumes.
+    """Return the keyword arguments of one example, with NumPy arrays for its volumes.
 
     The example may give a volume as a function of the sample `x`. The subject, any other required volume and
     any that it gives as ``...`` hold what their roles declare. Each is shifted, so that no two are equal.

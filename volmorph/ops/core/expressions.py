@@ -19,7 +19,7 @@ MOST_STEPS = 1000
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _OR, _AND, _NOT, _COMPARISON, _SUM, _PRODUCT, _SIGN, _POWER = range(1, 9)
-_STRENGTHS = {
+_PRECEDENCES = {
     "or": _OR,
     "and": _AND,
     **dict.fromkeys(COMPARISONS, _COMPARISON),
@@ -55,16 +55,22 @@ Step = Constant | Name | Operation
 
 @dataclass(frozen=True)
 class Expression:
+    """A parsed expression: its text, and its steps in postfix order."""
+
     text: str
     steps: tuple[Step, ...]
 
     @property
     def names(self) -> list[str]:
-        """Those that it reads, in the order of their first use."""
+        """The names that the expression reads, in the order of their first use."""
         return list(dict.fromkeys(step.text for step in self.steps if isinstance(step, Name)))
 
     def evaluate(self, value_of: Callable[[str], T], apply: Callable[..., T]) -> Any:
-        """`apply` gets a symbol and then the operands, of which constants are plain numbers."""
+        """Return the expression's value.
+
+        `value_of` gives the value of a name. `apply` carries out an operation: it gets the symbol and then
+        the operands, of which constants are plain numbers.
+        """
         stack: list[Any] = []
         for step in self.steps:
             if isinstance(step, Operation):
@@ -75,7 +81,10 @@ class Expression:
 
 
 def parse(text: Any, argument: str, functions: Mapping[str, int]) -> Expression:
-    """Errors name the `argument`. `functions` are those that may be called, each with its operands' count."""
+    """Parse the text of the argument called `argument`, which errors name.
+
+    `functions` has the name of each function that the text may call, and the number of its operands.
+    """
     if not isinstance(text, str):
         raise TypeError(f"{argument} must be text, such as 'a > 1 and b < 2', not {type(text).__name__}")
     if len(text) > MOST_CHARACTERS:
@@ -93,47 +102,49 @@ class _Token(NamedTuple):
 
 
 class _Parser:
-    """By precedence climbing (Pratt 1973)."""
+    """Turns tokens into postfix steps, by precedence climbing (Pratt 1973)."""
 
     def __init__(self, text: str, argument: str, functions: Mapping[str, int]) -> None:
         self._subject = f"{argument}={text if len(text) <= 80 else f'{text[:77]}...'!r}"
         self._functions = functions
         tokens = [_Token(match.lastgroup, match[0], match.start()) for match in _TOKEN.finditer(text)]
-        self._left = [_Token(None, "", len(text)), *reversed(tokens)]
+        self._unread = [_Token(None, "", len(text)), *reversed(tokens)]
         self.steps: list[Step] = []
 
-    def expression(self, weakest: int, depth: int) -> None:
-        """Take operands for as long as the operators between them are at least this strong."""
+    def expression(self, lowest: int, depth: int) -> None:
+        """Take operands for as long as the operators between them have at least this precedence."""
         if depth > MOST_DEPTH:
-            raise ValueError(f"{self._subject} is nested deeper than the limit of {MOST_DEPTH}")
-        self._operand(weakest, depth)
-        while (strength := _STRENGTHS.get(self._left[-1].text, 0)) >= weakest:
-            if strength == _COMPARISON:
+            raise ValueError(
+                f"{self._subject} is nested deeper than the limit of {MOST_DEPTH}; split it into steps"
+            )
+        self._operand(lowest, depth)
+        while (precedence := _PRECEDENCES.get(self._unread[-1].text, 0)) >= lowest:
+            if precedence == _COMPARISON:
                 self._comparisons(depth)
                 continue
-            symbol = self._left.pop().text
-            self.expression(_SIGN if strength == _POWER else strength + 1, depth + 1)
+            symbol = self._unread.pop().text
+            self.expression(_SIGN if precedence == _POWER else precedence + 1, depth + 1)
             self._add(Operation(symbol, 2))
 
     def expect(self, text: str) -> None:
-        if (token := self._left.pop()).text != text:
+        if (token := self._unread.pop()).text != text:
             self._refuse(token, repr(text) if text else "an operator")
 
     def _comparisons(self, depth: int) -> None:
         """``a < b < c`` is ``a < b and b < c``."""
         middle: list[Step] = []
-        while self._left[-1].text in COMPARISONS:
+        while self._unread[-1].text in COMPARISONS:
             self._add(*middle)
-            symbol, start = self._left.pop().text, len(self.steps)
+            symbol, start = self._unread.pop().text, len(self.steps)
             self.expression(_SUM, depth + 1)
             is_first, middle = not middle, self.steps[start:]
             self._add(Operation(symbol, 2), *([] if is_first else [Operation("and", 2)]))
 
-    def _operand(self, weakest: int, depth: int) -> None:
-        token = self._left.pop()
+    def _operand(self, lowest: int, depth: int) -> None:
+        token = self._unread.pop()
         if token.kind == "number":
             self._add(Constant(int(token.text) if token.text.isdigit() else float(token.text)))
-        elif token.text in ("-", "+") or (token.text == "not" and weakest <= _NOT):
+        elif token.text in ("-", "+") or (token.text == "not" and lowest <= _NOT):
             self.expression(_NOT if token.text == "not" else _SIGN, depth + 1)
             self._add(Operation(token.text, 1))
         elif token.text == "(":
@@ -141,7 +152,7 @@ class _Parser:
             self.expect(")")
         elif token.kind != "name" or token.text in ("and", "or", "not"):
             self._refuse(token, "a number, a name or '('")
-        elif self._left[-1].text == "(":
+        elif self._unread[-1].text == "(":
             self._call(token.text, depth)
         elif token.text.lower() in _TRUTHS:
             self._add(Constant(_TRUTHS[token.text.lower()]))
@@ -162,7 +173,10 @@ class _Parser:
     def _add(self, *steps: Step) -> None:
         self.steps += steps
         if len(self.steps) > MOST_STEPS:
-            raise ValueError(f"{self._subject} is over the limit of {MOST_STEPS:,} operands and operations")
+            raise ValueError(
+                f"{self._subject} is over the limit of {MOST_STEPS:,} operands and operations; "
+                "split it into steps"
+            )
 
     def _refuse(self, token: _Token, wanted: str) -> NoReturn:
         found = f"has {token.text[:20]!r} at character {token.start + 1}" if token.text else "ends"

@@ -10,6 +10,7 @@ from volmorph.ops.core.errors import ArgumentTypeError
 
 
 def check_ids(labels: Any) -> tuple[Any, DType]:
+    """Do as `check_input` does for the argument `labels`, which must not hold floats."""
     x, dtype = check_input(labels, "labels")
     if dtype.kind == "f":
         raise ArgumentTypeError(
@@ -19,7 +20,7 @@ def check_ids(labels: Any) -> tuple[Any, DType]:
 
 
 def holds_ids(labels: Any, dtype: DType, name: str = "input") -> bool:
-    """Whether the input `name`, of this dtype, is taken by its ids. A bool array has one id, so is a mask."""
+    """Whether the flag `labels` says that the input `name` holds ids. A bool array is always a mask."""
     if not isinstance(labels, bool | np.bool_):
         raise TypeError(
             f"labels must be True or False, not {type(labels).__name__}; pass the labels as {name}"

@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 
 def lineage_of(operator: "Operator", arguments: Mapping[str, Any]) -> Lineage:
-    """Defaults are left out, so that a parameter which a later release adds changes no key."""
+    """Return the lineage of one call.
+
+    Arguments with their default value are left out, so that a parameter which a later release adds changes
+    no key.
+    """
     given = {}
     for name, value in arguments.items():
         default, role = operator.signature.parameters[name].default, operator.roles[name]
@@ -36,7 +40,7 @@ def lineage_of(operator: "Operator", arguments: Mapping[str, Any]) -> Lineage:
 
 
 def traced(operator: "Operator", arguments: Mapping[str, Any], result: Any) -> Any:
-    """The result of a call, with a lineage on each `Volume` in it.
+    """Return the result of a call, with a lineage on each `Volume` in it.
 
     The lineage of a composite is that of the operators it is made of, so it follows their revisions, and
     holds any threshold that was found at the call.
@@ -47,12 +51,12 @@ def traced(operator: "Operator", arguments: Mapping[str, Any], result: Any) -> A
     own = lineage_of(operator, arguments)
     inputs = [value for value in own.arguments.values() if isinstance(value, Node)]
 
-    def noted(number: int, volume: Volume) -> Volume:
+    def with_lineage(number: int, volume: Volume) -> Volume:
         node = node_of(volume)
         given = {"": node} if inputs and _leads_back(node, inputs) else {"": number, **own.arguments}
         return Volume(replace(node, lineage=replace(own, arguments=given)), volume._calibration)
 
-    parts = [noted(k, part) if isinstance(part, Volume) else part for k, part in enumerate(parts)]
+    parts = [with_lineage(k, part) if isinstance(part, Volume) else part for k, part in enumerate(parts)]
     return type(result)(parts) if type(result) in (tuple, list) else parts[0]
 
 
@@ -74,12 +78,13 @@ def _leads_back(node: Node, inputs: Collection[Node]) -> bool:
 
 
 def _nodes(value: Any) -> Any:
+    """Return the node of a volume, or the nodes of a list of volumes."""
     is_batch = isinstance(value, list | tuple) and any(isinstance(item, Volume) for item in value)
     return tuple(map(node_of, value)) if is_batch else node_of(value)
 
 
 def _snapshot(value: Any) -> Any:
-    """A copy in plain types, since the caller may change a list or an array afterwards."""
+    """Return a copy in plain types, since the caller may change a list or an array afterwards."""
     if value is None or isinstance(value, int | float | str | range | np.generic | np.dtype):
         return value
     if isinstance(value, type):

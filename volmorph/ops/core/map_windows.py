@@ -14,7 +14,7 @@ from volmorph.ops.core import gives, own_function, takes
 from volmorph.ops.core.arguments import check_axes, check_dtype, flag, is_lazy, per_axis
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run
-from volmorph.ops.core.own_function import OwnFunction, are_several, by_axis, in_voxels, on_inputs
+from volmorph.ops.core.own_function import OwnFunction, are_several, by_axis, on_inputs, whole_voxels
 from volmorph.ops.core.physical_units import axis_numbers
 from volmorph.tensors import numpy_dtype, plain
 from volmorph.volume import Volume, calibration_of, is_dask_array, is_volume, node_of, shared_calibration
@@ -87,7 +87,10 @@ def map_windows(
         calibration = shared or calibration_of(first)
         along = check_axes(None if axes is None else axis_numbers(axes, calibration.names), ndim)
         pairs = [
-            [in_voxels("reach", n, axis, calibration, 0) for n in per_axis(plain(pair, "reach"), 2, "reach")]
+            [
+                whole_voxels("reach", n, axis, calibration, 0)
+                for n in per_axis(plain(pair, "reach"), 2, "reach")
+            ]
             for axis, pair in enumerate(by_axis("reach", reach, along, ndim, 0))
         ]
         halo = Reach(tuple(before for before, _ in pairs), tuple(after for _, after in pairs))
@@ -111,6 +114,7 @@ def _is_stack(func: Callable[..., Any], arrays: Sequence[Any]) -> bool:
 
 
 def _takes(func: Callable[..., Any], count: int) -> bool:
+    """Whether `func` can be called with so many arrays. Without a signature, it is assumed that it can."""
     if isinstance(func, np.ufunc):
         return func.nin == count
     try:
@@ -137,6 +141,7 @@ def _stencil(own: OwnFunction, inputs: Sequence[Any], reach: Reach, dtype: Any, 
 
 
 def _probe(own: OwnFunction, inputs: Sequence[Any], reach: Reach) -> DType:
+    """Return the dtype of the function's result, by trying it on a small array of ones."""
     spans = zip(reach.before, inputs[0].shape, reach.after, strict=True)
     shape = [max(min(b + 3 + a, n), 1) for b, n, a in spans]
     seen, like = [shape[axis] for axis in own.along], getattr(inputs[0], "_meta", None)
@@ -162,16 +167,17 @@ def _call(own: OwnFunction, dtype: DType | None, convert: bool, *blocks: Block) 
 def _located(
     own: OwnFunction, dtype: DType | None, convert: bool, window: Window, _: Window, *blocks: Block
 ) -> Block:
+    """Call the function on each batch entry of a window, and put the results together."""
     shape = blocks[0].shape
     if not (batch := [axis for axis in range(len(shape)) if axis not in own.along]):
         return _entry(own, dtype, convert, window, blocks)
     out: Block | None = None
     for entry in np.ndindex(*(shape[axis] for axis in batch)):
         index: list[Any] = [*[slice(None)] * len(shape), ...]
-        place = list(window)
+        own_window = list(window)
         for axis, k in zip(batch, entry, strict=True):
-            index[axis], place[axis] = k, slice(window[axis].start + k, window[axis].start + k + 1)
-        result = _entry(own, dtype, convert, tuple(place), [block[tuple(index)] for block in blocks])
+            index[axis], own_window[axis] = k, slice(window[axis].start + k, window[axis].start + k + 1)
+        result = _entry(own, dtype, convert, tuple(own_window), [block[tuple(index)] for block in blocks])
         if out is None:
             out, dtype = array_module(result).empty(shape, result.dtype), result.dtype.newbyteorder("=")
         out[tuple(index)] = result
@@ -181,10 +187,14 @@ def _located(
 def _entry(
     own: OwnFunction, dtype: DType | None, convert: bool, window: Window, blocks: Sequence[Block]
 ) -> Block:
+    """Call the function on one entry. Its result is cast to `dtype` if `convert`, and else must have it."""
     result: Block = own(window, *(block.copy() for block in blocks))
     result = result if on_gpu(result) else np.asarray(result)
     if result.shape != blocks[0].shape:
-        raise ValueError(f"func returned shape {result.shape} for a window of shape {blocks[0].shape}")
+        raise ValueError(
+            f"func returned shape {result.shape} for a window of shape {blocks[0].shape}; "
+            "it must keep the shape of its input"
+        )
     if dtype is None:
         return result
     if not convert and result.dtype.newbyteorder("=") != dtype:

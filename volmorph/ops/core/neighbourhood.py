@@ -25,8 +25,10 @@ from volmorph.windows import Reach, Shape
 
 @dataclass(frozen=True)
 class Neighbourhood:
+    """The voxels that a filter reads around each voxel, and what it takes to lie beyond the edges."""
+
     footprint: Footprint
-    """What an erosion reads. Its heights are those of the structure."""
+    """The offsets that an erosion reads. Its heights are those of the structure."""
     modes: tuple[tuple[Mode, Shape], ...]
     """Each border mode with its axes. Only a box can have several."""
     cval: int | float
@@ -39,6 +41,7 @@ class Neighbourhood:
 
     @property
     def periodic(self) -> Shape:
+        """The axes along which it wraps around."""
         return tuple(
             a for mode, axes in self.modes if mode == Mode.WRAP for a in axes if self.footprint.active[a]
         )
@@ -55,7 +58,7 @@ def neighbourhood(
     origin: Any,
     axes: Any,
 ) -> Neighbourhood:
-    """The checked element and border. `structure` outranks `footprint`, which outranks `size`."""
+    """Check an element and its border. Of `structure`, `footprint` and `size`, the first given counts."""
     axes = check_axes(axes, ndim)
     mask = footprint_mask(size, footprint, len(axes))
     if structure is not None:
@@ -68,34 +71,35 @@ def neighbourhood(
     elif mask is not None or size is not None:
         placed = _box(size if mask is None else mask.shape, origin, axes, ndim)
     else:
-        raise ArgumentValueError("give one of size, footprint or structure")
+        raise ArgumentValueError("give one of size, footprint or structure, such as size=3")
 
     by_mode: dict[Mode, Shape] = {}
     for axis, each in zip(axes, per_axis(mode, len(axes), "mode"), strict=True):
         by_mode[check_mode(each)] = (*by_mode.get(check_mode(each), ()), axis)
     if len(by_mode) > 1 and not placed.is_box:
         raise ArgumentValueError(
-            f"mode={mode!r} differs by axis, which only a full box without heights allows"
+            f"mode={mode!r} differs by axis, which only a full box without heights allows; give one mode"
         )
     modes = tuple(by_mode.items()) or ((Mode.IGNORE, ()),)
     return Neighbourhood(placed, modes, check_cval(cval, dtype, Mode.CONSTANT in by_mode))
 
 
 def footprint_mask(size: Any, footprint: Any, ndim: int) -> Mask | None:
+    """Return the footprint as a bool array, or None if none is given."""
     if footprint is None:
         return None
     if size is not None:
         warn("size is ignored because footprint is given")
     mask = mask_from(footprint, ndim, "footprint")
     if not mask.any():
-        raise ArgumentValueError("footprint has no cell that is set")
+        raise ArgumentValueError("footprint has no cell that is set; make at least one of them non-zero")
     return mask
 
 
 def placed_footprint(
     mask: Mask, origin: Any, axes: Shape, ndim: int, heights: NDArray[Any] | None = None
 ) -> Footprint:
-    """An element as a footprint of rank `ndim`, moved by its origin.
+    """Return an element as a footprint of rank `ndim`, moved by its origin.
 
     The mask's axes stand for `axes` in sorted order. As in SciPy, the origin's follow the order given, unless
     `axes` names every axis.
@@ -113,6 +117,7 @@ def _box(size: Any, origin: Any, axes: Shape, ndim: int) -> Footprint:
 
 
 def _corner(shape: Shape, origin: Any, axes: Shape) -> Shape:
+    """Return the offset of an element's first cell from the voxel that it is applied to."""
     corner = [-(n // 2) for n in shape]
     for axis, each in zip(axes, per_axis(origin, len(axes), "origin"), strict=True):
         shift, n = whole_number(each, "origin"), shape[axis]
@@ -133,7 +138,9 @@ def _heights(structure: Any, mask: Mask | None, ndim: int) -> NDArray[Any]:
     heights = small_array(structure, "structure")
     check_element_shape(heights.shape, ndim, "structure")
     if mask is not None and mask.shape != heights.shape:
-        raise ValueError(f"structure has shape {heights.shape}, but footprint has shape {mask.shape}")
+        raise ValueError(
+            f"structure has shape {heights.shape}, but footprint has shape {mask.shape}; give them one shape"
+        )
     if np.isnan(heights if mask is None else heights[mask]).any():
         raise ValueError("structure holds NaN; leave such cells out with footprint")
     return heights.astype(np.uint8) if heights.dtype == bool else heights

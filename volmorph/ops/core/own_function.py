@@ -18,8 +18,11 @@ from volmorph.windows import Shape, Window
 
 
 class Function(roles.InMemory):
-    """A user's function. No digest tells it from a changed one, so its operator notes its own lineage, with
-    the key that the user gives in its place."""
+    """The role of a user's function.
+
+    A digest cannot tell whether such a function has changed. So its operator notes the lineage itself, with
+    the `key` that the user gives in the function's place.
+    """
 
 
 Key = Annotated[
@@ -54,7 +57,7 @@ class OwnFunction:
 
     @property
     def tagged_by(self) -> Any:
-        """Without a key it holds an ellipsis, which has no digest."""
+        """What stands for the function in keys and tags. Without a key it holds `...`, so there are none."""
         return self.key or ..., self.along, self.takes_position
 
     def __call__(self, window: Window, *arguments: Any) -> Any:
@@ -70,7 +73,7 @@ def require_function(func: Any, order: str) -> None:
 
 
 def are_several(x: Any) -> bool:
-    """Whether it is a tuple or a list of arrays."""
+    """Whether `x` is a tuple or a list of arrays, and not one of numbers."""
     return isinstance(x, tuple | list) and bool(x) and all(len(getattr(each, "shape", ())) for each in x)
 
 
@@ -97,8 +100,11 @@ def require_one_shape(inputs: Sequence[Any], besides: str = "") -> None:
             )
 
 
-def in_voxels(name: str, value: Any, axis: int, calibration: Calibration, least: int) -> int:
-    """A number of voxels, or a length with a unit, which is rounded up and spans no time or channels."""
+def whole_voxels(name: str, value: Any, axis: int, calibration: Calibration, least: int) -> int:
+    """Return a number of voxels, or a length with a unit rounded up to voxels, as at least `least`.
+
+    A length does not reach along time or channels.
+    """
     if not isinstance(value, str):
         return whole_number(plain(value, name), name, least)
     if (size := quantity(value, name)) is None:
@@ -109,6 +115,6 @@ def in_voxels(name: str, value: Any, axis: int, calibration: Calibration, least:
 
 
 def by_axis(name: str, value: Any, along: Shape, ndim: int, otherwise: int) -> list[Any]:
-    """A value for each of `ndim` axes: those given for `along`, in its order, and `otherwise` for a batch."""
+    """Return a value for each of `ndim` axes: those given for `along`, and `otherwise` for the rest."""
     given = dict(zip(along, per_axis(plain(value, name), len(along), name), strict=True))
     return [given.get(axis, otherwise) for axis in range(ndim)]

@@ -27,14 +27,14 @@ _GIVE_SPACING = (
 
 
 def with_units(physical: Mapping[str, roles.Physical], arguments: Mapping[str, Any]) -> list[str]:
-    """The names of the arguments that have a unit, among those that may."""
+    """Return the names of the arguments that are given with a unit, among the `physical` ones."""
     return [k for k, value in arguments.items() if k in physical and _has_unit(k, physical[k], value)]
 
 
 def in_voxels(
     operator: "Operator", given: Mapping[str, Any], calibration: Calibration, shape: Shape
 ) -> dict[str, Any]:
-    """The arguments as the operator takes them for a plain array."""
+    """Return the arguments of a call with axes as numbers and sizes in voxels, as for a plain array."""
     arguments, along = dict(given), tuple(range(len(shape)))
     physical = with_units(operator.having(roles.Physical), given)
     for name, choice in operator.having(roles.Axes).items():
@@ -43,7 +43,7 @@ def in_voxels(
         elif (
             choice.least <= len(calibration.spatial) < len(shape)
             and choice.is_spatial_by_default(given)
-            and not _spans(operator, given, len(shape))
+            and not _has_value_for_every_axis(operator, given, len(shape))
         ):
             arguments[name] = calibration.spatial
         along = check_axes(arguments.get(name), len(shape))
@@ -88,9 +88,9 @@ def _default(operator: "Operator", name: str) -> Any:
 
 
 def _in_steps(name: str, role: roles.Distance, value: Any, step: float) -> Any:
-    """A distance in voxels, or a list of them, in the units of the spacing."""
+    """Convert a distance in voxels, or a list of them, to the unit of the spacing."""
     if role.several and np.iterable(value):
-        # Whoever takes a list limits its length to far less, and a range may be endless.
+        # The operator refuses a list that is far shorter than this cut, which stops an endless iterable.
         return [real_number(each, name) * step for each in itertools.islice(value, 2**16)]
     return real_number(value, name) * step
 
@@ -98,20 +98,20 @@ def _in_steps(name: str, role: roles.Distance, value: Any, step: float) -> Any:
 def with_spacing(
     operator: "Operator", given: Mapping[str, Any], calibration: Calibration, along: Shape
 ) -> Calibration:
-    """The calibration, with any spacing that the call gives with a unit in the place of its own.
+    """Return the calibration, with its spacing replaced by any that the call gives with a unit.
 
-    That is converted to the volume's unit of length, so that a distance map is in the unit that it states.
+    The spacing is converted to the volume's of length, so that a distance map is in the unit it states.
     Without one, it is converted to the last unit given, which may stand for all, as in ``"4,0.8,0.8um"``.
     """
     for name in with_units(operator.having(roles.Spacing), given):
         value = given[name]
-        steps = per_axis(_listed(value), len(along), name)
+        steps = per_axis(_split_at_commas(value), len(along), name)
         bare = [each for each in steps if quantity(each, name) is None]
         if bare and (len(bare) < len(steps) - 1 or quantity(steps[-1], name) is None):
             raise ValueError(f"{name}={value!r} mixes numbers and units; give each value its unit")
-        last = _one(name, steps[-1], 1).unit
+        last = _quantity_of_power(name, steps[-1], 1).unit
         lengths = [Quantity(_bare_step(name, value, each), last, 1) for each in bare]
-        lengths += [_one(name, each, 1) for each in steps[len(bare) :]]
+        lengths += [_quantity_of_power(name, each, 1) for each in steps[len(bare) :]]
         if not all(is_length(length.unit) and length.value for length in lengths):
             raise ValueError(f"{name}={value!r} must be lengths greater than zero, such as '0.8um'")
         axes = list(calibration.axes)
@@ -122,8 +122,8 @@ def with_spacing(
     return calibration
 
 
-def _listed(spacing: Any) -> Any:
-    """A spacing, with the values of text such as ``"4,0.8,0.8um"`` apart."""
+def _split_at_commas(spacing: Any) -> Any:
+    """Split a spacing such as ``"4,0.8,0.8um"`` into its values. Any other is returned as it is."""
     return spacing.split(",") if isinstance(spacing, str) and "," in spacing else spacing
 
 
@@ -135,7 +135,7 @@ def _bare_step(name: str, shown: Any, step: Any) -> Fraction:
 
 
 def _has_unit(name: str, role: roles.Physical, value: Any) -> bool:
-    value = _listed(value) if isinstance(role, roles.Spacing) else value
+    value = _split_at_commas(value) if isinstance(role, roles.Spacing) else value
     if isinstance(value, str):
         parts = value.partition(":")[2].split(",") if isinstance(role, roles.Element) else [value]
         return any(quantity(part, name) for part in parts)
@@ -144,6 +144,7 @@ def _has_unit(name: str, role: roles.Physical, value: Any) -> bool:
 
 
 def axis_numbers(axes: Any, names: tuple[str, ...]) -> list[Any]:
+    """Return the axes as a list in which each name is replaced by its number. Numbers are not checked."""
     entries = [axes] if not np.iterable(axes) or (isinstance(axes, str) and axes in names) else list(axes)
     for entry in entries:
         if isinstance(entry, str) and entry not in names:
@@ -152,14 +153,14 @@ def axis_numbers(axes: Any, names: tuple[str, ...]) -> list[Any]:
     return [names.index(entry) if isinstance(entry, str) else entry for entry in entries]
 
 
-def _spans(operator: "Operator", arguments: Mapping[str, Any], ndim: int) -> bool:
-    """Whether an argument has a value for every axis, and so asks for them all."""
+def _has_value_for_every_axis(operator: "Operator", arguments: Mapping[str, Any], ndim: int) -> bool:
+    """Whether an argument is written for every axis, and so asks to work along time and channels too."""
     return any(_rank(role, arguments.get(name)) == ndim for name, role in operator.roles.items())
 
 
 def _rank(role: roles.Role, value: Any) -> int:
-    """The number of axes that an argument is written for; 0 if it suits any number."""
-    value = _listed(value) if isinstance(role, roles.Spacing) else value
+    """Return the number of axes that an argument is written for, or 0 if it suits any number."""
+    value = _split_at_commas(value) if isinstance(role, roles.Spacing) else value
     if isinstance(value, str):
         return value.count(",") + 1 if isinstance(role, roles.Element) else 0
     if isinstance(role, roles.PerAxis):
@@ -172,6 +173,7 @@ def _rank(role: roles.Role, value: Any) -> int:
 
 
 def _converted(name: str, role: roles.Role, value: Any, axes: list[Axis]) -> Any:
+    """Return one argument that has a unit without it, in the way that its role asks for."""
     if isinstance(role, roles.Element):
         kind, _, numbers = value.partition(":")
         if kind.strip() not in NAMED:
@@ -181,22 +183,24 @@ def _converted(name: str, role: roles.Role, value: Any, axes: list[Axis]) -> Any
         rounded = odd_side if kind.strip() == "box" else float
         return f"{kind}:{','.join(repr(rounded(length)) for length in lengths)}"
     if isinstance(role, roles.Size):
-        size = _one(name, value, len(axes))
-        voxel = math.prod((exact(_measured(name, value, size, axis)[1]) for axis in axes), start=Fraction(1))
-        return math.ceil(size.in_unit(_measured(name, value, size, axes[-1])[0]) / voxel)
+        size = _quantity_of_power(name, value, len(axes))
+        voxel = math.prod(
+            (exact(_unit_and_spacing(name, value, size, axis)[1]) for axis in axes), start=Fraction(1)
+        )
+        return math.ceil(size.in_unit(_unit_and_spacing(name, value, size, axes[-1])[0]) / voxel)
     if isinstance(role, roles.Distance):
         if role.several and isinstance(value, list | tuple):
             if not all(quantity(each, name) for each in value):
                 raise ValueError(f"{name}={value!r} mixes voxels and units; give each value its unit")
             return [_converted(name, role, each, axes) for each in value]
-        length = _one(name, value, 1)
-        return float(length.in_unit([_measured(name, value, length, axis) for axis in axes][-1][0]))
+        length = _quantity_of_power(name, value, 1)
+        return float(length.in_unit([_unit_and_spacing(name, value, length, axis) for axis in axes][-1][0]))
     assert isinstance(role, roles.Length)
     return [role.rounding(length) for length in lengths_in_voxels(name, value, value, axes)]
 
 
 def lengths_in_voxels(name: str, shown: Any, values: Any, axes: list[Axis]) -> list[Fraction]:
-    """Lengths with units as exact numbers of voxels, one for each axis. Errors quote `shown`."""
+    """Return lengths with units as exact numbers of voxels, one for each axis. Errors quote `shown`."""
     lengths = []
     for each, axis in zip(per_axis(values, len(axes), name), axes, strict=True):
         if not isinstance(each, list | tuple) and each in (0, "0"):
@@ -204,20 +208,21 @@ def lengths_in_voxels(name: str, shown: Any, values: Any, axes: list[Axis]) -> l
         elif quantity(each, name) is None:
             raise ValueError(f"{name}={shown!r} mixes voxels and units; give each value its unit")
         else:
-            length = _one(name, each, 1)
-            unit, spacing = _measured(name, shown, length, axis)
+            length = _quantity_of_power(name, each, 1)
+            unit, spacing = _unit_and_spacing(name, shown, length, axis)
             lengths.append(length.in_unit(unit) / exact(spacing))
     return lengths
 
 
 def one_value(name: str, value: Any) -> str:
-    """A value with a unit, where a list of them makes no sense."""
+    """Return the text of a value with a unit, and refuse a list of them."""
     if not isinstance(value, str):
         raise TypeError(f"{name} must be one value, not {value!r}")
     return value
 
 
-def _one(name: str, text: Any, power: int) -> Quantity:
+def _quantity_of_power(name: str, text: Any, power: int) -> Quantity:
+    """Parse a size whose unit must have this power: 1 for a length, 2 for an area and 3 for a volume."""
     found = quantity(one_value(name, text), name)
     assert found is not None
     if found.power != power:
@@ -230,8 +235,8 @@ def _one(name: str, text: Any, power: int) -> Quantity:
     return found
 
 
-def _measured(name: str, shown: Any, size: Quantity, axis: Axis) -> tuple[str, float]:
-    """The axis's unit and spacing, which `size` can be converted to."""
+def _unit_and_spacing(name: str, shown: Any, size: Quantity, axis: Axis) -> tuple[str, float]:
+    """Return the unit and the spacing of an axis, and refuse a `size` that cannot be put in that unit."""
     if axis.unit is None and not axis.is_batch:
         raise ValueError(
             f"{name}={shown!r} is a physical size, but the size of a voxel along {axis.name} is not known; "
@@ -246,11 +251,12 @@ def _measured(name: str, shown: Any, size: Quantity, axis: Axis) -> tuple[str, f
 
 
 def odd_side(length: Fraction) -> int:
-    """The side of a box in voxels: those whose centres lie within half the length of the middle one."""
+    """Return a box's side in voxels: those whose centres are within half its length of the middle one."""
     return 2 * int(length / 2) + 1
 
 
 def _spacing(name: str, axes: list[Axis], lengths: list[int]) -> list[float]:
+    """Return the spacing of the axes. Those that are longer than one voxel must share a unit."""
     if len({axis.unit for axis, n in zip(axes, lengths, strict=True) if n > 1}) > 1:
         units = ", ".join(f"{axis.name} in {symbol(axis.unit) if axis.unit else 'voxels'}" for axis in axes)
         raise ValueError(

@@ -11,12 +11,13 @@ from volmorph.kernels.core.pointwise import apply_ufunc, cast
 
 
 def mapped(name: str, function: Callable[..., Block], dtype: DType, *inputs: Node) -> Node:
+    """Return the node that applies a function to each voxel of its inputs."""
     copy = max(4, *(node.dtype.itemsize for node in inputs))  # of an input, made contiguous or converted
     return Applied.of(Stencil.pointwise(name, function, dtype, len(inputs[0].shape), copy), inputs)
 
 
 def is_nonzero(x: Block) -> Block:
-    """The bytes of a bool array need not be 0 and 1."""
+    """Return ``x != 0`` as bytes of 0 and 1, which the bytes of a bool array need not be."""
     return cast(x.view(np.uint8) if x.dtype == bool else x, np.dtype(bool))
 
 

@@ -71,8 +71,10 @@ class Threshold(Role):
 
     several: bool = False
     methods: Mapping[str, Callable[..., Any]] = field(default_factory=dict, hash=False)
-    """Words that stand for an operator, which then finds it from the volumes that both operators take,
-    and along the same axes. One that gives voxels is left to the operator itself."""
+    """Words such as "otsu" that may be given in its place, each with the operator that finds the threshold.
+
+    That gets the volumes and axes that both operators take. A method that gives a threshold for each voxel
+    is left to the declaring operator itself."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +125,7 @@ class Element(Cells, Physical):
 
 @dataclass(frozen=True)
 class Length(PerAxis, Physical):
-    """A length along each axis. With a unit, it becomes a number of voxels for each."""
+    """A length along each axis. With a unit, it becomes a number of voxels for each, by `rounding`."""
 
     rounding: Callable[[Fraction], Any] = float
 
@@ -149,4 +151,4 @@ class Converted(Physical):
     """A value whose unit the operator converts in its own way."""
 
     convert: Callable[[Mapping[str, Any], Shape, Calibration], Any]
-    """It gets the arguments as they were given, the axes to work along, and the volume's calibration."""
+    """Converts it, from the arguments as they were given, the axes to work along, and the calibration."""

@@ -30,7 +30,7 @@ class Several(roles.Input):
 
 
 def spread(name: str, value: Any) -> dict[str, Any]:
-    """An argument for each volume of a dict. Anything else stays one argument."""
+    """Return an argument for each volume of a dict. Anything else stays one argument."""
     if not isinstance(value, Mapping):
         return {name: value}
     for key in value:
@@ -42,6 +42,7 @@ def spread(name: str, value: Any) -> dict[str, Any]:
 
 
 def parameter_of(argument: str) -> str:
+    """Return the parameter that an argument belongs to: "intensity" for ``intensity[gfp]``."""
     return argument.partition("[")[0]
 
 
@@ -58,7 +59,7 @@ def gathered(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def spread_out(arguments: Mapping[str, Any], name: str, role: Several, subject: str) -> dict[str, Any]:
-    """The arguments of a call, with one for each volume and channel in the place of `name`."""
+    """Return the arguments of a call, with one for each volume and channel in the place of `name`."""
     others = dict(arguments)
     if (value := others.pop(name, None)) is None:
         return others
@@ -90,7 +91,11 @@ def _shape(x: Any, name: str) -> Shape:
 
 
 def _channels(x: Any, name: str, shape: Shape, given: Any, option: str) -> list[Any] | None:
-    """The channels of a volume, if it has some of this shape. `shape` may have their axis, with length 1."""
+    """Return the channels of a volume as arrays of `shape`, or None if it has none of that shape.
+
+    `shape` may have the axis of the channels, with length 1. `given` is that axis, if the user named it in
+    the argument `option`.
+    """
     own = _shape(x, name)
     if len(own) - len(shape) not in (0, 1) or (given is None and own == shape):
         return None

@@ -28,7 +28,7 @@ _ASCII = {PIXEL: "px", "micrometer": "um", "microsecond": "us", "angstrom": "ang
 
 
 def length(power: int) -> str:
-    """A power of the spacing's unit, such as 2 for an area and -3 for a number in each unit of volume."""
+    """Return a power of the spacing's unit, such as 2 for an area and -3 for a number per volume."""
     return LENGTH if power == 1 else f"{LENGTH}^{power}"
 
 
@@ -60,7 +60,7 @@ class Labelling:
     """None if the columns keep their names."""
 
     def apply(self, result: Any) -> Any:
-        """The result with each table in it labelled. Tables may lie in a tuple, a dict or a dataclass."""
+        """Give units and names to each table in a result, which may be a tuple, a dict or a dataclass."""
         if isinstance(result, InParts):
             return result.relabelled(self._namer(result.units), self._units(result.units))
         if _is_frame(result):
@@ -88,6 +88,8 @@ class Labelling:
 
 @dataclass(frozen=True)
 class _Namer:
+    """Gives the new name of a column."""
+
     labelling: Labelling
     units: Mapping[str, str]
 
@@ -102,7 +104,7 @@ class _Namer:
 
 
 def unit_of_spacing(calibration: Calibration, along: Sequence[int], is_given: bool) -> str:
-    """The unit of lengths along these axes. A spacing that `is_given` in the call is bare numbers."""
+    """Return the unit of lengths along these axes. `is_given` says that the call gave a bare spacing."""
     axes = [calibration.axes[k] for k in along]
     units = {axis.unit for axis in axes if axis.unit is not None}
     if not is_given and len(units) == 1:
@@ -111,7 +113,7 @@ def unit_of_spacing(calibration: Calibration, along: Sequence[int], is_given: bo
 
 
 def _is_frame(x: object) -> bool:
-    # Nobody can hold one before pandas is imported.
+    # pandas is slow to import, and until it is imported there can be no DataFrame.
     return isinstance(x, getattr(sys.modules.get("pandas"), "DataFrame", ()))
 
 
@@ -121,7 +123,7 @@ def _in_unit(stated: str, unit: str) -> str:
 
 
 def _suffix(unit: str) -> str:
-    """Such as "_um2" or "_per_um3"; nothing for a unit that has no symbol."""
+    """Return the end of a column's name, such as "_um2" or "_per_um3". A unit with no symbol has none."""
     base, _, power = unit.partition("^")
     if base != PIXEL and unit_named(base) != base:
         return ""

@@ -18,7 +18,7 @@ Mask = Annotated[
     Any,
     roles.Input(gives.MASK),
     """array
-    NumPy, CuPy, dask, zarr or `Volume`. What is not zero is foreground.""",
+    NumPy, CuPy, dask, zarr or `Volume`. Every voxel that is not zero is foreground.""",
 ]
 Labels = Annotated[
     Any,
@@ -43,13 +43,14 @@ Element = Annotated[ArrayLike | str | None, roles.Element()]
 Footprint = Annotated[
     Element,
     """array or str, optional
-    Its non-zero cells are the element; or a name such as ``"ball:5"``. Outranks `size`.""",
+    The neighbourhood, as the non-zero cells of an array or by a name such as ``"ball:5"`` or ``"ball:2um"``.
+    If it is given, `size` is ignored.""",
 ]
 Size = Annotated[
     int | Sequence[int | str] | None,
     roles.Length(odd_side),
     """int or sequence of int, optional
-    The sides of a full box, in the order of `axes`.""",
+    The sides of a full box, in voxels or as in ``"5um"``, in the order of `axes`.""",
 ]
 Origin = Annotated[
     int | Sequence[int],
@@ -67,7 +68,7 @@ Mode = Annotated[
 Cval = Annotated[
     float,
     """number
-    What lies beyond the edge with ``mode="constant"``.""",
+    The value that lies beyond the edge with ``mode="constant"``.""",
 ]
 Spacing = Annotated[
     float | str | Sequence[float | str] | None,

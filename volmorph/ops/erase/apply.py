@@ -22,7 +22,7 @@ Paint = Boxes | Patch
 
 
 def check_batch(arrays: Sequence[Any], outs: Sequence[Any] | None) -> tuple[list[Any], DType]:
-    """The arrays as `check_input` gives them, and their one dtype."""
+    """Check the images of a batch and any arrays to fill, and return the images and their one dtype."""
     checked = [check_input(x, "x") for x in arrays]
     for what, found in (
         ("dtypes", {str(dtype) for _, dtype in checked}),
@@ -45,7 +45,7 @@ def check_batch(arrays: Sequence[Any], outs: Sequence[Any] | None) -> tuple[list
 
 
 def painted(paint: Paint, arrays: Sequence[Any], outs: Sequence[Any] | None) -> list[Any]:
-    """Arrays in memory are painted where they lie: a trip to the GPU would cost more than the work."""
+    """Return the painted arrays. Those in memory stay on their device, as moving costs more than painting."""
     if is_lazy(arrays[0]):
         results = [_lazily(paint.alone(k), x) for k, x in enumerate(arrays)]
     else:

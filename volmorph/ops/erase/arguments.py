@@ -1,4 +1,4 @@
-"""The arguments of `erase` and `erase_region` as what they paint."""
+"""Checks the arguments of `erase` and `erase_region`, and turns them into boxes or a patch to paint."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,15 +21,17 @@ _FARTHEST = 2**61
 
 @dataclass(frozen=True)
 class Patch:
+    """One region and the values to paint on it. It has the methods of `Boxes`."""
+
     window: Window
     values: Block
-    """They broadcast to it."""
+    """The values, which broadcast to the window."""
 
     def alone(self, array: int) -> "Patch":
         return self
 
     def within(self, window: Window) -> "Patch | None":
-        """The part that falls in `window`, for the block that holds it. None if no part does."""
+        """Return the part that falls in `window`, relative to its corner, or None if no part does."""
         both = overlap(self.window, window)
         if not size_of(both):
             return None
@@ -46,6 +48,7 @@ class Patch:
 
 
 def region_of(whole: Shape, start: Any, shape: Any, channel_axis: Any) -> Window:
+    """Return the window that `start` and `shape` select in an array of the shape `whole`."""
     count = max(len(list(x)) if np.iterable(x) and not isinstance(x, str) else 1 for x in (start, shape))
     axes, _ = box_axes(len(whole), count, channel_axis, "start")
     window = [slice(0, n) for n in whole]
@@ -59,7 +62,7 @@ def region_of(whole: Shape, start: Any, shape: Any, channel_axis: Any) -> Window
 
 
 def patch_of(window: Window, values: Any, dtype: DType) -> Patch:
-    """It has its own copy of the values, which may be a view of the array that is about to change."""
+    """Return a patch with its own copy of the values, which may be a view of the array to be painted."""
     given = _values(values)
     shape = fitted(given.shape, shape_of(window), "the region's shape")
     # A broadcast view stays as small as it is.
@@ -69,7 +72,7 @@ def patch_of(window: Window, values: Any, dtype: DType) -> Patch:
 
 
 def fitted(shape: Shape, to: Shape, what: str) -> Shape:
-    """The shape of values, less any leading ones that `to` has no axes for."""
+    """Check that a shape broadcasts `to` another, and return it without any surplus leading ones."""
     extra = max(len(shape) - len(to), 0)
     if any(n not in (1, m) for n, m in zip(shape[::-1], (*to[::-1], *(1,) * extra), strict=False)):
         raise ValueError(f"values of shape {tuple(shape)} do not broadcast to {what}, {to}")
@@ -88,7 +91,7 @@ class Request:
     seed: Any
 
     def boxes(self, shapes: Sequence[Shape], is_list: bool, values: Any, dtype: DType) -> Boxes:
-        """The boxes for arrays of these shapes, which have one rank."""
+        """Return the boxes for arrays of these shapes, which have one rank."""
         anchors, sizes = _anchors_and_sizes(self.anchors, self.sizes)
         count, ndim = len(anchors), len(shapes[0])
         axes, channel_axis = box_axes(ndim, anchors.shape[1], self.channel_axis, "anchors")
@@ -173,7 +176,7 @@ class Request:
 
 
 def box_axes(ndim: int, count: int, channel_axis: Any, name: str) -> tuple[list[int], int | None]:
-    """The last `count` axes but for that of the channels, and that one."""
+    """Return the last `count` axes apart from that of the channels, and the axis of the channels."""
     channel = None if channel_axis is None else whole_number(channel_axis, "channel_axis")
     if channel is not None:
         if not -ndim <= channel < ndim:
@@ -199,7 +202,7 @@ def _anchors_and_sizes(anchors: Any, sizes: Any) -> tuple[Indices, Indices]:
         )
     corners = np.atleast_2d(corners)
     if (lengths < 0).any():
-        raise ValueError(f"sizes holds {lengths.min()}; a box cannot be less than empty")
+        raise ValueError(f"sizes holds {lengths.min()}; the side of a box must not be negative")
     try:
         return corners, np.broadcast_to(lengths, corners.shape)
     except ValueError:
@@ -221,7 +224,11 @@ def _whole_numbers(x: Any, name: str) -> Indices:
 
 
 def _numbering(shapes: Sequence[Shape], axes: list[int], channel_axis: int | None) -> tuple[Indices, Indices]:
-    """For each array, its first voxel's number and its steps: C order, were the channels before `axes`."""
+    """Return the number of each array's first voxel, and the steps of that number along each axis.
+
+    Noise depends on a voxel's number. Voxels are numbered in C order as if the channels came just before
+    `axes`, so that the noise is the same wherever the channels lie.
+    """
     order = [axis for axis in range(len(shapes[0])) if axis != channel_axis]
     if channel_axis is not None:
         order.insert(-len(axes), channel_axis)

@@ -17,10 +17,11 @@ def has_unit(value: Any, name: str, depth: int = 2) -> bool:
     return quantity(value, name) is not None
 
 
-def in_voxels(x: Any, channel_axis: Any, **given: Any) -> list[Any]:
-    """The arguments, whose last axes count those of the boxes, with each length rounded up to voxels.
+def boxes_in_voxels(x: Any, channel_axis: Any, **given: Any) -> list[Any]:
+    """Return the arguments, with each length rounded up to voxels.
 
-    A corner is measured from the first voxel. If no argument tells the axes, they are the last one.
+    Each has a column for each axis of the boxes; if all are single values, the boxes lie along the last axis.
+    A corner is measured from the first voxel.
     """
     tables = {name: np.array(value, object) for name, value in given.items()}
     count = max(table.shape[-1] if table.ndim else 1 for table in tables.values())

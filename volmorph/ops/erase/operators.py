@@ -17,7 +17,7 @@ from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.erase.apply import Paint, check_batch, painted
 from volmorph.ops.erase.arguments import Request, fitted, patch_of, region_of
-from volmorph.ops.erase.lengths import has_unit, in_voxels
+from volmorph.ops.erase.lengths import boxes_in_voxels, has_unit
 from volmorph.tensors import in_stream_of, is_tensor, needs_gradient, plain, to_array, to_tensor, uncompiled
 from volmorph.windows import Shape, shape_of
 
@@ -78,21 +78,23 @@ def erase_region(
         raise TypeError("x is a list of arrays; stack them, or use volmorph.erase, which takes such a list")
     start, shape = _plain(start, "start"), _plain(shape, "shape")
     if has_unit(start, "start") or has_unit(shape, "shape"):
-        start, shape = in_voxels(x, channel_axis, start=start, shape=shape)
+        start, shape = boxes_in_voxels(x, channel_axis, start=start, shape=shape)
         return erase_region(x, start, shape, values, channel_axis=channel_axis, out=out)
     values = values if is_tensor(values) else plain(values, "values")
 
-    def plan(shapes: Sequence[Shape], values: Any, dtype: DType) -> Paint:
+    def make_paint(shapes: Sequence[Shape], values: Any, dtype: DType) -> Paint:
         return patch_of(region_of(shapes[0], start, shape, channel_axis), values, dtype)
 
     outs = None if out is None else [out]
     _require_one_gpu([x], values, outs)
     if not _is_tracked([x], values, outs):
-        return _untracked(plan, [x], values, outs)[0]
+        return _untracked(make_paint, [x], values, outs)[0]
     window = region_of(tuple(x.shape), start, shape, channel_axis)
     if not needs_gradient(values):
         with in_stream_of(x, values):
-            values = to_tensor(plan([tuple(x.shape)], _array(values, "values"), _array(x, "x").dtype).values)
+            values = to_tensor(
+                make_paint([tuple(x.shape)], _array(values, "values"), _array(x, "x").dtype).values
+            )
     values = values.reshape(fitted(values.shape, shape_of(window), "the region's shape"))
     result = x.clone()
     result[window] = values.to(x)
@@ -165,7 +167,7 @@ def erase(
     if has_unit(anchors, "anchors") or has_unit(sizes, "sizes"):
         if is_list:
             raise ValueError("anchors and sizes may have units only for one Volume, but x is a list")
-        anchors, sizes = in_voxels(x, channel_axis, anchors=anchors, sizes=sizes)
+        anchors, sizes = boxes_in_voxels(x, channel_axis, anchors=anchors, sizes=sizes)
         options = {"images": images, "channels": channels, "channel_axis": channel_axis, "seed": seed}
         return erase(x, anchors, sizes, values, **options, out=out)
     if is_list and out is not None and not (_is_batch(out) and len(out) == len(x)):
@@ -177,36 +179,43 @@ def erase(
     request = Request(**{name: _plain(value, name) for name, value in given.items()})
     values = values if is_tensor(values) else plain(values, "values")
 
-    def plan(shapes: Sequence[Shape], values: Any, dtype: DType) -> Boxes:
+    def make_paint(shapes: Sequence[Shape], values: Any, dtype: DType) -> Boxes:
         return request.boxes(shapes, is_list, values, dtype)
 
     _require_one_gpu(arrays, values, outs)
-    results = (_tracked if _is_tracked(arrays, values, outs) else _untracked)(plan, arrays, values, outs)
+    results = (_tracked if _is_tracked(arrays, values, outs) else _untracked)(
+        make_paint, arrays, values, outs
+    )
     return results if is_list else results[0]
 
 
 _P = TypeVar("_P")
-_Plan = Callable[[Sequence[Shape], Any, DType], _P]
+_MakePaint = Callable[[Sequence[Shape], Any, DType], _P]
 
 
-def _untracked(plan: _Plan[Paint], xs: list[Any], values: Any, outs: list[Any] | None) -> list[Any]:
+def _untracked(
+    make_paint: _MakePaint[Paint], xs: list[Any], values: Any, outs: list[Any] | None
+) -> list[Any]:
+    """Erase where no gradient is needed, taking tensors as plain arrays."""
     with in_stream_of(*xs, values, *(outs or ())):
         filled = outs and [_array(out, "out") for out in outs]
         arrays, dtype = check_batch([_array(x, "x") for x in xs], filled)
-        results = painted(plan([x.shape for x in arrays], _array(values, "values"), dtype), arrays, filled)
+        results = painted(
+            make_paint([x.shape for x in arrays], _array(values, "values"), dtype), arrays, filled
+        )
         for out in filter(is_tensor, outs or ()):
             # So that autograd notices if it had kept the old values.
             sys.modules["torch"].autograd.graph.increment_version(out)
         return outs or [to_tensor(y) if is_tensor(x) else y for x, y in zip(xs, results, strict=True)]
 
 
-def _tracked(plan: _Plan[Boxes], xs: list[Any], values: Any, outs: list[Any] | None) -> list[Any]:
+def _tracked(make_paint: _MakePaint[Boxes], xs: list[Any], values: Any, outs: list[Any] | None) -> list[Any]:
     """Erase under autograd: paint a mask of the boxes or an index into `values`, and select with PyTorch."""
     shapes = [tuple(x.shape) for x in xs]
     if needs_gradient(values):
         numbers = np.arange(1, values.numel() + 1).reshape(values.shape)
         marks, table = (
-            _marks(plan(shapes, numbers, index_dtype(numbers.size + 1)), xs),
+            _marks(make_paint(shapes, numbers, index_dtype(numbers.size + 1)), xs),
             values.to(xs[0]).reshape(-1),
         )
         results = [
@@ -215,15 +224,15 @@ def _tracked(plan: _Plan[Boxes], xs: list[Any], values: Any, outs: list[Any] | N
         ]
     else:
         with in_stream_of(values):
-            boxes = plan(shapes, _array(values, "values"), np.dtype(bool))
+            boxes = make_paint(shapes, _array(values, "values"), np.dtype(bool))
         marks = _marks(replace(boxes, values=np.ones_like(boxes.values), noise=None), xs)
-        filled = _untracked(plan, xs, values, None)
+        filled = _untracked(make_paint, xs, values, None)
         results = [y.where(mark, x) for x, y, mark in zip(xs, filled, marks, strict=True)]
     return results if outs is None else [out.copy_(y) for out, y in zip(outs, results, strict=True)]
 
 
 def _marks(boxes: Boxes, xs: list[Any]) -> list[Any]:
-    """For each image, a tensor of zeros with the boxes painted on it."""
+    """Return, for each image, a tensor of zeros with the boxes painted on it."""
     with in_stream_of(*xs):
         marks = [array_module(to_array(x, "x")).zeros(tuple(x.shape), boxes.values.dtype) for x in xs]
         return [to_tensor(mark) for mark in painted(boxes, marks, marks)]
@@ -261,5 +270,5 @@ def _array(x: Any, name: str) -> Any:
 
 
 def _plain(x: Any, name: str) -> Any:
-    """An argument on the host, where boxes are planned. A tensor becomes an array, to keep its shape."""
+    """Bring an argument to the CPU, where boxes are laid out. A tensor becomes an array of its shape."""
     return to_array(x.cpu(), name)[()] if is_tensor(x) else plain(x, name)

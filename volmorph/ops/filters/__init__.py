@@ -1,1 +1,1 @@
-"""Smoothing filters."""
+"""Filters of grey values: smoothing, denoising, derivatives, ranks, ridges and radial correction."""

@@ -139,6 +139,7 @@ def laplace(
 def _edges(
     name: str, centre: float, input: Any, axis: Any, output: Any, mode: Any, cval: Any, axes: Any
 ) -> Any:
+    """Apply Sobel's or Prewitt's filter, which differ only in the weight at the `centre`."""
     x, source = check_input(input)
     across, along = one_axis(axis, x.ndim), check_axes(axes, x.ndim)
     if across not in along:
@@ -148,10 +149,10 @@ def _edges(
         )
     dtype, out = check_output(output, source, x.shape)
     borders = {k: linear_border(each, cval) for k, each in _modes(mode, along).items()}
-    passes = [Taps(across, (0.0, -1.0), True, borders[across])]
-    passes += [Taps(k, (centre, 1.0), False, borders[k]) for k in sorted(along) if k != across]
+    steps = [Taps(across, (0.0, -1.0), True, borders[across])]
+    steps += [Taps(k, (centre, 1.0), False, borders[k]) for k in sorted(along) if k != across]
     working = _exact_dtype(source, dtype, 2 * (centre + 2) ** (len(along) - 1), cval)
-    return run(_wrapped(stencils.in_turn(name, passes, x.ndim, source, working), dtype), [x], out)
+    return run(_wrapped(stencils.in_turn(name, steps, x.ndim, source, working), dtype), [x], out)
 
 
 def _modes(mode: Any, along: Shape) -> dict[int, Any]:
@@ -159,7 +160,10 @@ def _modes(mode: Any, along: Shape) -> dict[int, Any]:
 
 
 def _exact_dtype(source: DType, dtype: DType, gain: float, cval: Any) -> DType:
-    """The dtype to compute in. Kernels saturate, so integers take one that holds `gain` times any input."""
+    """Return the dtype to compute in.
+
+    Kernels saturate where SciPy wraps around, so integers take a dtype that holds `gain` times any input.
+    """
     if "f" in (source.kind, dtype.kind):
         warn_if_unsigned(dtype, "the derivative's negative values are lost")
         return dtype
@@ -170,6 +174,7 @@ def _exact_dtype(source: DType, dtype: DType, gain: float, cval: Any) -> DType:
 
 
 def _wrapped(stencil: Stencil, dtype: DType) -> Stencil:
+    """Return the stencil with its result cast to `dtype`, in which integers wrap around as in SciPy."""
     if stencil.dtype == dtype:
         return stencil
     function = functools.partial(_then_cast, stencil.function, dtype)

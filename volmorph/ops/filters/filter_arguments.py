@@ -3,7 +3,7 @@
 import functools
 import math
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from typing import Annotated, Any
 
@@ -14,7 +14,7 @@ from volmorph.kernels.core.blocks import DType
 from volmorph.kernels.core.border import Border, Mode
 from volmorph.kernels.filters.padding import padded_shape
 from volmorph.ops.core import roles
-from volmorph.ops.core.arguments import check_mode, real_number, whole_number
+from volmorph.ops.core.arguments import check_mode, per_axis, real_number, whole_number
 from volmorph.ops.core.errors import ArgumentValueError
 from volmorph.ops.core.physical_units import lengths_in_voxels, odd_side, one_value
 from volmorph.warning import warn
@@ -24,7 +24,7 @@ MOST_RADIUS = 2**16
 
 
 def length_along_axis(name: str, rounding: Callable[[Fraction], Any]) -> roles.Converted:
-    """The role of a length along the one axis of a filter, which is the last unless `axis` is given."""
+    """Return the role of a length along a filter's one axis, which is the last unless `axis` is given."""
     return roles.Converted(functools.partial(_in_voxels, name, rounding))
 
 
@@ -45,12 +45,12 @@ OneSize = Annotated[
     int | str,
     length_along_axis("size", odd_side),
     """int or str
-    The length of the window, in voxels or as in ``"5um"``.""",
+    The length of the neighbourhood, in voxels or as in ``"5um"``.""",
 ]
 OneOrigin = Annotated[
     int,
     """int
-    Moves the window: for a length n, from ``-(n // 2)`` to ``(n - 1) // 2``.""",
+    Moves the neighbourhood: for a length n, from ``-(n // 2)`` to ``(n - 1) // 2``.""",
 ]
 OneMode = Annotated[
     str,
@@ -66,14 +66,20 @@ Modes = Annotated[
 
 
 def one_axis(axis: Any, ndim: int) -> int:
-    """The axis as a number from 0. One that was named arrives as a list of one."""
+    """Return the axis as a number from 0. The wrapper passes a `Volume`'s axis as a list of one."""
     number = whole_number(axis[0] if isinstance(axis, list | tuple) and len(axis) == 1 else axis, "axis")
     if not -ndim <= number < ndim:
         raise np.exceptions.AxisError(f"axis={number} is out of range for an input with {ndim} axes")
     return number % ndim
 
 
+def with_each_axis(along: Shape, **given: Any) -> Iterator[tuple[Any, ...]]:
+    """Yield each axis with its value of each argument. An argument has one for all axes, or one for each."""
+    return zip(along, *(per_axis(value, len(along), name) for name, value in given.items()), strict=True)
+
+
 def filter_mode(mode: Any) -> Mode:
+    """Return the border mode of a filter that needs a value for every neighbour, so has no "ignore"."""
     checked = check_mode(mode)
     if checked == Mode.IGNORE:
         raise ArgumentValueError(
@@ -83,12 +89,12 @@ def filter_mode(mode: Any) -> Mode:
 
 
 def linear_border(mode: Any, cval: Any) -> Border:
-    """As in SciPy, `cval` stays a double whatever the input's dtype."""
+    """Return the border of a linear filter. As in SciPy, `cval` stays a double whatever the dtype."""
     return Border(filter_mode(mode), real_number(cval, "cval"))
 
 
 def check_padding(shape: Shape, reach: Reach, name: str) -> None:
-    """Refuse a window whose border, which the kernels write out, would dwarf the input."""
+    """Refuse a neighbourhood so large that the padding, which the kernels write out, dwarfs the input."""
     padded = padded_shape(shape, reach)
     if math.prod(shape) and math.prod(padded) > 64 * math.prod(shape) + 2**28:
         raise ValueError(

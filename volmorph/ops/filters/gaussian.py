@@ -29,6 +29,7 @@ from volmorph.ops.filters.filter_arguments import (
     linear_border,
     one_axis,
     warn_if_unsigned,
+    with_each_axis,
 )
 from volmorph.warning import warn
 from volmorph.windows import Shape
@@ -48,7 +49,7 @@ _Radius = Annotated[
     int | str | Sequence[int | str | None] | None,
     roles.Length(int),
     """int or sequence of int, optional
-    Where the weights end, in voxels. Outranks `truncate`.""",
+    Where the weights end, in voxels or as a length. If it is given, `truncate` is ignored.""",
 ]
 
 
@@ -92,10 +93,10 @@ def gaussian_filter(
     x, source = check_input(input)
     along = check_axes(axes, x.ndim)
     dtype, out = check_output(output, source, x.shape)
-    passes = _passes(along, sigma, order, mode, cval, truncate, radius)
+    steps = _steps(along, sigma, order, mode, cval, truncate, radius)
     if np.any(order):
         warn_if_unsigned(dtype, "the derivative's negative values are lost")
-    return run(stencils.in_turn("gaussian", passes, x.ndim, source, dtype), [x], out)
+    return run(stencils.in_turn("gaussian", steps, x.ndim, source, dtype), [x], out)
 
 
 @operator(gives.GREY, {"sigma": 1.5, "axis": 1})
@@ -122,7 +123,7 @@ def gaussian_filter1d(
     order : int
         Which derivative of the Gaussian to use.
     radius : int or str, optional
-        Where the weights end, in voxels or as a length. Outranks `truncate`.
+        Where the weights end, in voxels or as a length. If it is given, `truncate` is ignored.
 
     See Also
     --------
@@ -235,32 +236,32 @@ def gaussian_gradient_magnitude(
     return run(stencils.combined("gradient magnitude", terms, x.ndim, source, dtype, norm=True), [x], out)
 
 
-def _passes(
+def _steps(
     along: Shape, sigma: Any, order: Any, mode: Any, cval: Any, truncate: Any, radius: Any
 ) -> list[Taps]:
-    given = {"sigma": sigma, "order": order, "mode": mode, "radius": radius}
-    passes = []
-    for axis, *each in zip(
-        along, *(per_axis(value, len(along), name) for name, value in given.items()), strict=True
+    """Return the 1-D filter for each of the axes that is not skipped."""
+    steps = []
+    for axis, deviation, derivative, own_mode, reach in with_each_axis(
+        along, sigma=sigma, order=order, mode=mode, radius=radius
     ):
-        border = linear_border(each[2], cval)
-        if weights := gaussian_weights(each[0], each[1], truncate, each[3]):
-            passes.append(Taps(axis, weights, bool(each[1] % 2), border))
-    return passes
+        border = linear_border(own_mode, cval)
+        if weights := gaussian_weights(deviation, derivative, truncate, reach):
+            steps.append(Taps(axis, weights, bool(derivative % 2), border))
+    return steps
 
 
 def _derivatives(
     order: int, along: Shape, ndim: int, sigma: Any, mode: Any, cval: Any, truncate: Any, radius: Any
 ) -> list[list[Taps]]:
-    """For each axis, the passes of the derivative along it, by SciPy's rules.
+    """Return, for each axis, the 1-D filters that give the derivative along it, by SciPy's rules.
 
-    The passes follow the sorted axes, and so do `sigma` and `radius` if every axis is named.
+    The filters follow the sorted axes, and so do `sigma` and `radius` if every axis is named.
     """
     axes = along if len(along) < ndim else tuple(range(ndim))
     terms = []
     for axis, each in zip(along, per_axis(mode, len(along), "mode"), strict=True):
-        passes = _passes(axes, sigma, [order * (k == axis) for k in axes], each, cval, truncate, radius)
-        terms.append(sorted(passes, key=lambda taps: taps.axis))
+        steps = _steps(axes, sigma, [order * (k == axis) for k in axes], each, cval, truncate, radius)
+        terms.append(sorted(steps, key=lambda taps: taps.axis))
     if terms and len(terms[0]) < len(along):
         warn(
             f"sigma={sigma!r} is 0 along an axis, whose term is then the smoothed input and no derivative, "
@@ -270,21 +271,26 @@ def _derivatives(
 
 
 def gaussian_weights(sigma: Any, order: Any, truncate: Any, radius: Any) -> tuple[float, ...]:
-    """One half of the weights, from the centre outward. It is empty if the axis is not filtered."""
+    """Return one half of the weights, from the centre outward. It is empty if the axis is not filtered."""
     deviation, derivative = float(real_number(sigma, "sigma")), whole_number(order, "order", 0)
     if not 0 <= deviation < math.inf:
         raise ValueError(f"sigma={sigma} must be finite and not negative")
     if not 0 <= real_number(truncate, "truncate") < math.inf:
         raise ValueError(f"truncate={truncate} must be finite and not negative")
     if derivative > 100:
-        raise ValueError(f"order={order} is over the limit of 100")
+        raise ValueError(
+            f"order={order} is over the limit of 100; it counts derivatives, and 0 to 2 is usual"
+        )
     if deviation <= 1e-15:
         return ()
     reach = (
         int(min(truncate * deviation + 0.5, 2**62)) if radius is None else whole_number(radius, "radius", 0)
     )
     if reach > MOST_RADIUS:
-        raise ValueError(f"sigma={sigma} gives a radius of {reach}, over the limit of {MOST_RADIUS:,}")
+        raise ValueError(
+            f"sigma={sigma} gives a radius of {reach}, over the limit of {MOST_RADIUS:,}; "
+            "check its unit, or downscale the volume first"
+        )
     variance, offsets = deviation * deviation, np.arange(-reach, reach + 1)
     bell = np.exp(-0.5 / variance * offsets**2)
     # A derivative of factor * bell is (factor' - factor * offset / variance) * bell.

@@ -20,14 +20,17 @@ from volmorph.ops.core.arguments import (
 from volmorph.ops.core.declaration import Arguments, operator
 from volmorph.ops.core.dispatch import deliver, in_memory, is_whole, like
 from volmorph.ops.filters.filter_arguments import OneMode
-from volmorph.ops.filters.hessian_job import FloatOutput, HessianJob
+from volmorph.ops.filters.hessian_call import FloatOutput, HessianCall
 from volmorph.reshapes import Stacking
 from volmorph.volume import node_of
 from volmorph.windows import Reach, Window
 
 
 def _with_channels(known: Calibration, _: Arguments) -> Calibration:
-    """The eigenvalues are channels, or samples if the volume has channels, so that they stay a batch."""
+    """Add the axis of the eigenvalues, as channels, or as samples if the volume has channels already.
+
+    Either way, later operators take that axis for a batch.
+    """
     widened = known.widened(len(known.axes) + 1).with_channels(known.channels * (CHANNEL in known.names))
     name = next((name for name in (CHANNEL, SAMPLE) if name not in known.names), widened.names[0])
     return replace(widened, axes=(widened.axes[0]._replace(name=name), *widened.axes[1:]))
@@ -73,12 +76,12 @@ def hessian_eigenvalues(
     if np.iterable(sigma) and not isinstance(sigma, str):
         raise TypeError(f"sigma must be one number, not {sigma!r}; for uneven voxels, give spacing")
     count = len(check_axes(axes, x.ndim))
-    job, out = HessianJob.of(x, "sigma", sigma, (1,), mode, cval, spacing, output, axes, (count, *x.shape))
-    parts = functools.partial(job.measure, Response(Measure.EIGENVALUES), np.array(job.finest**-2))
+    call, out = HessianCall.of(x, "sigma", sigma, (1,), mode, cval, spacing, output, axes, (count, *x.shape))
+    parts = functools.partial(call.measure, Response(Measure.EIGENVALUES), np.array(call.finest**-2))
     if is_whole(x):
         return deliver(in_memory(parts, [x]), out)
-    each = Applied.of(job.stencil("hessian", parts, count), [node_of(x)])
-    stack = Stencil("stacking", _stacked_part, job.dtype, Reach.none(x.ndim), runs_on=None, located=True)
+    each = Applied.of(call.stencil("hessian", parts, count), [node_of(x)])
+    stack = Stencil("stacking", _stacked_part, call.dtype, Reach.none(x.ndim), runs_on=None, located=True)
     return deliver(like([x], _Stacked.of(Stacking(count), stack, each)), out)
 
 
@@ -92,6 +95,6 @@ class _Stacked(Reshaped):
 def _stacked_part(window: Window, _: Window, results: Any) -> Block:
     wanted = results.blocks[window[0]]
     stack: Block = array_module(wanted[0]).empty((len(wanted), *wanted[0].shape), wanted[0].dtype)
-    for place, block in enumerate(wanted):
-        stack[place] = block
+    for number, block in enumerate(wanted):
+        stack[number] = block
     return stack

@@ -16,7 +16,6 @@ from volmorph.ops.core.arguments import (
     check_axes,
     check_input,
     check_output,
-    per_axis,
     small_array,
     whole_number,
 )
@@ -37,18 +36,19 @@ from volmorph.ops.filters.filter_arguments import (
     linear_border,
     one_axis,
     warn_if_unsigned,
+    with_each_axis,
 )
 
 MOST_WEIGHTS = 2**22
 MOST_SIZE = 2 * MOST_RADIUS + 1
 _LONGEST_SUM = 255
-"""A longer box is quicker by doubling than by one sum for each voxel."""
+"""A longer box is summed from partial sums of doubling length, which is quicker than voxel by voxel."""
 
 _Weights = Annotated[
     ArrayLike,
     roles.Cells(),
     """array
-    It has an axis for each of the sorted `axes`. Along one of length n, its centre is at ``n // 2``.""",
+    The weights, with an axis for each of the sorted `axes`. Of n along an axis, the centre is ``n // 2``.""",
 ]
 
 
@@ -140,7 +140,7 @@ def correlate1d(
 
     {parameters}
     weights : sequence of numbers
-        Their centre is the one at ``len(weights) // 2``.
+        The weights, whose centre is the one at ``len(weights) // 2``.
 
     See Also
     --------
@@ -175,7 +175,7 @@ def convolve1d(
 
     {parameters}
     weights : sequence of numbers
-        Their centre is the one at ``len(weights) // 2``.
+        The weights, whose centre is the one at ``len(weights) // 2``.
 
     See Also
     --------
@@ -229,16 +229,15 @@ def uniform_filter(
     x, source = check_input(input)
     along = check_axes(axes, x.ndim)
     dtype, out = check_output(output, source, x.shape)
-    given = {"size": size, "mode": mode, "origin": origin}
     steps = []
-    for axis, *each in zip(
-        along, *(per_axis(value, len(along), name) for name, value in given.items()), strict=True
-    ):
-        length, border = whole_number(each[0], "size", 0), linear_border(each[1], cval)
+    for axis, side, own_mode, shift in with_each_axis(along, size=size, mode=mode, origin=origin):
+        length, border = whole_number(side, "size", 0), linear_border(own_mode, cval)
         if length > MOST_SIZE:
-            raise ValueError(f"size={length} is over the limit of {MOST_SIZE:,}")
+            raise ValueError(
+                f"size={length} is over the limit of {MOST_SIZE:,}; check its unit, or downscale first"
+            )
         if length > 1:
-            box = placed_footprint(np.ones(length, bool), each[2], (axis,), x.ndim)
+            box = placed_footprint(np.ones(length, bool), shift, (axis,), x.ndim)
             check_padding(x.shape, box.reach, f"size={length}")
             steps.append(
                 LongMean(box, border)
@@ -331,7 +330,7 @@ def _weighted_1d(
 
 
 def _step(box: Footprint, axis: int, weights: NDArray[Any], border: Border, divisor: int = 1) -> Step:
-    """A correlation along one axis. Like SciPy, it takes voxels in pairs where the weights allow that."""
+    """Return a correlation along one axis. Like SciPy, it adds voxels in pairs if the weights allow."""
     radius, slack = len(weights) // 2, _negligible(weights)
     before, after = weights[:radius][::-1], weights[radius + 1 :]
     for odd in (False, True) if len(weights) % 2 else ():
@@ -342,7 +341,10 @@ def _step(box: Footprint, axis: int, weights: NDArray[Any], border: Border, divi
 
 
 def _negligible(weights: NDArray[Any]) -> float:
-    """SciPy takes weights and their differences for zero up to 2⁻⁵², which would spoil a set of tiny ones."""
+    """Return the size up to which a weight, or a difference of two, counts as zero.
+
+    That is 2⁻⁵² in SciPy. If all the weights are tiny, it would drop real ones, so then none is negligible.
+    """
     return 2.0**-52 if np.abs(weights).max() >= 2.0**-20 else 0.0
 
 
@@ -352,7 +354,10 @@ def _check_weights(weights: Any, ndim: int, most: int, dtype: DType) -> NDArray[
     # By its shape, before a lazy or broadcast array takes any memory.
     given = weights if hasattr(weights, "shape") else small_array(weights, "weights")
     if math.prod(given.shape) > most:
-        raise ValueError(f"weights of shape {tuple(given.shape)} are over the limit of {most:,}")
+        raise ValueError(
+            f"weights of shape {tuple(given.shape)} are over the limit of {most:,}; "
+            "crop them to where they are not negligible"
+        )
     check_element_shape(tuple(given.shape), ndim, "weights")
     values = small_array(given, "weights").astype(np.float64)
     if not np.isfinite(values).all():

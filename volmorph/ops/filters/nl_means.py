@@ -30,7 +30,7 @@ MOST_PATCH = 21
 MOST_DISTANCE = 100
 MOST_OFFSETS = 41**3
 _MOST_TRIED = 2**29
-"""The comparisons that may be spent on learning what becomes of a constant block."""
+"""Constant blocks are skipped only if finding their result takes at most so many comparisons."""
 
 
 @operator(gives.GREY, {"patch_size": 3, "patch_distance": 1, "h": 5000, "sigma": 2000})
@@ -57,7 +57,7 @@ def denoise_nl_means(
     patch_size : int or sequence of int
         The side of the patches that are compared, in voxels or as in ``"5um"``. An even one is raised by 1.
     patch_distance : int or sequence of int
-        How far along each axis to look for similar patches. The time grows with the number of places, so
+        How far along each axis to look for similar patches. The time grows with the number of patches, so
         in 3-D 3 to 5 serves better than the default.
     h : number
         The difference in grey values up to which patches count as alike. A larger one smooths more. Start
@@ -126,6 +126,7 @@ def denoise_nl_means(
 
 
 def _grey_values(h: Any, sigma: Any, dtype: DType, preserve_range: bool) -> tuple[float, float]:
+    """Return `h` and `sigma` as floats, and refuse values that were meant for a rescaled image."""
     strength, noise = float(real_number(h, "h")), float(real_number(sigma, "sigma"))
     if dtype.kind == "b":
         raise TypeError("image is a mask, which has no grey values to average; use median_filter")

@@ -42,11 +42,11 @@ MOST_DEGREE = 12
 MOST_ENTRIES = 1024
 
 Sums = dict[Shape, RingSums]
-"""By the index of a batch entry."""
+"""The sums over the rings around the axis, by the index of their batch entry."""
 
 
 def _centre_in_voxels(given: Mapping[str, Any], axes: Shape, calibration: Calibration) -> list[float]:
-    across = [calibration.axes[k] for k in _own_axes(given.get("axis", -3), axes)[-2:]]
+    across = [calibration.axes[k] for k in _profile_axes(given.get("axis", -3), axes)[-2:]]
     return list(map(float, lengths_in_voxels("centre", given["centre"], given["centre"], across)))
 
 
@@ -75,7 +75,7 @@ def flatten_radial(
         The voxels that should be equally bright, such as one material or the whole of an even sample. It
         broadcasts to the image. By default all voxels, which is right only if the image holds no air.
     degree : int
-        That of the polynomial, up to 12.
+        The degree of the polynomial, up to 12.
     method : str
         "subtract" removes the profile as an offset. "divide" removes it as a gain, so zero stays zero.
     axis : int or str
@@ -111,21 +111,21 @@ def flatten_radial(
         raise ValueError(f"method={method!r} is unknown; use 'subtract' or 'divide'")
     if whole_number(degree, "degree", 0) > MOST_DEGREE:
         raise ValueError(f"degree={degree} is over the limit of {MOST_DEGREE}; 2 to 6 is usual")
-    own = _own_axes(axis_of_rotation(axis, x.ndim), along)
+    own = _profile_axes(axis_of_rotation(axis, x.ndim), along)
     steps = check_spacing(spacing, along, x.ndim, "spacing")
     rings = _rings(centre, [x.shape[k] for k in own[-2:]], [steps[k] for k in own[-2:]])
-    job = _Flattening(
+    flattening = _Flattening(
         own, tuple(x.shape), rings, int(degree), method == "divide", flag(everywhere, "everywhere"), dtype
     )
-    if (entries := math.prod(x.shape[k] for k in job.batch_axes)) > MOST_ENTRIES:
+    if (entries := math.prod(x.shape[k] for k in flattening.batch_axes)) > MOST_ENTRIES:
         raise ValueError(
             f"image has {entries:,} batch entries, each with its own profile, over the limit of "
             f"{MOST_ENTRIES:,}; take it in parts"
         )
-    return run_global("flattening", job.whole, job.by_passes, dtype, inputs, out)
+    return run_global("flattening", flattening.whole, flattening.by_passes, dtype, inputs, out)
 
 
-def _own_axes(axis: Any, axes: Shape) -> Shape:
+def _profile_axes(axis: Any, axes: Shape) -> Shape:
     """Return the axis of rotation, unless there are only two axes, and then the two across it."""
     last, given = sorted(axes)[-3:], whole_number(axis, "axis")
     if len(last) < 2:
@@ -141,16 +141,18 @@ def _own_axes(axis: Any, axes: Shape) -> Shape:
 def _rings(centre: Any, lengths: Sequence[int], steps: Sequence[float]) -> Rings:
     """Return rings that reach to the farthest corner of a slice."""
     given = [(n - 1) / 2 for n in lengths] if centre is None else per_axis(centre, 2, "centre")
-    place = [float(real_number(value, "centre")) for value in given]
-    if not all(-4 * n - 1 <= at <= 5 * n for at, n in zip(place, lengths, strict=True)):
+    middle = [float(real_number(value, "centre")) for value in given]
+    if not all(-4 * n - 1 <= at <= 5 * n for at, n in zip(middle, lengths, strict=True)):
         raise ValueError(f"centre={centre!r} is far outside a slice of {tuple(lengths)}; check its unit")
-    corner = [max(at, n - 1 - at) * step for at, n, step in zip(place, lengths, steps, strict=True)]
+    corner = [max(at, n - 1 - at) * step for at, n, step in zip(middle, lengths, steps, strict=True)]
     width = (math.hypot(*corner) or 1) / RINGS
-    return Rings(0, 0, place[0], place[1], steps[0] / width, steps[1] / width)
+    return Rings(0, 0, middle[0], middle[1], steps[0] / width, steps[1] / width)
 
 
 @dataclass(frozen=True)
 class _Flattening:
+    """The checked arguments of a call, and its two stages: fitting the profiles, and correcting by them."""
+
     axes: Shape
     shape: Shape
     rings: Rings

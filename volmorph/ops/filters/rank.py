@@ -40,7 +40,7 @@ from volmorph.ops.morphology.grey import maximum_filter, minimum_filter
 _Size = Annotated[
     takes.Size,
     """int or sequence of int, optional
-    The sides of a full box, along the sorted `axes`.""",
+    The sides of a full box, in voxels or as in ``"5um"``, along the sorted `axes`.""",
 ]
 _Mode = Annotated[OneMode, roles.PerAxis()]
 
@@ -118,14 +118,14 @@ def rank_filter(
     >>> print(np.asarray(volmorph.rank_filter(row, -2, size="2.5um")))
     [9 5 7 7 5 7]
     """
-    place = whole_number(rank, "rank")
+    wanted = whole_number(rank, "rank")
 
     def among(cells: int) -> int:
-        if not -cells <= place < cells:
+        if not -cells <= wanted < cells:
             raise ArgumentValueError(
-                f"rank={place} is outside a footprint of {cells} cells; use {-cells} to {cells - 1}"
+                f"rank={wanted} is outside a footprint of {cells} cells; use {-cells} to {cells - 1}"
             )
-        return place % cells
+        return wanted % cells
 
     return _filter("rank", among, input, size, footprint, output, mode, cval, origin, axes)
 
@@ -260,10 +260,11 @@ def _filter(
     origin: Any,
     axes: Any,
 ) -> Any:
+    """Apply a rank filter. `rank_among` gives the rank from the number of cells in the footprint."""
     x, source = check_input(input)
     along = check_axes(axes, x.ndim)
     if size is None and footprint is None:
-        raise ArgumentValueError("give size or footprint")
+        raise ArgumentValueError("give size or footprint, such as size=3 or footprint='ball:2'")
     mask = footprint_mask(size, footprint, len(along))
     placed = placed_footprint(
         box(per_axis(size, len(along), "size")) if mask is None else mask, origin, along, x.ndim

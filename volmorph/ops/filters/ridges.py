@@ -21,7 +21,7 @@ from volmorph.ops.core.arguments import (
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import run, run_global
 from volmorph.ops.filters.filter_arguments import OneMode
-from volmorph.ops.filters.hessian_job import FloatOutput, HessianJob
+from volmorph.ops.filters.hessian_call import FloatOutput, HessianCall
 from volmorph.windows import Shape, Window
 
 _DEFAULT_SIGMAS = (1, 3, 5, 7, 9)
@@ -36,7 +36,7 @@ Sigmas = Annotated[
 BlackRidges = Annotated[
     bool,
     """bool
-    Whether to find dark ridges on a bright ground, or else bright ones.""",
+    Whether to find dark ridges on a bright background. Pass False for bright ones, as in fluorescence.""",
 ]
 
 
@@ -91,16 +91,18 @@ def frangi(
     [0.9 0.1]
     """
     x, _ = check_input(image, "image")
-    job, out = HessianJob.of(x, "sigmas", sigmas, _DEFAULT_SIGMAS, mode, cval, spacing, output, axes, x.shape)
+    call, out = HessianCall.of(
+        x, "sigmas", sigmas, _DEFAULT_SIGMAS, mode, cval, spacing, output, axes, x.shape
+    )
     plate, blob = (0.5 / _positive(value, name) ** 2 for name, value in (("alpha", alpha), ("beta", beta)))
-    job, sign = job.looking_for(black_ridges)
+    call, sign = call.looking_for(black_ridges)
     response = Response(Measure.FRANGI, sign, plate, blob)
     if gamma is None:
-        whole = functools.partial(_frangi_whole, job, response)
-        solve = functools.partial(_frangi_by_passes, job, response)
-        return run_global("frangi", whole, solve, job.dtype, [x], out)
-    factor = _noise_factors(np.array(_positive(gamma, "gamma") * job.finest**2))
-    return run(job.stencil("frangi", functools.partial(job.single, response, factor)), [x], out)
+        whole = functools.partial(_frangi_whole, call, response)
+        solve = functools.partial(_frangi_by_passes, call, response)
+        return run_global("frangi", whole, solve, call.dtype, [x], out)
+    factor = _noise_factors(np.array(_positive(gamma, "gamma") * call.finest**2))
+    return run(call.stencil("frangi", functools.partial(call.single, response, factor)), [x], out)
 
 
 @operator(gives.GREY, {"sigmas": [1, 1.5]})
@@ -143,11 +145,13 @@ def sato(
     [ 0.  3. 35.  3.  0.]
     """
     x, _ = check_input(image, "image")
-    job, out = HessianJob.of(x, "sigmas", sigmas, _DEFAULT_SIGMAS, mode, cval, spacing, output, axes, x.shape)
-    job, sign = job.looking_for(black_ridges)
-    factors = np.square(job.sigmas)[:, None]
-    function = functools.partial(job.single, Response(Measure.SATO, sign), factors)
-    return run(job.stencil("sato", function), [x], out)
+    call, out = HessianCall.of(
+        x, "sigmas", sigmas, _DEFAULT_SIGMAS, mode, cval, spacing, output, axes, x.shape
+    )
+    call, sign = call.looking_for(black_ridges)
+    factors = np.square(call.sigmas)[:, None]
+    function = functools.partial(call.single, Response(Measure.SATO, sign), factors)
+    return run(call.stencil("sato", function), [x], out)
 
 
 def _positive(value: Any, name: str) -> float:
@@ -157,28 +161,28 @@ def _positive(value: Any, name: str) -> float:
 
 
 def _noise_factors(gammas: Block) -> Block:
-    """Frangi's ``1 / (2 * gamma**2)``. Where the image is flat, gamma is 0, and scikit-image takes 1."""
+    """Return Frangi's ``1 / (2 * gamma**2)``. A flat image has gamma 0, for which scikit-image takes 1."""
     with np.errstate(over="ignore", divide="ignore"):
         factors: Block = np.minimum(0.5 / np.where(gammas > 0, gammas, 1).astype(np.float64) ** 2, 1e300)
     return factors
 
 
-def _norms(job: HessianJob, block: Block) -> Block:
-    return job.for_norms.single(Response(Measure.NORM), np.ones(()), block)
+def _norms(call: HessianCall, block: Block) -> Block:
+    return call.for_norms.single(Response(Measure.NORM), np.ones(()), block)
 
 
-def _frangi_whole(job: HessianJob, response: Response, block: Block) -> Block:
-    greatest = job.hessian.greatest_norms(_norms(job, block)) if block.size else np.ones(())
-    return job.single(response, _noise_factors(greatest / 2), block)
+def _frangi_whole(call: HessianCall, response: Response, block: Block) -> Block:
+    greatest = call.hessian.greatest_norms(_norms(call, block)) if block.size else np.ones(())
+    return call.single(response, _noise_factors(greatest / 2), block)
 
 
-def _frangi_by_passes(job: HessianJob, response: Response, _: Run, source: Node) -> Passes[Node]:
-    batch = tuple(job.shape[axis] for axis in job.batch_axes)
+def _frangi_by_passes(call: HessianCall, response: Response, _: Run, source: Node) -> Passes[Node]:
+    batch = tuple(call.shape[axis] for axis in call.batch_axes)
     is_batch = math.prod(batch) > 1
-    norms = Applied.of(job.for_norms.stencil("hessian", functools.partial(_norms, job)), [source])
+    norms = Applied.of(call.for_norms.stencil("hessian", functools.partial(_norms, call)), [source])
     reduction = Reduction(
         "finding gamma",
-        functools.partial(_greatest_norms, job),
+        functools.partial(_greatest_norms, call),
         _greatest,
         located=is_batch,
         extra_bytes=norms.dtype.itemsize,
@@ -186,18 +190,18 @@ def _frangi_by_passes(job: HessianJob, response: Response, _: Run, source: Node)
     )
     factors = _noise_factors((yield from Reduce.of(reduction, [norms])) / 2)
     if is_batch:
-        function = functools.partial(_frangi_of_entries, job, response, factors)
+        function = functools.partial(_frangi_of_entries, call, response, factors)
     else:
-        function = functools.partial(job.single, response, factors.reshape(()))
-    return Applied.of(job.stencil("frangi", function, located=is_batch), [source])
+        function = functools.partial(call.single, response, factors.reshape(()))
+    return Applied.of(call.stencil("frangi", function, located=is_batch), [source])
 
 
-def _greatest_norms(job: HessianJob, norms: Block, origin: Shape | None = None) -> Block:
+def _greatest_norms(call: HessianCall, norms: Block, origin: Shape | None = None) -> Block:
     """Return the greatest norm of each of the volume's batch entries, or 0 for one that the block lacks."""
-    found, axes = np.zeros([job.shape[axis] for axis in job.batch_axes], norms.dtype), job.batch_axes
+    found, axes = np.zeros([call.shape[axis] for axis in call.batch_axes], norms.dtype), call.batch_axes
     starts = origin or (0,) * norms.ndim
     own = crop(found, tuple(slice(starts[axis], starts[axis] + norms.shape[axis]) for axis in axes))
-    own[...] = job.hessian.greatest_norms(norms).reshape(own.shape)
+    own[...] = call.hessian.greatest_norms(norms).reshape(own.shape)
     return found
 
 
@@ -206,6 +210,6 @@ def _greatest(parts: Sequence[Block]) -> Block:
 
 
 def _frangi_of_entries(
-    job: HessianJob, response: Response, factors: Block, window: Window, _: Window, x: Block
+    call: HessianCall, response: Response, factors: Block, window: Window, _: Window, x: Block
 ) -> Block:
-    return job.single(response, factors[tuple(window[axis] for axis in job.batch_axes)].reshape(-1), x)
+    return call.single(response, factors[tuple(window[axis] for axis in call.batch_axes)].reshape(-1), x)

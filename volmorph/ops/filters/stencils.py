@@ -17,7 +17,7 @@ from volmorph.windows import Reach
 
 
 def in_turn(name: str, steps: Sequence[Step], ndim: int, source: DType, dtype: DType) -> Stencil:
-    """A stencil for steps of which no two share an axis."""
+    """Return the stencil that applies steps one after another. No two of them share an axis."""
     function = functools.partial(linear.in_turn, steps=tuple(steps), dtype=dtype)
     each = linear.voxel_bytes(steps, source, dtype)
     tables = functools.partial(linear.table_bytes, tuple(steps), each)
@@ -29,7 +29,7 @@ def in_turn(name: str, steps: Sequence[Step], ndim: int, source: DType, dtype: D
 def combined(
     name: str, terms: Sequence[Sequence[Taps]], ndim: int, source: DType, dtype: DType, norm: bool = False
 ) -> Stencil:
-    """A stencil for the sum of separable terms, or with `norm` for the root of the sum of their squares."""
+    """Return the stencil that sums separable terms, or with `norm` takes their Euclidean norm."""
     steps = tuple(taps for term in terms for taps in term)
     periodic = _periodic(steps, ndim)
     if any(taps.axis in periodic and taps.border.mode != Mode.WRAP for taps in steps):
@@ -38,11 +38,11 @@ def combined(
             "give 'wrap' for all or for none"
         )
     function = functools.partial(separable.combined, terms=tuple(map(tuple, terms)), dtype=dtype, norm=norm)
-    passes = max(map(len, terms), default=0)
-    # A block for each pass, and for the norm of integers one of float64 that is then cut and saturated.
-    each = source.itemsize + passes * kernel_dtype(dtype).itemsize + 12 * (np.float16 in (source, dtype))
+    stages = max(map(len, terms), default=0)
+    # A block for each stage, and for the norm of integers one of float64 that is then cut and saturated.
+    each = source.itemsize + stages * kernel_dtype(dtype).itemsize + 12 * (np.float16 in (source, dtype))
     if norm and dtype.kind != "f":
-        each = source.itemsize + max(8 * passes + 8, 32 + 2 * dtype.itemsize) + 4 * (source == np.float16)
+        each = source.itemsize + max(8 * stages + 8, 32 + 2 * dtype.itemsize) + 4 * (source == np.float16)
     tables = functools.partial(linear.table_bytes, steps, each)
     return Stencil(name, function, dtype, _reach(steps, ndim), periodic, each, table_bytes=tables)
 

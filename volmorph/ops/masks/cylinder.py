@@ -76,13 +76,14 @@ def cylinder_mask(
 
     {parameters}
     like : array
-        Gives the shape, the chunks and the kind; it is not read. The cylinder lies in the last three `axes`.
+        The volume whose shape, chunks and kind of array the mask gets. Its voxels are not read. The cylinder
+        lies in the last three `axes`.
     radius : number, optional
-        In voxels, or with a unit. By default the greatest that lies within a slice.
+        The radius, in voxels or as in ``"5mm"``. By default the greatest that lies within a slice.
     axis : int or str
         The axis of rotation, by its number or its name. It is one of those three, by default the first.
     margins : int or (int, int)
-        Slices that are left out at the start and at the end of the axis.
+        The slices to leave out at the start and at the end of the axis, as a count or a length.
     centre : (number, number), optional
         Where the axis crosses a slice, along the two other axes in their order: as indices, which may be
         fractions, or as lengths from the first voxel, as `measure` gives centroids. By default the middle.
@@ -116,11 +117,11 @@ def cylinder_mask(
     start, end = (whole_number(n, "margins", 0) for n in per_axis(margins, 2, "margins"))
 
     index = np.indices(shape, sparse=True)
-    rows, columns = (_of_kind((index[k] - at) ** 2, like) for k, at in zip(across, middle, strict=True))
+    rows, columns = (_as_kind_of((index[k] - at) ** 2, like) for k, at in zip(across, middle, strict=True))
     kept = (index[along] >= start) & (index[along] < shape[along] - end)
     kept = np.broadcast_to(kept, [1 if other in across else n for other, n in enumerate(shape)])
     farthest = sum(shape) + sum(abs(at - (n - 1) / 2) for at, n in zip(middle, sides, strict=True))
-    mask = (rows + columns <= float(min(limit, farthest)) ** 2) & _of_kind(kept, like)
+    mask = (rows + columns <= float(min(limit, farthest)) ** 2) & _as_kind_of(kept, like)
     return Volume(replace(node_of(mask), chunks=node_of(like).chunks)) if isinstance(like, Volume) else mask
 
 
@@ -135,7 +136,7 @@ def _check_centre(centre: Any, sides: list[int]) -> list[float]:
 
 
 def _cylinder_axes(axis: Any, axes: Shape, ndim: int) -> tuple[int, list[int]]:
-    """Of the last three `axes`, the one along a cylinder and the two across it. -3 is the first."""
+    """Of the last three `axes`, return the one along a cylinder and the two across it. -3 is the first."""
     three, given = sorted(axes)[-3:], axis_of_rotation(axis, ndim)
     if len(three) < 3:
         raise ValueError(f"a cylinder needs three axes, but like has {len(three)} to work along")
@@ -145,8 +146,8 @@ def _cylinder_axes(axis: Any, axes: Shape, ndim: int) -> tuple[int, list[int]]:
     return along, [other for other in three if other != along]
 
 
-def _of_kind(array: Any, like: Any) -> Any:
-    """A small NumPy array that broadcasts to `like`, converted to the same kind of array."""
+def _as_kind_of(array: Any, like: Any) -> Any:
+    """Convert a small NumPy array that broadcasts to `like` to the same kind of array."""
     if isinstance(like, Volume):
         return Volume(InMemory.of(array))
     if is_dask_array(like):

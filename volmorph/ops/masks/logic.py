@@ -16,13 +16,13 @@ from volmorph.ops.core.dispatch import run
 Other = Annotated[
     takes.Mask,
     """array
-    Likewise, of a shape that broadcasts to the input's.""",
+    The second mask, of a shape that broadcasts to the input's.""",
 ]
 
 
 @operator(gives.MASK)
 def invert(input: takes.Mask) -> Any:
-    """The mask of the voxels that are zero.
+    """Invert a mask: the result is true where the input is zero.
 
     {parameters}
     """
@@ -31,7 +31,7 @@ def invert(input: takes.Mask) -> Any:
 
 @operator(gives.MASK, name="and")
 def and_(input: takes.Mask, other: Other) -> Any:
-    """The mask of the voxels that are set in both.
+    """Keep the voxels that are in both of two masks.
 
     {parameters}
     """
@@ -40,7 +40,7 @@ def and_(input: takes.Mask, other: Other) -> Any:
 
 @operator(gives.MASK, name="or")
 def or_(input: takes.Mask, other: Other) -> Any:
-    """The mask of the voxels that are set in either.
+    """Keep the voxels that are in either of two masks.
 
     {parameters}
     """
@@ -49,7 +49,7 @@ def or_(input: takes.Mask, other: Other) -> Any:
 
 @operator(gives.MASK)
 def xor(input: takes.Mask, other: Other) -> Any:
-    """The mask of the voxels that are set in just one.
+    """Keep the voxels that are in exactly one of two masks.
 
     {parameters}
     """

@@ -38,27 +38,28 @@ _ERODE, _DILATE = False, True
 Structure = Annotated[
     takes.Element,
     """array or str, optional
-    Its non-zero cells are the element; or a name such as ``"ball:5"``. By default the face neighbours.""",
+    The structuring element, as the non-zero cells of an array or by a name such as ``"ball:5"`` or
+    ``"ball:2um"``. By default a voxel and the neighbours that share a face with it.""",
 ]
 Iterations = Annotated[
     int,
     """int
-    How often each stage is repeated. Below 1 means until nothing changes.""",
+    How often each erosion or dilation is repeated. Below 1 means until nothing changes.""",
 ]
 Within = Annotated[
     takes.Mask,
     """array, optional
-    Of the input's shape. Only voxels where it is not zero may change, at each step.""",
+    A mask of the input's shape. At each step, only the voxels where it is not zero may change.""",
 ]
 BorderValue = Annotated[
     int | str,
     """0, 1 or "ignore"
-    What lies beyond the edge, at every stage. With "ignore", nothing does.""",
+    The value beyond the edge, for each erosion or dilation. With "ignore", only voxels inside count.""",
 ]
 BruteForce = Annotated[
     bool,
     """bool
-    Accepted as in SciPy; it changes nothing.""",
+    It is accepted so that calls written for SciPy work, and changes nothing.""",
 ]
 
 
@@ -398,13 +399,16 @@ def _apply(
     origin: Any,
     axes: Any,
 ) -> Any:
+    """Apply erosions and dilations in turn, with SciPy's arguments. Each stage is `_ERODE` or `_DILATE`."""
     x, _ = check_input(input)
     axes = check_axes(axes, x.ndim)
     footprint = placed_footprint(_structure(structure, len(axes), "structure"), origin, axes, x.ndim)
     times = whole_number(iterations, "iterations")
     inputs = [x] if mask is None else [x, check_input(mask, "mask")[0]]
     if inputs[-1].shape != x.shape:
-        raise ArgumentValueError(f"mask has shape {inputs[-1].shape}, but input has shape {x.shape}")
+        raise ArgumentValueError(
+            f"mask has shape {inputs[-1].shape}, but input has shape {x.shape}; give them one shape"
+        )
     dtype, out = check_output(output, BOOL, x.shape)
     outside = _outside(border_value)
     steps = [Step(footprint.mirrored if dilate else footprint, outside, dilate) for dilate in stages]
@@ -421,7 +425,7 @@ def _apply(
 
 @dataclass(frozen=True)
 class _Stages:
-    """Erosions and dilations, between which the mask stays packed. It is `Fusible`."""
+    """Erosions and dilations, between which the mask stays packed. As a `Fusible`, it joins the next."""
 
     steps: tuple[tuple[Step, int], ...]
     """Each with how often it is repeated."""
@@ -461,6 +465,7 @@ def _structure(structure: Any, rank: int, name: str) -> Mask:
 
 
 def _outside(border_value: Any) -> bool | None:
+    """Return the value beyond the edge, or None if that is ignored."""
     if isinstance(border_value, str):
         if border_value != "ignore":
             raise ValueError(f"border_value={border_value!r} must be 0, 1 or 'ignore'")

@@ -24,7 +24,8 @@ Heights = Annotated[
     ArrayLike | None,
     roles.Cells(),
     """array, optional
-    The element's heights. On integers the result is exact, then saturated, where SciPy's wraps.""",
+    The heights of an element that is not flat. On integers the result is exact and then saturated, where
+    SciPy's wraps around.""",
 ]
 
 
@@ -51,7 +52,7 @@ class _GreyOperator(Protocol):
 def grey_operator(
     *examples: Arguments, if_unsigned: str | None = None, **options: Any
 ) -> Callable[[Callable[[Term], Term]], _GreyOperator]:
-    """`operator` for a function that defines a grey operator as an expression. It gets SciPy's signature."""
+    """Declare a function of a `Term` as a grey operator, which gets SciPy's signature."""
 
     def declare(define: Callable[[Term], Term]) -> Any:
         name, definition = define.__name__, define(INPUT)

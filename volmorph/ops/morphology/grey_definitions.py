@@ -30,11 +30,11 @@ class Term:
     is_computed = has_arithmetic = False
 
     def reach(self, erosion: Reach) -> Reach:
-        """How far it reads, given how far one erosion does."""
+        """Return how far the term reads, given how far one erosion does."""
         return Reach.none(len(erosion.before))
 
     def evaluate(self, x: Block, casts: Casts, around: Neighbourhood, dtype: DType) -> Block:
-        """Its value on one block. `casts` keeps the block in other dtypes, for terms that use it twice."""
+        """Return the term's value on a block. `casts` keeps the block in other dtypes, for later terms."""
         if dtype not in casts:
             casts[dtype] = cast(x, dtype)
         return casts[dtype]
@@ -47,6 +47,8 @@ class Term:
 
 
 class _Extremum(Term):
+    """The least or the greatest of a term's values under the element."""
+
     is_computed = True
 
     def __init__(self, inner: Term, greatest: bool, mirrored: bool) -> None:
@@ -66,6 +68,8 @@ class _Extremum(Term):
 
 
 class _Arithmetic(Term):
+    """The sum or the difference of two terms."""
+
     is_computed = has_arithmetic = True
 
     def __init__(self, function: Callable[[Block, Block], Block], left: Term, right: Term) -> None:
@@ -150,7 +154,7 @@ def _in_dtype(definition: Term, around: Neighbourhood, working: DType, dtype: DT
 
 
 def _stage(x: Block, footprint: Footprint, around: Neighbourhood, greatest: bool, dtype: DType) -> Block:
-    """One minimum or maximum filter. The input is widened first if `dtype` gains precision by it."""
+    """Apply one minimum or maximum filter. The input is widened first if `dtype` gains precision by it."""
     if dtype != x.dtype and _gains_from_widening(x.dtype, footprint, around):
         wide = np.promote_types(x.dtype, dtype)
         # uint64 and a signed integer have no common one.
@@ -163,7 +167,7 @@ def _stage(x: Block, footprint: Footprint, around: Neighbourhood, greatest: bool
 
 
 def _between_stages(dtype: DType, around: Neighbourhood) -> DType:
-    """The dtype between two stages. With heights it is wider, or saturation would brighten dark voxels."""
+    """Return the dtype between two stages. With heights it is wider, so that only the end saturates."""
     heights = around.footprint.heights
     if heights is None or dtype.kind == "f" or dtype.itemsize == 8:
         return dtype

@@ -45,8 +45,8 @@ from volmorph.ops.reconstruction.stitch import Problem
 from volmorph.windows import Shape, Window
 
 _NAME = "propagating"
-_STEPS = {False: 256, True: 2048}
-"""About as many as cost what a flood voxel by voxel does, on the CPU and on a GPU."""
+_STEPS_BEFORE_FLOOD = {False: 256, True: 2048}
+"""So many steps on a whole block cost about as much as a flood voxel by voxel: on the CPU, and on a GPU."""
 _ROUND_REACH = 16
 """The halo, in voxels, that a round without a centre aims for; it takes as many steps as fit."""
 
@@ -56,18 +56,22 @@ class Step:
     """One erosion or dilation."""
 
     footprint: Footprint
-    """What a voxel reads."""
+    """The offsets that a voxel reads."""
     outside: bool | None
     dilate: bool
 
     @property
     def has_centre(self) -> bool:
-        """Voxels then change only one way, and the end does not depend on the order in which they do."""
+        """Whether the element holds its centre.
+
+        Voxels then change only one way, and the end does not depend on the order in which they do.
+        """
         centre = tuple(-c for c in self.footprint.corner)
         inside = all(0 <= at < n for at, n in zip(centre, self.footprint.shape, strict=True))
         return inside and bool(self.footprint.mask[centre])
 
     def flood(self, shape: Shape) -> Flood | None:
+        """Return the repeated step as a flood of connected components, if its element is a connectivity."""
         connectivity = Connectivity.of(self.footprint) if self.has_centre else None
         if connectivity is None:
             return None
@@ -75,10 +79,13 @@ class Step:
         return Flood(_NAME, shape, BOOL, connectivity, regions, self.outside == self.dilate, not self.dilate)
 
     def stable(self, x: Block, mask: Block | None = None) -> Block:
-        """Each step takes the whole block, so a long way is finished voxel by voxel, on the host."""
+        """Repeat the step on a block until nothing changes.
+
+        Each step takes the whole block, so a front that has far to go is finished voxel by voxel, on the CPU.
+        """
         if not self.has_centre:
             return self.repeated(0, x, mask)
-        before = self.repeated(_STEPS[on_gpu(x)], x, mask)
+        before = self.repeated(_STEPS_BEFORE_FLOOD[on_gpu(x)], x, mask)
         after = self.repeated(1, before, mask)
         if not (front := after != before).any():
             return after
@@ -91,7 +98,7 @@ class Step:
         return to_device((spread | (allowed & ~free)) == self.dilate, on_gpu(x))
 
     def stable_within(self, window: Window, inner: Window, x: Block, mask: Block | None = None) -> Block:
-        """`stable`, with the halo held still, as that does not see all that it reads."""
+        """Do as `stable` does, but keep the halo as it is, since some of its neighbours are missing."""
         allowed = array_module(x).zeros(x.shape, bool)
         crop(allowed, inner)[...] = True if mask is None else cast(crop(mask, inner), BOOL)
         return self.stable(x, allowed)
@@ -118,7 +125,7 @@ def repeat_until_stable(steps: Sequence[Step], dtype: DType, inputs: Sequence[An
 
 
 def fill_holes(footprint: Footprint, dtype: DType, x: Any, out: Any) -> Any:
-    """What a dilation from outside through the background does not reach."""
+    """Return the mask of the voxels that a dilation from outside, through the background, does not reach."""
     if connectivity := Connectivity.of(footprint):
         return Flood("filling holes", x.shape, dtype, connectivity, _background, True, True).apply([x], out)
     # From an empty start a dilation only ever grows, so the centre changes nothing.
@@ -174,7 +181,11 @@ def _fill_solve(steps: Sequence[Step], dtype: DType, run: Run, x: Node) -> Passe
 
 
 def _in_rounds(step: Step, run: Run, x: Node, *mask: Node) -> Passes[Node]:
-    """With a centre, each block becomes stable against its halo. Without one, all step together."""
+    """Visit the blocks in rounds until none changes.
+
+    If the element holds its centre, each block is made stable against its halo. Otherwise the order matters,
+    so all blocks take the same number of steps in each round.
+    """
     reach = step.footprint.reach
     if step.has_centre:
         stencil = Stencil(
@@ -199,7 +210,7 @@ def _differ(a: Block, b: Block) -> bool:
 
 
 def _spreading(dilate: bool, x: Block, mask: Block | None = None) -> tuple[Block, Block]:
-    """Seeds outside the mask stay, and spread into it, so they are part of the room."""
+    """Return the voxels that a flood may pass and its seeds, as bits. Seeds outside the mask spread too."""
     seeds = packed(x) if dilate else ~packed(x)
     return seeds | (~seeds if mask is None else packed(mask)), seeds
 

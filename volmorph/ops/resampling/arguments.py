@@ -25,7 +25,7 @@ def on_array(function: Callable[[Any], Any], x: Any) -> Any:
 
 
 def numbered_axes(x: Any, axes: Any) -> Shape:
-    """The numbers of axes that were given. A `Volume`'s may be named."""
+    """Return the numbers of the axes that were given. A `Volume`'s may be named."""
     if isinstance(x, Volume):
         axes = axis_numbers(axes, calibration_of(x).names)
     elif isinstance(axes, str) or (isinstance(axes, list | tuple) and any(isinstance(k, str) for k in axes)):
@@ -34,7 +34,7 @@ def numbered_axes(x: Any, axes: Any) -> Shape:
 
 
 def axes_for(x: Any, axes: Any, values: Any, calibration: Calibration) -> Shape:
-    """The axes that these values are for: those given, all if there is a value for each, or else space."""
+    """Return `axes` if given; else all axes if there is one of `values` for each; else the spatial ones."""
     if axes is not None:
         return numbered_axes(x, axes)
     is_for_all = (

@@ -34,11 +34,11 @@ from volmorph.windows import (
 )
 
 _FEWEST, _MOST = 32, 2**21
-"""The voxels in a cell: enough that partials are small beside them, and few enough for any budget."""
+"""A cell has enough voxels that partials are small beside them, and few enough for any budget."""
 _FEWEST_MERGED, _MOST_MERGED = 8, 2**12
-"""The partials in a cell."""
+"""The limits of the partials in a cell that merges them."""
 _SHARE = 4
-"""A cell, times a chunk along the other axes, aims for this part of a task's memory."""
+"""A cell, times a chunk along the other axes, aims to take a task's memory divided by this."""
 _LEAST_CHUNK = 2**10
 """A result does not keep its source's chunks if that leaves fewer voxels in each."""
 _SLABS = 8
@@ -46,7 +46,7 @@ _SLABS = 8
 
 
 def folded(node: Node, fold: Fold, axes: Shape, keepdims: bool) -> Node:
-    """The reduction of a volume that is not empty."""
+    """Return the lazy reduction of a volume that is not empty."""
     unit = tuple(map(min, node.chunks or reading_unit(node), node.shape))
     kept, across = (tuple(1 if k in axes else n for k, n in enumerate(each)) for each in (node.shape, unit))
     chunks = _chunks_of_result(kept, across, fold)
@@ -72,7 +72,7 @@ def folded(node: Node, fold: Fold, axes: Shape, keepdims: bool) -> Node:
 
 
 def _chunks_of_result(kept: Shape, across: Shape, fold: Fold) -> Shape:
-    """Those of the source, or multiples that stand for about 64 MiB of it, so that there are many tasks."""
+    """Return the source's chunks, or multiples that stand for about 64 MiB of it, to give many tasks."""
     if math.prod(across) >= _LEAST_CHUNK:
         return default_chunks(across, fold.dtype.itemsize)
     weight = min(max(fold.count * fold.source.itemsize // 16, fold.dtype.itemsize), 2**17)
@@ -81,7 +81,7 @@ def _chunks_of_result(kept: Shape, across: Shape, fold: Fold) -> Shape:
 
 
 def _as_it_is(run: Run, node: Node) -> Passes[Node]:
-    """The input of a deferred step is stored, which is all that is wanted here."""
+    """Return the node unchanged. Deferring a step stores its input in scratch, which is the purpose here."""
     yield from ()
     return node
 
@@ -91,19 +91,19 @@ def _spans(cell: Shape, shape: Shape, axes: Shape) -> bool:
 
 
 def _cell(shape: Shape, axes: Shape, unit: Shape, voxels: int, fewest: int, most: int) -> Shape:
-    """Whole chunks along the reduced axes, as far as the limits allow, and 1 along the others.
+    """Return the shape of a cell: whole chunks along the reduced axes, if the limits allow, and 1 elsewhere.
 
-    With a `unit` along those, a cell aims for so many `voxels`.
+    It has from `fewest` to `most` voxels. Times `unit` along the other axes, it aims for so many `voxels`.
     """
     cell = [n if axis in axes else 1 for axis, n in enumerate(unit)]
-    room = voxels * math.prod(cell) // math.prod(unit)
+    wanted_voxels = voxels * math.prod(cell) // math.prod(unit)
     while math.prod(cell) > most:
         longest = cell.index(max(cell))
         cell[longest] = ceil_div(cell[longest], 2)
     for axis in sorted(axes, reverse=True):
         while cell[axis] < shape[axis]:
             longer = min(2 * cell[axis], shape[axis])
-            if math.prod(cell) // cell[axis] * longer > min(max(room, fewest), most):
+            if math.prod(cell) // cell[axis] * longer > min(max(wanted_voxels, fewest), most):
                 break
             cell[axis] = longer
     return tuple(cell)
@@ -111,7 +111,11 @@ def _cell(shape: Shape, axes: Shape, unit: Shape, voxels: int, fewest: int, most
 
 @dataclass(frozen=True, eq=False)
 class _Folded(Node):
-    """One step. It takes voxels, with any centres, or partials, which have their words along a first axis."""
+    """One step of a reduction.
+
+    It takes voxels, with their means for a standard deviation, or else partials. A partial is several
+    integers, its *words*, which lie along a first axis.
+    """
 
     fold: Fold
     axes: Shape
@@ -149,7 +153,7 @@ class _Folded(Node):
 
     @property
     def grain(self) -> Shape | None:
-        """Scratch takes this for its files, so that there are as many tasks as the cells allow."""
+        """The shape of a partial step's files in scratch, which allows as many tasks as the cells do."""
         return self.chunks if self.shown is None else None
 
     @property
@@ -191,9 +195,9 @@ class _Folded(Node):
         shape, words = block.shape[self.is_merge :], whole(block.shape[: self.is_merge])
         sides = [self.cell[axis] if axis in self.axes else n for axis, n in enumerate(shape)]
         for tile in tiles(shape, sides):
-            part, place = crop(block, words + tile), crop(out, (slice(None), *coarser(tile, self.cell)))
+            part, target = crop(block, words + tile), crop(out, (slice(None), *coarser(tile, self.cell)))
             partial = self._merged(part) if self.is_merge else self.fold.partial(part, self.axes, *centres)
-            place[...] = partial.reshape(place.shape)
+            target[...] = partial.reshape(target.shape)
         return to_device(out[window[0]], setting.on_gpu)
 
     def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:

@@ -1,4 +1,4 @@
-"""From thresholds to classes and masks."""
+"""Applies thresholds, to give classes and masks."""
 
 import functools
 import itertools
@@ -43,7 +43,7 @@ _METHODS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class _AxesOfMethod(roles.Axes):
-    """A window stays within a time and a channel by default, but a histogram takes them all."""
+    """The role of `axes` in `binarize`. By default Sauvola's box is spatial, but a histogram takes all."""
 
     def is_spatial_by_default(self, arguments: Mapping[str, Any]) -> bool:
         return isinstance(method := arguments.get("threshold"), str) and method == "sauvola"
@@ -69,10 +69,10 @@ def classify(x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Mask = Non
 
     {parameters}
     thresholds : number or sequence of numbers
-        Up to 255, increasing, such as those of `multi_threshold_otsu`. An array with one axis more than `x`,
-        as that gives with `axes`, has them along its first, for each entry of a batch.
+        Up to 255 increasing values, such as those of `multi_threshold_otsu`. With `axes`, that function gives
+        an array with one axis more than `x`, which has the thresholds of each batch entry along its first.
     mask : array, optional
-        Of any kind, dtype and shape that broadcasts to `x`. Where it is zero, the class is 0. To tell the
+        A mask of any kind and dtype that broadcasts to `x`. Where it is zero, the class is 0. To tell the
         outside from the lowest class, put ``-inf`` before the thresholds.
 
     See Also
@@ -92,7 +92,7 @@ def classify(x: takes.Grey, thresholds: takes.Thresholds, mask: takes.Mask = Non
     """
     x, dtype = check_input(x, "x")
     inputs = with_mask(x, mask)
-    if (table := _table(thresholds, "thresholds", 1, x.shape)) is not None:
+    if (table := _batch_thresholds(thresholds, "thresholds", 1, x.shape)) is not None:
         rows = table.reshape(len(table), -1).T.tolist()
         checked = [() if all(t != t for t in row) else _check_thresholds(row) for row in rows]
         return _by_entry("classify", _UINT8, inputs, dtype, checked, table.shape[1:])
@@ -115,15 +115,15 @@ def binarize(
 
     {parameters}
     threshold : number, str or array
-        "otsu", "isodata", "li", "triangle" and "yen" stand for `threshold_otsu` and its like, which are
+        "otsu", "isodata", "li", "triangle" and "yen" stand for `threshold_otsu` and the others, which are
         computed at the call, inside the mask; the rest stays lazy. "sauvola" is `threshold_sauvola` with its
         defaults, which is lazy too. An array has a number for each entry of a batch, as those functions
         give with `axes`; nothing is above a NaN in it.
     mask : array, optional
-        Of any kind, dtype and shape that broadcasts to `x`. Where it is zero, the result is False.
+        A mask of any kind and dtype that broadcasts to `x`. Where it is zero, the result is False.
     axes : sequence of int, optional
         The axes whose voxels share a method's threshold; by default all. With ``"zyx"``, each time and
-        channel of a `Volume` gets its own. For "sauvola" they are the window's, by default the spatial ones.
+        channel of a `Volume` gets its own. For "sauvola" they are its box's, by default the spatial ones.
 
     See Also
     --------
@@ -153,7 +153,7 @@ def binarize(
             return binarize(x, _METHODS[threshold](x, mask=mask, axes=axes), mask)
         stencil = Stencil.pointwise("binarize", _above_local, BOOL, x.ndim, extra_bytes=10)
         return run(stencil, [x, threshold_sauvola(x, axes=axes), *inputs[1:]])
-    if (table := _table(threshold, "threshold", 0, x.shape)) is not None:
+    if (table := _batch_thresholds(threshold, "threshold", 0, x.shape)) is not None:
         leasts = [least_above(value, dtype) if value == value else None for value in table.flat]
         return _by_entry(
             "binarize", BOOL, inputs, dtype, [[] if t is None else [t] for t in leasts], table.shape
@@ -177,7 +177,7 @@ def class_statistics(
     thresholds : number or sequence of numbers
         As for `classify`.
     mask : array, optional
-        Of any kind, dtype and shape that broadcasts to `x`. Only voxels where it is not zero count.
+        A mask of any kind and dtype that broadcasts to `x`. Only voxels where it is not zero count.
 
     Returns
     -------
@@ -202,8 +202,11 @@ def class_statistics(
     return ClassStatistics(counts, means)
 
 
-def _table(thresholds: Any, name: str, own: int, shape: Shape) -> NDArray[Any] | None:
-    """The thresholds as an array, if after their `own` axes they have any for the entries of a batch."""
+def _batch_thresholds(thresholds: Any, name: str, own: int, shape: Shape) -> NDArray[Any] | None:
+    """Return the thresholds as an array if they differ between the entries of a batch, and else None.
+
+    `own` is the number of axes that the thresholds of one entry have: 0 for one, and 1 for a list.
+    """
     too_many = f"{name} may differ between {MOST_ENTRIES:,} entries of a batch at most, and must be in memory"
     if is_lazy(thresholds) or getattr(thresholds, "size", 0) > MOST_ENTRIES * (MOST_CLASSES if own else 1):
         raise TypeError(f"{too_many}; to compare two volumes, write x > {name}")
@@ -249,7 +252,11 @@ def _by_entry(
 
 
 def _classes_by_entry(result: DType, count: int, x: Block, highest: Block, *rest: Block) -> Block:
-    """`rest` is the least value of each of `count` classes, and any mask. `highest` is an entry's last."""
+    """Classify a block by thresholds that broadcast to it.
+
+    `rest` is the least value of each of `count` classes, and then any mask. `highest` is the last class of
+    each entry, which may have fewer than `count`.
+    """
     x = cast(x, rest[0].dtype)
     reached = (apply_ufunc(np.greater_equal, x, start).view(_UINT8) for start in rest[:count])
     classes = apply_ufunc(
@@ -272,15 +279,16 @@ def _in_mask(classes: Block, mask: Block | None = None) -> Block:
 
 
 def above_in_mask(least: int | float | None, x: Block, mask: Block | None = None) -> Block:
+    """Return the mask of the voxels inside `mask` that reach `least`, which `least_above` gives."""
     above = counting.classify(x, [] if least is None else [least]).view(bool)
     return above if mask is None else apply_ufunc(np.logical_and, above, cast(mask, above.dtype))
 
 
 def least_above(threshold: Any, dtype: DType) -> int | float | None:
-    """The least value that NumPy finds greater than the threshold in this dtype, or None if none is."""
+    """Return the least value of a dtype that NumPy finds greater than the threshold, or None if none is."""
     value = real_number(threshold, "threshold")
     if value != value:
-        raise ValueError("threshold is NaN")
+        raise ValueError("threshold is NaN; give a number")
     if dtype.kind == "f" and type(threshold) in (int, float):
         with np.errstate(over="ignore"):
             value = float(dtype.type(value))
@@ -294,7 +302,7 @@ def _check_thresholds(thresholds: Any) -> tuple[int | float, ...]:
     several = np.iterable(given) and not isinstance(given, str)
     values = tuple(real_number(value, "a threshold") for value in (given if several else [given]))
     if len(values) >= MOST_CLASSES:
-        raise ValueError(f"{len(values)} thresholds are over the limit of {MOST_CLASSES - 1}")
+        raise ValueError(f"{len(values)} thresholds are over the limit of {MOST_CLASSES - 1}; give fewer")
     if any(value != value for value in values) or any(a > b for a, b in itertools.pairwise(values)):
         raise ValueError(f"thresholds={thresholds!r} must be increasing, and not NaN")
     return values

@@ -19,7 +19,7 @@ from volmorph.kernels.core.blocks import Block, crop
 from volmorph.ops.core import roles, takes
 from volmorph.ops.core.arguments import check_axes
 from volmorph.ops.core.dispatch import summarise
-from volmorph.ops.thresholds.value_counts import NothingValid, ValueCounts, room_for_bins
+from volmorph.ops.thresholds.value_counts import NothingValid, ValueCounts, affordable_bins
 from volmorph.windows import Shape, Window, broadcast_window, ceil_div, corner_of, shape_of, stretch, tiles
 
 T = TypeVar("T")
@@ -52,9 +52,10 @@ PooledAxes = Annotated[
 
 
 def for_each_entry(find: Find, valid: ValueCounts, axes: Any, bins: int = 0) -> Passes[Any]:
-    """What `find` gives for all voxels, or with `axes` an array of that, whose own axes come first.
+    """Return what `find` gives for all voxels, or with `axes` an array of that for each batch entry.
 
-    `bins` is the most that it counts in at a time, for data of more than 16 bits.
+    If `find` gives an array, its axes come first. `bins` is the most bins that it counts in at a time, for
+    data of more than 16 bits.
     """
     if axes is None:
         return (yield from find(valid))
@@ -70,7 +71,7 @@ def for_each_entry(find: Find, valid: ValueCounts, axes: Any, bins: int = 0) -> 
     extra_bytes = ceil_div(_BYTES_IN_A_BIN * each, math.prod(shape) // math.prod(batch))
     found: list[Any] = []
     is_known = True
-    for group in tiles(batch, stretch(batch, min(max(room_for_bins() // each, 1), _MOST_IN_A_GROUP))):
+    for group in tiles(batch, stretch(batch, min(max(affordable_bins() // each, 1), _MOST_IN_A_GROUP))):
         window = tuple(slice(0, n) if axis in along else group[axis] for axis, n in enumerate(shape))
         try:
             found += yield from _search_group(find, valid, window, along, extra_bytes)
@@ -92,10 +93,10 @@ def for_each_entry(find: Find, valid: ValueCounts, axes: Any, bins: int = 0) -> 
 
 
 class _Entry(ValueCounts):
-    """It yields a reduction where another would run it, and is sent the result."""
+    """The value counts of one entry. It yields each reduction for its group to run, and gets the result."""
 
     def __init__(self, group: ValueCounts, count: int) -> None:
-        vars(self).update(vars(group), ready={}, sharing=count)
+        vars(self).update(vars(group), histograms={}, entries_in_pass=count)
 
     @property
     def is_whole_on_gpu(self) -> bool:
@@ -108,7 +109,7 @@ class _Entry(ValueCounts):
 def _search_group(
     find: Find, valid: ValueCounts, window: Window, along: Shape, extra_bytes: int
 ) -> Passes[list[Any]]:
-    """The result of each entry in a window, in C order; None for one without valid voxels."""
+    """Return the result of each entry in a window, in C order, or None for one without valid voxels."""
     inputs = [_part(x, broadcast_window(window, x.shape)) for x in valid.inputs]
     indices = list(np.ndindex(*(1 if axis in along else n for axis, n in enumerate(shape_of(window)))))
     searches: dict[Shape, Generator[Any, Any, Any]] = {i: find(_Entry(valid, len(indices))) for i in indices}
@@ -125,8 +126,8 @@ def _search_group(
                 continue
             except ValueError as error:
                 at = np.add(index, corner_of(window))
-                place = ", ".join(":" if axis in along else str(n) for axis, n in enumerate(at))
-                raise type(error)(f"in the entry [{place}], {error}") from error
+                shown = ", ".join(":" if axis in along else str(n) for axis, n in enumerate(at))
+                raise type(error)(f"in the entry [{shown}], {error}") from error
         if not questions:
             return list(found.values())
         answers.clear()
@@ -138,7 +139,10 @@ def _part(x: Any, window: Window) -> Any:
 
 
 def _together(questions: Questions, along: Shape, extra_bytes: int) -> Reduction[dict[Shape, Any]]:
-    """`extra_bytes` spreads an entry's counts over its voxels, which matters where entries are small."""
+    """Return one reduction that answers the question of each entry.
+
+    `extra_bytes` spreads an entry's counts over its voxels, which matters where entries are small.
+    """
     assumed = {index: question.assumed for index, question in questions.items()}
     return Reduction(
         next(iter(questions.values())).name,

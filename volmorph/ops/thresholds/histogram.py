@@ -36,11 +36,11 @@ def histogram(
     x : array
         NumPy, CuPy, dask, zarr or `Volume`.
     bins : int or sequence of numbers
-        How many equal bins, or their increasing edges.
+        The number of equal bins, or the increasing edges of the bins.
     range : (low, high), optional
-        What equal bins span; by default the valid values. Voxels outside it are not counted.
+        The values that equal bins span; by default from the least to the greatest. Others are not counted.
     mask : array, optional
-        Of any kind, dtype and shape that broadcasts to `x`. Only voxels where it is not zero count.
+        A mask of any kind and dtype that broadcasts to `x`. Only voxels where it is not zero count.
 
     Returns
     -------
@@ -72,7 +72,7 @@ def histogram(
 def check_bins(bins: Any, name: str) -> int:
     count = whole_number(bins, name, 1)
     if count > MOST_BINS:
-        raise ValueError(f"{name}={count} is over the limit of {MOST_BINS:,}")
+        raise ValueError(f"{name}={count} is over the limit of {MOST_BINS:,}; use fewer bins")
     return count
 
 
@@ -87,17 +87,17 @@ def in_equal_bins(
     valid: ValueCounts, bins: int, span: tuple[Any, Any] | None = None
 ) -> Passes[tuple[Counts, NDArray[Any]]]:
     """Return the counts and the edges of equal bins, which by default span the valid values."""
-    valid.require_room_for(bins)
+    valid.require_memory_for(bins)
     if span is None:
         yield from valid.extremes(bins)
-        if bins in valid.ready:
-            return valid.ready[bins]
+        if bins in valid.histograms:
+            return valid.histograms[bins]
     edges = yield from _equal_edges(valid, bins, span)
     return (yield from valid.counts(edges)), edges
 
 
 def _equal_edges(valid: ValueCounts, bins: int, span: tuple[Any, Any] | None) -> Passes[NDArray[Any]]:
-    """The edges of equal bins, as NumPy gives them. They are float64 if the data's dtype is too coarse."""
+    """Return NumPy's edges of equal bins. They are float64 if the data's dtype is too coarse."""
     sample = (yield from valid.extremes()) if span is None else np.empty(0, valid.dtype)
     for dtype in (np.uint8 if valid.dtype == bool else valid.dtype, np.float64):
         try:
@@ -108,7 +108,10 @@ def _equal_edges(valid: ValueCounts, bins: int, span: tuple[Any, Any] | None) ->
         if (edges[:-1] < edges[1:]).all():
             return edges
     low, high = span or sample
-    raise ValueError(f"the range from {low} to {high} cannot be cut into {bins} bins in double precision")
+    raise ValueError(
+        f"the range from {low} to {high} cannot be cut into {bins} bins in double precision; "
+        "give fewer bins, or another range"
+    )
 
 
 def _check_range(span: Any) -> tuple[Any, Any]:

@@ -13,17 +13,15 @@ from volmorph.ops.core import gives
 from volmorph.ops.core.arguments import real_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.thresholds.entries import PooledAxes, for_each_entry
-from volmorph.ops.thresholds.levels import (
+from volmorph.ops.thresholds.grey_levels import (
     MOST_INTEGERS,
     USUAL_INTEGERS,
-    Image,
-    Inside,
-    Levels,
-    ReadyHistogram,
-    is_ready,
+    GreyLevels,
+    given_levels,
+    is_histogram_given,
     levels_of,
-    ready_levels,
 )
+from volmorph.ops.thresholds.parameters import Image, Inside, ReadyHistogram
 from volmorph.ops.thresholds.value_counts import ValueCounts
 
 _OCTAVE_BITS, _FRACTION_BITS = 5, 11
@@ -80,7 +78,7 @@ def threshold_li(
         raise ValueError(f"tolerance={tolerance} must be finite and not negative")
     guess = None if initial_guess is None else real_number(initial_guess, "initial_guess")
 
-    def settled(low: Any, counts: NDArray[Any], heights: NDArray[np.float64], step: float) -> np.float64:
+    def iterated(low: Any, counts: NDArray[Any], heights: NDArray[np.float64], step: float) -> np.float64:
         if guess is not None and not 0 < guess - low.item() < heights[-1]:
             raise ValueError(
                 f"initial_guess={guess} must lie between the least and the greatest value, {low} and "
@@ -89,28 +87,28 @@ def threshold_li(
         start = None if guess is None else guess - low.item()
         return np.float64(_iterate(counts, heights, start, float(tolerance or step)) + float(low))
 
-    def of_levels(levels: Levels) -> Any:
+    def of_levels(levels: GreyLevels) -> Any:
         if len(levels.counts) == 1:
             return levels.centres[0]
         occupied = np.flatnonzero(levels.counts)
         heights = levels.positions[occupied].astype(np.float64) - float(levels.positions[0])
         step = 0.5 if levels.centres.dtype.kind in "iub" else np.diff(heights).min() / 2
-        return settled(levels.centres[0], levels.counts[occupied], heights, step)
+        return iterated(levels.centres[0], levels.counts[occupied], heights, step)
 
     def find(valid: ValueCounts) -> Passes[Any]:
         low, high = yield from valid.extremes()
         is_float = valid.dtype.kind == "f"
         if valid.is_narrow:
             values, counts = yield from valid.values()
-            return of_levels(Levels(counts, values, values))
+            return of_levels(GreyLevels(counts, values, values))
         if low == high or (not is_float and int(high) - int(low) < MOST_INTEGERS):
             return of_levels((yield from levels_of(valid, 0)))
         counts, heights, gap = yield from _count_heights(valid, low, high)
-        found = settled(low, counts, heights, gap / 2 if is_float else 0.5)
+        found = iterated(low, counts, heights, gap / 2 if is_float else 0.5)
         return valid.dtype.type(found) if is_float else found
 
-    if is_ready(image, mask, hist, axes):
-        return of_levels(ready_levels(hist))
+    if is_histogram_given(image, mask, hist, axes):
+        return of_levels(given_levels(hist))
     return (
         yield from for_each_entry(find, ValueCounts(image, mask, ("image", "mask")), axes, USUAL_INTEGERS)
     )
@@ -126,7 +124,10 @@ def _count_heights(
     fits_single = valid.dtype == np.float32 and float(high) - float(low) < float(np.finfo(np.float32).max)
     real: DType = np.dtype(np.float32 if fits_single else np.float64)
     if not 0 < float(high) - float(low) < math.inf:
-        raise ValueError(f"the range from {low} to {high} cannot be cut into bins in double precision")
+        raise ValueError(
+            f"the range from {low} to {high} cannot be cut into bins in double precision; "
+            "clip or rescale the image"
+        )
     least = real.type(low)
     zero, top = keys_of(np.array([0, real.type(high) - least], real))
     shift, width = int(np.finfo(real).nmant) - _FRACTION_BITS, _OCTAVE_BITS + _FRACTION_BITS
@@ -156,8 +157,8 @@ def _iterate(
     # It moves one way only, and rests once its classes stay the same.
     for _ in range(len(counts) + 1):
         first = min(int(heights.searchsorted(threshold, "right")), len(counts) - 1)
-        back, fore = below[first - 1], above[first]
-        if abs(threshold - before) <= tolerance or back == 0:
+        background, foreground = below[first - 1], above[first]
+        if abs(threshold - before) <= tolerance or background == 0:
             break
-        before, threshold = threshold, (back - fore) / (np.log(back) - np.log(fore))
+        before, threshold = threshold, (background - foreground) / (np.log(background) - np.log(foreground))
     return float(threshold)

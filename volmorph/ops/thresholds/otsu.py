@@ -10,16 +10,9 @@ from volmorph.ops.core import gives
 from volmorph.ops.core.arguments import whole_number
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.thresholds.entries import PooledAxes, for_each_entry
+from volmorph.ops.thresholds.grey_levels import chosen_centre, is_histogram_given, read_histogram
 from volmorph.ops.thresholds.histogram import check_bins, in_equal_bins
-from volmorph.ops.thresholds.levels import (
-    BinCount,
-    Image,
-    Inside,
-    ReadyHistogram,
-    chosen_centre,
-    is_ready,
-    read_histogram,
-)
+from volmorph.ops.thresholds.parameters import BinCount, Image, Inside, ReadyHistogram
 from volmorph.ops.thresholds.value_counts import ValueCounts
 
 MOST_CLASSES = 256
@@ -63,16 +56,16 @@ def multi_threshold_otsu(
 
     {parameters}
     classes : int
-        From 2 to 256.
+        The number of classes, from 2 to 256.
     num_bins : int
-        Bins of the histogram, which spans the valid values.
+        The number of bins in the histogram, which spans the finite values inside the mask.
 
     Returns
     -------
     list of float
-        ``classes - 1`` increasing bin edges. A value below one is in the classes below it, as `classify`
-        has it. Where empty bins lie between two classes, it is the lowest edge that parts them. With
-        `axes` it is an array, along whose first axis they lie.
+        ``classes - 1`` increasing bin edges. A value that equals a threshold is in the class above it, as
+        in `classify`. Where empty bins lie between two classes, the threshold is the lowest edge that parts
+        them. With `axes` the result is an array, with the thresholds along its first axis.
 
     See Also
     --------
@@ -93,11 +86,11 @@ def multi_threshold_otsu(
     """
     classes = whole_number(classes, "classes", 2)
     if classes > MOST_CLASSES:
-        raise ValueError(f"classes={classes} is over the limit of {MOST_CLASSES}")
-    if is_ready(image, valid_mask, hist, axes):
+        raise ValueError(f"classes={classes} is over the limit of {MOST_CLASSES}; 2 to 5 is usual")
+    if is_histogram_given(image, valid_mask, hist, axes):
         return _best_edges(*read_histogram(hist), classes)
     if (bins := check_bins(num_bins, "num_bins")) < classes:
-        raise ValueError(f"num_bins={num_bins} is fewer than classes={classes}")
+        raise ValueError(f"num_bins={num_bins} is fewer than classes={classes}; give at least a bin for each")
 
     def find(valid: ValueCounts) -> Passes[list[float]]:
         low, high = yield from valid.extremes(bins)
@@ -163,21 +156,21 @@ def _best_edges(
     occupied = np.flatnonzero(counts)
     if len(occupied) < classes:
         raise ValueError(
-            f"only {len(occupied)} of the {len(counts)} bins are occupied, too few for {classes} classes"
+            f"only {len(occupied)} of the {len(counts)} bins are occupied, too few for {classes} classes; "
+            "ask for fewer classes, or use more bins"
         )
     positions = _grid_positions(centres)[occupied]
     if (np.diff(positions) == 0).any():
         raise ValueError("the bins of hist are too uneven: some lie within 2⁻²⁴ of its range of each other")
-    from volmorph.kernels.histogram.cpu.otsu import (
-        partition,  # numba is slow to import, and a plan needs none
-    )
+    # numba is slow to import, and a plan does not need it.
+    from volmorph.kernels.histogram.cpu.otsu import partition
 
     cuts = partition(_whole_counts(counts[occupied]), positions, classes)
     return [float(edges[occupied[cut - 1] + 1]) for cut in cuts]
 
 
 def _best_bin(counts: NDArray[Any], centres: NDArray[Any]) -> Any:
-    """The bin that maximises the between-class variance. Empty bins cannot win, and are dropped."""
+    """Return the bin of greatest between-class variance. Empty bins cannot win, and are dropped."""
     from volmorph.kernels.histogram.cpu.otsu import between_classes
 
     occupied = np.flatnonzero(counts)
@@ -192,7 +185,7 @@ def _best_bin(counts: NDArray[Any], centres: NDArray[Any]) -> Any:
 
 
 def _whole_counts(counts: NDArray[Any]) -> NDArray[np.int64]:
-    """Counts as they are, or weights scaled to whole numbers."""
+    """Return whole counts as they are, and scale fractional ones to whole numbers."""
     if counts.dtype.kind == "f" and (counts != np.floor(counts)).any():
         counts = np.ceil(counts.astype(np.float64) / counts.sum(dtype=np.float64) * 2**50)
     if counts.sum(dtype=np.float64) >= 2**62:
@@ -201,7 +194,7 @@ def _whole_counts(counts: NDArray[Any]) -> NDArray[np.int64]:
 
 
 def _grid_positions(centres: NDArray[Any]) -> NDArray[np.int64]:
-    """Integer positions in proportion to the centres. Evenly spaced centres give their indices."""
+    """Return integer positions in proportion to the centres. Evenly spaced centres give their indices."""
     offsets = centres.astype(np.float64) - float(centres[0])
     rounding = 4 * float(np.spacing(np.abs(centres).max())) if centres.dtype.kind == "f" else 0
     if np.abs(offsets - np.linspace(0, offsets[-1], len(offsets))).max() <= rounding:

@@ -8,19 +8,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from volmorph.graph.passes.work import Passes
+from volmorph.kernels.core.blocks import DType
 from volmorph.kernels.histogram.key_bins import KeyBins, keys_of, values_at
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.arguments import small_array
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.thresholds.entries import PooledAxes, for_each_entry
-from volmorph.ops.thresholds.levels import Image, Inside
-from volmorph.ops.thresholds.value_counts import Counts, ValueCounts, room_for_bins
+from volmorph.ops.thresholds.parameters import Image, Inside
+from volmorph.ops.thresholds.value_counts import Counts, ValueCounts, affordable_bins
 
 MOST_PERCENTILES = 1024
 _DIGIT = 16
 """The most bits of a key that one pass settles."""
 _MOST_BINS = 2**18
-"""What a pass counts in. With so many percentiles that they would need more, digits get shorter."""
+"""The most bins that a pass counts in. If many percentiles would need more, the digits get shorter."""
 
 
 @dataclass(frozen=True)
@@ -53,12 +54,12 @@ def percentile(
     x : array
         NumPy, CuPy, dask, zarr or `Volume`. NaN is left out, as in `numpy.nanpercentile`; infinities count.
     q : number or sequence of numbers
-        From 0 to 100; up to 1,024 of them.
+        The percentiles to find, from 0 to 100. There may be up to 1,024.
 
     Returns
     -------
     NumPy scalar or array
-        With the axes of `q` first. A percentile between two voxels is interpolated linearly. It is
+        The axes of `q` come first. A percentile between two voxels is interpolated linearly. It is
         float64, except that for floats a single Python number gives their own dtype, as in NumPy.
 
     See Also
@@ -79,7 +80,7 @@ def percentile(
     shares, valid = _check_percentiles(q) / 100, ValueCounts(x, mask)
     is_kept = valid.dtype.kind == "f" and type(q) in (int, float)
     result = valid.dtype if is_kept else np.dtype(np.float64)
-    most_bins = min(max(room_for_bins(), 2 ** (_DIGIT + 1)), _MOST_BINS)
+    most_bins = min(max(affordable_bins(), 2 ** (_DIGIT + 1)), _MOST_BINS)
 
     def find(entry: ValueCounts) -> Passes[Any]:
         if entry.is_narrow:
@@ -134,7 +135,7 @@ def _select(
         width = math.ceil(unknown / math.ceil(unknown / width))  # no longer than so many passes need
         unknown -= width
         bins = KeyBins(starts, unknown, width, low, high, is_dense=ranks is None)
-        # With some counts, a plan goes on to the next pass.
+        # A plan assumes some counts, so that it can go on to list the next pass.
         assumed = {"assumed": np.ones(1, np.int64)} if unknown else {}
         ends = np.r_[0, (yield from valid.key_counts(bins, **assumed)).cumsum()]
         if ranks is None:
@@ -151,9 +152,9 @@ def _select(
 
 
 def _interpolated(
-    lower: NDArray[Any], upper: NDArray[Any], weights: NDArray[np.float64], result: Any
+    lower: NDArray[Any], upper: NDArray[Any], weights: NDArray[np.float64], result: DType
 ) -> NDArray[Any]:
-    """NumPy's interpolation with its roundings, but without its overflows."""
+    """Interpolate with NumPy's roundings, but without its overflows."""
     with np.errstate(all="ignore"):
         if lower.dtype.kind == "f":
             gaps = (upper - lower).astype(result)

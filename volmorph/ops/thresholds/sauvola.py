@@ -11,6 +11,7 @@ from volmorph.graph.nodes.stencil import Stencil
 from volmorph.kernels.core.blocks import Block, DType, empty_like
 from volmorph.kernels.core.border import Border, Mode, limits
 from volmorph.kernels.core.pointwise import apply_ufunc, cast
+from volmorph.kernels.filters.linear import ring_bytes
 from volmorph.kernels.filters.separable import Taps, correlate
 from volmorph.kernels.histogram.backend import kernels_for
 from volmorph.ops.core import gives, roles, takes
@@ -86,7 +87,7 @@ def threshold_sauvola(
     reach = tuple(radii.get(axis, 0) for axis in range(x.ndim))
     dtype = np.dtype(np.float32) if source.kind == "f" and source.itemsize < 8 else _DOUBLE
     function = functools.partial(_thresholds, reach, float(weight), float(spread), dtype)
-    rings = functools.partial(_ring_bytes, max(sides, default=1))
+    rings = functools.partial(ring_bytes, max(sides, default=1))
     return run(
         Stencil("sauvola", function, dtype, Reach(reach, reach), extra_bytes=32, table_bytes=rings), [x]
     )
@@ -95,9 +96,9 @@ def threshold_sauvola(
 def _thresholds(radii: Shape, k: float, r: float, dtype: DType, x: Block) -> Block:
     if not x.size:
         return empty_like(x, dtype)
-    passes = [Taps(axis, (1.0,) * (n + 1), False, Border(Mode.MIRROR)) for axis, n in enumerate(radii) if n]
-    squares = correlate(_squared(x), passes, _DOUBLE)
-    sums, cells = correlate(x, passes, _DOUBLE), float(math.prod(2 * n + 1 for n in radii))
+    steps = [Taps(axis, (1.0,) * (n + 1), False, Border(Mode.MIRROR)) for axis, n in enumerate(radii) if n]
+    squares = correlate(_squared(x), steps, _DOUBLE)
+    sums, cells = correlate(x, steps, _DOUBLE), float(math.prod(2 * n + 1 for n in radii))
     kernels_for(x).sauvola(sums.reshape(-1), squares.reshape(-1), cells, k, r)
     return cast(sums, dtype)
 
@@ -105,8 +106,3 @@ def _thresholds(radii: Shape, k: float, r: float, dtype: DType, x: Block) -> Blo
 def _squared(x: Block) -> Block:
     values = cast(x, _DOUBLE)
     return apply_ufunc(np.multiply, values, values)
-
-
-def _ring_bytes(side: int, _: Shape) -> int:
-    """For each weight, the filter's kernel keeps a strip of 128 doubles, and a few indices."""
-    return side * 1200

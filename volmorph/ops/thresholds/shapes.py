@@ -16,7 +16,8 @@ from volmorph.ops.core import gives, roles
 from volmorph.ops.core.arguments import flag
 from volmorph.ops.core.declaration import operator
 from volmorph.ops.thresholds.entries import PooledAxes
-from volmorph.ops.thresholds.levels import BinCount, Image, Inside, ReadyHistogram, chosen_centre
+from volmorph.ops.thresholds.grey_levels import chosen_centre
+from volmorph.ops.thresholds.parameters import BinCount, Image, Inside, ReadyHistogram
 
 _YEN_SLACK = 0.01
 """How far the criterion, which is a logarithm, may lie below its maximum."""
@@ -183,7 +184,7 @@ def _most_correlated(counts: NDArray[Any], _: NDArray[Any]) -> int:
 
 
 def _midway(every: bool, counts: NDArray[Any], centres: NDArray[Any]) -> Any:
-    """The bins whose centre is the last at or below the middle between the two means."""
+    """Return the first bin, or `every` one, whose centre is the last not above the middle of its means."""
     scale = max(abs(float(centres[0])), abs(float(centres[-1])))
     # A power of two keeps sums within range, and changes no rounding.
     offsets = np.ldexp(centres.astype(np.float64), -math.frexp(scale)[1])
@@ -208,6 +209,6 @@ def _midway(every: bool, counts: NDArray[Any], centres: NDArray[Any]) -> Any:
 
 
 def _sums_above(terms: NDArray[Any]) -> NDArray[Any]:
-    """For each bin but the last, the sum of those after it."""
+    """For each bin but the last, return the sum of those after it."""
     sums: NDArray[Any] = terms[:0:-1].cumsum()[::-1]
     return sums

@@ -1,4 +1,4 @@
-"""What the valid voxels of a volume hold, found in as few passes as its dtype allows."""
+"""Finds the range, histograms and class means of a volume, in as few passes as its dtype allows."""
 
 import functools
 from collections.abc import Sequence
@@ -30,11 +30,11 @@ _COPIES_ON_CLIENT, _COPIES_IN_A_PASS = 8, 32
 
 
 class NothingValid(ValueError):
-    """No voxel counts."""
+    """Raised when no voxel is both finite and inside the mask."""
 
 
-def room_for_bins() -> int:
-    """How many bins a pass can count in, and keep their copies within the memory of a task."""
+def affordable_bins() -> int:
+    """Return the most bins that a pass can count in, so that their copies fit the memory of a task."""
     budget, block = config.get("memory"), config.get("block_memory")
     return max(int(block if budget is None else min(block, (budget - BASE) // 2)), 0) // (
         8 * _COPIES_IN_A_PASS
@@ -48,16 +48,17 @@ class ValueCounts:
     data takes one pass for each question.
     """
 
-    sharing = 1
+    entries_in_pass = 1
     """How many entries of a batch are counted in the same passes."""
 
     def __init__(self, x: Any, mask: Any, names: tuple[str, str] = ("x", "mask")) -> None:
         x, self.dtype = check_input(x, names[0])
         self.inputs, self._names = with_mask(x, mask, names[1]), names
         self.is_narrow = self.dtype.itemsize <= 2
+        """Whether the dtype has so few values that each gets its own count."""
         self._extremes: NDArray[Any] | None = None
         self._values: tuple[NDArray[Any], Counts] | None = None
-        self.ready: dict[int, tuple[Counts, NDArray[Any]]] = {}
+        self.histograms: dict[int, tuple[Counts, NDArray[Any]]] = {}
         """The counts and edges that came with the extremes, by their number of bins."""
         if x.size == 0:
             raise ValueError(f"{names[0]} of shape {x.shape} has no voxels")
@@ -67,34 +68,34 @@ class ValueCounts:
         return on_gpu(self.inputs[0]) and not any(map(is_lazy, self.inputs))
 
     def ask(self, reduction: Reduction[T]) -> Passes[T]:
-        """Every question comes to the voxels through this."""
+        """Reduce the voxels. Every question is asked through this method, so a subclass can gather them."""
         return summarise(reduction, self.inputs)
 
-    def require_room_for(self, bins: int) -> None:
+    def require_memory_for(self, bins: int) -> None:
         """Refuse a histogram of a lazy volume if its bins alone would break the memory budget."""
         if bins > _FEW_BINS and any(map(is_lazy, self.inputs)):
             copies = _COPIES_ON_CLIENT if self.is_narrow else _COPIES_IN_A_PASS
             require_room(
-                8 * copies * bins * (1 if self.is_narrow else self.sharing),
+                8 * copies * bins * (1 if self.is_narrow else self.entries_in_pass),
                 f"a histogram of {bins:,} bins",
                 "use fewer bins",
             )
 
     def extremes(self, bins: int = 0) -> Passes[NDArray[Any]]:
-        """The least and the greatest value.
+        """Return the least and the greatest value.
 
         An array on a GPU is also counted in so many equal `bins`, which spares it the wait for their edges.
         """
-        self.require_room_for(bins)
+        self.require_memory_for(bins)
         if self.is_narrow:
             return (yield from self.values())[0][[0, -1]]
         if self._extremes is None and self.is_whole_on_gpu and 0 < bins <= counting.MOST_CUT_ON_GPU:
             with gpu().device_of(self.inputs[0]):
                 self._extremes, histogram = counting.equal_bins(bins, *self.inputs)
             if histogram is not None:
-                self.ready[bins] = histogram
+                self.histograms[bins] = histogram
         if self._extremes is None:
-            # With some range, a plan goes on to the pass that counts.
+            # A plan assumes some range, so that it can go on to list the pass that counts.
             assumed = np.array([0, 2**30], self.dtype)
             reduction = Reduction("finding the range", counting.extremes, _outermost, assumed=assumed)
             self._extremes = yield from self.ask(reduction)
@@ -103,7 +104,7 @@ class ValueCounts:
         return self._extremes
 
     def values(self, with_infinities: bool = False) -> Passes[tuple[NDArray[Any], Counts]]:
-        """For 8- and 16-bit data, the values that occur, in order, and how often."""
+        """For 8- and 16-bit data, return the values that occur, in order, and how often each does."""
         if self._values is not None:
             return self._values
         counts = yield from self.ask(Reduction("counting", counting.value_counts, counting.total))
@@ -119,7 +120,7 @@ class ValueCounts:
         return self._values
 
     def counts(self, edges: NDArray[Any]) -> Passes[Counts]:
-        """The histogram. Each bin holds its left edge, and the last one its right edge too."""
+        """Return the histogram. Each bin holds its left edge, and the last one its right edge too."""
         if self.is_narrow:
             values, counts = yield from self.values()
             exact = values.astype(np.float64)
@@ -134,7 +135,7 @@ class ValueCounts:
         return counts
 
     def key_counts(self, bins: KeyBins, least: Any = None, assumed: Any = NotKnown) -> Passes[Counts]:
-        """For wider data, the counts of `counting.key_counts`, of which some must be above zero."""
+        """For wider data, return the counts of `counting.key_counts`, of which some must be above zero."""
         count = functools.partial(counting.key_counts, bins, least=least)
         copies = 0 if least is None else 2 * least.itemsize
         reduction = Reduction("counting", count, counting.total, extra_bytes=copies, assumed=assumed)
@@ -144,7 +145,7 @@ class ValueCounts:
         return counts
 
     def class_means(self, thresholds: Sequence[int | float]) -> Passes[tuple[Counts, NDArray[np.float64]]]:
-        """How many voxels each class has, and their mean, which is NaN if there are none."""
+        """Return the number of voxels in each class, and their mean, which is NaN if there are none."""
         if self.is_narrow:
             values, counts = yield from self.values()
             classes = class_starts(thresholds, self.dtype).searchsorted(values, "right")

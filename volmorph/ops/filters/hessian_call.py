@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -14,6 +14,7 @@ from volmorph.kernels.core.border import Mode
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.filters.feature_backend import Response
 from volmorph.kernels.filters.hessian import COPIES, Hessian, Scale
+from volmorph.kernels.filters.linear import ring_bytes
 from volmorph.ops.core import takes
 from volmorph.ops.core.arguments import (
     check_axes,
@@ -26,7 +27,7 @@ from volmorph.ops.filters.filter_arguments import linear_border
 from volmorph.windows import Reach, Shape
 
 MOST_SIGMA = 1000
-"""In voxels."""
+"""The greatest scale, in voxels."""
 MOST_SCALES = 100
 
 FloatOutput = Annotated[
@@ -38,7 +39,7 @@ FloatOutput = Annotated[
 
 
 @dataclass(frozen=True)
-class HessianJob:
+class HessianCall:
     """The checked arguments of a call. Lengths count the finest side of a voxel, which is `finest` long."""
 
     hessian: Hessian
@@ -61,8 +62,11 @@ class HessianJob:
         output: Any,
         axes: Any,
         shape: Shape,
-    ) -> tuple["HessianJob", Any]:
-        """Return a job, and the array to fill if there is one. `shape` is that of the result."""
+    ) -> tuple["HessianCall", Any]:
+        """Check the arguments, and also return the array to fill if there is one.
+
+        `given` is the scales as the argument `name` has them, and `shape` is that of the result.
+        """
         along = check_axes(axes, x.ndim)
         if len(along) not in (2, 3):
             raise ValueError(
@@ -79,20 +83,27 @@ class HessianJob:
         hessian = Hessian(tuple(sorted(along)), scales, linear_border(mode, cval), working)
         return cls(hessian, sigmas, finest, tuple(x.shape), x.dtype, dtype), out
 
-    def looking_for(self, black_ridges: Any) -> tuple["HessianJob", float]:
-        """Return the job and the Hessian's sign. scikit-image negates the image, but not `cval`."""
+    def looking_for(self, black_ridges: Any) -> tuple["HessianCall", float]:
+        """Return the call for dark or bright ridges, and the sign of the Hessian that finds them.
+
+        For bright ones scikit-image negates the image but not `cval`, so here only `cval` is negated.
+        """
         sign = 1.0 if flag(black_ridges, "black_ridges") else -1.0
         border = replace(self.hessian.border, value=sign * self.hessian.border.value + 0.0)
         return replace(self, hessian=replace(self.hessian, border=border)), sign
 
     def measure(self, response: Response, factors: Block, block: Block) -> Block:
+        """Return the responses to a block along a first axis, in the result's dtype."""
         return cast(self.hessian.measure(block, response, factors), self.dtype)
 
     def single(self, response: Response, factors: Block, block: Block) -> Block:
+        """Do as `measure` does for a response that has one value for each voxel."""
         result: Block = self.measure(response, factors, block)[0]
         return result
 
-    def stencil(self, name: str, function: Any, count: int = 1, located: bool = False) -> Stencil:
+    def stencil(
+        self, name: str, function: Callable[..., Any], count: int = 1, located: bool = False
+    ) -> Stencil:
         hessian, reach = self.hessian, [0] * len(self.shape)
         for k, axis in enumerate(hessian.axes):
             reach[axis] = 2 * max(len(scale.smooth[k]) - 1 for scale in hessian.scales)
@@ -104,7 +115,7 @@ class HessianJob:
             hessian.axes if hessian.border.mode == Mode.WRAP else (),
             extra_bytes=self.source.itemsize + COPIES * hessian.dtype.itemsize,
             located=located,
-            table_bytes=functools.partial(_ring_bytes, max(reach)),
+            table_bytes=functools.partial(ring_bytes, 2 * max(reach) + 1),
         )
 
     @property
@@ -112,8 +123,8 @@ class HessianJob:
         return tuple(axis for axis in range(len(self.shape)) if axis not in self.hessian.axes)
 
     @property
-    def for_norms(self) -> "HessianJob":
-        """The job at its first scale alone, with no rounding of its result."""
+    def for_norms(self) -> "HessianCall":
+        """The call that finds Frangi's gamma: at the first scale alone, with no rounding of its result."""
         return replace(
             self, hessian=replace(self.hessian, scales=self.hessian.scales[:1]), dtype=self.hessian.dtype
         )
@@ -137,7 +148,7 @@ def _checked_sigmas(given: Any, name: str, finest: float) -> tuple[float, ...]:
 
 
 def _scale(sigma: float, steps: Sequence[float], dtype: DType) -> Scale:
-    """The weights for a Hessian's two stages, which end where `dtype` would hardly notice the rest.
+    """Return the weights for a Hessian's two stages, which end where `dtype` would hardly notice the rest.
 
     A sampled derivative fades once its Gaussian is narrower than a voxel. On uneven voxels that would fake a
     ridge along the coarse axis, so there each is scaled to give the exact slope of a ramp.
@@ -163,13 +174,8 @@ def _scale(sigma: float, steps: Sequence[float], dtype: DType) -> Scale:
 
 
 def _convolved(a: Block, b: Block) -> Block:
-    """`numpy.convolve` without BLAS, whose order of sums varies with the processor."""
+    """Do as `numpy.convolve` does, but without BLAS, whose order of sums varies with the processor."""
     total = np.zeros(len(a) + len(b) - 1)
     for at, weight in enumerate(a):
         total[at : at + len(b)] += weight * b
     return total
-
-
-def _ring_bytes(reach: int, _: Shape) -> int:
-    """For each weight, the CPU's kernel keeps a strip of 128 doubles, and a few indices."""
-    return (2 * reach + 1) * 1200

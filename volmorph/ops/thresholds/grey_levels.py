@@ -1,13 +1,12 @@
-"""The histograms on which scikit-image's thresholds search: from the voxels, or ready ones."""
+"""The histograms of grey levels on which thresholds are sought, counted from voxels or given as `hist`."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.passes.work import Passes
-from volmorph.ops.core import gives, roles
 from volmorph.ops.core.arguments import small_array
 from volmorph.ops.thresholds.entries import for_each_entry
 from volmorph.ops.thresholds.histogram import check_bins, in_equal_bins
@@ -18,32 +17,8 @@ MOST_INTEGERS = 2**22
 USUAL_INTEGERS = 2**17
 """The range that wide integers are expected to have, when it is decided how many entries share a pass."""
 
-Image = Annotated[
-    Any,
-    roles.Input(gives.GREY),
-    """array
-    NumPy, CuPy, dask, zarr or `Volume`. NaN and infinities are left out.""",
-]
-Inside = Annotated[
-    Any,
-    roles.Input(gives.MASK),
-    """array, optional
-    Of any kind, dtype and shape that broadcasts to the input. Only voxels where it is not zero count.""",
-]
-BinCount = Annotated[
-    int,
-    """int
-    Bins for floats. Integers get one for each value, unless they span more than 2²² values.""",
-]
-ReadyHistogram = Annotated[
-    Any,
-    roles.InMemory(),
-    """(counts, edges), (counts, centres) or counts, optional
-    A ready histogram, instead of `image`. Counts alone are those of the values 0, 1, 2, ...""",
-]
 
-
-class Levels(NamedTuple):
+class GreyLevels(NamedTuple):
     """A histogram whose first and last bins are occupied."""
 
     counts: NDArray[Any]
@@ -53,55 +28,56 @@ class Levels(NamedTuple):
 
 
 Choose = Callable[[NDArray[Any], NDArray[Any]], Any]
-"""From the counts and positions of two bins or more to the index of the last bin of the background."""
+"""A method: it takes the counts and positions of two or more bins, and gives the background's last bin."""
 
 
 def chosen_centre(choose: Choose, image: Any, nbins: Any, mask: Any, hist: Any, axes: Any) -> Passes[Any]:
-    """A threshold that is the centre of a bin, from the arguments that these operators share."""
+    """Return the centre of the bin that a method chooses, given the arguments that the methods share."""
 
-    def centre(levels: Levels) -> Any:
+    def centre(levels: GreyLevels) -> Any:
         return levels.centres[choose(levels.counts, levels.positions) if len(levels.counts) > 1 else 0]
 
     def find(entry: ValueCounts) -> Passes[Any]:
         return centre((yield from levels_of(entry, bins)))
 
-    if is_ready(image, mask, hist, axes):
-        return centre(ready_levels(hist))
+    if is_histogram_given(image, mask, hist, axes):
+        return centre(given_levels(hist))
     bins, valid = max(check_bins(nbins, "nbins"), 2), ValueCounts(image, mask, ("image", "mask"))
     expected = bins if valid.dtype.kind == "f" else max(bins, USUAL_INTEGERS)
     return (yield from for_each_entry(find, valid, axes, expected))
 
 
-def levels_of(valid: ValueCounts, bins: int) -> Passes[Levels]:
-    """A bin for each integer, or so many equal ones. Constant data has one, at its value."""
+def levels_of(valid: ValueCounts, bins: int) -> Passes[GreyLevels]:
+    """Count the voxels in a bin for each integer, or else in so many equal bins. Constant data has one."""
     low, high = extremes = yield from valid.extremes(bins if valid.dtype.kind == "f" else 0)
     if low == high:
-        return Levels(np.ones(1, np.int64), extremes[:1], extremes[:1])
+        return GreyLevels(np.ones(1, np.int64), extremes[:1], extremes[:1])
     if valid.dtype.kind not in "iu" or int(high) - int(low) >= MOST_INTEGERS:
         counts, edges = yield from in_equal_bins(valid, bins)
-        return Levels(counts, centres := midpoints(edges), centres)
+        return GreyLevels(counts, centres := midpoints(edges), centres)
     steps = np.arange(int(high) - int(low) + 1)
     if valid.is_narrow:
         values, occurring = yield from valid.values()
         counts = np.zeros_like(steps)
         counts[values.astype(np.int64) - int(low)] = occurring
-        return Levels(counts, centres := steps + int(low), centres)
-    if valid.sharing > 1:
-        valid.require_room_for(len(steps))
+        return GreyLevels(counts, centres := steps + int(low), centres)
+    if valid.entries_in_pass > 1:
+        valid.require_memory_for(len(steps))
     centres = np.add(low, steps, dtype=f"{valid.dtype.kind}8", casting="unsafe")
     if max(-int(low), int(high)) >= 2**53:
-        return Levels((yield from valid.counts(np.r_[centres, centres[-1:]])), centres, steps)
+        return GreyLevels((yield from valid.counts(np.r_[centres, centres[-1:]])), centres, steps)
     counts = yield from valid.counts(np.r_[centres, centres[-1:] + 1])
-    return Levels(counts, centres := centres.astype(np.int64), centres)
+    return GreyLevels(counts, centres := centres.astype(np.int64), centres)
 
 
-def ready_levels(hist: Any) -> Levels:
+def given_levels(hist: Any) -> GreyLevels:
+    """Return the histogram `hist` without the empty bins at its ends."""
     counts, _, centres = read_histogram(hist)
     first, last = np.flatnonzero(counts)[[0, -1]]
-    return Levels(counts[first : last + 1], centres := centres[first : last + 1], centres)
+    return GreyLevels(counts[first : last + 1], centres := centres[first : last + 1], centres)
 
 
-def is_ready(image: Any, mask: Any, hist: Any, axes: Any) -> bool:
+def is_histogram_given(image: Any, mask: Any, hist: Any, axes: Any) -> bool:
     """Whether the call gives a histogram in the place of an image."""
     if image is None and hist is None:
         raise ValueError("give an image, or a ready histogram as hist=")
@@ -113,7 +89,7 @@ def is_ready(image: Any, mask: Any, hist: Any, axes: Any) -> bool:
 
 
 def read_histogram(hist: Any) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """The counts, edges and centres of a ready histogram, in any of the forms that `hist` takes."""
+    """Return the counts, edges and centres of a histogram, in any of the forms that `hist` takes."""
     paired = isinstance(hist, tuple | list) and len(hist) == 2 and np.ndim(hist[0]) > 0
     counts = small_array(hist[0] if paired else hist, "hist")
     if counts.ndim != 1 or not ((counts >= 0) & np.isfinite(counts)).all():
