@@ -22,9 +22,9 @@ VOXEL = 10
 WATER, CUPPING, NOISE = 0.25, 0.6, 0.15
 """Over the grey value of a grain on the axis: that of a pore, the gain at the rim, and the noise."""
 SAMPLES = {
-    "beach": Sand(diameter=26, spread=0.08, elongation=1.25, sharpness=4, seed=1),
-    "river": Sand(diameter=30, spread=0.25, elongation=1.5, sharpness=6, seed=2),
-    "crushed": Sand(diameter=31, spread=0.15, elongation=2.0, sharpness=12, seed=3),
+    "beach": Sand(diameter=26, spread=0.08, elongation=1.25, sharpness=2, seed=1),
+    "river": Sand(diameter=30, spread=0.25, elongation=1.5, sharpness=3, seed=2),
+    "crushed": Sand(diameter=31, spread=0.15, elongation=2.0, sharpness=4, seed=3),
 }
 CENTROID = [f"centroid_{axis}_um" for axis in "zyx"]
 AXES = [f"axis_length_{k}_um" for k in range(3)]
@@ -40,7 +40,7 @@ class Known(NamedTuple):
 
 
 def make(
-    folder: str | Path, shape: tuple[int, int] = (160, 192), samples: Mapping[str, Sand] = SAMPLES
+    folder: str | Path, shape: tuple[int, int] = (150, 192), samples: Mapping[str, Sand] = SAMPLES
 ) -> Known:
     """Write `folder/NAME/slice_0000.tif` and so on. `shape` is the number of slices, and their side."""
     (depth, side), grains, contacts = shape, [], []
@@ -48,6 +48,8 @@ def make(
         bed = pack(sand, side)
         copies = _copies(bed, depth)
         Path(folder, name).mkdir(parents=True, exist_ok=True)
+        for earlier in Path(folder, name).glob("slice_*.tif"):
+            earlier.unlink()
         for z, grey in enumerate(_scanned(_solid(bed, copies, depth, side), side, sand.seed)):
             tifffile.imwrite(Path(folder, name, f"slice_{z:04}.tif"), grey)
         known = _known(bed, copies)

@@ -5,11 +5,9 @@ press lightly on each other. Then a plane is laid between any two that are close
 small disc, or both are cut back from it, so that no blur or noise leaves a doubt about which grains touch.
 """
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -24,6 +22,7 @@ _THINNEST, _LEAST_TOUCHING = 8.5, 6.0
 _PRESSED, _WALL = 1.6, 7
 """The mean overlap at which the bed is at rest, and the distance of the tube from the edge of a slice."""
 _FACES, _DIRECTIONS = 14, 300
+_GRID = np.indices((25, 25)).reshape(2, -1).T - 12.0
 
 
 class Sand(NamedTuple):
@@ -33,8 +32,8 @@ class Sand(NamedTuple):
     """The standard deviation of the logarithm of the diameter."""
     elongation: float
     """The mean ratio by which a grain is stretched."""
-    sharpness: float
-    """2 gives nearly ellipsoids, and 12 sharp edges."""
+    sharpness: int
+    """From 1, which gives nearly ellipsoids, to 4, which gives sharp edges."""
     seed: int
 
 
@@ -95,7 +94,7 @@ def pack(sand: Sand, side: int) -> Bed:
         points = _on_plane(cuts[a][pair], apart[pair])
         for grain, offset in ((a, 0), (b, apart[pair])):
             others = [_Cut(*cut[:2]) for key, cut in cuts[grain].items() if key != pair]
-            points = points[_inside(points - offset, faces[grain], sand.sharpness, others)]
+            points = _inside(points - offset, faces[grain], sand.sharpness, others) + offset
         if len(points) >= 2 * _DISC**2 and is_thick[a] and is_thick[b]:
             disc = points.mean(axis=0)
             cuts[a][pair] = cuts[a][pair]._replace(disc=disc)
@@ -107,12 +106,13 @@ def pack(sand: Sand, side: int) -> Bed:
 
 def near(points: Array, others: Array, limit: float) -> tuple[Array, Array]:
     """The indices of all pairs of a point and another that are closer than the limit."""
-
-    def cells(at: Array, shift: Any) -> pd.DataFrame:
-        return pd.DataFrame({"cell": ((at // limit).astype(int) + shift) @ [2**40, 2**20, 1]}).reset_index()
-
-    around = pd.concat(cells(points, shift) for shift in itertools.product((-1, 0, 1), repeat=3))
-    i, j = around.merge(cells(others, 0), on="cell")[["index_x", "index_y"]].to_numpy().T
+    strides, shifts = np.array([2**40, 2**20, 1]), np.indices((3, 3, 3)).reshape(3, -1).T - 1
+    own, cells = ((at // limit).astype(np.int64) @ strides for at in (points, others))
+    order, wanted = cells.argsort(kind="stable"), (own[:, None] + shifts @ strides).ravel()
+    starts, stops = cells[order].searchsorted(wanted), cells[order].searchsorted(wanted, "right")
+    counts = stops - starts
+    i = np.repeat(np.arange(len(wanted)) // len(shifts), counts)
+    j = order[np.repeat(stops - counts.cumsum(), counts) + np.arange(len(i))]
     is_near = np.linalg.norm(points[i] - others[j], axis=1) < limit
     return i[is_near], j[is_near]
 
@@ -127,16 +127,25 @@ def _spiral(count: int) -> Array:
 _NORMALS, _OPPOSITE = _spiral(_DIRECTIONS), np.roll(np.arange(_DIRECTIONS), _DIRECTIONS // 2)
 
 
-def _gauge(points: Array, faces: Array, sharpness: float) -> Array:
+def _dots(first: Array, second: Array) -> Array:
+    """Each row of one times each row of the other. BLAS would spend more on its threads than on these."""
+    dots: Array = np.einsum("ik,kj", first.astype(np.float32), second.T.astype(np.float32, order="C"))
+    return dots
+
+
+def _gauge(points: Array, faces: Array, sharpness: int) -> Array:
     """By how much a grain must grow to reach each point. A face is its normal over its distance."""
-    heights = np.maximum(faces @ points.astype(np.float32).T, 0.05)
-    gauge: Array = (heights**sharpness).sum(axis=0) ** (1 / sharpness)
+    heights = _dots(faces, points)
+    heights.clip(0.05, out=heights)
+    for _ in range(sharpness):
+        heights *= heights
+    gauge: Array = heights.sum(axis=0) ** 0.5**sharpness
     return gauge
 
 
 def _shapes(sand: Sand, room: float, random: np.random.Generator) -> tuple[Array, Array]:
     """Enough grains for a volume: their faces, and how far they reach in each direction."""
-    all_faces, reaches, left, evenly, rays = [], [], 0.6 * room, _spiral(_FACES), _spiral(4 * _DIRECTIONS)
+    all_faces, reaches, left, evenly, rays = [], [], 0.6 * room, _spiral(_FACES), _spiral(3 * _DIRECTIONS)
     while left > 0:
         normals = evenly + random.normal(0, 0.2, evenly.shape)
         normals /= np.linalg.norm(normals, axis=1, keepdims=True) * random.uniform(0.85, 1.15, (_FACES, 1))
@@ -146,7 +155,7 @@ def _shapes(sand: Sand, room: float, random: np.random.Generator) -> tuple[Array
         wanted = sand.diameter / 2 * np.exp(sand.spread * np.clip(random.normal(), -2, 2))
         size = float(max(wanted / np.cbrt(np.mean(radii**3)), _THINNEST / radii.min()))
         all_faces.append(faces / size)
-        reaches.append((_NORMALS @ (size * radii * rays.T)).max(axis=1))
+        reaches.append(_dots(_NORMALS, size * radii[:, None] * rays).max(axis=1))
         left -= 4 / 3 * np.pi * np.mean((size * radii) ** 3)
     return np.array(all_faces), np.array(reaches)
 
@@ -164,7 +173,7 @@ def _neighbours(centres: Array, reaches: Array, margin: float) -> tuple[Array, A
 
 def _overlaps(reaches: Array, apart: Array, normals: Array = _NORMALS) -> tuple[Array, Array]:
     """The least push that parts each pair, which is negative for a gap, and the number of its direction."""
-    pushes = reaches - apart.astype(np.float32) @ normals.T
+    pushes = reaches - _dots(apart, normals)
     best = pushes.argmin(axis=1)
     return pushes[np.arange(len(best)), best], best
 
@@ -201,34 +210,39 @@ def _settle(reaches: Array, radius: float, random: np.random.Generator) -> tuple
 def _on_plane(cut: _Cut, toward: Array) -> Array:
     """Points one voxel apart, around where the line between two centres crosses their plane."""
     across = np.linalg.svd(cut.normal[None])[2][1:]
-    grid = np.indices((29, 29)).reshape(2, -1).T - 14
-    points: Array = toward * cut.distance / (cut.normal @ toward) + grid @ across
+    points: Array = toward * cut.distance / (cut.normal @ toward) + _GRID @ across
     return points
 
 
-def _inside(points: Array, faces: Array, sharpness: float, cuts: list[_Cut]) -> Array:
-    is_inside: Array = _gauge(points, faces, sharpness) <= 1
-    for normal, distance, disc in cuts:
-        depth = distance - points @ normal
-        at = np.flatnonzero(is_inside & (depth < _GAP / 2))
-        if disc is None:
-            is_inside[at] = False
-        else:
+def _inside(points: Array, faces: Array, sharpness: int, cuts: list[_Cut]) -> Array:
+    """Those points that lie in a grain. Around its disc, a cut falls away from the plane as a cone."""
+    points = points.compress(_gauge(points, faces, sharpness) <= 1, axis=0)
+    normals = np.reshape([cut.normal for cut in cuts], (-1, 3))
+    depths = np.array([cut.distance for cut in cuts], np.float32)[:, None] - _dots(normals, points)
+    is_cut = depths < _GAP / 2
+    for (normal, _, disc), depth, is_gone in zip(cuts, depths, is_cut, strict=True):
+        if disc is not None:
+            at = np.flatnonzero(is_gone)
             sideways = np.linalg.norm(points[at] + depth[at, None] * normal - disc, axis=1)
-            is_inside[at] = depth[at] >= (sideways - _DISC).clip(0) / 2
-    return is_inside
+            is_gone[at] = depth[at] < (sideways - _DISC).clip(0) / 2
+    return points.compress(~is_cut.any(axis=0), axis=0)
 
 
-def _drawn(centre: Array, faces: Array, reaches: Array, cuts: list[_Cut], sharpness: float) -> Grain:
+def _drawn(centre: Array, faces: Array, reaches: Array, cuts: list[_Cut], sharpness: int) -> Grain:
     """The voxels whose centres lie in a grain, and their moments."""
-    low, high = (np.rint(centre + 1.1 * sign * reaches[(sign * _NORMALS).argmax(axis=0)]) for sign in (-1, 1))
-    voxels = np.indices((high - low + 1).astype(int), np.float32).reshape(3, -1)
-    points = (voxels + (low - centre).astype(np.float32)[:, None]).T
-    points = points[(faces @ points.T).max(axis=0) <= 1]
-    voxels = np.rint(points[_inside(points, faces, sharpness, cuts)] + centre).astype(int)
-    corner = voxels.min(axis=0)
-    solid = np.zeros(voxels.max(axis=0) + 1 - corner, bool)
-    solid[tuple((voxels - corner).T)] = True
-    variances, directions = np.linalg.eigh(np.cov(voxels.T, bias=True))
-    moments = voxels.mean(axis=0), np.sqrt(20 * variances[::-1]), directions[:, -1]
-    return Grain(corner.tolist(), np.packbits(solid, axis=2), solid.shape[2], len(voxels), *moments)
+    low, high = (centre + 1.1 * sign * reaches[(sign * _NORMALS).argmax(axis=0)] for sign in (-1, 1))
+    z, y, x = (np.arange(round(a), b + 1) - at for a, b, at in zip(low, high, centre, strict=True))
+    # Each row of the box crosses the sharp polyhedron in one run, and only those voxels are tested.
+    rows = np.stack(np.broadcast_arrays(z[:, None], y, x[0]), axis=-1).reshape(-1, 3)
+    ends, is_upper = (1 - _dots(faces, rows)) / faces[:, 2:], faces[:, 2] > 0
+    starts = np.ceil(ends[~is_upper].max(axis=0))
+    counts = (np.floor(ends[is_upper].min(axis=0)) + 1 - starts).clip(0).astype(int)
+    points = rows.astype(np.float32).repeat(counts, axis=0)
+    points[:, 2] += np.repeat(starts + counts - counts.cumsum(), counts) + np.arange(len(points))
+    voxels = np.rint(_inside(points, faces, sharpness, cuts).T.copy() + centre[:, None]).astype(int)
+    corner = voxels.min(axis=1)
+    solid = np.zeros(voxels.max(axis=1) + 1 - corner, bool)
+    solid[tuple(voxels - corner[:, None])] = True
+    variances, directions = np.linalg.eigh(np.cov(voxels, bias=True))
+    moments = voxels.mean(axis=1), np.sqrt(20 * variances[::-1]), directions[:, -1]
+    return Grain(corner.tolist(), np.packbits(solid, axis=2), solid.shape[2], voxels.shape[1], *moments)
