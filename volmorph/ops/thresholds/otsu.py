@@ -115,9 +115,9 @@ def threshold_otsu(
 ) -> Passes[Any]:
     """Find Otsu's threshold, which gives the least variance within the foreground and the background.
 
-    It is computed at the call, from the finite voxels inside a mask, and the foreground is ``image >
-    threshold``. To give exactly scikit-image's value, the search runs in single precision, as it does there;
-    `multi_threshold_otsu` finds the exact optimum.
+    It is computed at the call, from the finite voxels inside a mask, and the foreground is
+    ``image > threshold``. To give exactly scikit-image's value, the search runs in single precision, as it
+    does there; `multi_threshold_otsu` finds the exact optimum.
 
     {parameters}
 

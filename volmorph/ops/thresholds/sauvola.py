@@ -38,8 +38,8 @@ def threshold_sauvola(
 
     The threshold is ``m * (1 + k * (s / r - 1))``, where `m` and `s` are the mean and the standard deviation
     of a box around the voxel, mirrored at the edges. Where the box is flat the threshold lies below the mean,
-    so the method suits dark features on a bright background, such as pores and cracks. Those are ``image <=
-    threshold``.
+    so the method suits dark features on a bright background, such as pores and cracks. Those are
+    ``image <= threshold``.
 
     The result is float32 for float16 and float32, and otherwise float64. It is NaN wherever the box holds a
     value that is not finite. The sums are taken in float64 and in a fixed order, so the result is the same

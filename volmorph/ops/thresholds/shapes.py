@@ -37,8 +37,8 @@ def threshold_triangle(
     """Find the triangle threshold, at the foot of the histogram's peak.
 
     It is the bin that lies farthest below the line from the peak to the end of the longer tail. That suits a
-    few bright objects on a large background. It is computed at the call, and the foreground is ``image >
-    threshold``.
+    few bright objects on a large background. It is computed at the call, and the foreground is
+    ``image > threshold``.
 
     {parameters}
 
