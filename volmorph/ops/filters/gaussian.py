@@ -17,7 +17,7 @@ from volmorph.ops.core.arguments import (
     real_number,
     whole_number,
 )
-from volmorph.ops.core.declaration import operator
+from volmorph.ops.core.declaration import Arguments, operator
 from volmorph.ops.core.dispatch import run
 from volmorph.ops.filters import stencils
 from volmorph.ops.filters.filter_arguments import (
@@ -53,7 +53,11 @@ _Radius = Annotated[
 ]
 
 
-@operator(gives.GREY, {"sigma": 1.5})
+def _only_smooths(arguments: Arguments) -> bool:
+    return not np.any(arguments.get("order", 0))
+
+
+@operator(gives.GREY, {"sigma": 1.5}, keeps_windows=_only_smooths)
 def gaussian_filter(
     input: takes.Grey,
     sigma: _Sigma,
@@ -99,7 +103,7 @@ def gaussian_filter(
     return run(stencils.in_turn("gaussian", steps, x.ndim, source, dtype), [x], out)
 
 
-@operator(gives.GREY, {"sigma": 1.5, "axis": 1})
+@operator(gives.GREY, {"sigma": 1.5, "axis": 1}, keeps_windows=_only_smooths)
 def gaussian_filter1d(
     input: takes.Grey,
     sigma: Annotated[float | str, length_along_axis("sigma", float)],

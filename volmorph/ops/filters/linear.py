@@ -192,7 +192,7 @@ def convolve1d(
     return _weighted_1d("convolve", True, input, weights, axis, output, mode, cval, origin)
 
 
-@operator(gives.GREY, {}, {"size": (1, 4, 5)})
+@operator(gives.GREY, {}, {"size": (1, 4, 5)}, keeps_windows=True)
 def uniform_filter(
     input: takes.Grey,
     size: takes.Size = 3,
@@ -247,7 +247,7 @@ def uniform_filter(
     return run(stencils.in_turn("uniform", steps, x.ndim, source, dtype), [x], out)
 
 
-@operator(gives.GREY, {"size": 5, "axis": 1})
+@operator(gives.GREY, {"size": 5, "axis": 1}, keeps_windows=True)
 def uniform_filter1d(
     input: takes.Grey,
     size: OneSize,

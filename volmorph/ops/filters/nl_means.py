@@ -33,7 +33,7 @@ _MOST_TRIED = 2**29
 """Constant blocks are skipped only if finding their result takes at most so many comparisons."""
 
 
-@operator(gives.GREY, {"patch_size": 3, "patch_distance": 1, "h": 5000, "sigma": 2000})
+@operator(gives.GREY, {"patch_size": 3, "patch_distance": 1, "h": 5000, "sigma": 2000}, keeps_windows=True)
 def denoise_nl_means(
     image: takes.Grey,
     patch_size: Annotated[int | str | Sequence[int | str], roles.Length(odd_side)] = 7,

@@ -50,7 +50,7 @@ def _centre_in_voxels(given: Mapping[str, Any], axes: Shape, calibration: Calibr
     return list(map(float, lengths_in_voxels("centre", given["centre"], given["centre"], across)))
 
 
-@operator(gives.GREY, {"mask": ...}, {"degree": 2, "output": "float32"})
+@operator(gives.GREY, {"mask": ...}, {"degree": 2, "output": "float32"}, keeps_windows=True)
 def flatten_radial(
     image: takes.Grey,
     mask: Annotated[Any, roles.Input(gives.MASK)] = None,
