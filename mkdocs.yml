@@ -34,8 +34,6 @@ plugins:
       handlers:
         python:
           options:
-            docstring_style: numpy
-            docstring_options: {warn_missing_types: false}
             docstring_section_style: list
             extensions: [docs/tools/docstrings.py]
             filters: ["!^_"]

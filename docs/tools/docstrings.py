@@ -35,10 +35,21 @@ def _described(name: str, thing: Any, parent: Any, public: list[str]) -> griffe.
     else:
         described = griffe.Function(name, parent=parent, parameters=_parameters(thing))
     if text := inspect.getdoc(thing):
-        described.docstring = griffe.Docstring(
-            _as_markdown(text, described.module.path, public), parent=described
-        )
+        described.docstring = _docstring(_as_markdown(text, parent.path, public), described)
     return described
+
+
+def _docstring(text: str, owner: Any) -> griffe.Docstring:
+    docstring = griffe.Docstring(
+        text, parent=owner, parser="numpy", parser_options={"warn_missing_types": False}
+    )
+    for section in docstring.parsed:
+        if isinstance(section, griffe.DocstringSectionParameters):
+            # griffe would take the first of {"a", "b"} for the default, and give "x, y : int" a common one.
+            for parameter in section.value:
+                if parameter.name in owner.parameters:
+                    parameter.default = owner.parameters[parameter.name].default
+    return docstring
 
 
 def _members(cls: type) -> dict[str, Any]:
@@ -71,12 +82,12 @@ def _parameters(function: Any) -> griffe.Parameters:
     )
 
 
-def _as_markdown(text: str, module: str, public: list[str]) -> str:
+def _as_markdown(text: str, scope: str, public: list[str]) -> str:
     summary, *rest = re.split(r"(?m)^(\w[\w ]*\n-{4,}\n)", text)
     parts = [_prose(summary)]
     for heading, body in zip(rest[::2], rest[1::2], strict=True):
         if heading.startswith("See Also"):
-            body = _see_also(body, module, public)
+            body = _see_also(body, scope, public)
         elif not heading.startswith("Examples"):
             body = _prose(body)
         parts += [heading, body]
@@ -92,15 +103,18 @@ def _prose(text: str) -> str:
     return re.sub(term, lambda m: f"{m[1]}- {m[2]}: {_one_line(m[3])}\n", text)
 
 
-def _see_also(text: str, module: str, public: list[str]) -> str:
+def _see_also(text: str, scope: str, public: list[str]) -> str:
     def link(name: str) -> str:
         name = name.strip("` ")
-        owner = name.partition(".")[0]
-        for path in (f"{module}.{name}", f"volmorph.{name}", name):
-            if path in public or path.rpartition(".")[0] in public:
+        for path in (f"{scope}.{name}", f"volmorph.{name}", name):
+            owner, _, member = path.rpartition(".")
+            if path in public or (owner in public and hasattr(find(owner), member)):
                 return f"[`{name}`][{path}]"
-        # Another library's name has no page here. A misspelt one of ours fails the build as a broken link.
-        return f"`{name}`" if owner not in (name, "volmorph") else f"[`{name}`][volmorph.{name}]"
+        if "." in name and not name.startswith(("volmorph.", "Volume.")):
+            return f"`{name}`"  # another library's
+        return (
+            f"[`{name}`][volmorph.{name.removeprefix('volmorph.')}]"  # a broken link, which fails the build
+        )
 
     lines = []
     for entry in re.findall(r"(?m)^\S.*(?:\n +.*)*", textwrap.dedent(text)):

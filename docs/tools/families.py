@@ -29,7 +29,9 @@ class Family:
 
 
 FAMILIES = (
-    Family("volumes", "Opening and saving", "volume saving", "volumes formats storage"),
+    Family(
+        "volumes", "Opening and saving", "volume saving saving_labels channels", "volumes formats storage"
+    ),
     Family("pictures", "Pictures", "pictures", "pictures"),
     Family("filters", "Filters", "ops.filters", "methods/filters"),
     Family("resampling", "Resampling", "ops.resampling", "methods/resampling"),
