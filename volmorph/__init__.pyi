@@ -49,6 +49,7 @@ from .ops.filters.ridges import frangi as frangi
 from .ops.filters.ridges import sato as sato
 from .ops.label_volumes.boundaries import erode_labels as erode_labels
 from .ops.label_volumes.boundaries import find_boundaries as find_boundaries
+from .ops.label_volumes.counting import count_points as count_points
 from .ops.label_volumes.holes import fill_label_holes as fill_label_holes
 from .ops.label_volumes.relabel import relabel as relabel
 from .ops.label_volumes.relabel import select_labels as select_labels
@@ -63,6 +64,7 @@ from .ops.masks.cylinder import cylinder_mask as cylinder_mask
 from .ops.measure.contacts import contacts as contacts
 from .ops.measure.morphometry import morphometry as morphometry
 from .ops.measure.profile import profile as profile
+from .ops.measure.sizes import size_distribution as size_distribution
 from .ops.measure.table import measure as measure
 from .ops.morphology.binary import binary_closing as binary_closing
 from .ops.morphology.binary import binary_dilation as binary_dilation
@@ -109,7 +111,9 @@ from .ops.thresholds.sauvola import threshold_sauvola as threshold_sauvola
 from .ops.thresholds.shapes import threshold_isodata as threshold_isodata
 from .ops.thresholds.shapes import threshold_triangle as threshold_triangle
 from .ops.thresholds.shapes import threshold_yen as threshold_yen
+from .pictures.distributions import plot_distribution as plot_distribution
 from .pictures.histograms import plot_histogram as plot_histogram
+from .pictures.profiles import plot_profile as plot_profile
 from .pictures.slices import show as show
 from .saving import save as save
 from .saving_labels import save_labels as save_labels

@@ -38,3 +38,9 @@ def warn(message: str, kind: type[Warning] = UserWarning) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("volmorph."):
         frame, level = frame.f_back, level + 1
     warnings.warn(printable(message), kind, stacklevel=level)
+
+
+def message_of(error: Exception) -> str:
+    """Return an error's message with its notes, for a report."""
+    text = error.message if isinstance(error, ExceptionGroup) else str(error) or type(error).__name__
+    return "; ".join([text, *getattr(error, "__notes__", ())])

@@ -63,7 +63,7 @@ def test_only_the_slices_are_read(scan, monkeypatch):
     read, compute = [], Stored.compute
     monkeypatch.setattr(Stored, "compute", lambda *args: read.append(block := compute(*args)) or block)
     volmorph.show(scan, overlay=scan > 100)
-    assert sum(block.size for block in read) == 2 * (30 * 40 + 10 * 40 + 10 * 30)
+    assert sum(block.size for block in read) == 30 * 40 + 10 * 40 + 10 * 30
 
 
 def test_a_global_operator_runs_its_passes_once(scan):

@@ -23,10 +23,11 @@ from volmorph.cli.options import (
     with_opener,
     with_writer,
 )
-from volmorph.cli.parameters import parse_overrides, parse_pairs, parse_parameters, parse_value, parse_volumes
+from volmorph.cli.parameters import parse_overrides, parse_parameters, parse_value, parse_volumes
 from volmorph.cli.plans import describe_outputs, describe_plan, describe_run
+from volmorph.cli.preview import preview
 from volmorph.cli.progress import showing_progress
-from volmorph.cli.report import describe, save_preview, written
+from volmorph.cli.report import describe, written
 from volmorph.cli.terminal import note, say, take_over_output
 from volmorph.cli.verify import verify
 from volmorph.graph.outputs.job import Job
@@ -41,7 +42,6 @@ from volmorph.ops.core import gives
 from volmorph.saving import in_cubes
 from volmorph.storage.formats.table_reader import is_table_name
 from volmorph.storage.formats.tables import check_table_path
-from volmorph.storage.publish.destination import check_file_path
 from volmorph.units import is_length
 
 app = typer.Typer(
@@ -261,34 +261,7 @@ def measure(
     say(f"wrote {out}: {target.rows:,} object{'' if target.rows == 1 else 's'}{unit}")
 
 
-@app.command()
-@with_engine
-@with_opener
-def preview(
-    engine: Engine,
-    opener: Opener,
-    src: _Source,
-    out: Annotated[str, typer.Argument(metavar="OUT", help="The .png file to write.")],
-    overlay: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A mask, labels or distances to draw over it.")
-    ] = None,
-    at: Annotated[
-        str | None, typer.Option(metavar="AXIS=N[,...]", help="Such as z=40,c=1.  [default: the middle]")
-    ] = None,
-    limits: Annotated[
-        str | None, typer.Option(metavar="LOW,HIGH", help="The values of black and white.")
-    ] = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Draw three orthogonal slices, with a scale bar."""
-    if not out.lower().endswith(".png"):
-        raise ValueError(f"cannot save a picture to {out}: its name must end in .png")
-    target = check_file_path(out, overwrite)
-    point = {name: parse_value("at", text) for name, text in parse_pairs(at.split(",") if at else []).items()}
-    with engine():
-        above = None if overlay is None else volmorph.open(overlay)
-        save_preview(opener(src), above, target, point, limits and parse_value("limits", limits))
-    say(f"wrote {out}")
+app.command()(preview)
 
 
 @app.command()

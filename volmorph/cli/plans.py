@@ -21,7 +21,13 @@ def describe_plan(plan: dict[str, Any]) -> list[str]:
             f"{len(samples) - len(plan['failed'])} samples and {plan['tasks']:,} tasks; before compression: "
             f"{in_bytes(plan['bytes_read'])} read, {in_bytes(plan['bytes_written'])} written"
         )
-    return lines
+    return [*lines, *_describe_previews(plan)]
+
+
+def _describe_previews(plan: dict[str, Any]) -> list[str]:
+    return [
+        f"preview {name}: {each['op']} to {each['path']}" for name, each in plan.get("previews", {}).items()
+    ]
 
 
 def _describe_passes(plan: dict[str, Any]) -> list[str]:
@@ -54,6 +60,7 @@ def _describe_passes(plan: dict[str, Any]) -> list[str]:
         f"before compression: {in_bytes(plan['bytes_read'])} read, "
         f"{in_bytes(plan['bytes_written'])} written, {in_bytes(plan['bytes_in_scratch'])} in scratch at most",
         *(f"note: {note}" for note in plan["notes"]),
+        *_describe_previews(plan),
     ]
     return lines
 
@@ -73,11 +80,13 @@ def describe_run(facts: dict[str, Any]) -> list[str]:
 
 
 def describe_outputs(facts: dict[str, Any]) -> list[str]:
-    outputs = facts["outputs"].values()
-    return [
-        f"{each['path']} is up to date" if each["was_current"] else f"wrote {each['path']}"
-        for each in outputs
-    ]
+    return [*map(_describe_file, (*facts["outputs"].values(), *facts.get("previews", {}).values()))]
+
+
+def _describe_file(entry: dict[str, Any]) -> str:
+    if "error" in entry:
+        return f"could not draw {entry['path']}: {entry['error']}"
+    return f"{entry['path']} is up to date" if entry["was_current"] else f"wrote {entry['path']}"
 
 
 def _describe_job(facts: dict[str, Any]) -> list[str]:

@@ -5,7 +5,9 @@ from typing import Any
 from rich import filesize
 
 from volmorph.graph.outputs.specs import Output, Tiff
-from volmorph.pictures.slices import draw_slices
+from volmorph.pictures.drawing import drawn
+from volmorph.pictures.files import encoded
+from volmorph.pictures.kinds import KINDS
 from volmorph.storage.files.places import Place
 from volmorph.storage.publish.small_file import publish_file
 from volmorph.volume import Volume, facts_of
@@ -27,6 +29,8 @@ def written(output: Output, report: dict[str, Any]) -> str:
 
 
 def save_preview(
-    volume: Volume, overlay: Volume | None, target: Place, at: Any = None, limits: Any = None
+    volume: Volume, overlay: Volume | None, target: Place, dpi: float | None = None, **options: Any
 ) -> None:
-    publish_file(target, draw_slices(volume, overlay, at, limits, with_pyplot=False).png())
+    """The `options` are those of `show`."""
+    picture = drawn(KINDS["show"].prepared(volume=volume, overlay=overlay, **options), with_pyplot=False)
+    publish_file(target, encoded(picture, target.name, dpi))

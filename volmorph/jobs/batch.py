@@ -9,12 +9,12 @@ from typing import Any
 from volmorph import config
 from volmorph.graph.outputs.job import versions
 from volmorph.jobs.document import Document
-from volmorph.jobs.one_run import Facts, message_of, plan_recipe, run_recipe
+from volmorph.jobs.one_run import Facts, plan_recipe, run_recipe
 from volmorph.jobs.study import Announce, Study
 from volmorph.storage.base.fingerprint import FORMAT, plain
 from volmorph.storage.files.paths import StrPath
 from volmorph.storage.publish.reports import ReportFile
-from volmorph.warning import printable_errors, warn
+from volmorph.warning import message_of, printable_errors, warn
 
 RecipeSource = StrPath | Mapping[str, Any]
 

@@ -22,7 +22,7 @@ PLACEHOLDERS = ("sample", "name")
 """What may stand between braces in the paths of a recipe that has samples."""
 
 _SECTIONS = ("inputs", "steps", "outputs")
-_SAMPLES = "samples"
+_SAMPLES, _PREVIEWS = "samples", "previews"
 
 
 class Document:
@@ -35,6 +35,8 @@ class Document:
         with self.at():
             given = as_text(source) if file is None else text.load(file)
             self.data, self.is_sorted = sections(given), looks_sorted(given)
+            self.previews = _section(given, _PREVIEWS)
+            """They are no part of `data`, which goes into the provenance of the outputs."""
             self.samples, self.samples_key = (
                 given.get(_SAMPLES),
                 next((k for k in given if k == _SAMPLES), ""),
@@ -45,10 +47,22 @@ class Document:
                 self.samples, self.samples_key = text.parse(value) if is_list else value, _SAMPLES
             for path, value in overrides.items():
                 if path != _SAMPLES:
-                    override(self.data, path, as_text(value), self.samples is not None)
+                    override(
+                        self.data | {_PREVIEWS: self.previews}, path, as_text(value), self.samples is not None
+                    )
         if self.samples is not None:
             for entries in (self.data["inputs"], self.data["outputs"]):
                 entries.update({name: _with_bare_placeholder(entry) for name, entry in entries.items()})
+
+    def previewed(self) -> list[str]:
+        """The names of the steps that the previews draw."""
+        entries = (entry for entry in self.previews.values() if isinstance(entry, dict))
+        names = (
+            entry.get(key)
+            for entry in entries
+            for key in ("input", "overlay", "mask", "points", "thresholds")
+        )
+        return [name for name in names if isinstance(name, Text)]
 
     @contextlib.contextmanager
     def at(self, kind: str = "", name: str = "") -> Iterator[None]:
@@ -92,17 +106,16 @@ def _with_bare_placeholder(entry: Any) -> Any:
 def sections(data: Any) -> Sections:
     if not isinstance(data, dict):
         raise ValueError("a recipe is a mapping with the keys inputs, steps and outputs")
-    require_keys(data, (*_SECTIONS, _SAMPLES), "a recipe")
-    found = {}
-    for name in _SECTIONS:
-        section = data.get(name) or {}
-        if not isinstance(section, dict) or not (section or name == "steps"):
-            raise ValueError(f"{name} must be a mapping from names, as in `{name}: {{NAME: ...}}`")
-        # Copies, as an alias may have given two steps the very same mapping.
-        found[name] = {
-            key: dict(entry) if isinstance(entry, dict) else entry for key, entry in section.items()
-        }
-    return found
+    require_keys(data, (*_SECTIONS, _SAMPLES, _PREVIEWS), "a recipe")
+    return {name: _section(data, name) for name in _SECTIONS}
+
+
+def _section(data: dict[str, Any], name: str) -> dict[str, Any]:
+    section = data.get(name) or {}
+    if not isinstance(section, dict) or not (section or name in ("steps", _PREVIEWS)):
+        raise ValueError(f"{name} must be a mapping from names, as in `{name}: {{NAME: ...}}`")
+    # Copies, as an alias may have given two steps the very same mapping.
+    return {key: dict(entry) if isinstance(entry, dict) else entry for key, entry in section.items()}
 
 
 def looks_sorted(data: dict[str, Any]) -> bool:
@@ -113,10 +126,10 @@ def looks_sorted(data: dict[str, Any]) -> bool:
 
 def override(data: Sections, path: str, value: Any, has_samples: bool) -> None:
     section, _, rest = path.partition(".")
-    if section not in _SECTIONS or not rest:
+    if section not in data or not rest:
         raise ValueError(
-            f"cannot set {path!r}; {suggest(section, (*_SECTIONS, _SAMPLES))}"
-            "write inputs.NAME, steps.NAME.ARGUMENT or outputs.NAME, or samples"
+            f"cannot set {path!r}; {suggest(section, (*data, _SAMPLES))}"
+            "write inputs.NAME, steps.NAME.ARGUMENT or outputs.NAME, previews.NAME.OPTION, or samples"
         )
     entries = data[section]
     name, key = (rest, None) if rest in entries or "." not in rest else rest.rsplit(".", 1)
@@ -131,7 +144,9 @@ def override(data: Sections, path: str, value: Any, has_samples: bool) -> None:
         is_name = value in data["inputs"] or value in data["steps"]
         is_file = value.lower().endswith(".npy") or is_table_name(value)
         is_image = section == "outputs" and key == "image"
-        is_path = key == "path" or (not is_name and (is_image or (section == "steps" and key and is_file)))
+        is_path = key == "path" or (
+            not is_name and (is_image or (section in ("steps", _PREVIEWS) and key and is_file))
+        )
         try:
             if not (is_path and has_samples and value.startswith("{sample}")):
                 value = _from_here(value, has_samples) if is_path else text.parse(value)

@@ -7,9 +7,11 @@ from typing import Any
 
 from volmorph.graph.outputs.job import Job
 from volmorph.graph.passes.run import Run
+from volmorph.graph.resume.inputs import SourceChanged
 from volmorph.jobs.cropping import Box, read_box
 from volmorph.jobs.document import Document
 from volmorph.jobs.joined import Joined
+from volmorph.jobs.previews import Previews
 from volmorph.jobs.recipe import Recipe
 from volmorph.jobs.samples import Sample
 from volmorph.storage.base.fingerprint import plain
@@ -29,24 +31,40 @@ def run_recipe(
     boxes: dict[str, Box] = {}
     earlier: list[Job] = []
     while (recipe := Recipe(document, sample, joined, boxes)).box_tables:
+        Previews(document, recipe, sample, overwrite)  # It checks them.
         mask, table = next(iter(recipe.box_tables.items()))
         with _naming(document):
             earlier.append(Job([table], True))
             earlier[-1].perform()
             boxes[mask] = read_box(table.path, mask)
+    previews, job = Previews(document, recipe, sample, overwrite), recipe.job(overwrite)
     with _naming(document):
-        perform(recipe.job(overwrite), list(recipe.outputs), facts, earlier)
+        job.riders = previews.riders()
+        try:
+            perform(job, list(recipe.outputs), facts, earlier)
+        except (FileExistsError, BlockingIOError, SourceChanged):
+            raise
+        except Exception:
+            if all(rider.value is not None for rider in job.riders):
+                raise
+            # The fault may be a picture's, which must not cost the results. The job resumes without any.
+            perform(recipe.job(overwrite), list(recipe.outputs), facts, [*earlier, job])
+    if drawn := previews.publish(facts["found"]):
+        facts["previews"] = drawn
 
 
 def plan_recipe(
     document: Document, sample: Sample | None = None, joined: Mapping[str, Joined] | None = None
 ) -> Facts:
     recipe = Recipe(document, sample, joined)
+    previews = Previews(document, recipe, sample, True)
     with _naming(document):
         jobs = [*(Job([table], True) for table in recipe.box_tables.values()), recipe.job(False)]
+        jobs[-1].riders = previews.riders(from_the_start=True)
         runs = [job.plan() for job in jobs]
     notes = [f"the bounding box of {mask} is taken to be the whole volume" for mask in recipe.box_tables]
-    return {**_costs(runs), "notes": list(dict.fromkeys([*notes, *(n for run in runs for n in run.notes)]))}
+    notes = list(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)]))
+    return {**_costs(runs), "notes": notes, **({"previews": previews.planned()} if document.previews else {})}
 
 
 def perform(job: Job, names: list[str], facts: Facts, earlier: Sequence[Job] = ()) -> None:
@@ -67,11 +85,6 @@ def perform(job: Job, names: list[str], facts: Facts, earlier: Sequence[Job] = (
     }
     made = [output["provenance"].get("found", {}) for output in facts["outputs"].values()]
     facts["found"] = {step: value for found in made for step, value in found.items()}
-
-
-def message_of(error: Exception) -> str:
-    text = error.message if isinstance(error, ExceptionGroup) else str(error) or type(error).__name__
-    return "; ".join([text, *getattr(error, "__notes__", ())])
 
 
 def _costs(runs: Sequence[Run]) -> Facts:

@@ -64,6 +64,11 @@ class Recipe:
         """For each mask whose box the outputs wait for, a table that holds it. The first waits for no other.
         Until there is none, the outputs take each box for the whole volume, and serve only for a plan."""
 
+    @property
+    def built(self) -> Mapping[str, Volume | Pending]:
+        """The inputs and the steps, by name."""
+        return self._built
+
     def job(self, overwrite: bool) -> Job:
         recipe = values(self._data)
         if self._sample is not None:
@@ -105,7 +110,7 @@ class Recipe:
             raise ValueError(
                 f"there are several inputs, so it needs `input:` with one of {', '.join(self._built)}"
             )
-        x = self._volume("input", source)
+        x = self.volume("input", source)
         arguments = {
             str(key): self._argument(key, operator.roles[key], value, x) for key, value in given.items()
         }
@@ -157,12 +162,13 @@ class Recipe:
 
     def _box_tables(self) -> dict[str, Table]:
         """They are kept beside the first output, so that a later run need not compute the masks again."""
-        made = (name if name in self._built else name.rpartition(".")[0] for name in self.outputs)
-        awaited = self._boxes_behind([self._built[name] for name in made])
+        wanted = [*self.outputs, *self._document.previewed()]
+        made = (name if name in self._built else name.rpartition(".")[0] for name in wanted)
+        awaited = self._boxes_behind([self._built.get(name) for name in made])
         outside = sorted(self.outputs.values(), key=lambda output: isinstance(output, LabelImage))
         first, tables = place_of(outside[0].path), {}
         for name in (str(name) for name in self._built if name in awaited):
-            labels = as_one_object(self._volume("mask", name))
+            labels = as_one_object(self.volume("mask", name))
             step = steps.build(f"the box of {name}", steps.find_operator("measure"), labels, {})
             assert isinstance(step, Pending)
             path = first.parent / f".{first.name}.boxes" / f"{digest(name)[:16]}.csv"
@@ -174,9 +180,9 @@ class Recipe:
             return _axes(value, calibration_of(x).names)
         if isinstance(role, Several) and isinstance(value, list | dict):
             named = value.items() if isinstance(value, dict) else zip(value, value, strict=True)
-            members = {str(label): self._volume(key, name) for label, name in named}
+            members = {str(label): self.volume(key, name) for label, name in named}
             if len(members) < len(value) and isinstance(role, Following):
-                return {str(number): self._volume(key, name) for number, name in enumerate(value)}
+                return {str(number): self.volume(key, name) for number, name in enumerate(value)}
             return members
         if isinstance(role, roles.Input) and not role.is_volume(value) and value not in list(self._built):
             return text.arguments(value)
@@ -185,11 +191,11 @@ class Recipe:
                 raise ValueError(f"{key} must name an input or an earlier step")
             return text.arguments(value)
         if isinstance(role, roles.Input):
-            return self._volume(key, value)
+            return self.volume(key, value)
         if isinstance(role, roles.Text):
             return str(value)
         if isinstance(role, roles.Table):
-            return self._table(key, value)
+            return self.table(key, value)
         if isinstance(role, roles.Cells) and value.lower().endswith(".npy"):
             return steps.load_element(key, self._path(value))
         if not isinstance(role, roles.Threshold) or not isinstance(value.value(), str):
@@ -209,7 +215,7 @@ class Recipe:
             )
         return found.get(value, str(value))
 
-    def _table(self, key: str, name: Text) -> Any:
+    def table(self, key: str, name: Text) -> Any:
         """An earlier step's table, or the path of a file. A number stands for itself."""
         tables = {
             f"{step}.{part}" if part else str(step): replace(built, part=part)
@@ -243,7 +249,7 @@ class Recipe:
             name.line,
         )
 
-    def _volume(self, key: str, name: Any) -> Volume:
+    def volume(self, key: str, name: Any) -> Volume:
         volumes = [str(n) for n, built in self._built.items() if isinstance(built, Volume)]
         found = self._built.get(name) if isinstance(name, str) else None
         if not isinstance(found, Volume):

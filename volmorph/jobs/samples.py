@@ -166,6 +166,14 @@ def _check_outputs(document: Document, samples: Sequence[Sample], patterns: Sequ
                     _require_unmatched(pattern, path, is_file, document.absolute(sample.path))
                 whose = f" of the sample {sample.name!r}" * is_for_each(template)
                 written.append((parts, f"{str(name)!r}{whose}"))
+    for name, entry in document.previews.items():
+        with document.at("preview", name):
+            template = place_entry(entry).get("path")
+            for sample in samples if is_for_each(template) else samples[:1]:
+                path = document.path(template, sample.fill)
+                for pattern in patterns:
+                    _require_unmatched(pattern, path, True, document.absolute(sample.path))
+                written.append((_parts(str(place_of(path))), repr(str(name))))
     with document.at():
         for (first, one), (second, other_one) in itertools.pairwise(sorted(written)):
             if second[: len(first)] == first:

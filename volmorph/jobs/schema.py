@@ -17,6 +17,7 @@ from volmorph.jobs.steps import all_steps
 from volmorph.ops.core import roles
 from volmorph.ops.core.declaration import Operator
 from volmorph.ops.core.several import Several
+from volmorph.pictures.kinds import KINDS, Kind
 from volmorph.saving import save
 from volmorph.saving_labels import save_labels
 from volmorph.volume import open as open_volume
@@ -35,16 +36,7 @@ _TYPES: dict[Any, str] = {bool: "boolean", int: "integer", float: "number", str:
 
 
 def recipe_schema() -> Schema:
-    steps = all_steps()
-    step = {
-        "type": "object",
-        "required": ["op"],
-        "properties": {"op": {"enum": list(steps)}},
-        "allOf": [
-            {"if": {"required": ["op"], "properties": {"op": {"const": name}}}, "then": _step(operator)}
-            for name, operator in steps.items()
-        ],
-    }
+    step = _one_of({name: _step(operator) for name, operator in all_steps().items()})
     path = {"type": "string", "minLength": 1}
     samples = [
         path,
@@ -74,8 +66,39 @@ def recipe_schema() -> Schema:
                 _entry(save, LAYOUT),
                 _entry(save_labels, IN_IMAGE),
             ),
+            "previews": {
+                "description": "For each name, a picture that is drawn once the outputs are written.",
+                "type": ["object", "null"],
+                "additionalProperties": _one_of({name: _preview(kind) for name, kind in KINDS.items()}),
+            },
         },
     }
+
+
+def _one_of(choices: dict[str, Schema]) -> Schema:
+    """A mapping whose `op` tells which schema it follows."""
+    return {
+        "type": "object",
+        "required": ["op"],
+        "properties": {"op": {"enum": list(choices)}},
+        "allOf": [
+            {"if": {"required": ["op"], "properties": {"op": {"const": name}}}, "then": schema}
+            for name, schema in choices.items()
+        ],
+    }
+
+
+def _preview(kind: Kind) -> Schema:
+    notes = _descriptions(kind.function)
+    properties: Schema = {
+        "op": {"description": (kind.function.__doc__ or "").partition("\n")[0]},
+        "input": {**_NAME, "description": "The input or the step to draw."},
+        "path": {"type": "string", "pattern": r"\.([pP][nN][gG]|[sS][vV][gG]|[pP][dD][fF])$"},
+        "dpi": {**_typed(float | None), "description": "By default 150 for PNG, and else 300."},
+    }
+    for name, parameter in list(kind.parameters.items())[1:]:
+        properties[name] = {**_typed(parameter.annotation, name == "thresholds"), **notes.get(name, {})}
+    return {"properties": properties, "required": ["input", "path"], "additionalProperties": False}
 
 
 def _entry(function: Callable[..., Any], keys: tuple[str, ...]) -> Schema:
@@ -159,7 +182,9 @@ def _typed(annotation: Any, takes_text: bool = False, takes_list: bool = False) 
 
 def _descriptions(function: Callable[..., Any]) -> dict[str, Schema]:
     """What a docstring says of each parameter."""
-    entries = re.findall(r"(?m)^(\w+(?:, \w+)*) : (.*)((?:\n +.*)*)", inspect.getdoc(function) or "")
+    after = (inspect.getdoc(function) or "").partition("Parameters\n----------\n")[2]
+    section = after.partition("\n---")[0]  # Returns and See Also have entries of the same form.
+    entries = re.findall(r"(?m)^(\w+(?:, \w+)*) : (.*)((?:\n +.*)*)", section)
     return {
         name: {"description": " ".join(f"({kind}) {text}".replace("``", "`").split())}
         for names, kind, text in entries

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 from volmorph.jobs.document import Document, is_in_image, place_entry, values
 from volmorph.jobs.joined import Joined
-from volmorph.jobs.one_run import Facts, message_of, plan_recipe, run_recipe
+from volmorph.jobs.joined_previews import JoinedPreviews
+from volmorph.jobs.one_run import Facts, plan_recipe, run_recipe
 from volmorph.jobs.recipe import check_steps
 from volmorph.jobs.samples import Sample, is_for_each, samples_of
 from volmorph.storage.files.places import without_secrets
-from volmorph.warning import printable, printable_errors
+from volmorph.warning import message_of, printable, printable_errors
 
 Announce = Callable[[str], None]
 """It is told a line as each sample starts, and as one fails."""
@@ -30,6 +31,7 @@ class Study:
                 with document.at("output", name):
                     path = document.path(path, self._samples[0].fill)
                     self._joined[str(name)] = Joined(path, [each.name for each in self._samples], overwrite)
+        self._previews = JoinedPreviews(document, self._samples, overwrite)
         self._errors: dict[str, Exception] = {}
         self._entries: dict[str, Facts] = {
             sample.name: {"path": without_secrets(document.absolute(sample.path)), "status": "waiting"}
@@ -56,6 +58,9 @@ class Study:
                 if not self._errors:
                     raise
                 refusals.append(error)
+        done = [sample for sample in self._samples if self._entries[sample.name]["status"] == "done"]
+        if done and (drawn := self._previews.publish(done)):
+            self._facts["previews"] = drawn
         self._end(refusals)
 
     def plan(self) -> None:
@@ -70,6 +75,8 @@ class Study:
             shared = {key: self._entries[largest][key] for key in ("threads", "budget", "passes")}
             notes = dict.fromkeys(note for name in done for note in self._entries[name]["notes"])
             self._facts |= {**shared, **_totals(self._entries), "largest": largest, "notes": list(notes)}
+        if planned := self._previews.planned():
+            self._facts["previews"] = planned
         self._end([])
 
     @contextlib.contextmanager

@@ -1,1 +1,1 @@
-"""Pictures of volumes and histograms. matplotlib is slow to import, so each function imports it."""
+"""Pictures of volumes and tables. matplotlib is slow to import, so each function imports it."""

@@ -1,12 +1,46 @@
 """From the values of slices to their colours."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-_MASK = (1.0, 0.25, 0.2)
+Colour = tuple[float, float, float]
+Pixels = NDArray[np.float32]
+
+MASK: Colour = (1.0, 0.25, 0.2)
+DISTINCT = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#F0E442")
+"""The palette of Okabe and Ito, whose colours most readers who are colour-blind can tell apart."""
+_OF_CHANNELS = {1: ("white",), 2: ("magenta", "lime")}
+_OF_MANY_CHANNELS = ("red", "lime", "blue", "cyan", "magenta", "yellow", "orange", "white")
+
+
+def check_colour(colour: Any, name: str) -> Colour:
+    from matplotlib.colors import is_color_like, to_rgb
+
+    if not is_color_like(colour):
+        raise ValueError(
+            f'{name} is {colour!r}, which is no colour; write a name such as "cyan", or "#00FFFF"'
+        )
+    return to_rgb(colour)
+
+
+def distinct(count: int) -> list[Any]:
+    """Return so many colours for classes or samples."""
+    from matplotlib import colormaps
+
+    if count <= len(DISTINCT):
+        return list(DISTINCT[:count])
+    return [tuple(colour[:3]) for colour in colormaps["turbo"](np.linspace(0.05, 0.95, count))]
+
+
+def of_channels(stated: Sequence[str | None]) -> list[str]:
+    """Return the colours that a file states, if they tell the channels apart, and else the usual ones."""
+    if all(stated) and len(set(stated)) == len(stated):
+        return [str(colour) for colour in stated]
+    usual = _OF_CHANNELS.get(len(stated), _OF_MANY_CHANNELS)
+    return [usual[k % len(usual)] for k in range(len(stated))]
 
 
 def contrast(slices: Sequence[NDArray[Any]]) -> tuple[float, float]:
@@ -20,15 +54,44 @@ def contrast(slices: Sequence[NDArray[Any]]) -> tuple[float, float]:
     return min(only, 0.0), max(only, 0.0) if only else 1.0
 
 
-def of_ids(ids: NDArray[Any], opacity: float) -> NDArray[np.float32]:
+def of_ids(ids: NDArray[Any], opacity: float) -> Pixels:
     """RGBA, clear at zero. An id has the same colour in every picture, and neighbouring ids differ."""
     from matplotlib.colors import hsv_to_rgb
 
     mixed = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
     hue, shade = (mixed >> np.uint64(40)) / 2**24, (mixed >> np.uint64(24) & np.uint64(255)) / 255
     colours = np.empty((*ids.shape, 4), np.float32)
-    colours[..., :3] = (
-        _MASK if ids.dtype == bool else hsv_to_rgb(np.dstack([hue, 0.6 + 0.4 * shade, np.ones_like(hue)]))
-    )
+    colours[..., :3] = hsv_to_rgb(np.stack([hue, 0.6 + 0.4 * shade, np.ones_like(hue)], axis=-1))
     colours[..., 3] = (ids != 0) * opacity
     return colours
+
+
+def of_classes(ids: NDArray[Any], known: Mapping[int, Colour], other: Colour, opacity: float) -> Pixels:
+    """RGBA, with the `other` colour for the ids that are not `known`. Zero is clear unless it is known."""
+    colours = np.zeros((*ids.shape, 4), np.float32)
+    colours[ids != 0] = (*other, opacity)
+    for number, colour in known.items():
+        colours[ids == number] = (*colour, opacity)
+    return colours
+
+
+def composite(
+    images: Sequence[NDArray[Any]], windows: Sequence[tuple[float, float]], colours: Sequence[Colour]
+) -> Pixels:
+    """RGB, in which the channels add up as light does."""
+    total = np.zeros((*images[0].shape, 3), np.float32)
+    for image, (low, high), colour in zip(images, windows, colours, strict=True):
+        share = (np.clip(image.astype(np.float64), low, high) - low) / (high - low)
+        total += np.nan_to_num(share)[..., None] * colour
+    return np.minimum(total, 1)
+
+
+def rims(ids: NDArray[Any], width: int) -> NDArray[np.bool_]:
+    """Mark the pixels within `width` of another id. The edge of the picture is no boundary."""
+    near = np.zeros(ids.shape, bool)
+    for shift in range(1, width + 1):
+        for values, marks in ((ids, near), (ids.T, near.T)):
+            differs = values[shift:] != values[:-shift]
+            marks[shift:] |= differs
+            marks[:-shift] |= differs
+    return near

@@ -1,9 +1,12 @@
 """Figures that pyplot knows, and that a notebook draws once wherever in a cell they are made."""
 
 import io
+from collections.abc import Sequence
 from typing import Any, cast
 
 from matplotlib.figure import Figure
+
+from volmorph.pictures.wording import FONT_SIZE, literal
 
 
 class Picture(Figure):
@@ -29,3 +32,24 @@ def new_picture(size: tuple[float, float], with_pyplot: bool, **options: Any) ->
     from matplotlib import pyplot
 
     return cast(Picture, pyplot.figure(FigureClass=Picture, **options))
+
+
+def new_chart(
+    width: float | None, title: str | None, xlabel: str, ylabel: str, with_pyplot: bool
+) -> tuple[Picture, Any]:
+    """Make a figure with one panel, for a histogram or for curves."""
+    width = width or 7
+    picture = new_picture((width, max(2.4, width * 3.2 / 7)), with_pyplot, layout="constrained")
+    panel = picture.add_subplot(xlabel=literal(xlabel), ylabel=literal(ylabel))
+    panel.spines[["top", "right"]].set_visible(False)
+    if title:
+        picture.suptitle(literal(title), fontsize=FONT_SIZE + 2)
+    return picture, panel
+
+
+def add_legend(owner: Any, entries: Sequence[tuple[Any, str]], **options: Any) -> None:
+    """Name each artist. The names are set last, since matplotlib hides one that starts with an underscore."""
+    handles = [handle for handle, _ in entries]
+    legend = owner.legend(handles, ["-"] * len(entries), frameon=False, fontsize=FONT_SIZE, **options)
+    for text, (_, name) in zip(legend.get_texts(), entries, strict=True):
+        text.set_text(literal(name))

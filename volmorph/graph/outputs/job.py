@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from volmorph.graph.executors.preflight import check_reach
 from volmorph.graph.nodes.nodes import Foreign, Node, Stored, bundle, in_order
 from volmorph.graph.outputs.disk_space import Need, check_disks
+from volmorph.graph.outputs.riders import Rider
 from volmorph.graph.outputs.specs import Image, Output, Table, Tiff
 from volmorph.graph.outputs.targets import Provenance, Target, target_for
 from volmorph.graph.passes.deferred import Resolver
@@ -50,6 +51,7 @@ class Job:
             raise ValueError("only one output may replace an input, as two cannot be published in one step")
         self.run: Run | None = None
         """The run, or None until an output needs computing."""
+        self.riders: Sequence[Rider] = ()
         self._overwrite, self._recipe, self._inputs = overwrite, recipe, Inputs()
         self._of_disks: list[str] = []
 
@@ -70,7 +72,7 @@ class Job:
 
         def dry_run() -> Run:
             with contextlib.closing(new_run(workers, scratch_folder(), root, is_dry=True)) as run:
-                _build(targets, run)
+                _build(targets, run, self.riders)
             return run
 
         return quoting_enough(dry_run)
@@ -186,7 +188,7 @@ class Job:
         check_reach(run.workers, [target.marker for target in targets if target.marker], "an output")
         if uses_scratch:
             run.check_scratch()
-        _build(targets, run)
+        _build(targets, run, self.riders)
         self._inputs.require_unchanged()
         tables = [target for target in targets if isinstance(target.output, Table)]
         for target in targets:
@@ -222,9 +224,9 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _build(targets: Targets, run: Run) -> None:
+def _build(targets: Targets, run: Run, riders: Sequence[Rider]) -> None:
     keepers = {target.output.node: keeper for target in targets if (keeper := target.keeper(run))}
-    complete(_for_each(targets, run, lambda target, node: target.passes(node, run), keepers), run)
+    complete(_for_each(targets, run, lambda target, node: target.passes(node, run), keepers, riders), run)
 
 
 def _for_each(
@@ -232,20 +234,22 @@ def _for_each(
     run: Run,
     passes: Callable[[Target[Any], Node], Passes[T]],
     keepers: dict[Node, Callable[[Node], Node]],
+    riders: Sequence[Rider] = (),
 ) -> Passes[list[T]]:
     """The passes of all targets at once, each from its node as soon as nothing in that is deferred."""
-    unsaved = [target.output.node for target in targets]
+    works: list[tuple[Node, Any]] = [(each.output.node, functools.partial(passes, each)) for each in targets]
+    works += [(rider.node, functools.partial(rider.passes, run=run)) for rider in riders if targets]
+    unsaved = [node for node, _ in works]
     resolver = Resolver(unsaved, run, keepers)
 
-    def one(target: Target[Any]) -> Passes[T]:
-        node = target.output.node
+    def one(node: Node, work: Callable[[Node], Passes[T]]) -> Passes[T]:
         # A dask array that is saved as it is needs no copy in scratch.
         ready = node if isinstance(node, Foreign) else (yield from resolver.resolved(node))
-        result = yield from Work(passes(target, ready), node.label)
+        result = yield from Work(work(ready), node.label)
         unsaved.remove(node)
         return result
 
-    return freeing(together(*map(one, targets)), unsaved, run)
+    return freeing(together(*(one(*each) for each in works)), unsaved, run)
 
 
 def _need_of(target: Target[Any]) -> Need:
