@@ -19,10 +19,14 @@ def channel_index(which: Any, calibration: Calibration, shape: Shape) -> tuple[i
     if CHANNEL not in names and [which] == [each.name for each in channels]:
         return ()
     if (axis := next((names.index(name) for name in (CHANNEL, SAMPLE) if name in names), None)) is None:
-        held = "".join(f"it holds only {each.name!r}, and " for each in channels if each.name)
+        if channels and channels[0].name:
+            raise ValueError(
+                f"there is no channel {which!r}: the volume holds only {channels[0].name!r}; "
+                "give that name, or use the volume as it is"
+            )
         raise ValueError(
-            f"there is no channel {which!r}: {held}the axes ({', '.join(names)}) have no channels; if one "
-            "of them does, name it c where the volume is opened, as in axes: czyx"
+            f"the axes ({', '.join(names)}) have no channels, so there is no channel {which!r}; use the "
+            "volume as it is, or where it is opened name its axis of channels c, as in axes: czyx"
         )
     return (*[slice(None)] * axis, _number(which, channels if CHANNEL in names else (), shape[axis]))
 
@@ -41,7 +45,7 @@ def _number(which: Any, channels: Channels, count: int) -> int:
         listed = ", ".join(map(str, found))
         raise ValueError(f"the channels {listed} are all named {str(which)!r}; choose one by its number")
     if any(names):
-        listed = ", ".join(repr(name) for name in names if name)
+        listed = ", ".join(repr(name) for name in dict.fromkeys(names) if name)
         raise ValueError(f"there is no channel {which!r}; give one of the names {listed}, or {numbers}")
     if isinstance(which, str):
         raise ValueError(

@@ -32,7 +32,7 @@ _EXTRA_BYTES = 16
 """Bytes a voxel for a block's records and their copies. One with more objects than fit is taken in tiles."""
 
 
-def _in_parts(
+def measure_in_parts(
     labels: Any,
     intensity: Any = None,
     *,
@@ -80,7 +80,7 @@ def _in_parts(
 
 
 @operator(
-    gives.table(in_parts=_in_parts),
+    gives.table(in_parts=measure_in_parts),
     {},
     {"intensity": ...},
     {"intensity": ..., "shape": True, "weighted": True},
@@ -193,7 +193,7 @@ def measure(
     1      7       2        0.50           0.25             2.0
     """
     options = {"spacing": spacing, "axes": axes, "shape": shape, "weighted": weighted}
-    return (yield from _in_parts(labels, intensity, channel_axis=channel_axis, **options)).whole()
+    return (yield from measure_in_parts(labels, intensity, channel_axis=channel_axis, **options)).whole()
 
 
 def _check_intensities(intensity: Any, shape: Shape) -> dict[str, tuple[Any, DType]]:

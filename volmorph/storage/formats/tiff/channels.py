@@ -24,8 +24,11 @@ def ome_channels(pixels: Element) -> Channels:
 
 def ome_entries(channels: Channels) -> dict[str, Any]:
     """Return tifffile's metadata for an OME-TIFF. A colour is a signed integer of red, green, blue, alpha."""
-    colors = [c.color and int.from_bytes(bytes.fromhex(c.color[1:] + "FF"), signed=True) for c in channels]
-    return {"Channel": {"Name": [each.name for each in channels], "Color": colors}} if channels else {}
+    entries = [
+        {"Name": c.name, "Color": c.color and int.from_bytes(bytes.fromhex(f"{c.color[1:]}FF"), signed=True)}
+        for c in channels
+    ]
+    return {"Channel": entries} if entries else {}
 
 
 def imagej_channels(facts: dict[str, Any], dtype: Any) -> Channels:
