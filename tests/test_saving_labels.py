@@ -155,7 +155,7 @@ def test_an_image_and_labels_of_ome_zarr_py(tmp_path):
     group = zarr.create_group(path := tmp_path / "x.zarr")
     with warnings.catch_warnings(action="ignore"):
         ome_zarr.writer.write_image(GREY, group, axes="zyx", scale_factors=[2, 4])
-        ome_zarr.writer.write_labels(IDS, group, "theirs", axes="zyx", scale_factors=[2, 4])
+        ome_zarr.writer.write_labels(IDS, group, "theirs", axes="zyx", scaler=None, scale_factors=[2, 4])
     theirs = contents(path / "labels/theirs")
     volmorph.save_labels(da.from_array(IDS, 9), path, "ours")
     assert labels_in(path) == ["theirs", "ours"]

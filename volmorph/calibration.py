@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from volmorph.channels import Channel, Channels, channels_from_json, channels_to_json, known, without_windows
 from volmorph.units import (
@@ -26,6 +26,9 @@ TIME, CHANNEL, SAMPLE = "t", "c", "s"
 _BATCH = (TIME, CHANNEL, SAMPLE)
 _OPPOSITES = dict(zip("LRAPIS", "RLPASI", strict=True))
 _SPELLINGS = {"time": TIME, "channel": CHANNEL} | {name.upper(): name for name in "tcszyx"}
+
+Holds = Literal["grey", "labels"] | None
+"""What the values of a volume are known to be."""
 
 
 class Axis(NamedTuple):
@@ -63,6 +66,8 @@ class Calibration:
     """By an axis's name, the side of the patient towards which positions rise, such as "L" for left."""
     channels: Channels = field(default=(), compare=False)
     """A record for each entry along the axis c. Without that axis, one record describes the whole volume."""
+    is_grey: bool = field(default=False, compare=False)
+    """Whether the values are known to be intensities or other quantities, which may be averaged."""
 
     @classmethod
     def plain(cls, ndim: int) -> "Calibration":
@@ -108,11 +113,12 @@ class Calibration:
             ways = ways if isinstance(ways, list) and len(ways) == ndim else None
             sides = data["sides"] if isinstance(data.get("sides"), dict) else None
             found = cls.stated(names, spacing, units, origin, data.get("labels") is True, ways, sides)
+            found = found.holding(found.is_labels, data.get("grey") is True)
             return found.with_channels(channels_from_json(data.get("channels")))
         return None
 
     def to_json(self) -> dict[str, Any]:
-        """Return all that can decide a result, as keys hold it. The channels' records cannot."""
+        """Return all that can decide a result, as keys hold it. Channels and `is_grey` are left out."""
         columns: dict[str, Iterable[Any]]
         columns = {"axes": self.names, "spacing": self.spacing, "units": self.units, "origin": self.origin}
         if self.reversed_names:
@@ -121,7 +127,8 @@ class Calibration:
         return data | {"sides": dict(self.sides)} if self.reversed_names and self.sides else data
 
     def to_stored_json(self) -> dict[str, Any]:
-        return self.to_json() | ({"channels": channels_to_json(self.channels)} if self.channels else {})
+        more = {"channels": channels_to_json(self.channels), "grey": self.is_grey}
+        return self.to_json() | {key: value for key, value in more.items() if value}
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -191,8 +198,16 @@ class Calibration:
                 names.append(a.name)
         return names[::-1]
 
-    def holding(self, is_labels: bool) -> "Calibration":
-        return replace(self, is_labels=is_labels)
+    @property
+    def holds(self) -> Holds:
+        return "labels" if self.is_labels else "grey" if self.is_grey else None
+
+    def holding(self, is_labels: bool, is_grey: bool = False) -> "Calibration":
+        return replace(self, is_labels=is_labels, is_grey=is_grey and not is_labels)
+
+    def may_hold_ids(self, dtype: Any) -> bool:
+        """Whether the values are known labels, or else of unknown kind and in integers as wide as ids are."""
+        return self.is_labels or (not self.is_grey and dtype.kind in "iu" and dtype.itemsize >= 4)
 
     def with_channels(self, channels: Iterable[Channel]) -> "Calibration":
         return replace(self, channels=known(channels))

@@ -76,7 +76,7 @@ def save(
         Of an OME-Zarr's pyramid, with the full size. By default it goes down to about one chunk.
     labels : bool, optional
         Whether an OME-Zarr's coarser levels hold the most frequent values, and not means. By default they do
-        for known labels, bool and integers of 32 or 64 bits; for other dtypes the voxels decide.
+        for a mask and for a volume that `holds` labels. The voxels decide only if that is not known.
     ome_version : {"0.5", "0.4"}, optional
         By default 0.5. Version 0.4 is zarr format 2, without shards or checksums.
     slices : bool
@@ -145,7 +145,7 @@ def array_output(
     order, calibration = tiff_axes(calibration, node.shape, node.dtype)
     node = transposed(node, order)
     asks_for_ome = Path(path).stem.lower().endswith(".ome")
-    return Tiff(path, node, Stack(node.shape, node.dtype, calibration.holding(False), asks_for_ome))
+    return Tiff(path, node, Stack(node.shape, node.dtype, calibration, asks_for_ome))
 
 
 def in_cubes(x: Volume) -> Volume:
@@ -171,7 +171,7 @@ def _slices(path: str | os.PathLike[str], node: Node, calibration: Calibration) 
     check_slices_name(path)
     Layout(node.shape, node.dtype, (1,) * len(node.shape))  # it checks the dtype
     order, calibration = tiff_axes(calibration, node.shape, node.dtype)
-    x = Volume(transposed(node, order), calibration.holding(False))
+    x = Volume(transposed(node, order), calibration)
     pages = Stack(x.shape, x.dtype, calibration, False).pages
     if not pages or math.prod(pages) > max(pages):
         raise ValueError(
@@ -213,10 +213,9 @@ def _image(
     layout = image_layout(node, calibration, chunks, shards, version)
 
     dtype = node.dtype
-    if labels is None and (
-        calibration.is_labels or dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= 4)
-    ):
+    if labels is None and (calibration.is_labels or dtype.kind == "b"):
         labels = True
+    arranged = arranged.holding(bool(labels), labels is not None or calibration.is_grey)
     method = None if labels is None else "mode" if labels else "mean"
     if dtype.kind == "b":  # few viewers take it
         node = replace(node_of(Volume(node).astype(np.uint8)), label=node.label)
@@ -229,9 +228,7 @@ def _image(
         raise ValueError(
             f"levels={levels} is too many: {layout.shape} is down to one voxel after {len(planned)}"
         )
-    return Image(
-        path, node, Pyramid(planned, arranged.holding(bool(labels)), version, dtype.kind == "b"), method
-    )
+    return Image(path, node, Pyramid(planned, arranged, version, dtype.kind == "b"), method)
 
 
 def image_layout(node: Node, calibration: Calibration, chunks: Any, shards: Any, version: str) -> Layout:

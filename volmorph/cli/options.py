@@ -102,10 +102,11 @@ def opening(
     origin: Annotated[str | None, _flag("P[,P...]", "The position of its first voxel.")] = None,
     channels: Annotated[str | None, _flag("NAME,NAME", "Names for its channels.")] = None,
     channel: Annotated[str | None, _flag("NAME|N", "Take only this channel.")] = None,
+    holds: Annotated[str | None, _flag("grey|labels", "What its values are, if it does not say.")] = None,
 ) -> Volume:
     lengths = None if shape is None else parse_value("shape", f"{shape.removesuffix(',')},")
     chosen: dict[str, Any] = {"array": array, "series": series, "level": level, "labels": labels}
-    chosen |= {"shape": lengths, "dtype": dtype, "offset": offset, "channels": channels}
+    chosen |= {"shape": lengths, "dtype": dtype, "offset": offset, "channels": channels, "holds": holds}
     chosen["channel"] = int(channel) if channel and re.fullmatch("-?[0-9]{1,9}", channel) else channel
     return open_volume(path, **chosen, axes=axes, spacing=spacing, units=units, origin=origin)
 

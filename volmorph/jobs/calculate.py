@@ -19,7 +19,7 @@ from volmorph.kernels.core.blocks import BOOL, DType
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.expressions import Expression, parse
 from volmorph.ops.core.several import Several
-from volmorph.volume import Volume, calibration_of, node_of, shared_calibration
+from volmorph.volume import Volume, calibration_of, marked, node_of, shared_calibration
 
 SUBJECT = "input"
 """The name by which an expression refers to the step's input."""
@@ -230,7 +230,7 @@ def _cast(value: _Value, dtype: DType) -> _Value:
         low, high = (min(max(end, span[0]), span[1]) for end in value.range)
         if (low, high) != value.range:
             data = np.clip(data, *span)
-            data = Volume(node_of(data), calibration_of(data).holding(_is_labels(value.data)))
+            data = marked(Volume(node_of(data), calibration_of(data)), value.data.holds)
         span = low, high
     return _Value(_in(dtype, data), span)
 

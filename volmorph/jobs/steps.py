@@ -259,11 +259,8 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def _warn_of_labels(step: str, op: str, arguments: Mapping[str, Any]) -> None:
-    """Like a pyramid, it takes integers of 32 bits or more for labels."""
     for key, x in arguments.items():
-        if isinstance(x, Volume) and (
-            calibration_of(x).is_labels or x.dtype.name.endswith(("int32", "int64"))
-        ):
+        if isinstance(x, Volume) and calibration_of(x).may_hold_ids(x.dtype):
             warn(
                 f"the step {step!r} gives a mask, so the ids in its {key} are lost; to keep them, replace "
                 f'`{op}` by calculate with an expression such as "where(mask, labels, 0)"'

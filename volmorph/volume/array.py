@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
-from volmorph.calibration import Calibration
+from volmorph.calibration import Calibration, Holds
 from volmorph.channels import Channel, in_dtype
 from volmorph.graph.dask_arrays.to_dask import as_dask
 from volmorph.graph.memory.available import memory_limit
@@ -34,6 +34,7 @@ from volmorph.volume import numpy_functions
 from volmorph.volume.channel_choice import channel_index
 from volmorph.volume.coordinates import calibration_from, data_array, is_chunked_data_array, is_data_array
 from volmorph.volume.describing import as_html, facts
+from volmorph.volume.kinds import after_ufunc, value_operands
 from volmorph.volume.pairing import paired
 from volmorph.volume.reduction_methods import ReductionMethods
 from volmorph.windows import Shape
@@ -47,6 +48,9 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
     `volmorph.save` and `persist` compute it, with one task for each block of the whole chain. For anything
     else, use the dask array `data`, and come back with ``asvolume(result, like=volume)``.
     """
+
+    _is_grey = False
+    """It serves while there is no calibration, since having one would fix the names of the axes."""
 
     def __init__(self, node: Node, calibration: Calibration | None = None) -> None:
         if not isinstance(node, Node):
@@ -112,6 +116,12 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         """
         return calibration_of(self).channels
 
+    @property
+    def holds(self) -> Holds:
+        """What its values are: "grey", which may be averaged, "labels", which may not, or None if that is
+        not known, and for a mask. Operators say it of their results, and `open` and `asvolume` take it."""
+        return None if self.dtype == bool else calibration_of(self).holds
+
     @functools.cached_property
     def data(self) -> Any:
         """The volume as a dask array, with one task for each chunk."""
@@ -146,9 +156,14 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         node = pointwise("astype", functools.partial(cast, dtype=dtype), dtype, [self._node])
         node = node.made_by("astype", x=self._node)
         if (calibration := self._calibration) is None:
-            return Volume(node)
+            return marked(Volume(node), self.holds)
         calibration = calibration.with_channels(in_dtype(calibration.channels, dtype))
-        return Volume(node, calibration if dtype.kind in "iu" else calibration.holding(False))
+        return Volume(
+            node,
+            calibration
+            if dtype.kind in "iu"
+            else calibration.holding(False, calibration.is_grey and dtype.kind == "f"),
+        )
 
     def clip(self, min: Any = None, max: Any = None) -> "Volume":
         """Limit the values, as `numpy.clip` does. Each bound is a number, an array or None."""
@@ -178,7 +193,7 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         """
         from volmorph.volume.persisting import persisted  # jobs are slow to import
 
-        return Volume(persisted(self._node, self.chunks), self._calibration)
+        return marked(Volume(persisted(self._node, self.chunks), self._calibration), self.holds)
 
     def to_xarray(self) -> Any:
         """Return a lazy `xarray.DataArray` of `data`, with the axes as dimensions and the positions as
@@ -186,7 +201,9 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         return data_array(self.data, calibration_of(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        return flat_state(self._node, {"_node": self._node, "_calibration": self._calibration})
+        return flat_state(
+            self._node, {"_node": self._node, "_calibration": self._calibration, "_is_grey": self._is_grey}
+        )
 
     def __len__(self) -> int:
         if not self.shape:
@@ -216,7 +233,8 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         # A dask array is copied whole before it is read, so dask itself takes a small part of one.
         if isinstance(self._node, Foreign) and 2 * math.prod(node.shape) <= self.size:
             node = Foreign.of(self._node.array[tuple(map(as_index, entries))])
-        return Volume(node, self._calibration and self._calibration.sliced(entries))
+        result = Volume(node, self._calibration and self._calibration.sliced(entries))
+        return marked(result, "grey") if self._is_grey else result
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
@@ -247,7 +265,9 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         function = functools.partial(apply_ufunc, ufunc)
         node = pointwise(ufunc.__name__, function, function(*samples).dtype, nodes, scalars)
         node = node.made_by("ufunc", ufunc=ufunc, scalars=scalars, arrays=nodes)
-        return Volume(node, shared_calibration(inputs, node.shape))
+        kinds = (x.holds if isinstance(x, Volume) else None for k, x in enumerate(inputs) if k not in scalars)
+        holds = after_ufunc(ufunc, list(zip((each.dtype for each in nodes), kinds, strict=True)), node.dtype)
+        return marked(Volume(node, shared_calibration(inputs, node.shape)), holds)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if function in numpy_functions.NUMPYS_OWN:
@@ -255,7 +275,9 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         own = numpy_functions.implementation(function)
         if any(issubclass(kind, _dask_array_type()) for kind in types) and function is not np.array_equal:
             return function(*map(_as_dask, args), **{name: _as_dask(x) for name, x in kwargs.items()})
-        return own(*args, **kwargs)
+        result = own(*args, **kwargs)
+        kinds = {x.holds for x in value_operands(function, args, kwargs) if isinstance(x, Volume)}
+        return marked(result, "grey") if isinstance(result, Volume) and kinds == {"grey"} else result
 
     def to_dask_array(self) -> Any:
         """`data`, by the name that `dask.array.asarray` looks for."""
@@ -326,7 +348,7 @@ def wrapped(x: Any, name: str) -> Volume:
         # Asking for the data of an unchunked array in a file would load it.
         is_in_file = x.chunks is None and not getattr(x, "_in_memory", True)
         inner = _stored(SliceableSource(x.variable)) if is_in_file else wrapped(x.data, name)
-        return Volume(inner._node, calibration_from(x))
+        return as_stated(inner._node, calibration_from(x))
     if isinstance(x, getattr(sys.modules.get("xarray"), "Dataset", ())):
         names = ", ".join(map(str, typing.cast(Any, x).data_vars))
         raise TypeError(f"{name} is a Dataset; pass one of its arrays: {names}")
@@ -354,7 +376,25 @@ def node_of(x: Any) -> Node:
 
 def calibration_of(x: Any) -> Calibration:
     """The calibration of any array. One that says nothing of its axes is plain, however it is sliced."""
-    return (x._calibration if isinstance(x, Volume) else None) or Calibration.plain(len(x.shape))
+    if not isinstance(x, Volume):
+        return Calibration.plain(len(x.shape))
+    return x._calibration or Calibration.plain(x.ndim).holding(False, x._is_grey)
+
+
+def marked(x: Volume, holds: Holds) -> Volume:
+    """The same voxels, known to be of this kind. A mask is never grey."""
+    is_labels, is_grey = holds == "labels", holds == "grey" and x.dtype != bool
+    if x._calibration or is_labels:
+        return Volume(x._node, calibration_of(x).holding(is_labels, is_grey))
+    result = Volume(x._node)
+    result._is_grey = is_grey
+    return result
+
+
+def as_stated(node: Node, stated: Calibration | None) -> Volume:
+    """A volume with what its file or its array states, which may be no more than that it is grey."""
+    is_just_grey = stated and stated.is_grey and stated.is_plain and not stated.channels
+    return marked(Volume(node), "grey") if is_just_grey else Volume(node, stated)
 
 
 def facts_of(volume: Volume) -> dict[str, str]:
@@ -378,4 +418,4 @@ def _as_dask(x: Any) -> Any:
 
 
 def _stored(source: Source) -> Volume:
-    return Volume(Stored.of(source), source.calibration)
+    return as_stated(Stored.of(source), source.calibration)

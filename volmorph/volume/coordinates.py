@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from volmorph.calibration import TIME, Axis, Calibration
 from volmorph.warning import warn
 
-_LABELS = {"content": "labels"}
+_CONTENT = "content"
 _UNEVEN = 0.01
 """How far from an even grid a coordinate may lie, in steps. Files round their positions."""
 
@@ -32,13 +32,14 @@ def calibration_from(array: Any) -> Calibration | None:
         has_positions = dim in array.coords and (axis.name == TIME or not axis.is_batch)
         axes.append(_measured(axis, array.coords[dim]) if has_positions else axis)
         sides[axis.name] = array.coords[dim].attrs.get("side") if has_positions else None
-    is_labels = array.dtype.kind in "iu" and str(array.attrs.get("content")) == _LABELS["content"]
+    content = str(array.attrs.get(_CONTENT))
+    is_labels = array.dtype.kind in "iu" and content == "labels"
     own, spacing, units, origin, directions = ([axis[k] for axis in axes] for k in range(5))
     has_directions = -1 in directions or any(sides.values())
     found = Calibration.stated(
         own, spacing, units, origin, is_labels, directions if has_directions else None, sides
-    )
-    return None if found.is_plain else found
+    ).holding(is_labels, content == "grey")
+    return None if found.is_plain and not found.is_grey else found
 
 
 def data_array(data: Any, calibration: Calibration) -> Any:
@@ -53,7 +54,8 @@ def data_array(data: Any, calibration: Calibration) -> Any:
             facts = {"units": axis.unit, "spacing": axis.spacing, "side": calibration.sides.get(axis.name)}
             positions = axis.origin + axis.direction * axis.spacing * np.arange(length)
             coords[axis.name] = axis.name, positions, {k: v for k, v in facts.items() if v is not None}
-    array = xarray.DataArray(data, coords, calibration.names, attrs=_LABELS if calibration.is_labels else {})
+    attributes = {_CONTENT: calibration.holds} if calibration.holds else {}
+    array = xarray.DataArray(data, coords, calibration.names, attrs=attributes)
     array.name = None  # xarray takes the name of the dask array
     return array
 

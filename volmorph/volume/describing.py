@@ -24,8 +24,8 @@ def facts(node: Node, calibration: Calibration) -> dict[str, str]:
         found["reversed"] = ", ".join(calibration.reversed_names)
     if names := described(calibration.channels):
         found["channels"] = names
-    if calibration.is_labels:
-        found["values"] = "labels"
+    if calibration.holds:
+        found["values"] = calibration.holds
     if isinstance(node, Stored):
         return found | node.source.describe()
     places = {str(s.source.place): None for s in in_order(node) if isinstance(s, Stored) and s.source.place}

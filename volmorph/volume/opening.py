@@ -13,8 +13,9 @@ from volmorph.graph.nodes.nodes import Stored
 from volmorph.storage import Choice, open_source
 from volmorph.storage.formats.tiff.reader import TiffSource
 from volmorph.units import exact, ratio
-from volmorph.volume.array import Volume, calibration_of, wrapped
+from volmorph.volume.array import Volume, as_stated, calibration_of, marked, wrapped
 from volmorph.volume.channel_choice import given_channels
+from volmorph.volume.kinds import check_holds
 from volmorph.volume.pairing import shared_channels
 from volmorph.warning import printable_errors, warn
 
@@ -38,6 +39,7 @@ def open(
     origin: float | str | Sequence[float | str] | None = None,
     channels: str | Sequence[str | Channel | None] | None = None,
     channel: str | int | None = None,
+    holds: str | None = None,
 ) -> Volume:
     """Open a stored volume. Only metadata is read.
 
@@ -66,10 +68,13 @@ def open(
         In place of the file's: a name for each channel, or a record with a colour and a display window too.
     channel : str or int, optional
         The name or the number of the one channel to open, as `Volume.channel` takes it.
+    holds : {"grey", "labels"}, optional
+        What its values are, where the file does not say so or is wrong. Pyramids and resampling average grey
+        values, and never labels.
     """
     with printable_errors():
         source = open_source(path, Choice(array, series, level, labels, shape, dtype, offset))
-    volume = Volume(Stored.of(source), source.calibration)
+    volume = as_stated(Stored.of(source), source.calibration)
     is_suspect = isinstance(source, TiffSource) and volume.axes == ("c", "y", "x")
     if (
         axes is None
@@ -85,7 +90,7 @@ def open(
     if any(given is not None for given in (axes, spacing, units, origin)):
         calibration = calibration_of(volume).overridden(axes, spacing, units, origin, source.spare_axes)
         volume = Volume(volume._node, calibration)
-    volume = _described(volume, channels)
+    volume = _holding(_described(volume, channels), holds)
     return volume if channel is None else volume.channel(channel)
 
 
@@ -98,6 +103,7 @@ def asvolume(
     units: str | Sequence[str | None] | None = None,
     origin: float | str | Sequence[float | str] | None = None,
     channels: str | Sequence[str | Channel | None] | None = None,
+    holds: str | None = None,
 ) -> Volume:
     """Take any array as a `Volume`, with axes and a spacing. No voxel is read or copied.
 
@@ -111,7 +117,7 @@ def asvolume(
         Its axes, spacing, units, origin and directions replace those of `x`. Their lengths in space must be
         the same, unless `spacing` is given; the other voxels then start at the same origin. If it has
         several channels and `x` as many without names, they get its names and colours.
-    axes, spacing, units, origin, channels : optional
+    axes, spacing, units, origin, channels, holds : optional
         As for `open`, in place of those of `x` or `like`.
 
     See Also
@@ -126,7 +132,16 @@ def asvolume(
     >>> volmorph.asvolume(scan.data.cumsum(0), like=scan).spacing
     (2.0, 0.5, 0.5)
     """
-    return _described(_calibrated(wrapped(x, "x"), like, axes, spacing, units, origin), channels)
+    volume = _calibrated(wrapped(x, "x"), like, axes, spacing, units, origin)
+    return _holding(_described(volume, channels), holds)
+
+
+def _holding(volume: Volume, given: Any) -> Volume:
+    """The volume with a user's word on its values, which joins its lineage as the channels do."""
+    if (holds := check_holds(given)) is None or holds == volume.holds or volume.dtype == bool:
+        return volume
+    node = volume._node.made_by("holds", x=volume._node, holds=holds)
+    return marked(Volume(node, volume._calibration), holds)
 
 
 def _described(volume: Volume, given: Any) -> Volume:
@@ -148,7 +163,7 @@ def _calibrated(volume: Volume, like: Any, axes: Any, spacing: Any, units: Any, 
     if like is None:
         return Volume(volume._node, calibration.overridden(axes, spacing, units, origin))
     like = wrapped(like, "like")
-    borrowed = calibration_of(like).holding(calibration.is_labels).without_windows()
+    borrowed = calibration_of(like).holding(calibration.is_labels, calibration.is_grey).without_windows()
     # Any volume can serve as a grid, so the name of its only channel says nothing of another volume.
     if calibration.channels or len(borrowed.channels) == 1:
         borrowed = borrowed.with_channels(shared_channels([calibration], borrowed))

@@ -65,7 +65,7 @@ class LevelStore(Store):
 
 def write_levels(first: Write, image: Image, writer: ImageWriter | None) -> Passes[str]:
     """Write all levels, and give their method, which the voxels decide if the image has none."""
-    pyramid, method = image.pyramid, image.method
+    pyramid, method = image.pyramid, image.known_method
 
     def coarser(method: str, kept: Sequence[Write] = ()) -> list[Write]:
         sinks = [first, *kept]
@@ -81,7 +81,8 @@ def write_levels(first: Write, image: Image, writer: ImageWriter | None) -> Pass
         # Raw scans and floats are nearly always grey, so levels that join the first pass are made on that
         # guess. What an operator gives in integers is too often not, and waits.
         is_raw = is_cheap(image.node) and all(step.is_local for step in in_order(image.node))
-        guessed = coarser(_USUAL) if is_raw or first.dtype.kind == "f" else []
+        is_likely = (is_raw or first.dtype.kind == "f") and not pyramid.calibration.may_hold_ids(first.dtype)
+        guessed = coarser(_USUAL) if is_likely else []
         # If an earlier run has come further, it may have found otherwise, and its levels are left alone.
         is_late = writer is not None and writer.holds(0)
         for sink in guessed:
@@ -133,9 +134,10 @@ def method_for(node: Node, pyramid: Pyramid, note: str | None = None) -> Passes[
     Labels are constant over their objects, so that takes objects less than two voxels across. They are
     whole numbers too, even in floats, which is how Fiji stores more than 65,535 of them.
     """
-    if len(pyramid.levels) == 1:
-        return _USUAL
     long = tuple(k for k in space_axes(pyramid.calibration) if node.shape[k] > 1)
+    # Without coarser levels, only the mark of a label image depends on it.
+    if not long or (len(pyramid.levels) == 1 and not pyramid.calibration.may_hold_ids(node.dtype)):
+        return _USUAL
     count, none = functools.partial(_count, long), (0,) * len(node.shape)
     fractions, filled, *changes = yield from Reduce.of(
         Reduction(

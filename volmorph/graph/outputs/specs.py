@@ -37,7 +37,12 @@ class Image:
     node: Node
     pyramid: Pyramid
     method: str | None
-    """How levels are made: "mean", "mode", or None if the voxels decide."""
+    """How levels are made, as its key has it: "mean", "mode", or None if nobody has asked for either."""
+
+    @property
+    def known_method(self) -> str | None:
+        """How levels are made, or None if the voxels decide."""
+        return self.method or ("mean" if self.pyramid.calibration.is_grey else None)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from volmorph.storage.base.fingerprint import (
     is_intact,
     is_signed,
     levels_of,
+    multiscales_of,
     plain,
     signed,
 )
@@ -182,8 +183,9 @@ class ArrayTarget(_ZarrTarget[Array]):
         self._sealed_in = len(run.passes)
 
     def seal(self, writer: ZarrWriter, run: Run) -> None:
-        described = {CALIBRATION: self.output.calibration.to_stored_json()} if self.channels() else {}
-        writer.finish(self.made(run), self._attributes() | described)
+        described = {CALIBRATION: self.output.calibration.to_stored_json()}
+        has_more = self.channels() or self.output.calibration.is_grey
+        writer.finish(self.made(run), described if has_more else self._attributes())
 
     def finish(self, run: Run) -> None:
         if self._sealed_in < len(run.passes) and not is_intact(self.folder):
@@ -231,6 +233,12 @@ class ImageTarget(_ZarrTarget[Image]):
     def channels(self) -> Channels:
         return stored_channels(self.output.pyramid.calibration)
 
+    def is_current(self) -> bool:
+        """Grey values have the key of unknown ones, for which the voxels may have chosen the mode."""
+        if not super().is_current():
+            return False
+        return self.output.known_method != "mean" or multiscales_of(self.place)[0].get("type") == "mean"
+
     def open(self, held: contextlib.ExitStack, overwrite: bool) -> None:
         self._folder = held.enter_context(self.publisher.folder(self.kind, overwrite, self.key))
 
@@ -264,7 +272,7 @@ class ImageTarget(_ZarrTarget[Image]):
         ):
             return False
         stored = [open_source(self.place / path) for path in paths]
-        method = self.output.method or (yield from method_for(node, pyramid))
+        method = self.output.known_method or (yield from method_for(node, pyramid))
         if not describes(self.place, pyramid, node.dtype, method) or any(
             (source.shape, source.dtype) != (level.shape, node.dtype)
             for source, level in zip(stored, pyramid.levels, strict=True)
@@ -322,7 +330,7 @@ class TiffTarget(Target[Tiff]):
     _writer: TiffWriter | None = None
 
     def form(self) -> Any:
-        return self.output.stack.calibration.to_json(), self.output.stack.asks_for_ome
+        return self.output.stack.calibration.holding(False).to_json(), self.output.stack.asks_for_ome
 
     def channels(self) -> Channels:
         return self.output.stack.calibration.channels
@@ -361,7 +369,7 @@ class SlicesTarget(Target[Slices]):
     _writer: SliceWriter | None = None
 
     def form(self) -> Any:
-        return "slices", self.output.stack.calibration.to_json()
+        return "slices", self.output.stack.calibration.holding(False).to_json()
 
     def channels(self) -> Channels:
         return self.output.stack.calibration.channels

@@ -3,12 +3,13 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Concatenate, TypeVar, get_args, get_origin, overload
 
-from volmorph.calibration import Calibration
+from volmorph.calibration import Calibration, Holds
 from volmorph.graph.passes.work import Passes
+from volmorph.kernels.core.blocks import DType
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.array_types import ArrayOperator, P
 from volmorph.ops.core.roles import Role
@@ -47,6 +48,7 @@ class Operator:
     examples: tuple[Arguments, ...]
     adapts_itself: bool
     keeps_windows: bool | Callable[[Arguments], bool]
+    keeps_ids: bool
 
     @functools.cached_property
     def call(self) -> Callable[..., Any]:
@@ -89,6 +91,12 @@ class Operator:
                 return table.decides(arguments)
         switches = self.having(roles.Switch).items()
         return next((role.gives for name, role in switches if role.is_on(arguments.get(name))), self.result)
+
+    def holds_for(self, arguments: Arguments, volumes: Sequence[Holds], dtype: DType) -> Holds:
+        """What a result of one call holds, given what its volumes do."""
+        if self.keeps_ids and "labels" in volumes and "grey" not in volumes:
+            return "labels" if dtype.kind in "iu" and arguments.get("structure") is None else None
+        return self.result_for(arguments).holds
 
     def __repr__(self) -> str:
         return f"<operator {self.name}>"
@@ -143,6 +151,9 @@ def operator(result: gives.Result, *examples: Arguments, **options: Any) -> Call
     keeps_windows : bool or callable, optional
         Whether the result has the input's scale of values, as after smoothing, so that the display windows
         of its channels still apply. A function decides that from the arguments that were given.
+    keeps_ids : bool, optional
+        Whether each value of the result is picked from its inputs, as by a median, so that labels give
+        labels. That does not hold with heights, which the parameter `structure` has.
     """
     return lambda function: _declare(function, result, examples or ({},), **options).call
 
@@ -165,6 +176,7 @@ def declaration_of(
     calibration: CalibrationMap | None = None,
     adapts_itself: bool = False,
     keeps_windows: bool | Callable[[Arguments], bool] = False,
+    keeps_ids: bool = False,
 ) -> Operator:
     """What `operator` makes of a function, without listing it among the operators."""
     signature, name = inspect.signature(function), name or function.__name__
@@ -195,6 +207,7 @@ def declaration_of(
         examples,
         adapts_itself,
         keeps_windows,
+        keeps_ids,
     )
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from volmorph.calibration import Holds
+
 
 @dataclass(frozen=True, eq=False)
 class Result:
@@ -11,8 +13,8 @@ class Result:
 
     noun: str
     """How the documentation names it."""
-    is_labels: bool = False
-    """Whether its volumes are marked as holding ids, which pyramids and pictures must not average."""
+    holds: Holds = None
+    """What its volumes are marked as holding. Pyramids and pictures average grey values, and never labels."""
 
 
 class Voxels(Result):
@@ -34,11 +36,11 @@ class Tables(Result):
     as `InParts`, so that they are never whole in memory."""
 
 
-GREY = Voxels("grey values")
+GREY = Voxels("grey values", "grey")
 MASK = Voxels("a mask")
-LABELS = Voxels("labels", is_labels=True)
-LENGTH = Voxels("distances")
-LABELS_AND_COUNT = Result("labels and their count", is_labels=True)
+LABELS = Voxels("labels", "labels")
+LENGTH = Voxels("distances", "grey")
+LABELS_AND_COUNT = Result("labels and their count", "labels")
 NUMBER = Numbers("a number")
 NUMBERS = Numbers("numbers")
 

@@ -11,7 +11,7 @@ from volmorph.graph.nodes.nodes import InMemory, Lineage, Node, Stored
 from volmorph.kernels.core.devices import to_host
 from volmorph.ops.core import roles
 from volmorph.ops.core.own_function import Function
-from volmorph.volume import Volume, as_array, node_of
+from volmorph.volume import Volume, as_array, marked, node_of
 
 if TYPE_CHECKING:
     from volmorph.ops.core.declaration import Operator
@@ -54,7 +54,8 @@ def traced(operator: "Operator", arguments: Mapping[str, Any], result: Any) -> A
     def with_lineage(number: int, volume: Volume) -> Volume:
         node = node_of(volume)
         given = {"": node} if inputs and _leads_back(node, inputs) else {"": number, **own.arguments}
-        return Volume(replace(node, lineage=replace(own, arguments=given)), volume._calibration)
+        node = replace(node, lineage=replace(own, arguments=given))
+        return marked(Volume(node, volume._calibration), volume.holds)
 
     parts = [with_lineage(k, part) if isinstance(part, Volume) else part for k, part in enumerate(parts)]
     return type(result)(parts) if type(result) in (tuple, list) else parts[0]

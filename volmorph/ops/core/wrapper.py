@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable, Generator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from volmorph.calibration import Calibration
+from volmorph.calibration import Calibration, Holds
 from volmorph.channels import in_dtype
 from volmorph.graph.dask_arrays.gpu_chunks import kept_on_their_gpu
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.work import Passes
+from volmorph.kernels.core.blocks import DType
 from volmorph.kernels.core.devices import common_gpu, gpu_of, using_gpu
 from volmorph.ops.core import gives, roles
 from volmorph.ops.core.arguments import check_axes, flag
@@ -18,7 +19,16 @@ from volmorph.ops.core.several import Several, gathered, parameter_of, spread_ou
 from volmorph.ops.core.table_units import ColumnNames, Labelling, unit_of_spacing
 from volmorph.storage import is_zarr_array
 from volmorph.tensors import call_with_tensors, is_tensor
-from volmorph.volume import Volume, as_array, calibration_of, is_dask_array, node_of, shared_calibration
+from volmorph.volume import (
+    Volume,
+    as_array,
+    calibration_of,
+    is_dask_array,
+    is_volume,
+    marked,
+    node_of,
+    shared_calibration,
+)
 from volmorph.volume.coordinates import is_chunked_data_array
 from volmorph.volume.pairing import shared_channels
 
@@ -68,9 +78,12 @@ def adapted(operator: "Operator", function: Callable[..., Any]) -> Callable[...,
         if operator.calibration is not None:
             defaults = {name: p.default for name, p in operator.signature.parameters.items()}
             calibration = operator.calibration(calibration or calibration_of(x), defaults | converted)
-        if operator.result_for(arguments).is_labels:
-            calibration = (calibration or calibration_of(x)).holding(True)
-        return _calibrated(result, calibration)
+        if operator.result_for(arguments).holds == "labels":
+            calibration = calibration or calibration_of(x)
+        kinds = [
+            as_array(v).holds for k, v in arguments.items() if parameter_of(k) in inputs and is_volume(v)
+        ]
+        return _calibrated(result, calibration, functools.partial(operator.holds_for, arguments, kinds))
 
     def with_labelled_tables(
         given: Mapping[str, Any], converted: Mapping[str, Any], calibration: Calibration | None
@@ -133,9 +146,11 @@ def _then(passes: Passes[Any], function: Callable[[Any], Any]) -> Passes[Any]:
     return function((yield from passes))
 
 
-def _calibrated(result: Any, calibration: Calibration | None) -> Any:
+def _calibrated(result: Any, calibration: Calibration | None, holds: Callable[[DType], Holds]) -> Any:
     if type(result) is tuple:
-        return tuple(_calibrated(part, calibration) for part in result)
-    if calibration is None or not isinstance(result, Volume):
+        return tuple(_calibrated(part, calibration, holds) for part in result)
+    if not isinstance(result, Volume):
         return result
-    return Volume(node_of(result), calibration.widened(result.ndim))
+    if calibration is not None:
+        result = Volume(node_of(result), calibration.widened(result.ndim))
+    return marked(result, holds(result.dtype))

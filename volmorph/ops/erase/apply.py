@@ -15,7 +15,7 @@ from volmorph.kernels.erase.boxes import Boxes
 from volmorph.ops.core.arguments import check_input, is_lazy
 from volmorph.ops.core.dispatch import deliver, run
 from volmorph.ops.erase.arguments import Patch
-from volmorph.volume import Volume, node_of
+from volmorph.volume import Volume, marked, node_of
 from volmorph.windows import Window
 
 Paint = Boxes | Patch
@@ -74,7 +74,7 @@ def _lazily(paint: Paint, x: Any) -> Any:
         paint = replace(paint, values=np.array(to_host(paint.values)))
     function, dtype = functools.partial(_painted_copy, paint), x.dtype.newbyteorder("=")
     result = run(replace(Stencil.pointwise("erase", function, dtype, x.ndim), located=True), [x])
-    return Volume(node_of(result), x._calibration) if isinstance(x, Volume) else result
+    return marked(Volume(node_of(result), x._calibration), x.holds) if isinstance(x, Volume) else result
 
 
 def _painted_copy(paint: Paint, window: Window, inner: Window, block: Block) -> Block:

@@ -45,7 +45,7 @@ _Size = Annotated[
 _Mode = Annotated[OneMode, roles.PerAxis()]
 
 
-@operator(gives.GREY, {"size": 3}, {"size": (1, 7, 5)})
+@operator(gives.GREY, {"size": 3}, {"size": (1, 7, 5)}, keeps_ids=True)
 def median_filter(
     input: takes.Grey,
     size: _Size = None,
@@ -82,7 +82,7 @@ def median_filter(
     )
 
 
-@operator(gives.GREY, {"rank": 2, "footprint": "ball:1"})
+@operator(gives.GREY, {"rank": 2, "footprint": "ball:1"}, keeps_ids=True)
 def rank_filter(
     input: takes.Grey,
     rank: int,
@@ -130,7 +130,7 @@ def rank_filter(
     return _filter("rank", among, input, size, footprint, output, mode, cval, origin, axes)
 
 
-@operator(gives.GREY, {"percentile": 20, "size": (1, 7, 5)})
+@operator(gives.GREY, {"percentile": 20, "size": (1, 7, 5)}, keeps_ids=True)
 def percentile_filter(
     input: takes.Grey,
     percentile: float,
@@ -145,8 +145,8 @@ def percentile_filter(
 ) -> Any:
     """Replace each voxel by a percentile of its neighbourhood. A low one estimates the background.
 
-    As in `scipy.ndimage.percentile_filter`, of n voxels it takes the value of rank ``int(n * percentile /
-    100)``, without interpolation. The result is NaN if any value in the neighbourhood is.
+    As in `scipy.ndimage.percentile_filter`, of n voxels it takes the value of rank
+    ``int(n * percentile / 100)``, without interpolation. The result is NaN if any of them is.
 
     {parameters}
     percentile : number
@@ -175,7 +175,7 @@ def percentile_filter(
     return _filter("percentile", among, input, size, footprint, output, mode, cval, origin, axes)
 
 
-@operator(gives.GREY, {"size": 4, "axis": 1})
+@operator(gives.GREY, {"size": 4, "axis": 1}, keeps_ids=True)
 def minimum_filter1d(
     input: takes.Grey,
     size: OneSize,
@@ -211,7 +211,7 @@ def minimum_filter1d(
     return minimum_filter(x, size, None, output, mode, cval, origin, axes=(one_axis(axis, x.ndim),))
 
 
-@operator(gives.GREY, {"size": 4, "axis": 1})
+@operator(gives.GREY, {"size": 4, "axis": 1}, keeps_ids=True)
 def maximum_filter1d(
     input: takes.Grey,
     size: OneSize,

@@ -79,7 +79,7 @@ def grey_operator(
     return declare
 
 
-@grey_operator({"size": 5}, {"input": lambda x: x[0, 0], "structure": [0, 1, 2, 3, 4]})
+@grey_operator({"size": 5}, {"input": lambda x: x[0, 0], "structure": [0, 1, 2, 3, 4]}, keeps_ids=True)
 def grey_erosion(x: Term) -> Term:
     """Shrink bright regions, by taking the least value under the element at each voxel.
 
@@ -109,7 +109,9 @@ def grey_erosion(x: Term) -> Term:
     return erosion(x)
 
 
-@grey_operator({"size": (13, 11, 3), "mode": "wrap"}, {"structure": np.arange(27).reshape(3, 3, 3)})
+@grey_operator(
+    {"size": (13, 11, 3), "mode": "wrap"}, {"structure": np.arange(27).reshape(3, 3, 3)}, keeps_ids=True
+)
 def grey_dilation(x: Term) -> Term:
     """Grow bright regions, by taking the greatest value under the mirrored element at each voxel.
 
@@ -139,7 +141,7 @@ def grey_dilation(x: Term) -> Term:
     return dilation(x)
 
 
-@grey_operator({"size": 3})
+@grey_operator({"size": 3}, keeps_ids=True)
 def grey_opening(x: Term) -> Term:
     """Remove the bright details that the element does not fit in.
 
@@ -167,7 +169,7 @@ def grey_opening(x: Term) -> Term:
     return opening(x)
 
 
-@grey_operator({"size": 3})
+@grey_operator({"size": 3}, keeps_ids=True)
 def grey_closing(x: Term) -> Term:
     """Fill the dark details that the element does not fit in.
 
@@ -309,7 +311,7 @@ def black_tophat(x: Term) -> Term:
     return closing(x) - x
 
 
-@operator(gives.GREY, {"size": (2, 3, 4)})
+@operator(gives.GREY, {"size": (2, 3, 4)}, keeps_ids=True)
 def minimum_filter(
     input: takes.Grey,
     size: takes.Size = None,
@@ -344,7 +346,7 @@ def minimum_filter(
     return apply("minimum", erosion(INPUT), input, size, footprint, None, output, mode, cval, origin, axes)
 
 
-@operator(gives.GREY, {"size": (2, 3, 4)})
+@operator(gives.GREY, {"size": (2, 3, 4)}, keeps_ids=True)
 def maximum_filter(
     input: takes.Grey,
     size: takes.Size = None,

@@ -27,7 +27,7 @@ from volmorph.ops.core.pointwise import is_nonzero
 from volmorph.ops.resampling.arguments import axes_for, check_method, on_array
 from volmorph.reshapes import Binning, Reshape
 from volmorph.units import exact, in_bytes, quantity
-from volmorph.volume import Volume, calibration_of, is_dask_array, node_of
+from volmorph.volume import Volume, calibration_of, is_dask_array, marked, node_of
 from volmorph.warning import warn
 from volmorph.windows import Reach, Shape, Window, whole
 
@@ -194,7 +194,7 @@ def _method_for(x: Any, method: Any, blending: str, choosing: str) -> tuple[str,
     """The method, of one that blends values and one that chooses among them, and the result's dtype."""
     is_labels, dtype = calibration_of(x).is_labels, x.dtype.newbyteorder("=")
     default = choosing if is_labels or dtype.kind == "b" else blending
-    if method is None and default == blending and dtype.kind in "iu" and dtype.itemsize >= 4:
+    if method is None and default == blending and calibration_of(x).may_hold_ids(dtype):
         warn(
             f"x holds {dtype}, as labels often do, but is not marked as labels, so its values are blended; "
             f"pass method={choosing!r} for ids, or method={blending!r} for grey values"
@@ -203,7 +203,8 @@ def _method_for(x: Any, method: Any, blending: str, choosing: str) -> tuple[str,
     if method == blending and is_labels:
         raise ValueError(
             f"method={method!r} would blend the ids in x, which holds labels; use {choosing!r}, or if they "
-            "are grey values, convert them with x.astype('float32')"
+            "are grey values, say so with volmorph.asvolume(x, holds='grey') "
+            "or convert them with x.astype('float32')"
         )
     return method, _FLOAT32 if method == blending and dtype.kind == "b" else dtype
 
@@ -264,6 +265,7 @@ def _regridded(x: Any, reshape: Reshape, stencil: Stencil, **arguments: Any) -> 
     if is_dask_array(x):
         return map_reshaped(node, x)
     result = Volume(node.made_by(stencil.name, x=source, **arguments), reshape.calibration(calibration_of(x)))
+    result = marked(result, "grey") if arguments["method"] in ("mean", "linear") else result
     return result if isinstance(x, Volume) else np.asarray(result)
 
 

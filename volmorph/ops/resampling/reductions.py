@@ -23,7 +23,7 @@ from volmorph.ops.core.declaration import operator
 from volmorph.ops.core.dispatch import in_memory, is_whole
 from volmorph.ops.resampling.arguments import check_method, numbered_axes, on_array
 from volmorph.ops.resampling.folding import folded
-from volmorph.volume import Volume, calibration_of, is_dask_array, node_of
+from volmorph.volume import Volume, calibration_of, is_dask_array, marked, node_of
 from volmorph.volume.numpy_functions import refuse_options
 from volmorph.windows import Shape, stretch, tiles
 
@@ -184,12 +184,13 @@ def _along(x: Any, fold: Fold, axes: Shape, keepdims: bool) -> Any:
     # An axis that stays keeps its spacing, so that arithmetic with the input finds no conflict.
     index = [0 if k in axes and not keepdims else range(1) for k in range(x.ndim)]
     calibration = calibration_of(x)
-    is_labels = calibration.is_labels and fold.method in ("min", "max")
     is_across_channels = any(x.axes[k] == CHANNEL and x.shape[k] != 1 for k in axes)
     reduced = calibration.sliced(index).with_channels(() if is_across_channels else x.channels)
     if fold.method not in ("min", "max", "mean"):
         reduced = reduced.without_windows()
-    return Volume(node, x._calibration and reduced.holding(is_labels))
+    return marked(
+        Volume(node, x._calibration and reduced), x.holds if fold.method in ("min", "max") else "grey"
+    )
 
 
 def _of_block(fold: Fold, axes: Shape, shape: Shape, block: Block) -> Block:

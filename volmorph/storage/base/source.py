@@ -85,7 +85,7 @@ class Source(ABC):
 
     def told(self) -> "Source":
         """Return this source, after dropping a calibration that says nothing."""
-        if self.calibration and self.calibration.is_plain and not self.calibration.channels:
+        if (own := self.calibration) and own.is_plain and not own.channels and not own.is_grey:
             self.calibration = None
         return self
 

@@ -103,7 +103,8 @@ KINDS = {
     "seeds": (sparse(), None, "mode", False),
     "mask of 255": ((LABELS > 0).astype("u1") * 255, None, "mode", False),
     "bool": (LABELS > 0, None, "mode", True),
-    "int32": (GREY.astype("i4"), None, "mode", True),
+    "int32 labels": (LABELS.astype("i4"), None, "mode", True),
+    "uint32 grey": (GREY.astype("u4"), None, "mean", False),
     "told so": (GREY, True, "mode", True),
     "told otherwise": (LABELS.astype("i8"), False, "mean", False),
 }

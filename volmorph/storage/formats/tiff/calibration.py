@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 from volmorph.calibration import CHANNEL, SAMPLE, TIME, Axis, Calibration
 from volmorph.storage.formats.tiff.channels import imagej_channels, ome_channels
+from volmorph.storage.formats.tiff.notes import notes_in
 from volmorph.units import ambiguity, exact, is_length, ratio, unit_named
 
 if TYPE_CHECKING:
@@ -54,10 +55,13 @@ def series_calibration(
     is_described = "C" in axes or (len(channels) == 1 and "S" not in axes)
     found = _calibration(names, scales).with_channels(channels if is_described else ())
     spare = _calibration([name for name in (TIME, "z") if stated.get(name, _Scale()).spacing], stated)
+    holds = notes_in(page)[1]
     # tifffile calls some axes Y and X whatever the file says.
-    if found.has_scale or set(axes) & set("TCSZ"):
-        return found, spare.axes
-    return Calibration.plain(len(axes)).with_channels(found.channels) if found.channels else None, spare.axes
+    if not found.has_scale and not set(axes) & set("TCSZ"):
+        if not found.channels and not holds:
+            return None, spare.axes
+        found = Calibration.plain(len(axes)).with_channels(found.channels)
+    return found.holding(holds == "labels", holds == "grey"), spare.axes
 
 
 def _calibration(names: list[str], scales: dict[str, _Scale]) -> Calibration:

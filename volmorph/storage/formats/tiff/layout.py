@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import logging
 import math
-import re
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from volmorph.storage.base.dtypes import native
 from volmorph.storage.base.opening import RefusalError, coarsened, listing, parsing
 from volmorph.storage.base.rescale import Rescale
 from volmorph.storage.formats.tiff.calibration import series_calibration
+from volmorph.storage.formats.tiff.notes import notes_in
 from volmorph.storage.formats.tiff.ome_files import IncompleteError, Members, absence, opened
 from volmorph.storage.formats.tiff.page import CONVERT, Page, codec_name, locate, reopened, try_codec
 from volmorph.storage.formats.tiff.values import declared_values
@@ -31,8 +31,6 @@ from volmorph.windows import Shape, ceil_div
 if TYPE_CHECKING:
     from tifffile import TiffFile, TiffPage, TiffPageSeries
 
-WITH_AXES = "volmorph, axes "
-"""With their letters, the Software tag of a stack that has axes of length 1. Neither flavour tells those."""
 _DESCRIPTION_TAG = 270
 _INDEXED = ("ome", "mmstack")
 """The kinds of series whose metadata may list the pages in any order, and spread them over files."""
@@ -332,12 +330,12 @@ def _arrange(tiff: TiffFile, images: list[TiffPage], members: Members) -> tuple[
 
 def _unsqueezed(shape: Shape, axes: str, page: TiffPage) -> tuple[Shape, str]:
     """Restore the axes of length 1 that volmorph noted, unless another program has changed the stack."""
-    if not (noted := re.fullmatch(f"{WITH_AXES}(T?Z?C?YXS?)", str(page.keyframe.software))):
+    if not (noted := notes_in(page)[0]):
         return shape, axes
     lengths = dict(zip(axes, shape, strict=True))
-    whole = tuple(lengths.get(letter, 1) for letter in noted[1])
-    is_same = "".join(letter for letter in noted[1] if letter in lengths) == axes
-    return (whole, noted[1]) if is_same else (shape, axes)
+    whole = tuple(lengths.get(letter, 1) for letter in noted)
+    is_same = "".join(letter for letter in noted if letter in lengths) == axes
+    return (whole, noted) if is_same else (shape, axes)
 
 
 def _ends_in_pages(shape: Shape, page: TiffPage) -> bool:

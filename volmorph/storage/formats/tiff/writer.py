@@ -21,7 +21,7 @@ from volmorph.storage.base.manifest import UNREADABLE, Checksums, crc32c, shifte
 from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, put, read, read_with, size_and_time
 from volmorph.storage.formats.tiff.channels import imagej_entries, ome_entries
-from volmorph.storage.formats.tiff.layout import WITH_AXES
+from volmorph.storage.formats.tiff.notes import software_tag
 from volmorph.storage.formats.tiff.pages import Pages
 from volmorph.storage.formats.tiff.reader import is_tiff
 from volmorph.storage.publish.destination import require_outside_arrays, require_replaceable
@@ -236,8 +236,7 @@ def _lay_out(file: Path, stack: Stack, key: str | None) -> int:
         options = {"ome": True, "bigtiff": is_large, "metadata": _ome_metadata(stack, key)}
         if resolution := resolution_of(stack, "centimeter"):  # for readers that know no OME
             options |= {"resolution": resolution, "resolutionunit": "CENTIMETER"}
-    if 1 in stack.pages:
-        options["software"] = WITH_AXES + stack.letters
+    options["software"] = software_tag(stack.letters if 1 in stack.pages else None, stack.calibration.holds)
     found = tifffile.imwrite(
         file,
         shape=shape,

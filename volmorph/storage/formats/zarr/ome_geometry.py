@@ -7,6 +7,9 @@ from typing import Any
 from volmorph.calibration import CHANNEL, SAMPLE, TIME, Calibration
 from volmorph.units import exact
 
+HOLDS = "volmorph_holds"
+"""The entry in the "metadata" of an image by which volmorph notes that its values are grey."""
+
 Metadata = dict[str, Any]
 Line = tuple[list[Fraction] | None, list[Fraction]]
 """A scale, if one is stated, and then a translation."""
@@ -44,7 +47,9 @@ def geometry(image: Metadata, level: Metadata, ndim: int, is_labels: bool) -> tu
     spacing = None if scale is None else [float(abs(step)) for step in scale]
     directions = [-1 if step < 0 else 1 for step in scale] if scale and min(scale) < 0 else None
     units, origin = [axis.get("unit") for axis in axes], list(map(float, shift))
-    return Calibration.stated(_names(axes), spacing, units, origin, is_labels, directions), left_out
+    is_grey = isinstance(notes := image.get("metadata"), dict) and notes.get(HOLDS) == "grey"
+    found = Calibration.stated(_names(axes), spacing, units, origin, directions=directions)
+    return found.holding(is_labels, is_grey), left_out
 
 
 def _followed(line: Line, steps: list[Metadata]) -> tuple[Line, list[str]]:

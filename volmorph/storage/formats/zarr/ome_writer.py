@@ -25,6 +25,7 @@ from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, Staging, put, read, remove, remove_tree, sync_folder
 from volmorph.storage.formats.zarr.ome_contents import holds_image, holds_level, level_key
 from volmorph.storage.formats.zarr.ome_frame import Frame
+from volmorph.storage.formats.zarr.ome_geometry import HOLDS
 from volmorph.storage.formats.zarr.omero_writer import omero_of
 from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter, put_metadata
 from volmorph.windows import Shape, ceil_div
@@ -218,7 +219,9 @@ def is_sound_group(folder: Place) -> bool:
 def describes(folder: Place, pyramid: Pyramid, dtype: Any, method: str) -> bool:
     """Tell whether an image's metadata is this pyramid's, whatever it and its levels are named."""
     found, name = attributes_of(folder), multiscales_of(folder)[0].get("name")
-    expected = _ome(pyramid, dtype, name, method, levels_of(folder))
+    # The releases whose outputs are compared did not note that values are grey.
+    unnoted = replace(pyramid, calibration=replace(pyramid.calibration, is_grey=False))
+    expected = _ome(unnoted, dtype, name, method, levels_of(folder))
     return all(found.get("ome", found).get(key) == expected.get(key) for key in ("image-label", *expected))
 
 
@@ -230,8 +233,10 @@ def _ome(pyramid: Pyramid, dtype: Any, name: str, method: str, paths: list[str])
     else:
         levels, label = pyramid.frame.multiscale(paths), {**inner, "source": {"image": "../../"}}
         method = "nearest" if any(level.steps for level in pyramid.levels) else method
-    image = {**inner, "name": name, **levels, "type": method, "metadata": {"description": _METHODS[method]}}
-    is_labels = pyramid.calibration.is_labels and dtype.kind in "iu"  # the specification allows no other
+    notes = {"description": _METHODS[method]} | ({HOLDS: "grey"} if pyramid.calibration.is_grey else {})
+    image = {**inner, "name": name, **levels, "type": method, "metadata": notes}
+    # The specification allows only integers. If their kind is not known, dtype and voxels must both tell it.
+    is_labels = dtype.kind in "iu" and method != "mean" and pyramid.calibration.may_hold_ids(dtype)
     return {**outer, "multiscales": [image], **({"image-label": label} if is_labels else {})}
 
 
