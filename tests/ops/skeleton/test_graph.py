@@ -14,6 +14,7 @@ from tests.ops.skeleton import skeleton_oracles as oracle
 from tests.ops.skeleton.test_thinning import blobs, comb, in_blocks_of, random_case
 from volmorph import skeleton_graph, skeletonize
 from volmorph.graph.passes import keyed
+from volmorph.ops.measure import in_parts
 from volmorph.ops.skeleton import graph
 
 blocks = test_resume.blocks
@@ -204,7 +205,7 @@ def test_a_recipe_saves_both_tables_through_scratch(tmp_path, monkeypatch):
     volmorph.save(mask, tmp_path / "mask.zarr", chunks=80)
     monkeypatch.setattr(keyed, "LEAST_PARTITION", 2**15)
     monkeypatch.setattr(
-        graph, "_of_columns", lambda *given, real=graph._of_columns: spilled.append(1) or real(*given)
+        in_parts, "_composed", lambda *given, real=in_parts._composed: spilled.append(1) or real(*given)
     )
     with in_blocks_of((80, 80), 100):
         report = volmorph.run(recipe_for(tmp_path / "mask.zarr", tmp_path))
