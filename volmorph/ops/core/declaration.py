@@ -60,7 +60,7 @@ class Operator:
 
     @functools.cached_property
     def passes(self) -> Callable[..., Passes[Any]]:
-        """For one that gives numbers or tables: `call` as a generator, whose passes can join others."""
+        """For an operator that gives numbers or tables, `call` as a generator whose passes can be shared."""
         return adapted(self, self.function)
 
     @functools.cached_property
@@ -81,11 +81,11 @@ class Operator:
         return type(self.result) is not gives.Result and needed.isdisjoint(self.having(roles.InMemory))
 
     def having(self, kind: type[R]) -> dict[str, R]:
-        """The parameters whose role is of this kind, each with its role."""
+        """Return the parameters whose role is of this kind, each with its role."""
         return {name: role for name, role in self.roles.items() if isinstance(role, kind)}
 
     def result_for(self, arguments: Arguments) -> gives.Result:
-        """The kind of result of one call, which a `roles.Switch` or a `roles.Table` may change."""
+        """Return the kind of result of one call, which a `roles.Switch` or a `roles.Table` may change."""
         for table in self.having(roles.Table).values():
             if table.decides is not None:
                 return table.decides(arguments)
@@ -93,7 +93,7 @@ class Operator:
         return next((role.gives for name, role in switches if role.is_on(arguments.get(name))), self.result)
 
     def holds_for(self, arguments: Arguments, volumes: Sequence[Holds], dtype: DType) -> Holds:
-        """What a result of one call holds, given what its volumes do."""
+        """Return what a result of one call holds, given what its `volumes` hold."""
         if self.keeps_ids and "labels" in volumes and "grey" not in volumes:
             return "labels" if dtype.kind in "iu" and arguments.get("structure") is None else None
         return self.result_for(arguments).holds
@@ -111,7 +111,7 @@ DECLARED: dict[str, Operator] = {}
 
 
 def operator_of(function: Callable[..., Any]) -> Operator:
-    """The declaration of a public function."""
+    """Return the declaration of a public function."""
     declared: Operator = vars(function)["operator"]
     return declared
 
@@ -160,8 +160,12 @@ def operator(result: gives.Result, *examples: Arguments, **options: Any) -> Call
 
 def _declare(function: Callable[..., Any], *args: Any, **options: Any) -> Operator:
     declared = declaration_of(function, *args, **options)
-    if (other := DECLARED.get(declared.name)) and _place(other.function) != _place(function):
-        raise ValueError(f"the name {declared.name!r} is taken by {_place(other.function)}; pass name=")
+    if (other := DECLARED.get(declared.name)) and _qualified_name(other.function) != _qualified_name(
+        function
+    ):
+        raise ValueError(
+            f"the name {declared.name!r} is taken by {_qualified_name(other.function)}; pass name="
+        )
     DECLARED[declared.name] = declared
     return declared
 
@@ -178,7 +182,7 @@ def declaration_of(
     keeps_windows: bool | Callable[[Arguments], bool] = False,
     keeps_ids: bool = False,
 ) -> Operator:
-    """What `operator` makes of a function, without listing it among the operators."""
+    """Declare a function as `operator` does, but without listing it among the operators."""
     signature, name = inspect.signature(function), name or function.__name__
     plain, found, descriptions = [], {}, {}
     for key, parameter in signature.parameters.items():
@@ -211,12 +215,12 @@ def declaration_of(
     )
 
 
-def _place(function: Callable[..., Any]) -> str:
+def _qualified_name(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{function.__qualname__}"
 
 
 def _documented(function: Callable[..., Any], descriptions: Mapping[str, str | None]) -> str:
-    """The docstring, with its line ``{parameters}`` and the entries below it expanded."""
+    """Return the docstring, with its line ``{parameters}`` and the entries below it expanded."""
     before, marker, rest = inspect.cleandoc(function.__doc__ or "").partition("{parameters}")
     if not marker:
         return before

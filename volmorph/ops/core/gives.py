@@ -48,10 +48,10 @@ NUMBERS = Numbers("numbers")
 def table(
     columns: Callable[[Any], Any] = lambda result: result, in_parts: Callable[..., Any] | None = None
 ) -> Tables:
-    """One table, which has no name. By default the result is a DataFrame already."""
+    """Declare a result of one table, which has no name. By default the result is a DataFrame already."""
     return Tables("a table", parts={"": columns}, in_parts=in_parts)
 
 
 def tables(**parts: Callable[[Any], Any]) -> Tables:
-    """Several tables, each with its name."""
+    """Declare a result of several tables. Each keyword names one, and takes it from the result."""
     return Tables(f"the tables {', '.join(parts)}", parts=parts)

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 
 def adapted(operator: "Operator", function: Callable[..., Any]) -> Callable[..., Any]:
-    """An operator's function for callers. The declared one sees voxels and axis numbers only."""
+    """Wrap an operator's function, which sees only voxels and axis numbers, to take any kind of array."""
     subject, inputs = operator.subject, operator.having(roles.Input)
     positional = [p.name for p in operator.signature.parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
     physical, filled = operator.having(roles.Physical), tuple(operator.having(roles.Output))
@@ -46,10 +46,10 @@ def adapted(operator: "Operator", function: Callable[..., Any]) -> Callable[...,
     def on_arrays(**arguments: Any) -> Any:
         arrays = {name: x for name, x in arguments.items() if parameter_of(name) in (*inputs, *filled)}
         x, number = arguments[subject], common_gpu(arrays)
-        # A dask array's empty sample tells where its chunks probably lie, which is no ground to refuse it.
+        # A dask array's `_meta` only suggests the GPU of its chunks, so a mismatch with it is no error.
         with using_gpu(gpu_of(x._meta) if number is None and is_dask_array(x) else number):
             result = on_voxels(arguments)
-            # An operator may have used dask's own arithmetic.
+            # dask's own arithmetic, which an operator may have used, does not choose the GPU of each chunk.
             return kept_on_their_gpu(result, [x]) if is_dask_array(x) and is_dask_array(result) else result
 
     def on_voxels(arguments: dict[str, Any]) -> Any:
@@ -109,7 +109,7 @@ def adapted(operator: "Operator", function: Callable[..., Any]) -> Callable[...,
     def call(*args: Any, **kwargs: Any) -> Any:
         arguments = dict(zip(positional, args, strict=False), **kwargs)
         if len(arguments) != len(args) + len(kwargs) or subject not in arguments:
-            return function(*args, **kwargs)  # Python names the fault, if it is one
+            return function(*args, **kwargs)  # If the call is malformed, Python's own error says how.
         for name, role in several.items():
             arguments = spread_out(gathered(arguments), name, role, subject)
         if any(map(is_tensor, arguments.values())):
@@ -120,7 +120,7 @@ def adapted(operator: "Operator", function: Callable[..., Any]) -> Callable[...,
 
 
 def traced_only(operator: "Operator") -> Callable[..., Any]:
-    """The public function of an operator that adapts its arguments by itself."""
+    """Return the public function of an operator that adapts its arguments by itself."""
 
     @functools.wraps(operator.function)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -133,7 +133,7 @@ def traced_only(operator: "Operator") -> Callable[..., Any]:
 
 
 def completing(generator: Callable[..., Passes[Any]]) -> Callable[..., Any]:
-    """A function that runs the generator's passes at the call."""
+    """Return a function that runs the generator's passes at the call."""
 
     @functools.wraps(generator)
     def call(*args: Any, **kwargs: Any) -> Any:

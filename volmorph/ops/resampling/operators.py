@@ -34,7 +34,7 @@ from volmorph.windows import Reach, Shape, Window, whole
 _FLOAT32 = np.dtype(np.float32)
 _LARGEST_FACTOR = 2**31
 _MOST_VOXELS, _MOST_GROWTH = 2**40, 1000
-"""A result beyond both of these is taken for a slip in the spacing or its unit."""
+"""A result beyond both limits is refused, as its spacing or the unit of that is probably a mistake."""
 
 
 @operator(
@@ -160,7 +160,7 @@ def _downscaled(factors: Any, method: Any, axes: Any, x: Any) -> Any:
 
 
 def _resampled(spacing: Any, method: Any, axes: Any, x: Any) -> Any:
-    calibration, spacing = calibration_of(x), _listed(spacing)
+    calibration, spacing = calibration_of(x), _parsed_spacing(spacing)
     along = axes_for(x, axes, spacing, calibration)
     given = dict(zip(along, _steps(spacing, calibration, along), strict=True))
     method, dtype = _method_for(x, method, "linear", "nearest")
@@ -170,7 +170,7 @@ def _resampled(spacing: Any, method: Any, axes: Any, x: Any) -> Any:
             f"spacing={spacing!r} changes {len(grid.axes)} axes, but one call may change {MOST_AXES}; "
             "choose some with axes=, and resample the result along the others"
         )
-    _require_sensible(x, spacing, grid, dtype)
+    _check_result_size(x, spacing, grid, dtype)
     # The source made contiguous or converted, a copy of the result, and the tables along one long axis.
     size = 8 if dtype == np.float16 else dtype.itemsize
     tables = 80 // max(min(x.size // max(*x.shape, 1, 1), 80), 1)
@@ -180,8 +180,8 @@ def _resampled(spacing: Any, method: Any, axes: Any, x: Any) -> Any:
     return _regridded(x, grid, stencil, steps=tuple(map(str, grid.steps)), method=method)
 
 
-def _listed(spacing: Any) -> Any:
-    """A spacing, with the values of text such as ``"4,0.8,0.8um"`` apart."""
+def _parsed_spacing(spacing: Any) -> Any:
+    """Split text such as ``"4,0.8,0.8um"`` into numbers and lengths. Any other spacing stays as it is."""
     if not isinstance(spacing, str) or "," not in spacing:
         return spacing
     try:
@@ -191,7 +191,7 @@ def _listed(spacing: Any) -> Any:
 
 
 def _method_for(x: Any, method: Any, blending: str, choosing: str) -> tuple[str, DType]:
-    """The method, of one that blends values and one that chooses among them, and the result's dtype."""
+    """Return the method, either the one that blends values or the one that picks them, and the dtype."""
     is_labels, dtype = calibration_of(x).is_labels, x.dtype.newbyteorder("=")
     default = choosing if is_labels or dtype.kind == "b" else blending
     if method is None and default == blending and calibration_of(x).may_hold_ids(dtype):
@@ -210,7 +210,7 @@ def _method_for(x: Any, method: Any, blending: str, choosing: str) -> tuple[str,
 
 
 def _steps(spacing: Any, calibration: Calibration, along: Shape) -> list[Fraction]:
-    """The new spacing along each of these axes, in old voxels."""
+    """Return the new spacing along each of these axes, in old voxels."""
     axes = [calibration.axes[axis] for axis in along]
     if spacing is None:
         if not calibration.has_scale or len({axis.unit for axis in axes}) > 1:
@@ -237,7 +237,7 @@ def _steps(spacing: Any, calibration: Calibration, along: Shape) -> list[Fractio
     return steps
 
 
-def _require_sensible(x: Any, spacing: Any, grid: Regridding, dtype: DType) -> None:
+def _check_result_size(x: Any, spacing: Any, grid: Regridding, dtype: DType) -> None:
     shape = grid.shape(x.shape)
     voxels = math.prod(max(n, 1) for n in shape)
     fault = f"spacing={spacing!r} would make a shape of {x.shape} into {shape}"
@@ -252,7 +252,7 @@ def _require_sensible(x: Any, spacing: Any, grid: Regridding, dtype: DType) -> N
 
 
 def _regridded(x: Any, reshape: Reshape, stencil: Stencil, **arguments: Any) -> Any:
-    """The result, as an array of the input's kind."""
+    """Apply a stencil that changes the grid, and return an array of the input's kind."""
     shape = reshape.shape(x.shape)
     if not x.size and not isinstance(x, Volume):
         xp = np if is_dask_array(x) else array_module(x)

@@ -28,7 +28,7 @@ from volmorph.volume.numpy_functions import refuse_options
 from volmorph.windows import Shape, stretch, tiles
 
 _ChosenAxes = Annotated[int | str | Sequence[int | str] | None, roles.Axes(least=sys.maxsize)]
-"""They may be named like `axes`, but the spatial axes never become their default."""
+"""The axes to reduce. They may be named, but unlike `takes.Axes` they do not default to the spatial ones."""
 
 
 @operator(
@@ -51,7 +51,7 @@ def project(x: takes.Grey, method: str = "max", axes: _ChosenAxes = None, *, kee
     axes : int, str or sequence, optional
         The axes to reduce; a `Volume`'s may be named, as in ``"yx"``. By default the first spatial axis.
     keepdims : bool
-        Whether they stay, with a length of 1, so that the result broadcasts against `x`.
+        Whether those axes stay, with a length of 1, so that the result broadcasts against `x`.
 
     Returns
     -------
@@ -126,7 +126,7 @@ least, greatest, any_set, all_set = (
 
 
 def of_all_voxels(x: Volume, method: Any) -> Passes[np.generic]:
-    """One number for the whole volume, by passes that can join others."""
+    """Reduce a whole volume to one number, by passes that can join others."""
     fold = _fold(x, check_method(method, METHODS), tuple(range(x.ndim)))
     return (yield from _number(node_of(x), fold)) if x.size else _of_nothing(fold)
 
@@ -134,7 +134,7 @@ def of_all_voxels(x: Volume, method: Any) -> Passes[np.generic]:
 def _as_numpy(
     method: str, x: Any, axis: Any, keepdims: Any, dtype: Any = None, ddof: float = 0, **refused: Any
 ) -> Any:
-    """A number, computed at the call, if no axis is left; else a lazy `Volume`."""
+    """Reduce as NumPy does: to a number at the call if no axis is left, and else to a lazy `Volume`."""
     if refused.pop("where", True) is not True:
         raise TypeError(
             f"numpy.{method} of a Volume takes no where=; replace the other voxels first with numpy.where, "
@@ -165,7 +165,7 @@ def _fold(x: Any, method: str, axes: Shape, dtype: Any = None, ddof: float = 0) 
 
 
 def _along(x: Any, fold: Fold, axes: Shape, keepdims: bool) -> Any:
-    """The result, as an array of the input's kind."""
+    """Reduce along some axes, and return an array of the input's kind."""
     axes = tuple(sorted(axes))
     shape = tuple(1 if k in axes else n for k, n in enumerate(x.shape) if keepdims or k not in axes)
     if is_whole(x):
@@ -200,12 +200,13 @@ def _of_block(fold: Fold, axes: Shape, shape: Shape, block: Block) -> Block:
 
 
 def _of_nothing(fold: Fold) -> np.generic:
+    """Return NumPy's result for a reduction of no voxels."""
     value = np.nan if fold.method in ("mean", "std") else fold.method == "all"
     return np.array(value, fold.dtype)[()]  # type: ignore[return-value]
 
 
 def _number(node: Node, fold: Fold) -> Passes[np.generic]:
-    """Blocks are summarised where they lie, and nothing goes to scratch."""
+    """Reduce all voxels to one number. Blocks are summarised where they lie, so nothing goes to scratch."""
     centre = (yield from _number(node, fold.mean)) if fold.method == "std" else None
     summarise = functools.partial(_summary, fold, centre)
     reduction = Reduction(
