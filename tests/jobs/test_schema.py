@@ -68,3 +68,10 @@ def test_wrong_recipes_do_not(recipe):
 
 def test_numbers_and_flags_may_be_in_quotes():
     VALIDATOR.validate(with_step({"op": "binary_opening", "iterations": "2", "brute_force": "true"}))
+
+
+def test_an_argument_is_described_by_its_own_entry_and_not_by_one_under_see_also():
+    cases = VALIDATOR.schema["properties"]["steps"]["additionalProperties"]["allOf"]
+    steps = [case["then"]["properties"] for case in cases]
+    (described,) = [step["percentile"]["description"] for step in steps if "percentile" in step]
+    assert "From 0 to 100" in described
