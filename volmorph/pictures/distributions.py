@@ -12,14 +12,14 @@ from volmorph.pictures import colours
 from volmorph.pictures.drawing import Need, drawn
 from volmorph.pictures.series import Column, name_series, series_of
 from volmorph.pictures.tables import named_tables, stem
-from volmorph.pictures.wording import check_limits, check_text, check_width, unit_text
+from volmorph.pictures.wording import check_limits, check_text, check_width, unit_text, with_unit
 
 if TYPE_CHECKING:
     from volmorph.pictures.figures import Picture
 
 Numbers = NDArray[np.float64]
 _BINNED = ("start", "stop", "voxels")
-"""The columns of a recipe's step `histogram`."""
+"""The columns of `size_distribution`, and of a recipe's step `histogram`."""
 _MOST_BINS = 1000
 
 
@@ -47,8 +47,8 @@ def plot_distribution(
     ----------
     table : table or mapping
         A DataFrame such as that of `measure`, a mapping of columns, or the path of a CSV or Parquet file. A
-        mapping from names to tables draws them together. The table of a recipe's step ``histogram`` is drawn
-        in its own bins.
+        mapping from names to tables draws them together. The table of `size_distribution`, or of a recipe's
+        step ``histogram``, is drawn in its own bins.
     column : str, optional
         By default ``equivalent_diameter``. The unit that `named_columns` adds to a name may be left out.
     weight : str
@@ -104,13 +104,14 @@ class Distribution:
         self._limits = None if given.limits is None else check_limits(given.limits)
         if self._is_log and self._limits and self._limits[0] <= 0:
             raise ValueError(f"limits={given.limits!r} must be positive with log_x")
-        self._is_binned = name is None and set(_BINNED) <= set(first.columns)
+        self._is_binned = name is None and all(map(first.find, _BINNED))
         if self._is_binned:
             if self._bins is not None or weight not in ("number", "volume"):
                 raise ValueError(
                     "the table is a histogram of voxels already, so it takes no bins and no weight"
                 )
-            columns, xlabel, weight = [Column("table", [each]) for each in _BINNED], "value", "volume"
+            columns, weight = [Column("table", [each]) for each in _BINNED], "volume"
+            xlabel = with_unit("size" if first.find("volume") else "value", columns[0].unit(tables))
         else:
             columns = [Column("column", [name or "equivalent_diameter"])]
             if weight != "number":

@@ -35,6 +35,16 @@ def test_rounding_puts_no_size_below_its_edge(side):
     assert table.attrs["units"] == {"start": "micrometer", "stop": "micrometer", "volume": "micrometer^3"}
 
 
+@pytest.mark.parametrize("named_columns", [False, True])
+def test_it_is_drawn_in_its_own_bins_and_unit(named_columns):
+    table = size_distribution(volmorph.local_thickness(plates("1um")), named_columns=named_columns)
+    (panel,) = volmorph.plot_distribution(table, cumulative=True).axes
+    assert panel.get_xlabel() == "size (µm)"
+    np.testing.assert_allclose(
+        panel.lines[0].get_xydata()[1:], np.c_[2:13:2, 100 * table.cumulative_fraction]
+    )
+
+
 def test_a_recipe_plans_it_and_writes_its_units(tmp_path):
     volmorph.save(plates("2um"), tmp_path / "pores.zarr")
     sizes = {"op": "size_distribution", "bin_width": "0.01mm", "named_columns": True}
