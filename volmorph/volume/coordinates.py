@@ -7,10 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.calibration import TIME, Axis, Calibration
+from volmorph.calibration import CHANNEL, TIME, Axis, Calibration
+from volmorph.channels import Channels, known, stated_channel
 from volmorph.warning import warn
 
 _CONTENT = "content"
+_OF_CHANNELS = {"channel_name": "name", "channel_color": "color"}
+"""The coordinates that hold the channels' records. Windows are left out, as xarray's arithmetic would keep
+them."""
 _UNEVEN = 0.01
 """How far from an even grid a coordinate may lie, in steps. Files round their positions."""
 
@@ -39,7 +43,25 @@ def calibration_from(array: Any) -> Calibration | None:
     found = Calibration.stated(
         own, spacing, units, origin, is_labels, directions if has_directions else None, sides
     ).holding(is_labels, content == "grey")
-    return None if found.is_plain and not found.is_grey else found
+    found = found.with_channels(_channels(array, found.names))
+    return None if found.is_plain and not found.is_grey and not found.channels else found
+
+
+def _channels(array: Any, names: tuple[str, ...]) -> Channels:
+    """The names may also be the text of the dimension's own coordinate."""
+    dims = tuple(dim for dim, name in zip(array.dims, names, strict=True) if name == CHANNEL)
+
+    def column(*keys: Any) -> list[Any]:
+        for key in keys:
+            if (
+                key in array.coords
+                and (found := array.coords[key]).dims == dims
+                and found.dtype.kind in "UOT"
+            ):
+                return list(np.ravel(found.values))
+        return [None] * (array.sizes[dims[0]] if dims else 1)
+
+    return known(map(stated_channel, column("channel_name", *dims), column("channel_color")))
 
 
 def data_array(data: Any, calibration: Calibration) -> Any:
@@ -48,12 +70,15 @@ def data_array(data: Any, calibration: Calibration) -> Any:
     except ImportError:
         raise ImportError("to_xarray needs xarray; install it with `pip install xarray`") from None
 
-    coords = {}
+    coords: dict[str, Any] = {}
     for axis, length in zip(calibration.axes, data.shape, strict=True):
         if axis.has_scale or (calibration.has_scale and not axis.is_batch):
             facts = {"units": axis.unit, "spacing": axis.spacing, "side": calibration.sides.get(axis.name)}
             positions = axis.origin + axis.direction * axis.spacing * np.arange(length)
             coords[axis.name] = axis.name, positions, {k: v for k, v in facts.items() if v is not None}
+    for key, field in _OF_CHANNELS.items():
+        if any(values := [getattr(each, field) or "" for each in calibration.channels]):
+            coords[key] = (CHANNEL, values) if CHANNEL in calibration.names else ((), values[0])
     attributes = {_CONTENT: calibration.holds} if calibration.holds else {}
     array = xarray.DataArray(data, coords, calibration.names, attrs=attributes)
     array.name = None  # xarray takes the name of the dask array

@@ -45,7 +45,7 @@ _Size = Annotated[
 _Mode = Annotated[OneMode, roles.PerAxis()]
 
 
-@operator(gives.GREY, {"size": 3}, {"size": (1, 7, 5)}, keeps_ids=True)
+@operator(gives.GREY, {"size": 3}, {"size": (1, 7, 5)}, keeps_ids=True, keeps_windows=True)
 def median_filter(
     input: takes.Grey,
     size: _Size = None,
@@ -82,7 +82,7 @@ def median_filter(
     )
 
 
-@operator(gives.GREY, {"rank": 2, "footprint": "ball:1"}, keeps_ids=True)
+@operator(gives.GREY, {"rank": 2, "footprint": "ball:1"}, keeps_ids=True, keeps_windows=True)
 def rank_filter(
     input: takes.Grey,
     rank: int,
@@ -130,7 +130,7 @@ def rank_filter(
     return _filter("rank", among, input, size, footprint, output, mode, cval, origin, axes)
 
 
-@operator(gives.GREY, {"percentile": 20, "size": (1, 7, 5)}, keeps_ids=True)
+@operator(gives.GREY, {"percentile": 20, "size": (1, 7, 5)}, keeps_ids=True, keeps_windows=True)
 def percentile_filter(
     input: takes.Grey,
     percentile: float,
@@ -175,7 +175,7 @@ def percentile_filter(
     return _filter("percentile", among, input, size, footprint, output, mode, cval, origin, axes)
 
 
-@operator(gives.GREY, {"size": 4, "axis": 1}, keeps_ids=True)
+@operator(gives.GREY, {"size": 4, "axis": 1}, keeps_ids=True, keeps_windows=True)
 def minimum_filter1d(
     input: takes.Grey,
     size: OneSize,
@@ -211,7 +211,7 @@ def minimum_filter1d(
     return minimum_filter(x, size, None, output, mode, cval, origin, axes=(one_axis(axis, x.ndim),))
 
 
-@operator(gives.GREY, {"size": 4, "axis": 1}, keeps_ids=True)
+@operator(gives.GREY, {"size": 4, "axis": 1}, keeps_ids=True, keeps_windows=True)
 def maximum_filter1d(
     input: takes.Grey,
     size: OneSize,

@@ -79,7 +79,16 @@ def grey_operator(
     return declare
 
 
-@grey_operator({"size": 5}, {"input": lambda x: x[0, 0], "structure": [0, 1, 2, 3, 4]}, keeps_ids=True)
+def _is_flat(arguments: Arguments) -> bool:
+    return arguments.get("structure") is None
+
+
+@grey_operator(
+    {"size": 5},
+    {"input": lambda x: x[0, 0], "structure": [0, 1, 2, 3, 4]},
+    keeps_ids=True,
+    keeps_windows=_is_flat,
+)
 def grey_erosion(x: Term) -> Term:
     """Shrink bright regions, by taking the least value under the element at each voxel.
 
@@ -110,7 +119,10 @@ def grey_erosion(x: Term) -> Term:
 
 
 @grey_operator(
-    {"size": (13, 11, 3), "mode": "wrap"}, {"structure": np.arange(27).reshape(3, 3, 3)}, keeps_ids=True
+    {"size": (13, 11, 3), "mode": "wrap"},
+    {"structure": np.arange(27).reshape(3, 3, 3)},
+    keeps_ids=True,
+    keeps_windows=_is_flat,
 )
 def grey_dilation(x: Term) -> Term:
     """Grow bright regions, by taking the greatest value under the mirrored element at each voxel.
@@ -141,7 +153,7 @@ def grey_dilation(x: Term) -> Term:
     return dilation(x)
 
 
-@grey_operator({"size": 3}, keeps_ids=True)
+@grey_operator({"size": 3}, keeps_ids=True, keeps_windows=_is_flat)
 def grey_opening(x: Term) -> Term:
     """Remove the bright details that the element does not fit in.
 
@@ -169,7 +181,7 @@ def grey_opening(x: Term) -> Term:
     return opening(x)
 
 
-@grey_operator({"size": 3}, keeps_ids=True)
+@grey_operator({"size": 3}, keeps_ids=True, keeps_windows=_is_flat)
 def grey_closing(x: Term) -> Term:
     """Fill the dark details that the element does not fit in.
 
@@ -311,7 +323,7 @@ def black_tophat(x: Term) -> Term:
     return closing(x) - x
 
 
-@operator(gives.GREY, {"size": (2, 3, 4)}, keeps_ids=True)
+@operator(gives.GREY, {"size": (2, 3, 4)}, keeps_ids=True, keeps_windows=True)
 def minimum_filter(
     input: takes.Grey,
     size: takes.Size = None,
@@ -346,7 +358,7 @@ def minimum_filter(
     return apply("minimum", erosion(INPUT), input, size, footprint, None, output, mode, cval, origin, axes)
 
 
-@operator(gives.GREY, {"size": (2, 3, 4)}, keeps_ids=True)
+@operator(gives.GREY, {"size": (2, 3, 4)}, keeps_ids=True, keeps_windows=True)
 def maximum_filter(
     input: takes.Grey,
     size: takes.Size = None,

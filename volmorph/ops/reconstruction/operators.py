@@ -33,7 +33,7 @@ Height = Annotated[
 ]
 
 
-@operator(gives.GREY, keeps_ids=True)
+@operator(gives.GREY, keeps_ids=True, keeps_windows=True)
 def reconstruction(
     seed: takes.Grey,
     mask: takes.Grey,
@@ -149,7 +149,7 @@ def h_minima(image: takes.Grey, h: Height, footprint: Neighbours = None, *, axes
     return _extrema("h_minima", image, h, footprint, axes, erode=True)
 
 
-@operator(gives.GREY, keeps_ids=True)
+@operator(gives.GREY, keeps_ids=True, keeps_windows=True)
 def grey_fill_holes(input: takes.Grey, footprint: Neighbours = None, *, axes: takes.Axes = None) -> Any:
     """Raise each hollow to the level at which it would drain over the edge of the volume.
 
