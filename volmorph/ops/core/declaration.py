@@ -160,12 +160,9 @@ def operator(result: gives.Result, *examples: Arguments, **options: Any) -> Call
 
 def _declare(function: Callable[..., Any], *args: Any, **options: Any) -> Operator:
     declared = declaration_of(function, *args, **options)
-    if (other := DECLARED.get(declared.name)) and _qualified_name(other.function) != _qualified_name(
-        function
-    ):
-        raise ValueError(
-            f"the name {declared.name!r} is taken by {_qualified_name(other.function)}; pass name="
-        )
+    owner = _qualified_name(DECLARED.get(declared.name, declared).function)
+    if owner != _qualified_name(function):
+        raise ValueError(f"the name {declared.name!r} is taken by {owner}; pass name=")
     DECLARED[declared.name] = declared
     return declared
 
