@@ -10,7 +10,7 @@ import numpy as np
 from volmorph.calibration import Calibration
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.work import Passes
-from volmorph.kernels.core.blocks import Block, on_gpu
+from volmorph.kernels.core.blocks import Block, array_module, on_gpu
 from volmorph.kernels.core.devices import to_device
 from volmorph.ops.core import gives, takes
 from volmorph.ops.core.arguments import small_array
@@ -42,7 +42,6 @@ def _in_parts(
         marks,
         marks.counts.dtype,
         Reach.none(x.ndim),
-        extra_bytes=marks.counts.itemsize,
         runs_on="anywhere",
         located=True,
         table_bytes=marks.table_bytes,
@@ -108,9 +107,13 @@ class _Marks:
         start, stop = [span.start for span in window], [span.stop for span in window]
         rows = slice(*self.voxels[:, 0].searchsorted([start[0], stop[0]]))
         is_inside = ((self.voxels[rows] >= start) & (self.voxels[rows] < stop)).all(axis=1)
-        marks = np.zeros(block.shape, self.counts.dtype)
-        marks[tuple((self.voxels[rows][is_inside] - start).T)] = self.counts[rows][is_inside]
-        return to_device(marks, on_gpu(block))
+        marks = array_module(block).zeros(block.size, self.counts.dtype)
+        if is_inside.any():
+            places = np.ravel_multi_index(tuple((self.voxels[rows][is_inside] - start).T), block.shape)
+            marks[to_device(np.asarray(places), on_gpu(block))] = to_device(
+                self.counts[rows][is_inside], on_gpu(block)
+            )
+        return marks.reshape(block.shape)
 
     def table_bytes(self, _: Shape) -> int:
         return 3 * self.voxels.nbytes
