@@ -254,6 +254,20 @@ def test_preview(command):
     assert not Path("b.png").exists()
 
 
+def test_preview_has_the_options_of_show(command):
+    volmorph.save(volmorph.asvolume(np.stack([X, X]), axes="czyx", channels=["a", "b"]), "two.zarr")
+    volmorph.save(X > 50, "mask.zarr")
+    Path("p.csv").write_text("index_z,index_y,index_x\n1,2,3\n")
+    options = (
+        "--composite b,a --limits 0,9 --limits 0,99 --planes yx --project max --ticks --width 3 --dpi 40"
+    )
+    options += " --overlay mask.zarr --outline --classes 1=solid --colors solid=#123456 --points p.csv"
+    assert command(f"preview two.zarr all.svg {options} --title", "$5 or $6")[0] == 0
+    text = Path("all.svg").read_text()
+    for part in (">a<", ">b<", ">solid<", "#123456", ">points<", ">max along z<", ">$5 or $6<", '"216pt"'):
+        assert part in text
+
+
 @pytest.mark.parametrize("terminal", [False, True])
 def test_progress_shows_throughput(command, monkeypatch, terminal):
     monkeypatch.setenv("TTY_COMPATIBLE", str(int(terminal)))

@@ -24,7 +24,7 @@ def test_it_is_a_schema_that_describes_the_arguments():
 
 
 def test_the_recipes_of_the_manual_fit():
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     blocks = [block for page in pages for block in re.findall(r"(?s)```ya?ml\n(.*?)```", page.read_text())]
     recipes = [data for data in map(yaml.safe_load, blocks) if "inputs" in data]
     assert len(recipes) > 5

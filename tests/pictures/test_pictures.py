@@ -1,8 +1,6 @@
 import dask.array as da
-import matplotlib
 import numpy as np
 import pytest
-from matplotlib import pyplot
 
 import volmorph
 from tests import cases
@@ -10,15 +8,7 @@ from volmorph.graph.nodes.nodes import Stored
 from volmorph.graph.reporting.progress import observed_by
 from volmorph.pictures import colours
 
-matplotlib.use("agg")
-
 X = np.random.default_rng(0).integers(0, 200, (10, 30, 40)).astype("u2")
-
-
-@pytest.fixture(autouse=True)
-def _closed():
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture

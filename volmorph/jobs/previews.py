@@ -126,9 +126,10 @@ def _as_done(found: Mapping[str, Any]) -> dict[Any, Any]:
 
 
 def _places(recipe: Recipe) -> Iterator[tuple[str, Place]]:
-    """Those that no preview may take or lie in. Among slices, a picture could pass for one."""
+    """Those that no preview may take or lie in: the outputs, and any input that is itself a picture."""
     for name, output in recipe.outputs.items():
         yield f"the output {name!r}", place_of(output.path)
     for name, x in recipe.built.items():
-        if isinstance(x, Volume) and isinstance(node := node_of(x), Stored) and node.source.place:
-            yield f"the input {name!r}", node.source.place
+        node = node_of(x) if isinstance(x, Volume) else None
+        if isinstance(node, Stored) and (place := node.source.place) and place.name.lower().endswith(".png"):
+            yield f"the input {name!r}", place

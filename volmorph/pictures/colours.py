@@ -36,17 +36,17 @@ def distinct(count: int) -> list[Any]:
 
 
 def of_channels(stated: Sequence[str | None]) -> list[str]:
-    """Return the colours that a file states, if they tell the channels apart, and else the usual ones."""
-    if all(stated) and len(set(stated)) == len(stated):
+    """Return the colours that a file states, unless it gives all the same one, and else the usual ones."""
+    if all(stated) and (len(set(stated)) > 1 or len(stated) == 1):
         return [str(colour) for colour in stated]
     usual = _OF_CHANNELS.get(len(stated), _OF_MANY_CHANNELS)
     return [usual[k % len(usual)] for k in range(len(stated))]
 
 
-def contrast(slices: Sequence[NDArray[Any]]) -> tuple[float, float]:
-    """All but the darkest and the brightest half percent, unless that leaves no range."""
+def contrast(slices: Sequence[NDArray[Any]], percent: float) -> tuple[float, float]:
+    """All but the darkest and the brightest `percent`, unless that leaves no range."""
     values = np.concatenate([part[np.isfinite(part)].astype(np.float64) for part in slices])
-    for cut in (0.5, 0) if values.size else ():
+    for cut in (percent, 0) if values.size else ():
         low, high = np.percentile(values, (cut, 100 - cut), method="nearest")
         if low < high:
             return float(low), float(high)

@@ -77,7 +77,7 @@ def plot_distribution(
 
     See Also
     --------
-    measure, plot_profile, plot_histogram
+    measure, size_distribution, plot_profile, plot_histogram
 
     Examples
     --------
@@ -119,7 +119,10 @@ class Distribution:
                     Column("weight", ["volume", "area", "voxels"] if weight == "volume" else [weight])
                 )
             xlabel = columns[0].label(tables)
-        self._series, self._unit = series_of(tables, columns, given.by, False), columns[0].unit(tables)
+        self._series, self._unit = (
+            series_of(tables, columns, given.by, self._is_binned),
+            columns[0].unit(tables),
+        )
         if weight != "number" and any((own[-1] < 0).any() for own in self._series.values()):
             raise ValueError(f"weight={weight!r} has negative values; choose a size such as 'volume'")
         ylabel = f"{'cumulative ' * self._is_cumulative}share by {stem(weight).replace('_', ' ')} (%)"
@@ -149,6 +152,8 @@ class Distribution:
             entries.append((line, ": ".join(filter(None, (name, facts)))))
         if self._is_log:
             _set_logarithmic(panel, self._limits)
+        elif not self._is_binned and (edges % 1 == 0.5).all():
+            panel.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
         panel.set(xlim=self._limits, ylim=(0, 102 if self._is_cumulative else None))
         if self._is_cumulative:
             panel.grid(color="0.9")
@@ -162,7 +167,7 @@ class Distribution:
         if weights.any():
             # As for equal weights, the median lies between two values that split the whole evenly.
             middle = values[np.searchsorted(total, [50 - 1e-9, 50 + 1e-9])].mean()
-            facts += f", median {_rounded(middle)} {unit_text(self._unit)}".rstrip()
+            facts += self._median(middle)
         if self._is_cumulative:
             x, y = np.r_[values[:1], values], np.r_[total[:1] * 0, total]
             return panel.plot(x, y, drawstyle="steps-post", color=colour, lw=1.5)[0], facts
@@ -176,9 +181,15 @@ class Distribution:
             np.r_[starts, stops[-1:]] if len(starts) else np.ones(1),
         )
         facts = f"{int(counts.sum()):,} voxels"
+        if counts.any():  # The voxels are taken to be spread evenly over each bin.
+            facts += self._median(np.interp(50, np.r_[0, np.cumsum(shares)], edges))
         if self._is_cumulative:
             return panel.plot(edges, np.r_[0, np.cumsum(shares)], color=colour, lw=1.5)[0], facts
         return self._stairs(panel, colour, shares, edges), facts
+
+    def _median(self, value: float) -> str:
+        number = f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.3g}"
+        return f", median {number} {unit_text(self._unit)}".rstrip()
 
     def _stairs(self, panel: Any, colour: Any, shares: Numbers, edges: Numbers) -> Any:
         is_alone = len(self._series) == 1
@@ -207,19 +218,15 @@ def _sorted(values: Numbers, weights: Numbers | None = None) -> tuple[Numbers, N
     return values[kept], weights[kept]
 
 
-def _rounded(number: float) -> str:
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e7 else f"{number:.3g}"
-
-
 def _set_logarithmic(panel: Any, limits: tuple[float, float] | None) -> None:
-    """Over a narrow range, the ticks are plain numbers at 1, 2 and 5 of each decade."""
-    from matplotlib.ticker import LogLocator, NullFormatter
+    """Over a narrow range, the ticks are plain numbers."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
     if limits is None and not panel.dataLim.x1 > 0:
         panel.set_xlim(1, 10)
     panel.set_xscale("log")
     low, high = limits or panel.get_xlim()
     if high / low < 1000:
-        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low > 8 else range(1, 10)))
+        panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)) if high / low > 6 else MaxNLocator(5))
         panel.xaxis.set_major_formatter("{x:g}")
         panel.xaxis.set_minor_formatter(NullFormatter())

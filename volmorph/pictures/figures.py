@@ -42,6 +42,7 @@ def new_chart(
     picture = new_picture((width, max(2.4, width * 3.2 / 7)), with_pyplot, layout="constrained")
     panel = picture.add_subplot(xlabel=literal(xlabel), ylabel=literal(ylabel))
     panel.spines[["top", "right"]].set_visible(False)
+    panel.tick_params(labelsize=FONT_SIZE)
     if title:
         picture.suptitle(literal(title), fontsize=FONT_SIZE + 2)
     return picture, panel

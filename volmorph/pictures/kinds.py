@@ -8,7 +8,7 @@ from volmorph.pictures.distributions import Distribution, plot_distribution
 from volmorph.pictures.drawing import Drawing
 from volmorph.pictures.histograms import Histogram, plot_histogram
 from volmorph.pictures.profiles import Profile, plot_profile
-from volmorph.pictures.slices import Slices, show
+from volmorph.pictures.slices import Scene, show
 
 
 class Kind(NamedTuple):
@@ -35,7 +35,7 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "show": Kind(show, Slices, ("volume", "overlay"), ("points",)),
+    "show": Kind(show, Scene, ("volume", "overlay"), ("points",)),
     "plot_histogram": Kind(plot_histogram, Histogram, ("x", "mask")),
     "plot_distribution": Kind(plot_distribution, Distribution, tables=("table",)),
     "plot_profile": Kind(plot_profile, Profile, tables=("table",)),

@@ -12,7 +12,7 @@ from volmorph.pictures.colours import Colour
 from volmorph.pictures.sections import Section
 
 Span = tuple[float, float]
-Entry = tuple[Any, str]
+LegendEntry = tuple[Any, str]
 """An artist for a legend, and its name."""
 
 PIXELS_PER_INCH = 200
@@ -38,7 +38,7 @@ class Canvas(NamedTuple):
 class Key(NamedTuple):
     """What a reader needs to understand a layer."""
 
-    entries: Sequence[Entry] = ()
+    entries: Sequence[LegendEntry] = ()
     image: Any = None
     """That whose colours a bar would show."""
     beyond: str = "neither"
@@ -56,8 +56,10 @@ class Layer(Protocol):
 class Values:
     """Numbers through a colour map."""
 
-    cmap: str
+    cmap: str | None
     limits: Span | None
+    clipped: float = 0
+    """The percentage of the voxels that may lie beyond each end, where there are no limits."""
     opacity: float | None = None
     """An overlay has one, and is clear at zero."""
 
@@ -67,18 +69,21 @@ class Values:
     def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Key:
         images = [section.images[0].astype(np.float64) for section in sections]
         seen = np.concatenate([image[np.isfinite(image)] for image in images])
+        cmap = self.cmap or ("gray" if self.opacity is None else "plasma")
         if self.opacity is None:
-            low, high = self.limits or colours.contrast(images)
+            low, high = self.limits or colours.contrast(images, self.clipped)
         else:
             seen = seen[seen != 0]
             low, high = self.limits or (float(seen.min(initial=0)), float(seen.max(initial=0)))
             high = high if low < high else 1.0
+            if low < 0 < high and not self.cmap and not self.limits:  # The sign matters most.
+                cmap, low, high = "coolwarm", -max(-low, high), max(-low, high)
         for canvas, section, image in zip(canvases, sections, images, strict=True):
             values, style = np.clip(image, low, high), dict[str, Any](_SMOOTH)
             if self.opacity is not None:
                 values, style = np.ma.masked_where(image == 0, values), _SHARP | {"alpha": self.opacity}
             drawn = canvas.panel.imshow(
-                values, cmap=self.cmap, vmin=low, vmax=high, extent=canvas.extent(section), **style
+                values, cmap=cmap, vmin=low, vmax=high, extent=canvas.extent(section), **style
             )
         beyond = ("neither", "min", "max", "both")[int((seen < low).any()) + 2 * int((seen > high).any())]
         return Key(image=drawn, beyond=beyond)
@@ -109,7 +114,9 @@ class Objects:
             if self.is_outline:
                 canvas.panel.imshow(self._outlines(ids, extent, canvas.inches), extent=extent, **_SMOOTH)
             else:
-                canvas.panel.imshow(self._coloured(ids), extent=extent, **_SHARP)
+                # Where voxels are smaller than pixels, taking the nearest would break up thin objects.
+                is_dense = ids.shape[1] > (extent[1] - extent[0]) * canvas.inches * canvas.panel.figure.dpi
+                canvas.panel.imshow(self._coloured(ids), extent=extent, **(_SMOOTH if is_dense else _SHARP))
         named = [*self.classes.values(), *[("other", _OTHER)] * has_other]
         return Key([(Patch(facecolor=colour or "none", edgecolor="0.3", lw=0.5), n) for n, colour in named])
 
@@ -147,6 +154,8 @@ class Light(NamedTuple):
 @dataclass(frozen=True)
 class Composite:
     lights: Sequence[Light]
+    clipped: float
+    """As for `Values`."""
 
     def names(self) -> list[str]:
         return [light.name for light in self.lights]
@@ -155,7 +164,7 @@ class Composite:
         from matplotlib.patches import Patch
 
         windows = [
-            light.window or colours.contrast([section.images[k] for section in sections])
+            light.window or colours.contrast([section.images[k] for section in sections], self.clipped)
             for k, light in enumerate(self.lights)
         ]
         for canvas, section in zip(canvases, sections, strict=True):

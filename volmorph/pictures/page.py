@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from volmorph.calibration import Axis
-from volmorph.pictures.layers import Canvas, Entry, Key
+from volmorph.pictures.layers import Canvas, Key, LegendEntry
 from volmorph.pictures.sections import View
 from volmorph.pictures.wording import FONT_SIZE, inches_of, literal, with_unit
 from volmorph.units import is_length, ratio, symbol
@@ -64,7 +64,12 @@ class Page:
         return picture, canvases
 
     def finish(
-        self, picture: "Picture", canvases: Sequence[Canvas], bar: Key, entries: Sequence[Entry], note: str
+        self,
+        picture: "Picture",
+        canvases: Sequence[Canvas],
+        bar: Key,
+        entries: Sequence[LegendEntry],
+        note: str,
     ) -> None:
         """Add all that explains the painted panels."""
         from volmorph.pictures.figures import add_legend
@@ -89,6 +94,8 @@ class Page:
                 bar.image, cax=self._add(picture, left, 0.15, self._tallest), extend=bar.beyond
             )
             made.set_label(literal(self.bar), fontsize=FONT_SIZE)
+            made.formatter.set_powerlimits((-2, 5))  # type: ignore[attr-defined]
+            made.ax.yaxis.offsetText.set(size=FONT_SIZE - 1, ha="left")
             made.ax.tick_params(labelsize=FONT_SIZE - 1)
         if entries:
             corner = (_MARGIN / width, 1 - self._legend_top / height)

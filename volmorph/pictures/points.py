@@ -12,10 +12,10 @@ from volmorph.calibration import Axis
 from volmorph.ops.core.arguments import real_number
 from volmorph.ops.core.physical_units import lengths_in_voxels
 from volmorph.pictures.colours import Colour
-from volmorph.pictures.layers import Canvas, Entry
+from volmorph.pictures.layers import Canvas, LegendEntry
 from volmorph.pictures.sections import Plane, View
-from volmorph.pictures.tables import SAMPLE, Table, stem
-from volmorph.units import is_length, quantity, ratio
+from volmorph.pictures.tables import SAMPLE, TableView, stem
+from volmorph.units import is_length, quantity, ratio, symbol
 
 _KINDS = ("index", "position", "centroid")
 """The columns that say where a row lies, the most exact first."""
@@ -38,21 +38,25 @@ class Points:
     def of(cls, given: Any, depth: Any, view: View, colour: Colour) -> "Points":
         indices = _indices(given, view)
         depth = _USUAL_DEPTH if depth is None else depth
-        has_unit = quantity(depth, "point_depth") is not None
-        if not has_unit and not real_number(depth, "point_depth") >= 0:
+        length = quantity(depth, "point_depth")
+        if not length and not real_number(depth, "point_depth") >= 0:
             raise ValueError(f"point_depth={depth!r} must be a number of voxels from 0 on, or have a unit")
         axes = [None if plane.depth is None else view.calibration.axes[plane.depth] for plane in view.planes]
         depths = [
-            float(lengths_in_voxels("point_depth", depth, depth, [axis])[0] if has_unit else depth)
+            float(lengths_in_voxels("point_depth", depth, depth, [axis])[0] if length else depth)
             if axis
             else 0
             for axis in axes
         ]
-        written = depth.replace("um", "µm") if has_unit else f"{depth:g} voxel{'s' * (depth != 1)}"
+        written = (
+            f"{float(length.value):g} {symbol(length.unit)}"
+            if length
+            else f"{depth:g} voxel{'s' * (depth != 1)}"
+        )
         name = "points" if view.projection or not any(axes) else f"points within {written}"
         return cls(view, indices, depths, name, colour)
 
-    def paint(self, canvases: Sequence[Canvas]) -> Entry:
+    def paint(self, canvases: Sequence[Canvas]) -> LegendEntry:
         from matplotlib.lines import Line2D
         from matplotlib.patheffects import withStroke
 
@@ -92,7 +96,7 @@ def _indices(given: Any, view: View) -> dict[int, NDArray[np.float64]]:
         if rows.ndim != 2:
             raise ValueError(f"points has shape {rows.shape}, but needs a row of indices for each point")
         return dict(zip(_axes_among(rows.shape[1], view), rows.T, strict=True))
-    table = Table(given, "points")
+    table = TableView(given, "points")
     if SAMPLE in table.columns and len(samples := np.unique(table.texts(SAMPLE))) > 1:
         raise ValueError(f"points has the rows of {len(samples)} samples; pass only those of this volume")
     columns: dict[str, str] = {}
@@ -133,7 +137,7 @@ def _axes_among(count: int, view: View) -> list[int]:
     return sorted(spatial + batch[: count - len(spatial)])
 
 
-def _in_voxels(table: Table, column: str, axis: Axis) -> NDArray[np.float64]:
+def _in_voxels(table: TableView, column: str, axis: Axis) -> NDArray[np.float64]:
     """A table's positions are indices times the spacing, whatever the origin."""
     values, unit = table.numbers(column), table.unit(column)
     if column.startswith("index_") or unit == "pixel" or axis.is_batch:

@@ -33,7 +33,7 @@ def plot_profile(
 ) -> Any:
     """Draw a column of a table along another, such as the porosity along the depth, for each sample.
 
-    Rows that share a place on one curve are drawn as dots, and are not joined. Of a file, only the columns
+    Rows that are not in order along it, such as objects, are drawn as dots. Of a file, only the columns
     that are drawn are held in memory.
 
     Parameters
@@ -104,9 +104,9 @@ class Profile:
         for (name, (x, y)), colour in zip(
             self._series.items(), colours.distinct(len(self._series)), strict=True
         ):
-            order, is_curve = np.argsort(x), len(np.unique(x)) == len(x)
+            is_curve = bool((np.diff(x) > 0).all() or (np.diff(x) < 0).all())
             style = "-" * is_curve + "o" * (len(x) <= _FEW or not is_curve)
-            entries.append((panel.plot(x[order], y[order], style, color=colour, lw=1.5, ms=3)[0], name))
+            entries.append((panel.plot(x, y, style, color=colour, lw=1.5, ms=3)[0], name))
         if all((x == np.round(x)).all() for x, _ in self._series.values()):
             panel.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
         panel.set(ylim=self._limits)

@@ -1,12 +1,13 @@
 """The rows of one or several tables, grouped into the series of a chart, with each column in one unit."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.pictures.tables import SAMPLE, Table, stem
+from volmorph.pictures.tables import SAMPLE, TableView, stem
 from volmorph.pictures.wording import FONT_SIZE, inches_of, unit_text, with_unit
 from volmorph.units import is_length, ratio
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 MOST_SERIES = 1000
 _MOST_NAMED = 16
+_INDEX = re.compile(r"^index_(?![0-9])")
+"""What comes before the name of an axis."""
 
 
 class Column(NamedTuple):
@@ -24,16 +27,16 @@ class Column(NamedTuple):
     choices: Sequence[str]
     """Its possible names, the best first."""
 
-    def label(self, tables: Mapping[str, Table]) -> str:
+    def label(self, tables: Mapping[str, TableView]) -> str:
         first = next(iter(tables.values()))
         name = first.require(self.option, *self.choices)
         return with_unit(stem(name).replace("_", " "), first.unit(name))
 
-    def unit(self, tables: Mapping[str, Table]) -> str | None:
+    def unit(self, tables: Mapping[str, TableView]) -> str | None:
         first = next(iter(tables.values()))
         return first.unit(first.require(self.option, *self.choices))
 
-    def values(self, table: Table, unit: str | None) -> NDArray[np.float64]:
+    def values(self, table: TableView, unit: str | None) -> NDArray[np.float64]:
         name = table.require(self.option, *self.choices)
         (own, _, power), (wanted, _, same) = (
             (each or "").partition("^") for each in (table.unit(name), unit)
@@ -49,7 +52,7 @@ class Column(NamedTuple):
 
 
 def series_of(
-    tables: Mapping[str, Table], columns: Sequence[Column], by: Any, splits_batches: bool
+    tables: Mapping[str, TableView], columns: Sequence[Column], by: Any, splits_batches: bool
 ) -> dict[str, list[NDArray[np.float64]]]:
     """Return the columns of each series by its name, in the order in which the series first appear."""
     found: dict[str, list[NDArray[np.float64]]] = {}
@@ -72,13 +75,14 @@ def series_of(
         for group in np.argsort(firsts):
             cells = zip(keys, rows[firsts[group]], strict=True)
             parts = (
-                cell if key == SAMPLE else f"{key.removeprefix('index_')} = {cell}" for key, cell in cells
+                cell if key == SAMPLE else f"{_INDEX.sub('', key).replace('_', ' ')} = {cell}"
+                for key, cell in cells
             )
             found[", ".join(filter(None, (own_name, *parts)))] = [v[groups.ravel() == group] for v in values]
     return found
 
 
-def _keys(table: Table, by: Any, splits_batches: bool) -> list[str]:
+def _keys(table: TableView, by: Any, splits_batches: bool) -> list[str]:
     if by is None:
         return [
             name for name in table.columns if name == SAMPLE or (splits_batches and name.startswith("index_"))
@@ -94,7 +98,7 @@ def name_series(picture: "Picture", entries: Sequence[tuple[Any, str]]) -> None:
     from volmorph.pictures.figures import add_legend
 
     width, height = picture.get_size_inches()
-    title = f"{len(entries)} series, of which" if len(entries) > _MOST_NAMED else None
+    title = f"{_MOST_NAMED // 2} of the {len(entries)} curves" if len(entries) > _MOST_NAMED else None
     if title:
         entries = [entries[k] for k in np.linspace(0, len(entries) - 1, _MOST_NAMED // 2).round().astype(int)]
     count = max(1, min(len(entries), int(width / (0.7 + max(inches_of(name) for _, name in entries)))))

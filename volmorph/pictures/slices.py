@@ -60,8 +60,9 @@ def show(
         Indices by the name of an axis, such as ``{"z": 40, "c": 1}``. A channel may be named. By default the
         middle of the volume, at the first time and channel.
     limits : (low, high), optional
-        The values of black and white. By default they leave out half a percent of the slices at each end. A
-        composite takes one pair or a pair for each channel, and by default the windows that the file states.
+        The values of black and white. By default they leave out half a percent of the slices at each end, or
+        a tenth as much of a projection. A composite takes one pair or a pair for each channel, and by default
+        the windows that the file states.
     planes : str or sequence of str, optional
         The planes to draw, such as ``"yx"`` or ``["yx", "zx"]``. By default all three.
     project : {"max", "min", "mean"}, optional
@@ -117,10 +118,10 @@ def show(
     >>> figure.axes[0].get_xlabel()
     'x (µm)'
     """
-    return drawn(Slices(**locals()), with_pyplot=True)
+    return drawn(Scene(**locals()), with_pyplot=True)
 
 
-class Slices:
+class Scene:
     """The `Drawing` of `show`, which takes all of its arguments."""
 
     def __init__(self, **arguments: Any) -> None:
@@ -199,13 +200,15 @@ class Slices:
         limits = (
             None if given.overlay_limits is None else check_limits(given.overlay_limits, "overlay_limits")
         )
-        return Values(self._cmap or "plasma", limits, styles.check_opacity(given.opacity, 0.9))
+        return Values(self._cmap, limits, opacity=styles.check_opacity(given.opacity, 0.9))
 
     def _lower_layer(self, x: Any) -> Layer:
         given, is_alone = self._given, not self._layers
+        # A projection is mostly looked at for its few bright spots, and no distance is an outlier.
+        clipped = 0 if styles.quantity_of(x)[0] else 0.5 if given.project is None else 0.05
         is_named = is_alone and (given.classes is not None or self._is_outline)
         if given.composite is not None and given.composite is not False and not is_named:
-            return styles.composite_of(x, given.composite, given.limits, self._palette)
+            return styles.composite_of(x, given.composite, given.limits, self._palette, clipped)
         if is_named and (x.dtype.kind == "f" or given.composite or given.limits is not None):
             raise ValueError("outline and classes need a mask or labels; pass them as the overlay")
         cmap = None if isinstance(self._layers.get("overlay"), Values) else self._cmap
@@ -214,7 +217,7 @@ class Slices:
             return Objects(
                 1, is_alone and self._is_outline, colours.MASK if x.dtype == bool else None, classes
             )
-        return Values(cmap or "gray", None if given.limits is None else check_limits(given.limits))
+        return Values(cmap, None if given.limits is None else check_limits(given.limits), clipped)
 
     def _viewed(self, x: Any) -> View:
         given, own = self._given, calibration_of(x)

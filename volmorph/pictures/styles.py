@@ -49,7 +49,7 @@ def holds_ids(overlay: Any) -> bool:
     calibration = calibration_of(overlay)
     if overlay.dtype == bool or calibration.is_labels:
         return True
-    return overlay.dtype.kind != "f" and not getattr(calibration, "is_grey", False)
+    return overlay.dtype.kind != "f" and not calibration.is_grey
 
 
 def quantity_of(x: Any) -> tuple[str, str | None]:
@@ -95,10 +95,11 @@ def classes_of(classes: Any, palette: Palette, is_overlay: bool) -> dict[int, tu
     }
     usual = iter(colours.distinct(len(names.keys() - {0})))
     zero = None if is_overlay else "black"
-    return {k: (name, palette.get(name, next(usual) if k else zero)) for k, name in names.items()}
+    chosen = {k: palette.get(name, next(usual) if k else zero) for k, name in names.items()}
+    return {k: (name if chosen[k] else f"{name} (clear)", chosen[k]) for k, name in names.items()}
 
 
-def composite_of(x: Any, channels: Any, limits: Any, palette: Palette) -> Composite:
+def composite_of(x: Any, channels: Any, limits: Any, palette: Palette, clipped: float) -> Composite:
     calibration = calibration_of(x)
     if (axis := channel_axis(calibration)) is None:
         raise ValueError(
@@ -118,7 +119,7 @@ def composite_of(x: Any, channels: Any, limits: Any, palette: Palette) -> Compos
     usual = colours.of_channels([each.color for each in records])
     windows = _windows(limits, len(numbers)) or [_useful(each.window, x.dtype) for each in records]
     lights = zip(numbers, names, usual, windows, strict=True)
-    return Composite([Light(k, n, palette.get(n, colour), span) for k, n, colour, span in lights])
+    return Composite([Light(k, n, palette.get(n, colour), span) for k, n, colour, span in lights], clipped)
 
 
 def _windows(limits: Any, count: int) -> list[Span | None]:

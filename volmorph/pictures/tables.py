@@ -19,7 +19,7 @@ _UNIT_SUFFIX = re.compile(r"_(per_)?(px|[pnumck]m|angstrom)([2-8]?)$")
 """What `named_columns` adds to a name."""
 
 
-class Table:
+class TableView:
     """A DataFrame, a mapping of columns, or a file of which only the wanted columns are read."""
 
     def __init__(self, given: Any, name: str) -> None:
@@ -89,12 +89,12 @@ def stem(column: str) -> str:
     return _UNIT_SUFFIX.sub("", column)
 
 
-def named_tables(given: Any) -> dict[str, Table]:
+def named_tables(given: Any) -> dict[str, TableView]:
     """Return each table of a mapping from names to tables, or else the one table under no name."""
     values: Iterable[Any] = given.values() if isinstance(given, Mapping) and given else [None]
     if all(isinstance(each, str | os.PathLike | Mapping) or hasattr(each, "columns") for each in values):
-        return {str(name): Table(each, f"the table {str(name)!r}") for name, each in given.items()}
-    return {"": Table(given, "the table")}
+        return {str(name): TableView(each, f"the table {str(name)!r}") for name, each in given.items()}
+    return {"": TableView(given, "the table")}
 
 
 def _header(path: Any) -> tuple[list[str], Mapping[str, str]]:
