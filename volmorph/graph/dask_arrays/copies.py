@@ -25,6 +25,8 @@ from volmorph.windows import Shape, Window, coarser
 
 @dataclass(frozen=True)
 class CopyTasks:
+    """A dask graph that makes one copy, and the keys of its first and its last task."""
+
     graph: Any
     started: str
     """The copy lasts while dask keeps this task's result, so every task that reads it must depend on that."""
@@ -34,6 +36,8 @@ class CopyTasks:
 
 @dataclass(frozen=True)
 class Copy:
+    """A finished copy in scratch."""
+
     source: Source
     watcher: Watcher
     """While it lives, a chunk that goes away is an error, and is not read as zeros."""

@@ -16,7 +16,7 @@ from volmorph.storage.files.lock import owner
 from volmorph.storage.files.places import Place, remove_tree
 
 _WATCH_EVERY = 0.25
-"""Seconds."""
+"""The seconds between two checks of whether the cluster still holds a result."""
 
 
 @dataclass(frozen=True)

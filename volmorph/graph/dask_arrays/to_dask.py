@@ -83,6 +83,8 @@ def _slices_in(node: Node, grid: Shape, budget: int) -> dict[Stored, Shape]:
 
 
 class _Blocks:
+    """Computes any chunk of the array. It also keeps alive the scratch that its chain reads."""
+
     lease: Lease | None = None
     copies: Sequence[Copy | None] = ()
 

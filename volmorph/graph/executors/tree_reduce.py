@@ -11,6 +11,8 @@ FAN_IN = 8
 
 
 class Tree(Generic[T]):
+    """Combines parts `FAN_IN` at a time as they are added, then the results of that, and so on."""
+
     def __init__(self, combine: Combine[T]) -> None:
         self._combine = combine
         self._levels: list[list[T]] = []

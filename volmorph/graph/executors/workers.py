@@ -39,6 +39,8 @@ def local_threads() -> int:
 
 @dataclass(frozen=True)
 class Threads:
+    """The threads of this process, as the workers of a run."""
+
     count: int
 
     @property
@@ -114,8 +116,11 @@ class Threads:
 
 
 class Cluster:
-    """`count`, `threads_in_process` and `memory` tell of the workers at its making, so that the blocks of a
-    run do not depend on when others join. Its tasks go to whichever workers there are."""
+    """The workers of a `distributed.Client`.
+
+    `count`, `threads_in_process` and `memory` describe the workers that there were when this was made, so the
+    blocks of a run do not depend on when others join. Its tasks go to whichever workers there are.
+    """
 
     def __init__(self, client: Any) -> None:
         self.client = client

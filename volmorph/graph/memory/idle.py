@@ -5,10 +5,12 @@ import threading
 from collections.abc import Callable, Iterator
 
 PATIENCE = 5.0
-"""Seconds. Pinning memory is slow, so it should last from one pass or call to the next."""
+"""The idle seconds before memory is given back. Pinning it is slow, so it should outlast a short pause."""
 
 
 class IdleWatch:
+    """Counts the tasks that are running, and starts a timer when the last one ends."""
+
     def __init__(self) -> None:
         self._lock, self._busy = threading.Lock(), 0
         self._timer: threading.Timer | None = None

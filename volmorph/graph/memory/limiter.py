@@ -15,6 +15,8 @@ _LONGEST_PAUSE = 10.0
 
 
 class Limiter:
+    """Shares out one resource, such as a GPU's memory. A task that is alone always gets its turn."""
+
     def __init__(self) -> None:
         self._taken: list[float] = []
         self._paused: list[float] = []

@@ -9,7 +9,7 @@ import sys
 import time
 
 _EVERY = 1.0
-"""Seconds."""
+"""The least seconds between two returns."""
 
 _libc = ctypes.CDLL(None) if sys.platform == "linux" else None
 _trim = getattr(_libc, "malloc_trim", None)

@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.graph.nodes.nodes import Need, Node, Periodic, Setting, Sliced, Stored, in_order, put_together
+from volmorph.graph.nodes.nodes import (
+    Need,
+    Node,
+    Periodic,
+    Setting,
+    Sliced,
+    Stored,
+    common_value,
+    in_order,
+    put_together,
+)
 from volmorph.kernels.core.blocks import Block, Indices, on_gpu
 from volmorph.kernels.core.devices import gpu
 from volmorph.windows import Shape, Window, overlap, shape_of, size_of, with_entry, with_span, within
@@ -49,7 +59,7 @@ class Joined(Node):
         return put_together(window, [piece for piece, _ in self._pieces(window)], parts)
 
     def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
-        return _common(values)
+        return common_value(values)
 
     @functools.cached_property
     def _kinds(self) -> list[int]:
@@ -111,7 +121,7 @@ class Filled(_Padded):
         return block
 
     def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
-        return _common([*values, *(value for _, value in self._margins(window))])
+        return common_value([*values, *(value for _, value in self._margins(window))])
 
     def makes_space(self, window: Window) -> bool:
         return 2 * size_of(overlap(window, self.inner)) <= size_of(window)
@@ -186,10 +196,6 @@ def _around(shape: Shape, widths: Sequence[Shape]) -> tuple[Shape, Window]:
         tuple(before + n + after for n, (before, after) in zip(shape, widths, strict=True)),
         tuple(slice(before, before + n) for n, (before, _) in zip(shape, widths, strict=True)),
     )
-
-
-def _common(values: Sequence[np.generic]) -> np.generic | None:
-    return values[0] if len({value.tobytes() for value in values}) == 1 else None
 
 
 def _kind_of(step: Node) -> tuple[Any, ...]:

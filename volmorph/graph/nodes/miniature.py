@@ -18,7 +18,7 @@ _MOST_VOXELS = 2**22
 
 
 class Miniatures:
-    """Those of one stencil on one shape. A pickled copy starts empty."""
+    """Caches the miniatures of one stencil on one shape. A pickled copy starts empty."""
 
     def __init__(self) -> None:
         self._results: dict[tuple[bytes, ...], list[NDArray[Any]]] = {}

@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, cast
 
@@ -88,7 +88,7 @@ class Node:
 
     @property
     def premise(self) -> Any:
-        """What it read from its inputs before the run, if anything. Its lineage does not tell that."""
+        """What an eager call, such as `label`, read from its inputs before the run, or else None."""
         return None
 
     def needs(self, window: Window) -> list[Need]:
@@ -135,6 +135,8 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Stored(Node):
+    """A volume that is read from a source, such as a zarr array or a folder of slices."""
+
     source: Source
 
     @classmethod
@@ -220,6 +222,8 @@ class Reshaped(Node):
 
 @dataclass(frozen=True, eq=False)
 class Sliced(Node):
+    """Its input under a basic index, as NumPy has them."""
+
     index: tuple[int | range | None, ...]
     """One entry for each axis of the input, and `None` for each new axis."""
 
@@ -268,7 +272,7 @@ class Periodic(Node):
         return put_together(window, [piece for piece, _ in self._pieces(window)], parts)
 
     def constant(self, window: Window, values: Sequence[np.generic]) -> np.generic | None:
-        return values[0] if len({value.tobytes() for value in values}) == 1 else None
+        return common_value(values)
 
     def _pieces(self, window: Window) -> Iterator[tuple[Window, Window]]:
         axes = []
@@ -289,7 +293,7 @@ class Applied(Node):
     @classmethod
     def of(cls, stencil: Stencil, inputs: Sequence[Node]) -> "Applied":
         shape = common_shape(inputs)
-        chunks = next((node.chunks for node in inputs if node.chunks and node.shape == shape), None)
+        chunks = chunks_of(node for node in inputs if node.shape == shape)
         sources = tuple(map(Periodic.of, inputs) if stencil.periodic else inputs)
         return cls(shape, stencil.dtype, chunks, sources, stencil)
 
@@ -339,6 +343,8 @@ class Applied(Node):
 
 @dataclass(frozen=True, eq=False)
 class _Output(Node):
+    """One of the results of a stencil with several."""
+
     number: int
 
     def needs(self, window: Window) -> list[Need]:
@@ -394,6 +400,16 @@ def common_shape(nodes: Sequence[Node]) -> Shape:
             "reshape it to merge the axes of its batch"
         )
     return np.broadcast_shapes(*(node.shape for node in nodes))
+
+
+def chunks_of(nodes: Iterable[Node]) -> Shape | None:
+    """The chunks that a step on these nodes should keep, which are those of the first that has any."""
+    return next((node.chunks for node in nodes if node.chunks), None)
+
+
+def common_value(values: Sequence[np.generic]) -> np.generic | None:
+    """The value that all of these have, bit for bit, or None if they differ."""
+    return values[0] if len({value.tobytes() for value in values}) == 1 else None
 
 
 def put_together(window: Window, pieces: Sequence[Window], parts: Sequence[Block]) -> Block:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from volmorph.graph.nodes.nodes import Foreign, Node, Stored, in_order
+from volmorph.graph.nodes.nodes import Foreign, Node, Stored, chunks_of, in_order
 from volmorph.graph.nodes.shared_steps import shared_steps
 from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run
@@ -28,7 +28,7 @@ class Deferred(Node):
 
     @classmethod
     def of(cls, solve: Solve, dtype: DType, inputs: Sequence[Node]) -> "Deferred":
-        chunks = next((node.chunks for node in inputs if node.chunks), None)
+        chunks = chunks_of(inputs)
         return cls(inputs[0].shape, dtype, chunks, tuple(inputs), solve)
 
 

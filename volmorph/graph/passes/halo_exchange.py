@@ -45,6 +45,8 @@ _COPIES = 2
 
 @dataclass(frozen=True)
 class Exchange:
+    """The plan of such a pass: its regions, and what they hold and read."""
+
     sources: tuple[Stored, ...]
     block: Shape
     halo: Shape
@@ -169,6 +171,8 @@ class _Held(Stored):
 
 
 class _Work:
+    """Runs the task of one block on voxels that dask has handed it, in place of reading its sources."""
+
     def __init__(
         self,
         task: Callable[[Chain, Window], Any],

@@ -5,8 +5,6 @@ to scratch as a segment, and only its index travels on. `partitions.py` merges t
 """
 
 import functools
-import itertools
-import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -72,7 +70,7 @@ class Spilled(Generic[T]):
 
 @dataclass(eq=False)
 class ReduceByKey(Reader[T | Spilled[T]]):
-    """Its value is the table itself if that is small, and has then taken no scratch."""
+    """Reduces blocks to a sorted table. The value is that table if it is small, and else a `Spilled`."""
 
     reduction: KeyedReduction[T]
 
@@ -88,9 +86,7 @@ class ReduceByKey(Reader[T | Spilled[T]]):
 
     def start(self, run: Run, block: Shape) -> Records:
         parts = self.inputs, self.reach, block, self.reduction
-        tag = (run.tags and run.tags.of(*parts)) or secrets.token_hex(8)
-        # Two steps may be alike, but each has its own segments.
-        name = f"{tag}-table-{next(run.once.setdefault(('segments', tag), itertools.count()))}"
+        name = run.name_for("table", *parts)
         size = max(run.budget.block // PARTITIONS_IN_A_TASK, LEAST_PARTITION)
         self._merger = Merger(self.reduction.combine, self.reduction.keys, run.scratch / name, size)
         self._tree = Tree(functools.partial(_combined, self._merger))

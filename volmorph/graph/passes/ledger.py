@@ -1,4 +1,4 @@
-"""Which blocks of a pass each sink has had, in this run or in an earlier one, and which it can do without."""
+"""Notes the blocks that each sink has had, in this run or an earlier one, and those that it can skip."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -98,6 +98,7 @@ def _serve(chosen: Pass | DaskWrite, run: Run) -> None:
 
 
 def _assume(chosen: Pass, run: Run) -> None:
+    """List a pass of a dry run, and give each sink the value with which the plan goes on."""
     run.passes.append(report := _report(chosen, run)[0])
     for sink in chosen.sinks:
         sink.value = sink.assumed(chosen.plan.block)
@@ -133,7 +134,7 @@ def _run(chosen: Pass, run: Run) -> None:
             advance = start_pass(report.title, sum(size_of(w) for ws in left.values() for w in ws) * itemsize)
             for some, windows in left.items():
                 part = chosen.only([ledger.sink for ledger in some])
-                with _minding(stores):
+                with _naming_lost(stores):
                     run_tasks(part, some, windows, run, exchange, lambda w: advance(size_of(w) * itemsize))
     if unfinished and (lost := next((store for store in stores if not store.is_whole()), None)):
         raise SourceChanged(f"the intermediate store {lost.place} was deleted, or part of it, during the run")
@@ -144,7 +145,8 @@ def _run(chosen: Pass, run: Run) -> None:
 
 
 @contextlib.contextmanager
-def _minding(stores: Sequence[Store]) -> Iterator[None]:
+def _naming_lost(stores: Sequence[Store]) -> Iterator[None]:
+    """Turn the error for an absent chunk into one that names the intermediate store which lost it."""
     try:
         yield
     except ChunkAbsentError as error:

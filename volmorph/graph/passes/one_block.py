@@ -38,6 +38,8 @@ class Sent(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """All that the work on one block gives."""
+
     sent: Sent
     kept: list[Any]
     """A result for each sink whose results are combined on the workers."""
@@ -45,6 +47,7 @@ class Outcome(NamedTuple):
 
 @contextlib.contextmanager
 def chain_for(chosen: Pass, run: Run) -> Iterator[Chain]:
+    """What the tasks of a pass evaluate. Its caches and pools are freed at the end."""
     plan, cache = chosen.plan, ChunkCache(secrets.token_hex(8), run.budget.cache_for(chosen.plan))
     at_once = run.budget.at_once(plan)
     # Pinned buffers take the place of the blocks that the budget allows the tasks on the host.

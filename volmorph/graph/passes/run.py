@@ -31,6 +31,8 @@ _PROBE = "probe"
 
 @dataclass
 class Run:
+    """One attempt at a job, or one eager call. A cluster's task is a *run of blocks*, which is not this."""
+
     workers: Workers
     budget: Budget
     scratch: Place
@@ -48,7 +50,7 @@ class Run:
     once: dict[Any, Any] = field(default_factory=dict)
     """What several steps may ask for but is made once: a solved node, a source's copy, a threshold."""
     sinks: set[Any] = field(default_factory=set)
-    """All that the planner has seen."""
+    """Every sink that the planner has seen."""
     sightings: Sightings = field(default_factory=Sightings)
     scratch_peak: int = 0
     _in_scratch: int = 0
@@ -70,6 +72,13 @@ class Run:
             return self.scratch / secrets.token_hex(8), False
         self._names[tag] += 1  # two steps may be alike, but their stores have lives of their own
         return self.scratch / f"{tag}-{self._names[tag]}", True
+
+    def name_for(self, kind: str, *parts: Any) -> str:
+        """A name in scratch for the files of the sink that these parts describe. Like sinks get two names."""
+        tag = (self.tags and self.tags.of(*parts)) or secrets.token_hex(8)
+        name = f"{tag}-{kind}"
+        self._names[name] += 1
+        return f"{name}-{self._names[name] - 1}"
 
     def count_scratch(self, size: int) -> None:
         """Note that so many bytes, before compression, were added to scratch, or if negative freed."""

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.graph.nodes.grid import block_index, block_number, blocks_per_axis
-from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting, Stored
+from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting, Stored, chunks_of
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.rounds import Versions, take_best
 from volmorph.graph.passes.run import Run
@@ -179,7 +179,7 @@ def spread(spreading: Spreading, run: Run, *inputs: Node) -> Passes[Node]:
         for number, cost in (yield from versions.replace(run, visited, visits, surveying)).items():
             active[number] = min(active.get(number, math.inf), cost)
     finished = _Finished.after(spreading, shells, masks, versions.owners)
-    return replace(finished, chunks=next((node.chunks for node in inputs if node.chunks), None))
+    return replace(finished, chunks=chunks_of(inputs))
 
 
 def _shells_for(spreading: Spreading, inputs: Sequence[Node], run: Run) -> _Shells:
@@ -319,7 +319,7 @@ class _Finished(Finished):
     ) -> "_Finished":
         numbers, answers = sorted(owners), np.zeros(math.prod(shells.grid), np.int32)
         stores, answers[numbers] = _owned(owners, numbers, len(masks))
-        chunks = next((node.chunks for node in masks if node.chunks), None)
+        chunks = chunks_of(masks)
         fields: Any = spreading, shells.block, answers, shells, len(masks)
         return cls(shells.shape, spreading.dtype, chunks, (*masks, *stores), *fields)
 

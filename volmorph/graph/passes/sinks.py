@@ -14,7 +14,7 @@ import numpy as np
 from volmorph.graph.executors.tree_reduce import Combine
 from volmorph.graph.executors.workers import Workers
 from volmorph.graph.memory.limiter import GPU_SLACK
-from volmorph.graph.nodes.nodes import Node, Sliced, Stored, common_shape, in_order
+from volmorph.graph.nodes.nodes import Node, Sliced, Stored, chunks_of, common_shape, in_order
 from volmorph.graph.nodes.roots import Demand, Roots
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.work import Passes
@@ -204,7 +204,7 @@ def roots_of(sinks: Sequence[Sink[Any]], factors: Sequence[Shape] | None = None)
         for s, f in zip(sinks, factors or [(1,) * len(shape)] * len(sinks), strict=True)
     )
     inputs = tuple(node for sink in sinks for node in sink.inputs)
-    chunks = next((node.chunks for node in inputs if node.chunks and node.shape == shape), None)
+    chunks = chunks_of(node for node in inputs if node.shape == shape)
     dtype = max((sink.dtype for sink in sinks), key=lambda dtype: dtype.itemsize)
     return Roots(shape, dtype, chunks, inputs, demands)
 

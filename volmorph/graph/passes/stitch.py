@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, Self, TypeVar
 
 from volmorph.graph.nodes.grid import block_number, blocks_meeting, whole_blocks
-from volmorph.graph.nodes.nodes import Need, Node, Setting
+from volmorph.graph.nodes.nodes import Need, Node, Setting, chunks_of
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Grid
 from volmorph.graph.passes.survey import Later, Solver, Survey
@@ -46,7 +46,7 @@ class TwoPasses(ABC, Generic[S, A]):
 
 
 class Stitch(TwoPasses[S, A]):
-    """One whose solver is on the client. See `tree_stitch.py` for summaries that grow with the data."""
+    """A global operator whose solver is on the client. Large summaries need a `TreeStitch`."""
 
     @abstractmethod
     def solver(self, block: Shape) -> Solver[S, Sequence[A]]:
@@ -65,7 +65,7 @@ class Finished(Node):
     def of(
         cls, stitch: TwoPasses[Any, A], inputs: Sequence[Node], block: Shape, answers: Sequence[A]
     ) -> Self:
-        chunks = next((node.chunks for node in inputs if node.chunks), None)
+        chunks = chunks_of(inputs)
         return cls(inputs[0].shape, stitch.dtype, chunks, tuple(inputs), stitch, block, answers)
 
     @property

@@ -34,6 +34,8 @@ _DISCARDED = "discarded"
 
 
 class Store(Source):
+    """A zarr array that one pass fills. It is an output's, or else `Scratch`."""
+
     gridded = True
     place: Place | None = None
     sink: "Write"

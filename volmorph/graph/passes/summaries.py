@@ -63,6 +63,8 @@ class Reduction(Generic[T]):
 
 @dataclass(eq=False, kw_only=True)
 class Reader(Sink[T]):
+    """A sink that fills no store, so its blocks follow the chunks of what it reads."""
+
     chunks: Shape | None = None
     """What blocks should be multiples of, if not the chunks of the first input."""
 

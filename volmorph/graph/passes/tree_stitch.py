@@ -7,7 +7,6 @@ neither a summary nor an answer, but just an entry in a grid of codes.
 
 import itertools
 import math
-import secrets
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -65,7 +64,10 @@ class Solved(NamedTuple):
 
 
 class TreeStitch(TwoPasses[Any, Any]):
-    """Its summary has a `fingerprint` of the inputs, which is a tuple of integers, or is None if blank."""
+    """A global operator that is solved on the workers.
+
+    A block's summary has a `fingerprint` of the inputs, which is a tuple of integers. A blank block has None.
+    """
 
     @property
     def blank_result(self) -> int:
@@ -145,6 +147,8 @@ class Answers(Sequence[Any]):
 
 @dataclass(frozen=True, eq=False)
 class TreeFinished(Finished):
+    """The second pass of a `TreeStitch`, which fills blank and constant blocks without computing them."""
+
     stitch: TreeStitch
     is_from_call: bool = False
     """Whether its first pass ran at the operator's call, since when the input may have changed."""
@@ -184,7 +188,7 @@ class TreeFinished(Finished):
 
 @dataclass(eq=False)
 class TreeSurvey(Reader[tuple[Shape, Sequence[Any]]]):
-    """Its value is the shape of the blocks, and their `Answers`."""
+    """The first pass of a `TreeStitch`, and its solving. The value is the blocks' shape and `Answers`."""
 
     stitch: TreeStitch
     outlives_run: bool = False
@@ -197,9 +201,7 @@ class TreeSurvey(Reader[tuple[Shape, Sequence[Any]]]):
     def start(self, run: Run, block: Shape) -> Records:
         self.stitch.on_grid(block)
         parts = self.inputs, self.reach, block, self.stitch
-        tag = (run.tags and run.tags.of(*parts)) or secrets.token_hex(8)
-        # Two steps may be alike, but each has its own files.
-        name = f"{tag}-stitch-{next(run.once.setdefault(('stitches', tag), itertools.count()))}"
+        name = run.name_for("stitch", *parts)
         self._block, self._workers, self._held = block, run.workers, min(HELD, run.budget.room // 8)
         self._most = min(MERGED, run.budget.room // (16 * run.budget.threads))
         is_tiny = _MOST_A_VOXEL * math.prod(self.shape) <= self._held

@@ -21,6 +21,8 @@ _LEAST_BLOCK = 2**22
 
 @dataclass(frozen=True)
 class Cost:
+    """What computing one block is estimated to take."""
+
     memory: int
     """Peak bytes."""
     work: int
@@ -34,8 +36,11 @@ class Cost:
 
 @dataclass(frozen=True)
 class Plan:
+    """How a pass is cut into tasks."""
+
     block: Shape
     piece: Shape
+    """The part of a block that is evaluated at a time."""
     memory: int
     """Peak bytes of one task."""
     tasks: int

@@ -27,11 +27,14 @@ _WAYS_OUT = "use a smaller footprint, fewer iterations, or smaller chunks or sha
 
 @dataclass(frozen=True)
 class Budget:
+    """The memory of each process of a run, and how it is shared between tasks and the chunk cache."""
+
     total: int
     """The bytes that each process may take."""
     is_strict: bool
     """Whether the user set the budget. The default gives way to a task that fits what is `present`."""
     present: int | None
+    """The bytes that the machine or the smallest worker has, if that is known."""
     block: int
     """The bytes that a task aims for."""
     cache: int
@@ -39,6 +42,7 @@ class Budget:
     threads: int
     """How many tasks a process runs at a time, at most."""
     gpu: int | None
+    """The bytes that tasks may hold on a GPU, if they use one."""
 
     @classmethod
     def of(cls, workers: Workers, gpu: int | None) -> "Budget":

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from volmorph.graph.nodes.nodes import Node
+from volmorph.graph.nodes.nodes import Node, chunks_of
 from volmorph.graph.planning.block_shape import default_chunks
 from volmorph.windows import Shape
 
@@ -14,7 +14,7 @@ def thick_unit(inputs: Sequence[Node], joins: Callable[[int], bool]) -> Shape:
     That is the result's chunks, so that the pass which writes it can take the same blocks, unless those are
     large slices, which leave a block no room to grow thick.
     """
-    shape, chunks = inputs[0].shape, next((node.chunks for node in inputs if node.chunks), None)
+    shape, chunks = inputs[0].shape, chunks_of(inputs)
     is_thin = (
         chunks
         and math.prod(chunks) > 2**18

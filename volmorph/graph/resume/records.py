@@ -28,6 +28,8 @@ _PATIENCE = 20
 
 
 class Records:
+    """The checkpoint of one sink: a folder of small files, each of which lists some finished blocks."""
+
     def __init__(self, folder: Place | None, check: Callable[[], None] = lambda: None) -> None:
         """Without a folder, nothing is recorded. Nor is anything if `check`, which comes first, raises."""
         self._folder, self._check = folder, check

@@ -17,6 +17,8 @@ from volmorph.storage import Source
 
 
 class Tags(Digester):
+    """Digests nodes down to their functions. Work that holds a user's function has no tag."""
+
     def __init__(self, inputs: Inputs) -> None:
         super().__init__()
         self.inputs = inputs
