@@ -1,3 +1,5 @@
+import warnings
+
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -160,3 +162,16 @@ def test_positions_have_the_volumes_unit():
     assert find_peaks(volume, named_columns=True).to_dict("records") == [
         {"index_y": 2, "index_x": 2, "position_y_um": 4, "position_x_um": 1, "value": 1}
     ]
+
+
+def test_sizes_that_do_not_suit_the_depth_give_a_warning():
+    spot = np.zeros((4, 9, 9), np.uint8)
+    spot[1:3, 4, 4] = 5, 9
+    stack = volmorph.asvolume(spot, spacing="4,0.5,0.5um")
+    with pytest.warns(UserWarning, match="less than one voxel along axis 0"):
+        assert len(volmorph.find_peaks(stack, "1um")) == 2
+    with pytest.warns(UserWarning, match="leaves nothing of axis 0, whose length is 1"):
+        assert volmorph.find_peaks(spot[2:3]).empty
+    with warnings.catch_warnings(action="error"):
+        assert len(volmorph.find_peaks(stack, ["4um", "1um", "1um"])) == 1
+        assert len(volmorph.find_peaks(spot[2:3], exclude_border=False)) == 1

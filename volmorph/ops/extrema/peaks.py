@@ -25,6 +25,7 @@ from volmorph.ops.extrema.candidates import Search
 from volmorph.ops.extrema.plateaus import check_alike
 from volmorph.ops.extrema.ties import first_of_each_entry, spaced
 from volmorph.storage.formats.tables import Columns, InParts
+from volmorph.warning import warn
 from volmorph.windows import Shape
 
 if TYPE_CHECKING:
@@ -63,6 +64,7 @@ def _in_parts(
         margins = tuple(math.floor(d) * bool(exclude_border) for d in distances)
     else:
         margins = tuple(map(math.ceil, _lengths(exclude_border, "exclude_border", along, shape)))
+    _warn_of_coarse_axes(shape, distances, margins)
     _check_thresholds(threshold_abs, threshold_rel)
     count = None if num_peaks is None or num_peaks == math.inf else whole_number(num_peaks, "num_peaks", 1)
     steps, batch = check_spacing(spacing, along, image.ndim, "spacing"), Batch.beside(shape, along)
@@ -169,6 +171,21 @@ def find_peaks(
         image, min_distance, threshold_abs, threshold_rel, **options, spacing=spacing, axes=axes
     )
     return table.whole()
+
+
+def _warn_of_coarse_axes(shape: Shape, distances: Sequence[float], margins: Shape) -> None:
+    """Sizes that suit the plane of a microscope's stack may give too many peaks along its depth, or none."""
+    for axis, (length, distance, margin) in enumerate(zip(shape, distances, margins, strict=True)):
+        if 0 < length <= 2 * margin:
+            warn(
+                f"exclude_border leaves nothing of axis {axis}, whose length is {length}, so there are no "
+                "peaks; pass exclude_border=False, or leave that axis out of axes="
+            )
+        elif 0 < distance < 1 <= max(distances) and length > 1:
+            warn(
+                f"min_distance is less than one voxel along axis {axis}, so a spot has a peak in each slice "
+                "that it spans; give a distance for each axis, with at least one voxel along that one"
+            )
 
 
 def _lengths(value: Any, name: str, along: Shape, shape: Shape) -> list[float]:
