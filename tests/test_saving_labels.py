@@ -160,9 +160,7 @@ def test_an_image_and_labels_of_ome_zarr_py(tmp_path):
     volmorph.save_labels(da.from_array(IDS, 9), path, "ours")
     assert labels_in(path) == ["theirs", "ours"]
     assert contents(path / "labels/theirs") == theirs
-    assert [x.shape for x in levels_by_others(path, "ours")] == [
-        x.shape for x in levels_by_others(path, "theirs")
-    ]
+    assert [x.shape for x in levels_by_others(path, "ours")] == [group[f"s{k}"].shape for k in range(3)]
     volmorph.save_labels(IDS + 1, path, "theirs", overwrite=True)
     assert labels_in(path) == ["theirs", "ours"]
     assert_same(levels_by_others(path, "theirs")[0], IDS + 1)
@@ -291,7 +289,9 @@ def test_jobs_that_add_labels_at_once_are_all_listed(home, monkeypatch):
         (IDS, "plain.zarr", "a", {}, ValueError, "plain zarr array"),
         (IDS, "old.zarr", "a", {}, ValueError, "is OME-Zarr 0.3"),
         (IDS, GREY, "a", {}, TypeError, "pass the path"),
-        (IDS, volmorph.asvolume(GREY), "a", {}, ValueError, "not opened from one"),
+        (IDS, volmorph.asvolume(GREY), "a", {}, ValueError, "not a volume as volmorph.open gives it"),
+        (IDS, "x.zarr.zip", "a", {}, ValueError, "unpack it first"),
+        (IDS, "x.zarr", "a", {"series": "0"}, ValueError, "series='0' must be the number"),
     ],
 )
 def test_what_does_not_fit_writes_nothing(
@@ -316,6 +316,20 @@ def test_a_labels_group_that_cannot_be_read_is_left_alone(tmp_path, text):
     with pytest.raises((ValueError, FileExistsError), match="cannot add labels to"):
         volmorph.save_labels(IDS, path, "ids", overwrite=True)
     assert contents(path) == before
+
+
+def test_a_volume_stands_for_its_image_unless_it_is_flipped(tmp_path):
+    image = volmorph.open(image_at(tmp_path / "x.zarr", [(2, *IDS.shape)], [(1,) * 4], "czyx"))
+    assert volmorph.save_labels(IDS, image[1], "ids").shape == (1, *IDS.shape)
+    with pytest.raises(ValueError, match="voxels may lie otherwise"):
+        volmorph.save_labels(IDS, image[1, ::-1], "flipped")
+
+
+def test_no_change_of_a_shared_file_is_lost(home):
+    file = place_of(f"{home}/count")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: small_file.change_file(file, lambda text: (text or b"") + b"x"), range(12)))
+    assert read(file) == b"x" * 12
 
 
 def test_a_plain_save_among_the_labels_warns(tmp_path):

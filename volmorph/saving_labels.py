@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.calibration import Calibration
-from volmorph.graph.nodes.nodes import Stored, in_order
+from volmorph.graph.nodes.nodes import Sliced, Stored
 from volmorph.graph.outputs.job import Job
 from volmorph.graph.outputs.specs import LabelImage, transposed
 from volmorph.saving import image_layout
@@ -128,6 +128,9 @@ def labels_output(
 
 def _image_named(image: Any, series: Any) -> tuple[Place, Any]:
     """Find the group of an image, and which entry of its "multiscales" is meant."""
+    is_number = isinstance(series, int | np.integer) and not isinstance(series, bool) and series >= 0
+    if series is not None and not is_number:
+        raise ValueError(f"series={series!r} must be the number of an image, from 0 on")
     if isinstance(image, str | os.PathLike):
         writable_place(place_of(image) / "labels")
         return image_at(place_of(image), series)
@@ -136,13 +139,15 @@ def _image_named(image: Any, series: Any) -> tuple[Place, Any]:
             f"image is a {type(image).__name__}; pass the path of an OME-Zarr image, or a volume that "
             "volmorph.open has opened from one"
         )
-    places = {step.source.place for step in in_order(node_of(image)) if isinstance(step, Stored)}
-    place = places.pop() if len(places) == 1 else None
-    if place is None or (found := image_around(place)) is None:
+    node = node_of(image)
+    while isinstance(node, Sliced) and all(getattr(entry, "step", 1) == 1 for entry in node.index):
+        node = node.inputs[0]  # a channel, say
+    if not isinstance(node, Stored) or (place := node.source.place) is None:
         raise ValueError(
-            f"image was {f'opened from {place}, which is no' if place else 'not opened from one'} OME-Zarr "
-            "image, and only those hold labels; first save it to a name that ends in .ome.zarr"
+            "image is not a volume as volmorph.open gives it, so its voxels may lie otherwise than those of "
+            "the stored image; pass the path of the OME-Zarr, or save the volume as one first"
         )
+    found = image_around(place) or image_at(place, None)
     if series is not None:
         raise ValueError(f"series={series!r} applies to a path, but image is opened already; leave it out")
     return found

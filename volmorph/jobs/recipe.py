@@ -318,7 +318,7 @@ class Recipe:
             raise ValueError(f'name: {values(name)} must be text; put braces in quotes, as in "{{name}}"')
         name = step if name is None else str(name) if self._sample is None else self._sample.fill(name)
         is_input = isinstance(given, Text) and given in self._data["inputs"]
-        image = self._built[given] if is_input else self._path(given)
+        image: Any = self._built[given] if is_input else self._path(given)
         for other, written in () if is_input else self._data["outputs"].items():
             path = place_entry(written).get("path")
             if isinstance(path, Text) and (other == given or place_of(self._path(path)) == place_of(image)):

@@ -17,7 +17,7 @@ _PICKING = (np.maximum, np.minimum, np.fmax, np.fmin)
 def check_holds(holds: Any) -> Holds:
     if holds is not None and not (isinstance(holds, str) and holds in ("grey", "gray", "labels")):
         raise ValueError(f"holds={holds!r} must be 'grey' or 'labels'")
-    return holds and ("labels" if holds == "labels" else "grey")
+    return None if holds is None else "labels" if holds == "labels" else "grey"
 
 
 def after_ufunc(ufunc: np.ufunc, operands: Sequence[tuple[DType, Holds]], dtype: DType) -> Holds:

@@ -116,7 +116,9 @@ def next_level(node: Node, level: Level, method: str) -> Node:
 
 def _nearest(node: Node, grid: Regridding, level: Level) -> Node:
     # A copy after each axis, and the positions along one.
-    extra_bytes = math.ceil(2 * node.dtype.itemsize * math.prod(max(step, 1) for step in grid.steps)) + 8
+    extra_bytes = (
+        math.ceil(2 * node.dtype.itemsize * math.prod(max(float(step), 1.0) for step in grid.steps)) + 8
+    )
     function, reach = functools.partial(_taken, grid, node.shape), Reach.none(len(node.shape))
     stencil = Stencil("nearest", function, node.dtype, reach, (), extra_bytes, runs_on="host", located=True)
     return Regridded(level.shape, node.dtype, level.chunks, (node,), grid, stencil)

@@ -35,7 +35,8 @@ def change_file(target: Place, change: Callable[[bytes | None], bytes | None]) -
                 if (data := change(read(target))) is not None:
                     write(data)
             return
-        except (BlockingIOError, FileNotFoundError):  # The last holder removes the lock's folder.
+        # The last holder removes the lock's folder, perhaps just as it is being made.
+        except (BlockingIOError, FileNotFoundError, FileExistsError):
             if time.monotonic() > deadline:
                 raise
             time.sleep(random.uniform(0.01, 0.1))

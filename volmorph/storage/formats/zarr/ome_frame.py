@@ -74,6 +74,8 @@ def _step(fine: int, coarse: int, stated: float) -> Fraction:
 
 def image_at(place: Place, series: Any) -> tuple[Place, Any]:
     """Return the group of the image that a place and a `series` name, and its entry of "multiscales"."""
+    if place.name.lower().endswith((".zip", ".ozx")) or str(place).startswith("zip://"):
+        raise ValueError(f"{place} is a zip file, to which no labels can be added; unpack it first")
     if metadata_at(place) is None:
         if not place.exists():
             raise FileNotFoundError(f"there is no image at {place}; labels are added to one that exists")
@@ -116,7 +118,7 @@ def frame_of(group: Place, series: Any) -> Frame:
     version = "0.5" if is_third else "0.4"
     stated = str(metadata.get("version") or image.get("version") or version)
     own = [dataset.get(_TRANSFORMATIONS) for dataset in image["datasets"]]
-    axes = image.get("axes")
+    axes: Any = image.get("axes")
     is_named = isinstance(axes, list) and all(isinstance(a, dict) and "name" in a for a in axes)
     if stated != version or is_third != is_nested or not is_named or not all(own):
         what = (

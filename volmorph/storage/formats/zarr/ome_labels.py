@@ -57,7 +57,7 @@ class LabelsGroup:
 
     def _with_name(self, name: str, text: bytes | None) -> bytes | None:
         """Return the group's file with one more name in its list, or None if it has that name."""
-        empty = {"zarr_format": 3, "node_type": "group"} if self._format == 3 else {}
+        empty: Any = {"zarr_format": 3, "node_type": "group"} if self._format == 3 else {}
         try:
             document = empty if text is None else {**json.loads(text)}
             attributes = document.setdefault("attributes", {}) if self._format == 3 else document

@@ -228,6 +228,7 @@ def describes(folder: Place, pyramid: Pyramid, dtype: Any, method: str) -> bool:
 def _ome(pyramid: Pyramid, dtype: Any, name: str, method: str, paths: list[str]) -> dict[str, Any]:
     version = {"version": pyramid.version}
     inner, outer = (version, {}) if pyramid.version == "0.4" else ({}, version)
+    label: dict[str, Any]
     if pyramid.frame is None:
         levels, label = {"axes": _axes(pyramid.calibration), "datasets": _datasets(pyramid, paths)}, version
     else:
