@@ -86,6 +86,8 @@ def describe_outputs(facts: dict[str, Any]) -> list[str]:
 def _describe_file(entry: dict[str, Any]) -> str:
     if "error" in entry:
         return f"could not draw {entry['path']}: {entry['error']}"
+    if entry.get("rows") == 0:
+        return f"wrote {entry['path']}, which has no rows"
     return f"{entry['path']} is up to date" if entry["was_current"] else f"wrote {entry['path']}"
 
 

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from volmorph.graph.outputs.job import Job
+from volmorph.graph.outputs.targets import TableTarget
 from volmorph.graph.passes.run import Run
 from volmorph.graph.resume.inputs import SourceChanged
 from volmorph.jobs.cropping import Box, read_box
@@ -80,6 +81,7 @@ def perform(job: Job, names: list[str], facts: Facts, earlier: Sequence[Job] = (
             "path": str(target.place),
             "was_current": target.was_current,
             "provenance": target.provenance(),
+            **({"rows": target.rows} if isinstance(target, TableTarget) and not target.was_current else {}),
         }
         for name, target in zip(names, job.targets, strict=True)
     }
