@@ -95,7 +95,7 @@ class _Preview:
             [node for each in self.arguments.values() for node in arguments.nodes_of(each)]
         )
         have = {key: rider.value for key, rider in self.riders.items() if rider.value is not None}
-        if (step := self.entry.names.get("thresholds")) in found:
+        if (step := self.entry.names.get("thresholds", "")) in found:
             have["thresholds"] = found[step]
 
         def with_all(needs: Mapping[str, Need]) -> dict[str, Any]:

@@ -15,6 +15,8 @@ from volmorph.pictures.tables import named_tables, stem
 from volmorph.pictures.wording import check_limits, check_text, check_width, unit_text, with_unit
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from volmorph.pictures.figures import Picture
 
 Numbers = NDArray[np.float64]
@@ -37,7 +39,7 @@ def plot_distribution(
     ylabel: str | None = None,
     title: str | None = None,
     width: float | None = None,
-) -> Any:
+) -> "Figure":
     """Draw the size distribution of a table's objects, or that of any column, for one or several samples.
 
     Each curve is in percent of its own sample, and the legend gives its number of rows and its median. Rows

@@ -19,6 +19,8 @@ from volmorph.volume import Volume, calibration_of, node_of
 from volmorph.windows import ceil_div
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from volmorph.pictures.figures import Picture
 
 
@@ -32,7 +34,7 @@ def plot_histogram(
     xlabel: str | None = None,
     title: str | None = None,
     width: float | None = None,
-) -> Any:
+) -> "Figure":
     """Draw the histogram of a whole volume, which is computed at the call, and mark thresholds on it.
 
     Parameters

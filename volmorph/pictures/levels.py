@@ -21,7 +21,7 @@ class Cells(NamedTuple):
     start: float = 0.0
     size: float = 1.0
 
-    def index(self, voxel: int, length: int) -> int:
+    def holding(self, voxel: int, length: int) -> int:
         """Return the cell that holds the centre of a voxel of the volume."""
         return min(max(math.floor((voxel + 0.5 - self.start) / self.size), 0), length - 1)
 
@@ -91,11 +91,11 @@ def _sliced(level: Level, entries: tuple[int | range | None, ...]) -> Level:
     for entry in entries:
         cells, length = (Cells(), 1) if entry is None else next(axes)
         if isinstance(entry, range):
-            first = cells.index(entry.start, length)
-            index.append(slice(first, cells.index(entry.stop - 1, length) + 1))
+            first = cells.holding(entry.start, length)
+            index.append(slice(first, cells.holding(entry.stop - 1, length) + 1))
             cells = Cells(cells.start + first * cells.size - entry.start, cells.size)
         else:
-            index.append(None if entry is None else cells.index(entry, length))
+            index.append(None if entry is None else cells.holding(entry, length))
         kept += [] if isinstance(entry, int) else [cells]
     return Level(level.array[tuple(index)], tuple(kept), level.number)
 

@@ -13,6 +13,8 @@ from volmorph.pictures.tables import named_tables
 from volmorph.pictures.wording import check_limits, check_text, check_width
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from volmorph.pictures.figures import Picture
 
 _FEW = 30
@@ -30,7 +32,7 @@ def plot_profile(
     ylabel: str | None = None,
     title: str | None = None,
     width: float | None = None,
-) -> Any:
+) -> "Figure":
     """Draw a column of a table along another, such as the porosity along the depth, for each sample.
 
     Rows that are not in order along it, such as objects, are drawn as dots. Of a file, only the columns

@@ -182,7 +182,7 @@ def _cut(level: Level, plane: Plane, point: Shape, method: str | None) -> Any:
     """One plane or projection, which is lazy if the array is."""
     x, strides = level.array, _strides(level, plane)
     kept = [k for k in plane[: 3 if method else 2] if k is not None]
-    at = (level.cells[k].index(point[k], n) for k, n in enumerate(x.shape))
+    at = (level.cells[k].holding(point[k], n) for k, n in enumerate(x.shape))
     whole = [slice(None) if k in kept else i for k, i in enumerate(at)]
     steps = dict(zip(plane[:2], (slice(n // 2, None, n) for n in strides), strict=True))
     if method is None:

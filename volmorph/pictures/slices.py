@@ -18,6 +18,8 @@ from volmorph.pictures.wording import check_limits, check_text, check_width, wit
 from volmorph.volume import calibration_of, shared_calibration
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from volmorph.pictures.figures import Picture
 
 
@@ -43,7 +45,7 @@ def show(
     title: str | None = None,
     width: float | None = None,
     pyramid: bool = True,
-) -> Any:
+) -> "Figure":
     """Draw three orthogonal slices in true proportions, with a scale bar. An image has one.
 
     Only those slices are read or computed, at the call, but a global operator first runs its passes. A
