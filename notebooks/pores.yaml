@@ -42,7 +42,7 @@ outputs:
   nodes: results/pores/nodes.csv
   throats: results/pores/throats.csv
 
-previews:
+previews:                                   # without `at`, the slices pass through the middle of the scan
   network: {op: show, input: scan, overlay: bodies, outline: true, at: {z: 42, y: 42, x: 42}, path: results/pores/network.png}
   thickness: {op: show, input: scan, overlay: thickness, at: {z: 42, y: 42, x: 42}, path: results/pores/thickness.png}
   sizes: {op: plot_distribution, input: sizes, xlabel: local thickness (µm), path: results/pores/sizes.png}

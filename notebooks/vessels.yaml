@@ -6,17 +6,17 @@ inputs:
 
 steps:                                      # a step's input is the last volume before it, unless it names another
   # Find the vessels. The filter ignores the haze. Cells respond too, but they are small.
-  tubes: {op: frangi, sigmas: [2um, 3um], black_ridges: false}
+  tubes: {op: sato, sigmas: [2um, 3um], black_ridges: false}
   tubular: {op: binarize, threshold: otsu}
-  trees: {op: remove_small_objects, min_size: 1000um3}
+  trees: {op: remove_small_objects, min_size: 2000um3}
   near: {op: binary_dilation, structure: "ball:3um"}
 
-  # The filter makes vessels too thin. Put each wall where the brightness falls to half of the vessel's own.
+  # The filter does not keep widths. Put each wall where the brightness falls to half of the vessel's own.
   smooth: {op: gaussian_filter, input: scan, sigma: 0.7um}
   contrast: {op: white_tophat, size: 15um}
   peak: {op: maximum_filter, size: 7um}
   inside: {op: calculate, expression: near and contrast > peak / 2}
-  large: {op: remove_small_objects, min_size: 1000um3}
+  large: {op: remove_small_objects, min_size: 2000um3}
   vessels: {op: binary_fill_holes}          # a hole would leave a shell in the skeleton
 
   # Thin the vessels to centre lines, and measure along those. Smoothing takes the zigzag out of the lengths.
