@@ -30,14 +30,14 @@ def small_blocks(monkeypatch):
 
 @pytest.fixture
 def visited(monkeypatch):
-    """The corners of the windows that are solved."""
-    corners, solve = [], watershed._Flood.solve
+    """The corners of the blocks that are visited."""
+    corners, take = [], visits.Visiting.take
 
-    def counting(self, held, *arguments):
-        corners.append([span.start for span in held])
-        return solve(self, held, *arguments)
+    def counting(self, state, window, *arguments):
+        corners.append([span.start for span in window])
+        return take(self, state, window, *arguments)
 
-    monkeypatch.setattr(watershed._Flood, "solve", counting)
+    monkeypatch.setattr(visits.Visiting, "take", counting)
     return corners
 
 

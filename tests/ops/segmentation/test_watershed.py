@@ -7,19 +7,17 @@ from skimage import segmentation
 import volmorph
 from tests.cases import DTYPES, assert_same, choose, generators, random_axes, random_chunks, stored, volume_of
 from tests.ops.segmentation.watershed_oracles import by_definition, by_itk, split
-from volmorph.graph.passes.face_rounds import board, rounds, state
+from volmorph.graph.passes.face_rounds import rounds, state
 from volmorph.graph.planning.block_shape import plan_whole
-from volmorph.kernels.watershed import basins
+from volmorph.kernels.watershed import basins, repairs
 from volmorph.kernels.watershed.cpu import ranks
 
 
-def in_blocks(chunks, function, x, *args, halo=None, order=None, **options):
+def in_blocks(chunks, function, x, *args, order=None, **options):
     """The result when each chunk is a block. With `order`, a generator, the blocks take turns at random."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(rounds, "plan_for", lambda node, *_, **__: plan_whole(node, chunks))
-        if halo is not None:
-            patch.setattr(board, "_HALO", halo)
-            patch.setattr(board, "WITH_HALO", 100)
+        patch.setattr(repairs, "_MOST_OF_BLOCK", 1)
         if order is not None:
             patch.setattr(state, "sorted", lambda blocks, key: shuffled(order, blocks), raising=False)
         return np.asarray(function(volume_of(x, chunks), *args, **options))
@@ -51,8 +49,8 @@ def test_equals_the_definition_whole_and_in_blocks(backend, rng):
     image, markers, options = random_case(rng)
     expected = by_definition(image, markers, **options)
     assert_same(backend.call(volmorph.watershed, image, markers, **options), expected)
-    chunks, halo = random_chunks(rng, image.shape, 9), choose(rng, [0, 1, 2])
-    found = in_blocks(chunks, volmorph.watershed, image, markers, halo=halo, order=rng, **options)
+    chunks = random_chunks(rng, image.shape, 9)
+    found = in_blocks(chunks, volmorph.watershed, image, markers, order=rng, **options)
     assert_same(found, expected)
 
 
@@ -65,8 +63,8 @@ def test_many_blocks_equal_the_whole(rng):
     options = {"connectivity": choose(rng, [1, 3]), "mask": rng.random(shape) < choose(rng, [0.5, 1])}
     expected = by_itk(image, markers, **options)
     assert_same(volmorph.watershed(image, markers, **options), expected)
-    chunks, halo = random_chunks(rng, shape, 27), choose(rng, [0, 3])
-    assert_same(in_blocks(chunks, volmorph.watershed, image, markers, halo=halo, **options), expected)
+    chunks = random_chunks(rng, shape, 27)
+    assert_same(in_blocks(chunks, volmorph.watershed, image, markers, **options), expected)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

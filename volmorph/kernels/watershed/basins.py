@@ -1,6 +1,6 @@
 """Floods one block from its own markers and from the faces of its neighbours, on either back end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,7 +39,7 @@ from volmorph.windows import Shape, Window
 
 MOST_STEPS = 2**32 - 2
 """The steps that a path may take on one level."""
-_FORESTS = "watershed.cpu.forests"
+FORESTS = "watershed.cpu.forests"
 _NONE = np.empty(0, np.int64)
 
 
@@ -90,7 +90,7 @@ class Terrain:
             at = wanted[:-1].searchsorted(places[direction])
             voxels = np.where(wanted[at] == places[direction], found[at], CLOSED)
             heights = levels_of(np.array(to_host(crop(self._image, window)), order="C"))
-            faces[direction] = _face(voxels, heights, forest, spare)
+            faces[direction] = compact(voxels, heights, forest, spare)
         return labels, faces
 
     def _flood(self, given: Given, wanted: Indices) -> tuple[Block, NDArray[Any], Nodes]:
@@ -141,23 +141,32 @@ def offer(source: Face, target: Face, direction: Shape, connectivity: Connectivi
     if not len(source.forest.nodes.anchors):
         return None
     offers = []
-    for step in connectivity.offsets:
-        if all(s == d for s, d in zip(step, direction, strict=True) if d):
-            shifts = [0 if d else s for s, d in zip(step, direction, strict=True)]
-            spans = list(zip(shifts, source.voxels.shape, strict=True))
-            here, there = (
-                tuple(slice(max(sign * s, 0), n + min(sign * s, 0)) for s, n in spans) for sign in (-1, 1)
-            )
-            targets = target.voxels[there].flatten(), target.heights[there].flatten(), target.forest
-            offers.append(
-                backend_named(_FORESTS).least_offer(source.voxels[here].flatten(), source.forest, *targets)
-            )
+    for here, there in face_steps(source, direction, connectivity):
+        targets = target.voxels[there].flatten(), target.heights[there].flatten(), target.forest
+        offers.append(
+            backend_named(FORESTS).least_offer(source.voxels[here].flatten(), source.forest, *targets)
+        )
     return min(filter(None, offers), default=None)
 
 
-def _face(voxels: NDArray[Any], heights: Block, forest: Forest, spare: Block) -> Face:
-    """With only the nodes and roots that these voxels need."""
-    kept, anchors, voxels = backend_named(_FORESTS).ancestry(forest.nodes.anchors, voxels, spare)
+def face_steps(face: Face, direction: Shape, connectivity: Connectivity) -> Iterator[tuple[Window, Window]]:
+    """For each step into the face that lies in `direction`, the voxels where it starts and where it ends."""
+    for step in connectivity.offsets:
+        if all(s == d for s, d in zip(step, direction, strict=True) if d):
+            yield shifted(face.voxels.shape, [0 if d else s for s, d in zip(step, direction, strict=True)])
+
+
+def shifted(shape: Shape, step: Sequence[int]) -> tuple[Window, Window]:
+    """The voxels from which a step stays within a shape, and those that it leads to."""
+    spans = list(zip(step, shape, strict=True))
+    here, there = (tuple(slice(max(k * s, 0), n + min(k * s, 0)) for s, n in spans) for k in (-1, 1))
+    return here, there
+
+
+def compact(voxels: NDArray[Any], heights: Block, forest: Forest, spare: Block | None = None) -> Face:
+    """A face with only the nodes and roots that its voxels need. `spare` is as for `ancestry`."""
+    spare = np.full_like(forest.nodes.anchors, -1) if spare is None else spare
+    kept, anchors, voxels = backend_named(FORESTS).ancestry(forest.nodes.anchors, voxels, spare)
     roots, index = np.flatnonzero(anchors < 0), index_dtype(len(kept))
     numbers = np.append(0, ~anchors[roots])
     anchors[roots] = ~np.arange(1, len(numbers))

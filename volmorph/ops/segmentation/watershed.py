@@ -11,6 +11,7 @@ from volmorph.kernels.core.blocks import BOOL, Block, DType, empty_like
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.watershed.basins import Terrain, offer
 from volmorph.kernels.watershed.costs import Face
+from volmorph.kernels.watershed.repairs import repaired
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_axes, check_input, whole_number
 from volmorph.ops.core.declaration import operator
@@ -147,11 +148,30 @@ class _Flood(FaceProblem[Face]):
         return self._terrain((0,) * len(self.shape), *blocks).flood().reshape(self.shape)
 
     def solve(
-        self, held: Window, ring: Sequence[tuple[Window, Face]], outer: Mapping[Shape, Window], *blocks: Block
+        self,
+        window: Window,
+        ring: Sequence[tuple[Window, Face]],
+        outer: Mapping[Shape, Window],
+        *blocks: Block,
     ) -> tuple[Block, dict[Shape, Face]]:
         if not outer:
-            return self._terrain(corner_of(held), *blocks).flood().reshape(blocks[0].shape), {}
-        return self._terrain(corner_of(held), *blocks).flood_among(self.shape, ring, outer)
+            return self._terrain(corner_of(window), *blocks).flood().reshape(blocks[0].shape), {}
+        return self._terrain(corner_of(window), *blocks).flood_among(self.shape, ring, outer)
+
+    def repair(
+        self,
+        window: Window,
+        ring: Mapping[Shape, tuple[Window, Face]],
+        outer: Mapping[Shape, Window],
+        earlier: tuple[Block, dict[Shape, Face]],
+        *blocks: Block,
+    ) -> tuple[Block, dict[Shape, Face]] | None:
+        within = partial(self._terrain, corner_of(window), *blocks[:2])
+        mask, joined = (
+            is_nonzero(blocks[2]) if self.is_masked else None,
+            Connectivity(len(window), self.steps),
+        )
+        return repaired(within, mask, joined, self.shape, ring, outer, *earlier)
 
     def offer(self, source: Face, target: Face, direction: Shape) -> Offer | None:
         return offer(source, target, direction, Connectivity(len(self.shape), self.steps))

@@ -1,16 +1,10 @@
 """The grid of blocks, and which of them touch."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from volmorph.graph.nodes.grid import block_number
-from volmorph.windows import Reach, Shape, Window
-
-_HALO = 24
-"""The widest halo. It holds the marker of a usual grain or cell that crosses a face."""
-WITH_HALO = 2
-"""A halo may make a window so many times as large as its block."""
+from volmorph.windows import Shape, Window
 
 
 @dataclass(frozen=True)
@@ -39,15 +33,6 @@ class Board:
     def number(self, index: Shape) -> int:
         corner = tuple(slice(i * b, None) for i, b in zip(index, self.block, strict=True))
         return block_number(corner, self.shape, self.block)
-
-    def halo(self) -> Reach:
-        cut = [any(direction[axis] for direction in self.directions) for axis in range(len(self.shape))]
-        for width in range(_HALO, -1, -1):
-            sides = tuple(width * is_cut for is_cut in cut)
-            grown = (min(b + 2 * side, n) for b, side, n in zip(self.block, sides, self.shape, strict=True))
-            if math.prod(grown) <= WITH_HALO * math.prod(self.block):
-                break
-        return Reach(sides, sides)
 
 
 def opposite(direction: Shape) -> Shape:

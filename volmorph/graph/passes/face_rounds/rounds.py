@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from volmorph.graph.nodes.nodes import Node, bundle
-from volmorph.graph.passes.face_rounds.board import WITH_HALO, Board, opposite
+from volmorph.graph.passes.face_rounds.board import Board, opposite
 from volmorph.graph.passes.face_rounds.state import State
 from volmorph.graph.passes.face_rounds.visits import FaceProblem, Visit, Visited, Visiting
 from volmorph.graph.passes.loop import filled
@@ -18,7 +18,7 @@ from volmorph.graph.passes.write import is_cheap, stage, well_chunked
 from volmorph.graph.planning.thick_blocks import thick_unit
 from volmorph.graph.resume.parcels import Depot
 from volmorph.graph.resume.records import Records
-from volmorph.windows import Reach, Shape, Window
+from volmorph.windows import Shape, Window
 
 
 def in_face_rounds(problem: FaceProblem[Any], run: Run, *inputs: Node) -> Passes[Node]:
@@ -37,7 +37,7 @@ def in_face_rounds(problem: FaceProblem[Any], run: Run, *inputs: Node) -> Passes
         state = State(problem, board, priced.inputs, run)
         with state.records:
             while chosen := state.next_round():
-                sink = _round(problem, priced.inputs, board, any(map(state.lacks_a_neighbour, chosen)))
+                sink = _round(problem, priced.inputs, board)
                 sink.state, sink.chosen = state, chosen
                 sink.only = tuple(sorted(map(board.number, chosen)))
                 yield from sink
@@ -47,16 +47,13 @@ def in_face_rounds(problem: FaceProblem[Any], run: Run, *inputs: Node) -> Passes
     return visited
 
 
-def _round(
-    problem: FaceProblem[Any], inputs: tuple[Node, ...], board: Board | None = None, has_halo: bool = False
-) -> "_Round":
-    """Without a halo, the memory that it would take is left for the neighbours' faces."""
+def _round(problem: FaceProblem[Any], inputs: tuple[Node, ...], board: Board | None = None) -> "_Round":
+    """The neighbours' faces are priced at half of what the block itself takes."""
     each = problem.extra_bytes + problem.dtype.itemsize + sum(node.dtype.itemsize for node in inputs)
     return _Round(
         problem.name,
         inputs,
-        reach=board.halo() if board and has_halo else None,
-        extra_bytes=problem.extra_bytes + (0 if has_halo else (WITH_HALO - 1) * each),
+        extra_bytes=problem.extra_bytes + each // 2,
         dtype=problem.dtype,
         runs_on="device",
         block=board.block if board else None,
@@ -87,8 +84,9 @@ class _Round(Reader[None]):
             }
             for index in self.chosen
         }
-        reach = self.reach or Reach.none(len(self.shape))
-        return Visiting(state.problem, state.board, reach, rings, state.depot, state.most_bytes)
+        # A visit that saw no neighbour left most of the basins at its faces wrong, so it is not repaired.
+        earlier = {i: visit for i in self.chosen if (visit := state.visits.get(i)) and visit.comparisons}
+        return Visiting(state.problem, state.board, rings, earlier, state.depot, state.most_bytes)
 
     def add(self, windows: Sequence[Window], result: Visit) -> None:
         self.state.add(windows[0], result)

@@ -54,9 +54,6 @@ class State:
     def neighbours(self, index: Shape) -> Iterator[tuple[Shape, Shape]]:
         return ((direction, i) for direction, i in self.board.around(index) if not self._is_void[i])
 
-    def lacks_a_neighbour(self, index: Shape) -> bool:
-        return any(other not in self.visits for _, other in self.neighbours(index))
-
     def next_round(self) -> list[Shape]:
         """Blocks of which no two touch; none at the end. The visits that were replaced are removed."""
         self.records.flush()
@@ -97,12 +94,10 @@ class State:
                 continue
             ours, back = visit.comparisons.get(direction), theirs.comparisons.get(opposite(direction))
             if ours and ours.version == theirs.version:
-                offers = {other: ours.given, index: ours.received}
-            else:
-                offers = {} if back and back.version == visit.version else {index: ()}
-            for block, offer in offers.items():
-                if offer is not None:
-                    self._offers[block] = min(self._offers.get(block, offer), offer)
+                if ours.given is not None:
+                    self._offers[other] = min(self._offers.get(other, ours.given), ours.given)
+            elif not (back and back.version == visit.version):
+                self._offers[index] = ()
 
     def _earlier(self) -> dict[Shape, Visit]:
         """Files that no sound visit names are removed."""

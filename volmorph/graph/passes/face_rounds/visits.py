@@ -11,11 +11,11 @@ import numpy as np
 
 from volmorph.graph.nodes.grid import block_index, blocks_meeting, whole_blocks
 from volmorph.graph.nodes.nodes import Node, Setting
-from volmorph.graph.passes.face_rounds.board import Board, layer, opposite
+from volmorph.graph.passes.face_rounds.board import Board, layer
 from volmorph.graph.resume.parcels import Depot, Parcel
-from volmorph.kernels.core.blocks import Block, DType, crop, host_block
+from volmorph.kernels.core.blocks import Block, DType, host_block, on_gpu
 from volmorph.kernels.core.devices import to_device, to_host
-from volmorph.windows import Reach, Shape, Window, coarser, corner_of, grow, overlap, shape_of, within
+from volmorph.windows import Shape, Window, coarser, corner_of, overlap, shape_of, whole, within
 
 F = TypeVar("F")
 
@@ -47,15 +47,26 @@ class FaceProblem(ABC, Generic[F]):
     @abstractmethod
     def solve(
         self,
-        held: Window,
+        window: Window,
         ring: Sequence[tuple[Window, F]],
         outer: Mapping[Shape, Window],
         *blocks: Block,
     ) -> tuple[Block, dict[Shape, F]]:
-        """The result on the window `held`, and on the host a face for each of the `outer` windows.
+        """The result on a block, and on the host a face for each of the `outer` windows.
 
-        Those windows, and the ones on which the faces of the `ring` lie, count from the corner of `held`.
+        Those windows, and the ones on which the faces of the `ring` lie, count from the block's corner.
         """
+
+    @abstractmethod
+    def repair(
+        self,
+        window: Window,
+        ring: Mapping[Shape, tuple[Window, F]],
+        outer: Mapping[Shape, Window],
+        earlier: tuple[Block, dict[Shape, F]],
+        *blocks: Block,
+    ) -> tuple[Block, dict[Shape, F]] | None:
+        """What `solve` would give, made on the host from what it gave earlier; None if that saves nothing."""
 
     @abstractmethod
     def offer(self, source: F, target: F, direction: Shape) -> Offer | None:
@@ -66,7 +77,7 @@ class Comparison(NamedTuple):
     version: int
     """That of the neighbour's visit."""
     given: Offer | None
-    received: Offer | None
+    """What this visit's face offers to that one's."""
 
 
 class Visit(NamedTuple):
@@ -84,40 +95,49 @@ class Visit(NamedTuple):
 class Visiting:
     problem: FaceProblem[Any]
     board: Board
-    reach: Reach
     rings: Mapping[Shape, Mapping[Shape, tuple[int, Parcel] | None]]
     """For each block and direction, the version and the face of the neighbour, if that has been visited."""
+    earlier: Mapping[Shape, Visit]
+    """The last visits of those blocks that are worth repairing."""
     depot: Depot
     most_bytes: int
 
     def take(self, state: None, window: Window, piece: Window, *blocks: Block) -> Any:
-        ring = self.rings[block_index(window, self.board.block)]
-        known = {direction: found for direction, found in ring.items() if found}
-        if sum(parcel.size for _, parcel in known.values()) > self.most_bytes:
+        index, own = block_index(window, self.board.block), whole(shape_of(window))
+        known = {direction: found[1] for direction, found in self.rings[index].items() if found}
+        if (size := sum(parcel.size for parcel in known.values())) > self.most_bytes:
             raise FacesTooLarge(
                 f"the paths of {self.problem.name} that lead to the block at {corner_of(window)} take "
                 "more than a task's share of the memory; raise the setting `memory`, or use fewer threads"
             )
-        theirs = {direction: self.depot.unpack(parcel) for direction, (_, parcel) in known.items()}
-        held = grow(window, self.reach, self.board.shape)
-        if len(known) == len(ring):
-            blocks, held = tuple(crop(x, within(held, window)) for x in blocks), window
-        own = within(held, window)
-        beside = [(layer(own, d, 1), face) for d, face in theirs.items() if held == window]
-        result, faces = self.problem.solve(held, beside, {d: layer(own, d, 0) for d in ring}, *blocks)
-        return to_host(crop(result, own)), faces, theirs, held == window
+        ring = {d: (layer(own, d, 1), self.depot.unpack(parcel)) for d, parcel in known.items()}
+        outer, last, found = {d: layer(own, d, 0) for d in self.rings[index]}, self.earlier.get(index), None
+        if (
+            last
+            and not on_gpu(blocks[0])
+            and size + sum(p.size for p in last.faces.values()) <= self.most_bytes
+        ):
+            found = self.problem.repair(window, ring, outer, self._unpacked(last, window), *blocks)
+        result, faces = found or self.problem.solve(window, list(ring.values()), outer, *blocks)
+        return to_host(result), faces, ring
 
     def result(self, state: Any, window: Window) -> Visit:
-        result, faces, theirs, has_ring = state
-        ring, offer, comparisons = self.rings[block_index(window, self.board.block)], self.problem.offer, {}
-        for direction, found in ring.items():
-            if found:
-                ours, other = faces[direction], theirs[direction]
-                received = None if has_ring else offer(other, ours, opposite(direction))
-                comparisons[direction] = Comparison(found[0], offer(ours, other, direction), received)
+        result, faces, ring = state
+        comparisons = {
+            direction: Comparison(
+                found[0], self.problem.offer(faces[direction], ring[direction][1], direction)
+            )
+            for direction, found in self.rings[block_index(window, self.board.block)].items()
+            if found
+        }
         encoded = np.frombuffer(_codec().encode(np.ascontiguousarray(result)), np.uint8)
         first, *rest = self.depot.pack([encoded, *faces.values()])
         return Visit(secrets.randbits(63), first, dict(zip(faces, rest, strict=True)), comparisons)
+
+    def _unpacked(self, visit: Visit, window: Window) -> tuple[Block, dict[Shape, Any]]:
+        result = host_block(shape_of(window), self.problem.dtype)
+        _codec().decode(self.depot.unpack(visit.result), result)
+        return result, {direction: self.depot.unpack(parcel) for direction, parcel in visit.faces.items()}
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.cpu.jit import inlined, kernel
-from volmorph.kernels.watershed.costs import CLOSED, UNREACHED, Forest
+from volmorph.kernels.watershed.costs import CLOSED, UNREACHED, Face, Forest
 
 
 def ancestry(anchors: Block, starts: Block, spare: Block) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
@@ -26,11 +26,59 @@ def least_offer(
     sources: Block, ours: Forest, targets: Block, heights: Block, theirs: Forest
 ) -> tuple[int, int] | None:
     """The least level and steps with which a step from a source would lower the cost of its target."""
-    twins, found = np.full(len(theirs.nodes.anchors), -1, np.int64), np.zeros(2, np.int64)
-    _offer(
-        sources, (*ours.nodes, ours.origins), targets, heights, (*theirs.nodes, theirs.origins), twins, found
-    )
+    found = np.zeros(2, np.int64)
+    _offer(sources, _flat(ours), targets, heights, _flat(theirs), _no_twins(theirs), found, np.empty(0, bool))
     return (int(found[0]), int(found[1])) if found[1] else None
+
+
+def lowering(sources: Block, ours: Forest, targets: Block, heights: Block, theirs: Forest) -> NDArray[Any]:
+    """Whether a step from each source would lower the cost of its target."""
+    found, lowers = np.zeros(2, np.int64), np.zeros(len(sources), bool)
+    _offer(sources, _flat(ours), targets, heights, _flat(theirs), _no_twins(theirs), found, lowers)
+    return lowers
+
+
+def has_risen(earlier: Face, later: Face) -> bool:
+    """Whether a voxel costs more than it did. Those that are closed in the later face do not count."""
+    before, after = (face.voxels.flatten() for face in (earlier, later))
+    return _has_risen(before, _flat(earlier.forest), after, _flat(later.forest), _no_twins(later.forest))
+
+
+def roots_of(anchors: Block) -> NDArray[np.int64]:
+    """The number of each node's root."""
+    roots = np.zeros(len(anchors), np.int64)
+    _find_roots(anchors, roots)
+    return roots
+
+
+def _flat(forest: Forest) -> tuple[Block, ...]:
+    return (*forest.nodes, forest.origins)
+
+
+def _no_twins(forest: Forest) -> NDArray[np.int64]:
+    return np.full(len(forest.nodes.anchors), -1, np.int64)
+
+
+@kernel
+def _find_roots(anchors: Block, roots: Block) -> None:
+    for start in range(len(anchors)):
+        node = start
+        while node >= 0 and not roots[node]:
+            node = anchors[node]
+        root, node = ~node if node < 0 else roots[node], start
+        while node >= 0 and not roots[node]:
+            roots[node] = root
+            node = anchors[node]
+
+
+@kernel
+def _has_risen(before: Block, earlier: Any, after: Block, later: Any, twins: Block) -> bool:
+    for k in range(len(before)):
+        if before[k] < 0 or after[k] == CLOSED:
+            continue
+        if after[k] == UNREACHED or _is_less(before[k], earlier, after[k], later, twins):
+            return True
+    return False
 
 
 @kernel
@@ -55,8 +103,16 @@ def _collect(anchors: Block, starts: Block, numbers: Block, kept: Block, leads: 
 
 @kernel
 def _offer(
-    sources: Block, ours: Any, targets: Block, heights: Block, theirs: Any, twins: Block, found: Block
+    sources: Block,
+    ours: Any,
+    targets: Block,
+    heights: Block,
+    theirs: Any,
+    twins: Block,
+    found: Block,
+    lowers: Block,
 ) -> None:
+    """Marks every step that lowers a cost, unless `lowers` is empty. Then it finds the least."""
     for k in range(len(sources)):
         source, target = sources[k], targets[k]
         if source < 0 or target == CLOSED:
@@ -76,7 +132,10 @@ def _offer(
             is_tie = level == their_level and steps == their_steps
             if is_tie and not _is_less(anchor, ours, theirs[2][target], theirs, twins):
                 continue
-        found[0], found[1] = level, steps
+        if len(lowers):
+            lowers[k] = True
+        else:
+            found[0], found[1] = level, steps
 
 
 @inlined

@@ -9,8 +9,6 @@
 // Arrays are laid out as in `frames.py`. Nodes that are no voxels follow the frame. `Index` holds any node.
 #include "common.cuh"
 
-#define EACH(item, count) for (int64 item = thread_in_grid(); item < (count); item += threads_in_grid())
-
 constexpr uint8 FREE = 1, MARKER = 2, SEED = 4;
 constexpr uint64 UNREACHED = ~uint64(0);
 
@@ -29,7 +27,7 @@ __device__ __forceinline__ uint32 ordered(int32 level) { return uint32(level) ^ 
 // The key of a voxel of this height that is entered from a node with the key `from`, which is reached.
 __device__ __forceinline__ uint64 entered(uint64 from, uint32 height) { return max(from, uint64(height) << 32) + 1; }
 
-// In place. Only the lowest bit of a neighbour is read, which no thread changes.
+// Marks seeds in place. Only the lowest bit of a neighbour is read, which no thread changes.
 template <class Kind>
 __global__ void __launch_bounds__(256) mark_seeds(Kind* kinds, const int64 size, const int64* __restrict__ offsets,
                                                   const int cells) {
@@ -41,7 +39,8 @@ __global__ void __launch_bounds__(256) mark_seeds(Kind* kinds, const int64 size,
     }
 }
 
-// So many `lanes` share a row. `T` is the image's bits as a signed integer; see `sort_keys.py`.
+// Converts the image to padded heights. A row is shared by `lanes` threads.
+// `T` is the image's bits as a signed integer; see `sort_keys.py`.
 template <class T>
 __global__ void __launch_bounds__(256) enter(const T* __restrict__ image, const int64* __restrict__ rows,
                                              const int64 count, const int64 width, const int64 lanes,
@@ -129,7 +128,8 @@ __global__ void __launch_bounds__(512) relax(volatile uint64* keys, const uint32
     }
 }
 
-// Of two nodes with equal keys. Before the first jumping, the answer means nothing.
+// Returns whether node `a` costs less than node `b`, which has the same key. Before the first jumping, the
+// answer means nothing.
 template <class Index>
 __device__ __forceinline__ bool costs_less(Index a, Index b, const uint64* __restrict__ keys,
                                            const Index* __restrict__ anchors) {
@@ -192,7 +192,8 @@ __global__ void __launch_bounds__(256) trace(const int64* __restrict__ wanted, c
     }
 }
 
-// It spends the anchors. That of a voxel which nothing reaches is -1, the complement of label 0.
+// Gives each voxel its root's label, and overwrites the anchors on the way. The anchor of a voxel that nothing
+// reaches is -1, the complement of label 0.
 template <class Label, class Index>
 __global__ void __launch_bounds__(256) paint(volatile Index* anchors, const uint8* __restrict__ kinds,
                                              const int64* __restrict__ rows, const int64 count, const int64 width,

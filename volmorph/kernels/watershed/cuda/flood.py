@@ -37,7 +37,7 @@ def flood(
     xp, size, index = gpu.xp, np.int64(frame.size), index_dtype(frame.size + count + 1)
     levels, steps, their_anchors, places, labels = (to_device(x, True) for x in (*given.nodes, *given[1:]))
     dtype, table, rows = level_dtype(image.dtype), None, _rows(frame)
-    if image.itemsize == 8:  # a key has room for 32 bits, so these go by their ranks
+    if image.itemsize == 8:  # a key has 32 bits for a level, so wider values are replaced by their ranks
         image = levels_of(image)
         table = xp.sort(xp.concatenate([image.reshape(-1), levels]))
         image, levels = (xp.searchsorted(table, x).astype(np.uint32).view(np.int32) for x in (image, levels))
