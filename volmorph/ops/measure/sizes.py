@@ -104,7 +104,8 @@ def _bins(width: float, sizes: Block) -> Block:
     xp, values = array_module(sizes), cast(sizes, np.dtype(np.float64))
     with np.errstate(over="ignore", invalid="ignore"):
         numbers = xp.minimum(xp.floor(values * (_NUDGE / width)) + 1, _TOO_LARGE) * (values > 0)
-    return xp.where(values >= 0, numbers, _INVALID).astype(_BIN)
+    bins: Block = xp.where(values >= 0, numbers, _INVALID).astype(_BIN)
+    return bins
 
 
 def _require_valid(bins: NDArray[Any], width: float) -> None:
