@@ -115,8 +115,8 @@ def connected():
             yield from (specialise("runs.cu", "paint", index, label, flag) for label in ("int32", "int64"))
     for turn, key in enumerate(np.dtype(f"i{size}") for size in (1, 2, 4, 8)):
         wide, index = convert.wide_dtype(key), ("int32", "int64")[turn % 2]
-        yield from (specialise("convert.cu", name, key, wide, index) for name in ("enter", "key_ranges"))
-        yield specialise("convert.cu", "leave", key, index)
+        yield from (specialise("convert.cu", name, key, wide, index) for name in ("to_keys", "key_ranges"))
+        yield specialise("convert.cu", "from_keys", key, index)
         yield specialise("reconstruct.cu", "relax", key)
         yield specialise("reconstruct.cu", "enlist", key, index, reconstruct.RUN)
         yield specialise("reconstruct.cu", "hook", index)
@@ -146,7 +146,7 @@ def distances():
         yield specialise("trace.cu", "trace_indices", offset, index, (3, 8, 1, 2)[turn])
         yield specialise("trace.cu", "as_indices", index, (3, 8, 1, 2)[turn])
     for pair in itertools.product(("int32", "float64"), ("float32", "float64")):
-        yield specialise("field.cu", "end_all", *pair)
+        yield specialise("field.cu", "finish", *pair)
     for rank in (1, 2, 3, 8):
         yield specialise("brute.cu", "nearest", KINDS[rank % 3], rank)
         yield specialise("thickness.cu", "cover", "float64" if rank == 2 else "int32", rank)

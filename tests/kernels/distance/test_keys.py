@@ -24,6 +24,6 @@ def test_keys_equal_the_envelope(monkeypatch, shape, spacing, share, most):
     x = np.random.default_rng(0).random(shape) > share
     found = edt(x, spacing, return_indices=True, max_distance=most)
     assert not x.all()
-    monkeypatch.setattr(field, "_key_layout", lambda *_: (0, 0))
+    monkeypatch.setattr(field, "key_layout", lambda *_: (0, 0))
     for ours, expected in zip(found, edt(x, spacing, return_indices=True, max_distance=most), strict=True):
         assert_same(ours, expected)

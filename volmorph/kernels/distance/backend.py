@@ -42,7 +42,8 @@ class DistanceKernels(Protocol):
     ) -> tuple[Block, Block]:
         """Return a field extended along `axes`, and the `load` of each voxel's nearest site, or `missing`.
 
-        The load is unsigned. Here and in the next three, blocks have any shape and layout, and are only read.
+        A *load* is an unsigned block of what sites hand on, such as labels or positions. Here and in the next
+        three methods, blocks have any shape and layout, and are only read.
         """
 
     def carried_from_mask(self, x: Block, load: Block, metric: Metric, missing: Any) -> Block:

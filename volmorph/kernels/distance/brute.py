@@ -13,14 +13,15 @@ from volmorph.kernels.morphology.binary import Bits
 from volmorph.windows import Reach
 
 MOST_PAIRS = 2 * 10**11
-"""Minutes of work for a CPU."""
+"""The most pairs of a voxel and a site that are compared. So many take a CPU some minutes."""
 ALTERNATIVE = "use distance_transform_edt or distance_transform_cdt, which take time in line with the volume"
 
 
 def nearest(kind: Kind, spacing: tuple[float, ...], x: Block) -> tuple[Block, Block]:
-    """For each voxel its distance to a zero, as float64, and that zero's position; without one, inf and -1.
+    """Return each voxel's distance to the nearest zero, as float64, and that zero's position.
 
-    Of zeros that tie, the last in C order is taken, as in SciPy. Axes of spacing 0 are a batch.
+    Without a zero they are inf and -1. Of zeros that tie, the last in C order is taken, as in SciPy. Axes of
+    spacing 0 are a batch.
     """
     if all(spacing):
         return _nearest(kind, spacing, x, MOST_PAIRS)
@@ -41,7 +42,7 @@ def _nearest(kind: Kind, spacing: tuple[float, ...], x: Block, most_pairs: int) 
     if x.size == 0:
         return distances, found
     mask = contiguous(cast(x, np.dtype(bool)))
-    # A zero that touches no foreground has another in front of it.
+    # Only zeros that touch the foreground are sites, since any other has a nearer zero in front of it.
     bits, around = Bits.pack(mask, (True,) * x.ndim), Footprint.box(Reach((1,) * x.ndim, (1,) * x.ndim))
     sites = xp.flatnonzero((bits.fold(around, False, True) & ~bits).unpack())
     voxels = int(xp.count_nonzero(mask))

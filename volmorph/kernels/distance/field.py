@@ -42,7 +42,7 @@ def field_of(metric: Metric, axes: Sequence[int], x: Block, ending: Ending | Non
         mask = as_lines(contiguous(cast(x, BOOL)), first)
         return kernels.first_pass(mask, metric, first, joined=_joined(ids, first)).reshape(x.shape)
 
-    return _spread(metric, others, scanned(), ids, ending)  # no name here keeps the first field alive
+    return _spread(metric, others, scanned(), ids, ending)  # unnamed, the first field is freed early
 
 
 def continued(metric: Metric, axes: Sequence[int], field: Block, ids: Block | None = None) -> Block:

@@ -2,9 +2,12 @@
 
 Every voxel of a Euclidean field is the centre of a ball. A binary tree over them holds the largest in each
 cell. Voxels walk it, larger child first, and leave out each cell whose largest ball could not reach them or
-would not beat what they have. The cost a voxel grows about in line with the radius.
+would not beat what they have. The cost for each voxel grows about in line with the radius.
 
 On the CPU, the tiles that only small balls reach are painted instead (`cpu/thickness_painting.py`).
+
+Local thickness is defined by Hildebrand and Rüegsegger, "A new method for the model-independent assessment of
+thickness in three-dimensional images", Journal of Microscopy 185 (1997).
 """
 
 import math
@@ -20,7 +23,7 @@ from volmorph.kernels.distance.metric import NARROW, Metric
 from volmorph.windows import Shape, Window
 
 PAINTED_RADIUS = 60
-"""In voxels. Painting a ball costs its number of rows, which beyond this makes the tree quicker."""
+"""The largest radius that is painted, in voxels. A ball costs its rows, so beyond it the tree is quicker."""
 
 
 class Tree(NamedTuple):

@@ -29,11 +29,14 @@ _PAGE_BYTES = 2056
 
 @dataclass(frozen=True)
 class Costs:
+    """The least costs of a block, flat and padded as `frame` says."""
+
     flat: Block
     frame: Frame
     base: int
-    """It is to be added to each."""
+    """The cost of the cheapest start, from which those in `flat` are counted."""
     scale: float
+    """The length that a cost of 1 stands for."""
 
     @classmethod
     def of(cls, steps: Steps, mask: Block, sources: Block | None, seeds: Sequence[Patch] = ()) -> "Costs":

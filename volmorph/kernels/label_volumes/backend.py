@@ -27,7 +27,7 @@ class LabelVolumeKernels(Protocol):
         """As `look_up`, but return the greatest id that is not among them, or 0."""
 
     def new_ids(self, block: Block, width: int, plane: int) -> Block:
-        """Return each id other than 0 at least once, and rarely more often than the objects have corners."""
+        """Return each id other than 0 at least once, and seldom more often than its objects have corners."""
 
     def note_walls(
         self, runs: Runs, numbers: Block, block: Block, placing: Indices, steps: Indices, walls: Block
@@ -49,5 +49,5 @@ def kernels_for(block: Block) -> LabelVolumeKernels:
 
 
 def as_bits(block: Block) -> Block:
-    """An unsigned view."""
+    """Return an unsigned view of a block, in which ids are compared by their bits."""
     return block.view(f"u{block.itemsize}")

@@ -28,7 +28,7 @@ class Lookup:
 
     @classmethod
     def of(cls, ids: NDArray[Any], values: NDArray[Any], other: Any) -> "Lookup":
-        """From distinct ids in any order. The background stays 0 unless it is among them."""
+        """Make the table from distinct ids in any order. The background stays 0 unless it is among them."""
         if ids.all():
             ids, values = np.insert(ids, 0, 0), np.insert(values, 0, 0)
         order = as_bits(ids).argsort(kind="stable")

@@ -1,1 +1,1 @@
-"""Sums the size, position and intensity of each labelled object."""
+"""Exact sums over a block: of each labelled object, each pair that touches, a mask, or each slice."""

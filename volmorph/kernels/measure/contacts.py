@@ -99,13 +99,11 @@ def _kernels_for(block: Block) -> ContactKernels:
 
 
 def _sums(records: Integers, rows: NDArray[np.intp], counts: list[int], words: list[int]) -> Integers:
-    """Some counts and words of some records as columns, which are turned a few at a time in the cache."""
+    """Return these counts and words, with a column for each of the `rows`. They are transposed in pieces."""
     sums = np.empty((len(counts) + len(words), len(rows)), np.int64)
     for first in range(0, len(rows), _AT_A_TIME):
-        some, out = (
-            records.take(rows[first : first + _AT_A_TIME], axis=0),
-            sums[:, first : first + _AT_A_TIME],
-        )
+        span = slice(first, first + _AT_A_TIME)
+        some, out = records.take(rows[span], axis=0), sums[:, span]
         out[: len(counts)], out[len(counts) :] = some.view(np.uint32).T[2 * COUNTS :][counts], some.T[words]
     return sums
 

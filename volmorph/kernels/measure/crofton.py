@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 Step = tuple[int, ...]
 _Vector = NDArray[np.float64]
 
-#: By the number of axes: a surface, over the mean number of lines that cross it in a bundle of unit density.
 _SURFACE_PER_CROSSING = {1: 1.0, 2: math.pi / 2, 3: 2.0}
+"""By the number of axes, the ratio of a surface's area to its mean crossings by lines of unit density."""
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from volmorph.kernels.measure.crofton import steps
 
 LARGEST_WEIGHT = 3 * 2**14
 LONGEST_SIDE = 2**13
-"""Of a tile, so that projections within it fit an int32."""
+"""The longest side that a tile may have, so that projections within it fit an int32."""
 
 
 def directions(rank: int) -> list[tuple[float, ...]]:

@@ -49,7 +49,7 @@ def no_shapes(rank: int) -> Shapes:
 
 
 def shapes_of(labels: Block, tile: Window, start: Shape, table: Table, spacing: Sequence[float]) -> Shapes:
-    """Measure a tile of a block, which `table` is that of. It lies at `start` in the volume.
+    """Measure a tile of a block. `table` has its objects, and it lies at `start` in the volume.
 
     The block has the tile's halo, unless the volume ends there.
     """

@@ -39,7 +39,7 @@ class Intensities(NamedTuple):
     There is a second limb only if some object needs it, here or in a table that this one came from.
     """
     weighted: Integers | None = None
-    """By limb, axis, digit and object: the sum of the values times a coordinate, as in `cpu/wide.py`."""
+    """By limb, axis, digit and object: the sum of the values times a coordinate, as in `wide.py`."""
 
     @property
     def levels(self) -> Integers:
@@ -54,14 +54,17 @@ class Shapes(NamedTuple):
     """For each of `crofton.steps`, how many pairs of the object's voxels lie that step apart."""
     euler: Integers
     products: Integers
-    """By limb, pair of axes and object: the sum of the product of two coordinates, as in `cpu/wide.py`."""
+    """By limb, pair of axes and object: the sum of the product of two coordinates, as in `wide.py`."""
     lows: Integers
     """The least projection onto each direction of `feret.py`."""
     highs: Integers
 
 
 class Table(NamedTuple):
-    """The sums of each object, along the last axis, by entry and then id. Coordinates have a row an axis."""
+    """The sums of each object, which lie along the last axis and are sorted by entry and then by id.
+
+    Fields that hold coordinates have a row for each axis of the volume.
+    """
 
     ids: NDArray[Any]
     voxels: Integers

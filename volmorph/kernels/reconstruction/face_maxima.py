@@ -3,7 +3,8 @@
 Each window is a block with a halo after it, so any two neighbours lie together in some window. A voxel that
 several windows share is a *gate*, unless a neighbour that they all share too has a higher ceiling: then
 whatever crosses at the voxel can cross at the neighbour instead. That leaves the local maxima of the faces,
-a ninth of the voxels of white noise and far fewer of anything smooth. Windows agree on them unasked.
+a ninth of the voxels of white noise and far fewer of anything smooth. The rule reads only shared voxels, so
+windows find the same gates without exchanging anything.
 """
 
 from collections.abc import Iterator

@@ -135,7 +135,7 @@ class Relief:
     def spread_and_link(self, places: NDArray[np.int64]) -> tuple[int, Edges]:
         """Find the level at these places, and a graph that carries any further rise as the block would.
 
-        They are its first nodes. The number of nodes comes with the edges.
+        Returns the graph's number of nodes and its edges. The places are its first nodes.
         """
         if not len(places):
             return 0, Edges(*(np.empty(0, dtype) for dtype in (np.int32, np.int32, self.level.dtype)))

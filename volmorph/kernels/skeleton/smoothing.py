@@ -23,7 +23,7 @@ WALKING_BYTES = 32
 """For each voxel of a block: a copy of its code, its place if all are set, and room for the walks."""
 _WALK_BYTES, _LEAST_WALKS = 256, 2**8
 _PARTS = 2**28
-"""A share counts this part of the coarsest spacing. None is more than twice a voxel's diagonal."""
+"""Shares count in units of the coarsest spacing over this. None is more than twice a voxel's diagonal."""
 _STEPS = np.indices((3, 3, 3)).reshape(3, -1) - 1
 
 

@@ -79,7 +79,7 @@ class Summing(ABC):
         return self._columns(tally) | (radii.radius_columns(tally, tally.sums[0]) if self.has_radii else {})
 
     def _tallies(self, blocks: Sequence[Block], origin: Shape | None, count: int) -> Iterator[Tally]:
-        """One for every `count` voxels."""
+        """Yield a tally for every `count` voxels of the skeleton."""
         found = array_module(blocks[0]).flatnonzero(self._selected(blocks[0]))
         sources = [blocks[k] for k in (*self.takes, *[-1] * self.has_radii)]
         if not len(found):
@@ -121,7 +121,7 @@ class Summing(ABC):
 
 
 class Junctions(Summing):
-    """It sums the voxels, the ends of branches, the Euler number, and the indices along each axis."""
+    """The table of junctions. It sums their voxels, ends of branches, Euler number and indices."""
 
     @property
     def takes(self) -> Shape:
@@ -147,7 +147,7 @@ class Junctions(Summing):
 
 
 class Branches(Summing):
-    """It sums the voxels, the free ends, the half steps of seven kinds, and any shares of the length.
+    """The table of branches. It sums their voxels, free ends, half steps of seven kinds, and any shares.
 
     Its maxima are the negated place of the start, the place of the end, the junctions at those two, and the
     negated place of the first voxel.
@@ -166,11 +166,8 @@ class Branches(Summing):
         return codes > 0
 
     def _rows(self, indices: Integers, *values: Integers) -> Rows:
-        ways, junctions, own = (
-            values[0] ^ 1 << CENTRE,
-            np.array(values[1:3]),
-            strides_of(self.shape) @ indices,
-        )
+        ways, junctions = values[0] ^ 1 << CENTRE, np.array(values[1:3])
+        own = strides_of(self.shape) @ indices
         # A voxel leads two ways. Where it lacks a neighbour it leads to itself, and is a free end.
         bits = np.array([ways & -ways, ways & ways - 1])
         both = np.where(bits, np.frexp(bits)[1] - 1, CENTRE)

@@ -36,6 +36,7 @@ class Thinning:
     spacing: tuple[float, ...]
     """It has a value for each axis, which is 0 for those of a batch."""
     prune: float
+    """Spurs shorter than this are deleted."""
 
     @property
     def axes(self) -> Shape:
@@ -59,7 +60,7 @@ class Thinning:
         return _state(packing, voxels, kept)
 
     def reach_of(self, times: int) -> Reach:
-        """Of `iterated`. Marking reaches one voxel, and each change of an axis's parity one more."""
+        """Return the reach of `iterated`: one voxel for marking, and one for each change of parity."""
         lengths = iter((2 * times, 2 * times + 1, 4 * times + 1))
         reach = tuple(next(lengths) if length else 0 for length in self.spacing)
         return Reach(reach, reach)

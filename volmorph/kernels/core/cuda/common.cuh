@@ -36,6 +36,9 @@ struct alignas(16) Vector {
 __device__ __forceinline__ int64 thread_in_grid() { return int64(blockIdx.x) * blockDim.x + threadIdx.x; }
 __device__ __forceinline__ int64 threads_in_grid() { return int64(gridDim.x) * blockDim.x; }
 
+// A grid-stride loop, in which the threads of a launch share the indices below `count`.
+#define EACH(index, count) for (int64 index = thread_in_grid(); index < (count); index += threads_in_grid())
+
 #ifdef __CUDACC__
 // The shared memory whose size is given at launch.
 template <class T>

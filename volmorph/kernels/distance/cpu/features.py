@@ -1,4 +1,7 @@
-"""Feature transforms, whose passes move a load along with the field."""
+"""Feature transforms, which give each voxel the *load* of its nearest site: a label, say, or a position.
+
+Each pass of the field moves the load along with it, so the time stays linear in the voxels.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +10,9 @@ import numpy as np
 
 from volmorph.kernels.core.blocks import Block, as_lines, contiguous, host_block, index_dtype
 from volmorph.kernels.core.threads import over_range
-from volmorph.kernels.distance.cpu.field import feature_pass, finish, first_pass
+from volmorph.kernels.distance.cpu.ending import finish
+from volmorph.kernels.distance.cpu.field import feature_pass
+from volmorph.kernels.distance.cpu.scan import first_pass
 from volmorph.kernels.distance.metric import Ending, Metric
 from volmorph.windows import Shape
 

@@ -1,8 +1,10 @@
 """The CPU side of `DistanceKernels`."""
 
 from volmorph.kernels.distance.cpu.brute import brute_force
+from volmorph.kernels.distance.cpu.ending import finish
 from volmorph.kernels.distance.cpu.features import carried, carried_from_mask, coordinates, nearest
-from volmorph.kernels.distance.cpu.field import ROWS_FIRST, finish, first_pass, next_pass
+from volmorph.kernels.distance.cpu.field import next_pass
+from volmorph.kernels.distance.cpu.scan import ROWS_FIRST, first_pass
 from volmorph.kernels.distance.cpu.thickness import cover
 
 __all__ = [

@@ -25,8 +25,11 @@ from volmorph.windows import Shape, ceil_div
 _PLANES, _ROWS, _COLUMNS = 32, 128, 64
 """The sides of a tile."""
 _CELL = 16
+"""The planes and the rows of a cell in which large balls are looked for. It has 64 columns."""
 _TABLE_BITS = 12
+"""So many leading bits of a ball find its row in the table of `_containing`."""
 _DIGIT_BITS = 11
+"""The bits that one pass of the radix sort takes."""
 _BIAS = 512
 """Makes a centre's place in a tile positive, so that it fits 10 bits an axis."""
 _VOXELS_A_PAINTED = 64
@@ -47,14 +50,15 @@ def paint(
     sides, reach = tuple(map(min, (_PLANES, _ROWS, _COLUMNS), wanted.shape[1:])), _reach(weights, largest)
     geometry = np.array([sides, offset, reach, [max(w, 1) for w in weights]], np.int64)
     large = _large_cells(balls, largest)
-    loads = np.empty(entries * math.prod(map(ceil_div, wanted.shape[1:], sides)), np.int64)
+    wanted_counts = np.empty(entries * math.prod(map(ceil_div, wanted.shape[1:], sides)), np.int64)
 
-    def count_loads(first: int, last: int) -> None:
-        _count_loads(wanted.view(np.uint8), large, geometry, loads, np.empty((2, 3), np.int64), first, last)
+    def count_wanted(first: int, last: int) -> None:
+        tile = np.empty((2, 3), np.int64)
+        _count_wanted(wanted.view(np.uint8), large, geometry, wanted_counts, tile, first, last)
 
-    over_range(count_loads, len(loads), wanted.nbytes)
-    is_whole = bool(loads.min() >= 0)
-    if not is_whole and loads.clip(0).sum() * _VOXELS_A_PAINTED < balls.size:
+    over_range(count_wanted, len(wanted_counts), wanted.nbytes)
+    is_whole = bool(wanted_counts.min() >= 0)
+    if not is_whole and wanted_counts.clip(0).sum() * _VOXELS_A_PAINTED < balls.size:
         return None
 
     bits = largest.bit_length()
@@ -71,18 +75,14 @@ def paint(
     canvas = np.zeros(wanted.shape, np.int32)
 
     def tiles(first: int, last: int) -> None:
-        lists, counts = (
-            np.empty((2, min(count, math.prod(grown)) + 1), np.int64),
-            np.empty(2**_DIGIT_BITS, np.int64),
-        )
+        lists = np.empty((2, min(count, math.prod(grown)) + 1), np.int64)
+        counts, tile = np.empty(2**_DIGIT_BITS, np.int64), np.empty((4, 3), np.int64)
         covered = np.empty((grown[1] + 2, grown[2] + 2, sides[0]), np.int32)
         unpainted, spans = np.empty(sides[:2], np.uint64), np.empty((sides[0], 2), np.int64)
-        given = canvas, wanted.view(np.uint8), balls, centres, loads, geometry, discs, shift, bits
-        _paint_tiles(
-            *given, lists, counts, covered, unpainted, spans, np.empty((4, 3), np.int64), first, last
-        )
+        given = canvas, wanted.view(np.uint8), balls, centres, wanted_counts, geometry, discs, shift, bits
+        _paint_tiles(*given, lists, counts, covered, unpainted, spans, tile, first, last)
 
-    over_range(tiles, len(loads), 8 * canvas.nbytes)
+    over_range(tiles, len(wanted_counts), 8 * canvas.nbytes)
     return canvas, is_whole
 
 
@@ -137,21 +137,21 @@ def _find_peaks(balls: Block, peaks: Block, columns: Block, first: int, last: in
 
 
 @kernel
-def _count_loads(
-    wanted: Block, large: Block, geometry: Block, loads: Block, tile: Block, first: int, last: int
+def _count_wanted(
+    wanted: Block, large: Block, geometry: Block, wanted_counts: Block, tile: Block, first: int, last: int
 ) -> None:
-    """The wanted voxels of each tile, or -1 if it is left to the tree."""
+    """Count the wanted voxels of each tile. One that is left to the tree gets -1."""
     for number in range(first, last):
         entry, count = _locate(number, wanted, geometry[0], tile), 0
         if _is_reached(large, entry, tile, geometry[1], geometry[3]):
-            loads[number] = -1
+            wanted_counts[number] = -1
             continue
         for z in range(tile[0, 0], tile[0, 0] + tile[1, 0]):
             for y in range(tile[0, 1], tile[0, 1] + tile[1, 1]):
                 line = wanted[entry, z, y, tile[0, 2] : tile[0, 2] + tile[1, 2]]
                 for x in range(len(line)):
                     count += line[x]
-        loads[number] = count
+        wanted_counts[number] = count
 
 
 @inlined
@@ -185,12 +185,8 @@ def _find_centres(
     count = 0
     for row in range(first, last):
         entry, z, y = row // (depth * height), row // height % depth, row % height
-        above, below, north, south = (
-            max(z - 1, 0),
-            min(z + 1, depth - 1),
-            max(y - 1, 0),
-            min(y + 1, height - 1),
-        )
+        above, below = max(z - 1, 0), min(z + 1, depth - 1)
+        north, south = max(y - 1, 0), min(y + 1, height - 1)
         own, a, b = balls[entry, z, y], balls[entry, z, north], balls[entry, z, south]
         for x in range(width):
             rows[0, x + 1], rows[1, x + 1] = own[x], max(a[x], b[x])
@@ -225,7 +221,7 @@ def _paint_tiles(
     wanted: Block,
     balls: Block,
     centres: Block,
-    loads: Block,
+    wanted_counts: Block,
     geometry: Block,
     discs: Block,
     shift: int,
@@ -242,7 +238,7 @@ def _paint_tiles(
     """The rows of `tile` are its corner, its sides, and the start and the stop of the balls near it."""
     sides, offset, reach, weights = geometry[0], geometry[1], geometry[2], geometry[3]
     for number in range(first, last):
-        entry, left = _locate(number, wanted, sides, tile), loads[number]
+        entry, left = _locate(number, wanted, sides, tile), wanted_counts[number]
         z, y, x = tile[0, 0], tile[0, 1], tile[0, 2]
         if left < 0:
             canvas[entry, z : z + tile[1, 0], y : y + tile[1, 1], x : x + tile[1, 2]] = -1
@@ -342,7 +338,7 @@ def _steps(room: int, inverse: float) -> Any:
 def _paint_ball(
     canvas: Block, listed: int, tile: Block, geometry: Block, discs: Block, shift: int, scratch: Any
 ) -> int:
-    """Returns how many voxels it has painted.
+    """Paint a ball on the unpainted voxels of a tile, and return how many those were.
 
     `covered` has the largest disc around each centre in each plane that needs no more paint, and `spans` the
     start and the stop of the rows of each plane that do.

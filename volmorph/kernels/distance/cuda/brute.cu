@@ -1,4 +1,5 @@
-// Tries every site from every voxel. A thread takes a voxel, and a block stages the sites in shared memory.
+// Tries every site from every voxel, in O(voxels x sites). A thread takes a voxel, and a thread block stages
+// the sites in shared memory.
 #include "metric.cuh"
 
 template <int NDIM>

@@ -4,7 +4,7 @@
 // that goes too far is flagged, and gets its lower envelope instead, in linear time (Meijster, Roerdink and
 // Hesselink 2000). The host never waits to choose between the two. Of sites that tie, both take the first.
 //
-// Launch bounds name how many thread blocks are to run at once, lest the compiler spill registers to fit more.
+// Launch bounds name how many thread blocks are to run at once, or the compiler would spill registers to fit more.
 #include "lines.cuh"
 #include "metric.cuh"
 
@@ -27,8 +27,8 @@ __global__ void __launch_bounds__(256, !is_float<T> ? 4 : KIND == Kind::EUCLIDEA
     for (int64 item = thread_in_grid(); item < lines.items(); item += threads_in_grid()) {
         const Segment segment = lines[item];
         const Column<const T> column(in + segment.origin, inner);
-        bool lost = false;
-        for (int top = segment.first; top < segment.stop && !lost; top += ROWS) {
+        bool gave_up = false;
+        for (int top = segment.first; top < segment.stop && !gave_up; top += ROWS) {
             // Beyond the ends this repeats the end voxels from further away, which can never win.
             const auto value = [&](const int place) {
                 const T found = column[place < 0 ? max(top + place, 0) : min(top + place, last)];
@@ -49,7 +49,7 @@ __global__ void __launch_bounds__(256, !is_float<T> ? 4 : KIND == Kind::EUCLIDEA
 #pragma unroll
                 for (int r = 1; r < ROWS; ++r) worst = higher(worst, best[r]);
                 if (worst <= nearby<KIND>(T(0), k, weight)) break;
-                if ((lost = k > radius)) break;
+                if ((gave_up = k > radius)) break;
                 T above[STEPS], below[STEPS];
 #pragma unroll
                 for (int s = 0; s < STEPS; ++s) above[s] = value(-k - s), below[s] = value(ROWS - 1 + k + s);
@@ -62,17 +62,17 @@ __global__ void __launch_bounds__(256, !is_float<T> ? 4 : KIND == Kind::EUCLIDEA
             }
 #pragma unroll
             for (int r = 0; r < ROWS; ++r) {
-                if (lost || top + r > last) continue;
+                if (gave_up || top + r > last) continue;
                 if constexpr (KEYED) {
                     const int place = (best[r] & (2 * MIDDLE - 1)) - MIDDLE;
                     best[r] >>= PLACE_BITS;
-                    lost = best[r] == KEY_CAP && far > KEY_CAP;
+                    gave_up = best[r] == KEY_CAP && far > KEY_CAP;
                     Column(offsets + segment.origin, inner)[top + r] = best[r] < far ? place - r : NO_SITE<Offset>;
                 }
                 Column(out + segment.origin, inner)[top + r] = ended<Out>(best[r], far, ending);
             }
         }
-        if (lost) flags[segment.line] = 1;
+        if (gave_up) flags[segment.line] = 1;
     }
 }
 
@@ -201,7 +201,7 @@ __global__ void __launch_bounds__(256, 4)
 
 template <class T, class Out>
 __global__ void __launch_bounds__(256, 4)
-    end_all(const T* __restrict__ in, Out* __restrict__ out, const int64 size, const T far, const Ending ending) {
+    finish(const T* __restrict__ in, Out* __restrict__ out, const int64 size, const T far, const Ending ending) {
 #pragma unroll 4
     for (int64 at = thread_in_grid(); at < size; at += threads_in_grid()) out[at] = ended<Out>(in[at], far, ending);
 }

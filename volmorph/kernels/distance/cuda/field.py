@@ -21,7 +21,9 @@ ROWS_FIRST = True
 ROWS = 8
 """Voxels of a line that a thread searches from at once."""
 _SEGMENT = 128
+"""The most voxels of a line that one thread of the search takes."""
 _RADIUS = 48
+"""The steps after which a search gives up, and leaves its line to the envelope."""
 _OVERSHOOT = ROWS + 4
 """How far past its radius a search may read."""
 _PLACE_BITS = 7
@@ -46,7 +48,10 @@ def next_pass(
     *,
     joined: Block | None = None,
 ) -> Block:
-    """Also writes the offset to the voxel whose value each one takes to `offsets`."""
+    """Extend a field along an axis.
+
+    `offsets` gets the steps from each voxel to the one whose value it takes.
+    """
     out: Block
     if joined is not None:
         out = lowered_to_changes(next_pass(field, metric, axis), joined, metric, axis)
@@ -75,7 +80,7 @@ def finish(field: Block, metric: Metric, ending: Ending) -> Block:
     gpu = runtime()
     out: Block = gpu.xp.empty(field.shape, ending.dtype)
     arguments = field, out, np.int64(out.size), field.dtype.type(metric.far), _ending(metric, ending)
-    kernel = specialise("field.cu", "end_all", field.dtype, out.dtype)
+    kernel = specialise("field.cu", "finish", field.dtype, out.dtype)
     gpu.launch(kernel, blocks_for(out.size), (THREADS,), arguments)
     return out
 

@@ -1,4 +1,4 @@
-// The arithmetic of distance fields. It gives the bits of cpu/field.py; distance/metric.py explains it.
+// The arithmetic of distance fields. It gives the same bits as the CPU; distance/metric.py explains it.
 #include "arithmetic.cuh"
 
 enum class Kind { EUCLIDEAN, TAXICAB, CHESSBOARD };

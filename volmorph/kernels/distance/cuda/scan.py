@@ -19,7 +19,7 @@ _NARROWEST_ROW = 16
 def first_pass(
     x: Block, metric: Metric, axis: int, offsets: Block | None = None, *, joined: Block | None = None
 ) -> Block:
-    """Also writes the offset to each voxel's nearest zero to `offsets`, which must start on a vector."""
+    """Return the field along an axis. `offsets`, aligned to a vector, gets the steps to each voxel's zero."""
     xp, number = runtime().xp, metric.dtype.type
     if joined is not None:
         return lowered_to_changes(xp.where(x, number(metric.far), number(0)), joined, metric, axis)

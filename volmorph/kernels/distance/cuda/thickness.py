@@ -14,18 +14,11 @@ from volmorph.windows import ceil_div
 
 def cover(best: Block, offset: Block, tree: Tree, weights: Block) -> None:
     gpu, sides = runtime(), packet_sides(best.shape, weights, WARP)
-    layout = np.dtype(
-        [(name, code, (best.ndim,)) for name, code in zip("sopw", ("i8", "i8", "i8", "f8"), strict=True)]
-    )
+    fields = ("shape", "i8"), ("offset", "i8"), ("power", "i8"), ("weight", "f8")
+    layout = np.dtype([(name, code, (best.ndim,)) for name, code in fields])
     voxels = struct(layout, best.shape, offset, [side.bit_length() - 1 for side in sides], weights)
     boxes = math.prod(map(ceil_div, best.shape, sides))
-    arguments = (
-        best,
-        np.int64(boxes),
-        tree.peaks,
-        gpu.upload_table(tree.levels),
-        np.int32(len(tree.levels) - 1),
-        voxels,
-    )
+    levels = gpu.upload_table(tree.levels), np.int32(len(tree.levels) - 1)
+    arguments = best, np.int64(boxes), tree.peaks, *levels, voxels
     kernel = specialise("thickness.cu", "cover", best.dtype, best.ndim)
     gpu.launch(kernel, blocks_for(WARP * boxes), (THREADS,), arguments)

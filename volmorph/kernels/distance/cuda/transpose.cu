@@ -4,7 +4,7 @@
 // A thread block of 32 × 8 takes a tile. Each thread has all its loads in flight at once.
 template <class T, int SIDE>
 __global__ void __launch_bounds__(256, 4) transpose(const T* __restrict__ in, T* __restrict__ out, const int64 rows,
-                                                 const int64 columns, const uint32 tiles_across) {
+                                                    const int64 columns, const uint32 tiles_across) {
     // The padding spreads a column of the tile over the banks.
     __shared__ T tile[SIDE][SIDE + (sizeof(T) == 2 ? 2 : 1)];
     const int64 top = int64(blockIdx.x / tiles_across) * SIDE, left = int64(blockIdx.x % tiles_across) * SIDE;

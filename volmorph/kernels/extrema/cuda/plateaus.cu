@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(256)
     }
 }
 
-// Threads read each other's codes, but only the bit that this leaves as it is.
+// Threads read each other's codes, but only to find BEATEN, which this kernel never changes.
 template <class T>
 __global__ void __launch_bounds__(256)
     find_leaks(const T* __restrict__ values, uint8* codes, const int64 size, const int64* __restrict__ table,

@@ -26,6 +26,7 @@ _FRAME = np.dtype(
 _LISTS, _TOO_FAR, _STAMPS = 3, 3, 4
 _PIECE = 1024
 _LONGEST_BURST = 64
+"""The most rounds that are launched before the host waits."""
 _VOXELS_A_ROUND, _LEAST_ROUNDS = 512, 256
 """The CPU solves about so many voxels in the time of a launch. A maze that takes longer is left to it."""
 
@@ -41,10 +42,8 @@ def spread(mask: Block, sources: Block, places: Indices, seeds: Block, frame: Fr
         starts = gpu.upload_table(places), gpu.upload_table(seeds), np.int64(len(seeds))
         _launch("plant", (dtype,), len(seeds), *starts, layout, costs, state, lists[1])
 
-    relax, blocks = (
-        specialise("geodesic.cu", "relax", dtype, *tile),
-        resident_blocks(tiles * threads, threads),
-    )
+    relax = specialise("geodesic.cu", "relax", dtype, *tile)
+    blocks = resident_blocks(tiles * threads, threads)
     turn, burst = 1, min(2 * max(grid[1:]) + 2, _LONGEST_BURST)
     while turn < _LEAST_ROUNDS + mask.size // _VOXELS_A_ROUND:
         for _ in range(burst):

@@ -1,1 +1,1 @@
-"""The CUDA kernels. Each `.cu` file has a launcher of the same name."""
+"""The CUDA kernels. `kernels.py` launches them all."""

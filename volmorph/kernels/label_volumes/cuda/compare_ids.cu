@@ -5,7 +5,10 @@
 // tells it what the lanes beside it found. A box of 3 x 3 x 3 takes 9 coalesced loads a voxel.
 #include "common.cuh"
 
+// A piece of a row has OWN_LANES * TURNS voxels.
 constexpr int OWN_LANES = 30, TURNS = 9;
+
+// As `Finding` and `Rows` in label_volumes/uniform.py.
 enum Finding { ERODED, ERODED_INSIDE, DIFFERS, DIFFERS_IN_OBJECT };
 
 struct Rows {

@@ -1,1 +1,1 @@
-"""The CUDA kernels. Each `.cu` file has a launcher of the same name."""
+"""The CUDA kernels. `runs.py` launches them all."""

@@ -21,7 +21,7 @@ __device__ __forceinline__ uint64 moved(const uint64* __restrict__ word, const i
     return step > 0 ? *word >> 1 | more << 63 : *word << 1 | more >> 63;
 }
 
-// Through the level-1 cache, or every thread would queue for the root of a large component.
+// Reads through the level-1 cache, or every thread would queue for the root of a large component.
 template <class Index>
 __device__ __forceinline__ Index cached(const Index* address) {
 #ifdef __CUDA_ARCH__
@@ -95,7 +95,8 @@ __global__ void __launch_bounds__(256) heads(const uint64* __restrict__ starts, 
     }
 }
 
-// Clears the bits after each row. The word before one with voxels in it is whole, and so is never written.
+// Finds where runs start, and clears the bits after each row.
+// The word before one with voxels in it is whole, and so is never written.
 template <class Index>
 __global__ void __launch_bounds__(256) find_runs(uint64* words, const uint64* breaks, const int broken,
                                                  uint64* __restrict__ starts, Index* __restrict__ counts,

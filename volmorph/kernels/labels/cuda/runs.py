@@ -115,7 +115,7 @@ def _pitch(runs: Runs) -> Any:
 
 
 def _struct(lengths: Block, table: Block) -> Block:
-    """Passed by value, which spares a copy to the device and the wait for it."""
+    """Return the `Links` of `runs.cu`. They go by value, which spares a copy to the device and a wait."""
     links = np.zeros(1, _LINKS)
     links["axes"], links["count"] = len(lengths), len(table)
     links["lengths"][0, : len(lengths)], links["links"][0, : len(table)] = lengths, table

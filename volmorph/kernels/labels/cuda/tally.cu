@@ -2,7 +2,8 @@
 // whether there is one.
 //
 // One large component would queue every atomic on one address. So a thread keeps a running sum for one
-// component, which changes hands as in a majority vote, and the lanes that end on the same one add up.
+// component, which it chooses by Boyer and Moore's majority vote, and lanes that end on the same one add their
+// sums together first.
 #include "runs.cuh"
 
 template <class Index, bool COUNTING>

@@ -10,9 +10,6 @@ operations for each voxel of an object.
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 
 from volmorph.kernels.core.blocks import Block, contiguous, crop
 from volmorph.kernels.core.cpu.digits import level_of, product_digits, raise_sum, scale_at
@@ -21,6 +18,7 @@ from volmorph.kernels.core.cpu.simd import trailing_zeros
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.digit_sums import DIGIT, FLOAT_DIGITS, digit_count
 from volmorph.kernels.core.sort_keys import Keying
+from volmorph.kernels.labels.cpu.equal import compare_64
 from volmorph.kernels.measure.cpu.float_sums import LANES, add_floats
 from volmorph.kernels.measure.cpu.weighted_sums import add_weighted
 from volmorph.kernels.measure.tables import LEAST, MOST, widened
@@ -69,27 +67,13 @@ def records(
     return found[:used]
 
 
-@intrinsic
-def _changes(_: Any, array: Any, index: Any) -> Any:
-    """A word whose bit `k` tells whether `array[index + k]` differs from the element before it."""
-
-    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
-        vector = ir.VectorType(context.get_value_type(array.dtype), 64)
-        starts = [builder.gep(data, [builder.sub(args[1], args[1].type(back))]) for back in (0, 1)]
-        pair = [builder.load(builder.bitcast(at, vector.as_pointer()), align=1, typ=vector) for at in starts]
-        return builder.bitcast(builder.icmp_unsigned("!=", *pair), ir.IntType(64))
-
-    return types.uint64(array, types.intp), generate
-
-
 @kernel
 def _find_runs(labels: Block, edges: Block, ids: Block) -> int:
     """Run `k` has `ids[k]` from `edges[k]` to `edges[k + 1]`. It may go on into the next row."""
     edges[0], ids[0] = 0, labels[0]
     runs, whole = 1, len(labels) - (len(labels) - 1) % 64
     for first in range(1, whole, 64):
-        changes = _changes(labels, first)
+        changes = ~compare_64(labels, first, first - 1)
         while changes:
             at = np.uint64(first) + trailing_zeros(changes)
             edges[np.uint64(runs)], ids[np.uint64(runs)] = at, labels[at]

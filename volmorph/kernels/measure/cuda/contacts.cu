@@ -9,13 +9,14 @@
 // places of a voxel of either label, from which the ids and the entry can be read. All atomics are on
 // integers, so the order in which threads run cannot show.
 #include "corner_pairs.cuh"
+#include "records.cuh"
 
 // The words of a record; see measure/contacts.py. The first holds the witness until `name_pairs` has run.
 enum Word { ENTRY, LOW, HIGH, RADIUS, PLACES, FIRST_COUNT = 16, WORDS = 24 };
 // In shared memory, the nine sums of places follow the counts.
 constexpr int COUNTS = 16, SUMS = COUNTS + 9;
 constexpr int PLANES = 8, ROWS = 16, COLUMNS = 32, THREADS = ROWS * COLUMNS, NEAR_SLOTS = 128, NEAR_PROBES = 8;
-constexpr int64 MOST_KEY = int64(~uint64(0) >> 1), NO_RADIUS = ~MOST_KEY;
+constexpr int64 NO_RADIUS = ~MOST_KEY;
 
 // Mirrors `contacts.py`. Lengths include the halo, and `start` is where the first voxel lies in the volume.
 struct Tile {
@@ -32,7 +33,6 @@ struct Pair {
 
     // Where its search starts. Only the highest bits of a product depend on all bits of the ids.
     __device__ __forceinline__ uint32 first_of(const uint32 slots) const {
-        constexpr uint64 MIXER = 0x9E3779B97F4A7C15ull;
         const uint64 mixed = (low + first * MIXER) * MIXER;
         return uint32((((mixed << 32 | mixed >> 32) + high) * MIXER >> 32) * slots >> 32);
     }
@@ -44,7 +44,7 @@ struct Pair {
         return uint32(owner) - first < size && labels[uint32(owner)] == high && labels[~owner >> 32] == low;
     }
 
-    // Its record; or null, if the table is too full.
+    // Returns its record, or null if the table is too full.
     __device__ __forceinline__ int64* record(int64* records, const Label* __restrict__ labels, const Tile& tile) const {
 #pragma unroll 1
         for (uint32 probe = 0, slot = first_of(tile.last_slot + 1); probe < uint32(tile.probes); ++probe, ++slot) {
@@ -56,8 +56,6 @@ struct Pair {
 };
 
 __device__ __forceinline__ uint64 witness_of(const uint32 low, const uint32 high) { return uint64(~low) << 32 | high; }
-
-__device__ __forceinline__ void increase(int64* word, const int64 step) { atomicAdd(reinterpret_cast<uint64*>(word), uint64(step)); }
 
 __device__ __forceinline__ uint32* counts_of(int64* record) { return reinterpret_cast<uint32*>(record + FIRST_COUNT); }
 

@@ -18,7 +18,7 @@ MOST_VOXELS = 2**27
 """With its halo, such a tile has fewer than 2**31 voxels."""
 BRICK = (8, 16, 32)
 VOXELS_FOR_A_SLOT = 128
-"""A table that proves too small is given up early, for one four times as large."""
+"""This sizes the first hash table. One that proves too small gives way to one four times as large."""
 LEAST_SLOTS, PROBES = 2**10, 64
 _TILE = np.dtype([("start", "i8", 3), ("axes", "i4", (3, 3)), ("sizes", "i4", 5)])
 
@@ -33,7 +33,7 @@ def pair_records(tile: Tile, most: int, with_objects: bool) -> Iterator[Block]:
 
 
 def _records(tile: Tile, most: int, with_objects: bool) -> Block | None:
-    """None if the tile has too many pairs."""
+    """Return the records of a tile on the host, or None if it has too many pairs."""
     gpu, labels = runtime(), tile.boxes(0)
     unsigned = labels.view(f"u{labels.itemsize}")
     labels = cast(unsigned, BOOL).view(np.uint8) if labels.dtype == BOOL else unsigned

@@ -21,9 +21,7 @@ def cell_counts(mask: Block, within: Block | None, spans: Block) -> Block:
     parts = ceil_div(planes * rows * ceil_div(int(spans[2, 2]), 32), PART)
     layout = struct(_LAYOUT, spans, (2 * mask.shape[-1], len(mask), parts, PART, within is not None))
     records = gpu.xp.zeros((len(mask), WORDS), np.int64)
-    kernel, blocks = (
-        specialise("morphometry.cu", "count_cells", "uint32"),
-        ceil_div(len(mask) * parts * WARP, THREADS),
-    )
+    kernel = specialise("morphometry.cu", "count_cells", "uint32")
+    blocks = ceil_div(len(mask) * parts * WARP, THREADS)
     gpu.launch(kernel, blocks, (THREADS,), (mask, mask if within is None else within, layout, records))
     return np.array(gpu.download(records))

@@ -9,10 +9,10 @@
 // first one give, and a third sums intensities times coordinates if they are wanted. All atomics are on
 // integers, so the order in which warps run cannot show.
 #include "digits.cuh"
+#include "records.cuh"
 
 constexpr uint32 ALL_LANES = ~0u;
 constexpr int SIDE = 32, ROWS_IN_FLIGHT = 8;
-constexpr int64 MOST_KEY = int64(~uint64(0) >> 1);
 
 // The words of a record; see measure/backend.py. Those of intensity count from the end of the coordinates.
 enum Word { ID, VOXELS, STARTS };
@@ -29,7 +29,6 @@ struct Patch { int plane, row, column; };
 
 // The label's record, which is claimed if need be; or null, if the table is too full.
 __device__ __forceinline__ int64* record_of(const uint64 label, int64* records, const Tile& tile) {
-    constexpr uint64 MIXER = 0x9E3779B97F4A7C15ull;
     const uint64 mixed = label * MIXER;
     const uint32 first = uint32((mixed ^ mixed >> 32) * MIXER >> 32);
 #pragma unroll 1
@@ -43,15 +42,16 @@ __device__ __forceinline__ int64* record_of(const uint64 label, int64* records, 
     return nullptr;
 }
 
-__device__ __forceinline__ void increase(int64* word, const int64 step) { atomicAdd(reinterpret_cast<uint64*>(word), uint64(step)); }
-
 // Bounds only move outward, so even a stale read shows when nothing is to be done.
 __device__ __forceinline__ void extend(int64* low, int64* high, const int64 least, const int64 most) {
     if (least < *low) atomicMin(low, least);
     if (most > *high) atomicMax(high, most);
 }
 
-// Voxels, box and sums of coordinates.
+// A *summary* is what a lane knows of the object that it holds. `begin` starts an object, `take` adds a voxel,
+// `merge_lane` adds the summary of the lane `step` further on, and `flush` adds the result to the record.
+
+// The summary of an object's voxels, its box and the sums of its coordinates.
 struct Geometry {
     using Value = uint8;
     static constexpr bool READS_VALUES = false;
@@ -66,13 +66,13 @@ struct Geometry {
         sums += uint64(lane) << 32 | uint32(row << 16 | 1);
     }
 
-    __device__ __forceinline__ void pool(const int step, const bool wanted) {
+    __device__ __forceinline__ void merge_lane(const int step, const bool wanted) {
         const uint32 other_rows = __shfl_down_sync(ALL_LANES, rows, step);
         const uint64 other_sums = __shfl_down_sync(ALL_LANES, sums, step);
         if (wanted) rows |= other_rows, sums += other_sums;
     }
 
-    __device__ __forceinline__ void spend(int64* record, const Tile& tile, const Patch patch, const int first,
+    __device__ __forceinline__ void flush(int64* record, const Tile& tile, const Patch patch, const int first,
                                           const int end) const {
         const int64 voxels = sums & 0xffff;
         const auto along = [&](const int axis, const int origin, const int start, const int stop, const int sum) {
@@ -116,16 +116,16 @@ struct Range : Geometry {
         low = min(low, key), high = max(high, key);
     }
 
-    __device__ __forceinline__ void pool(const int step, const bool wanted) {
-        Geometry::pool(step, wanted);
+    __device__ __forceinline__ void merge_lane(const int step, const bool wanted) {
+        Geometry::merge_lane(step, wanted);
         const int64 other_low = __shfl_down_sync(ALL_LANES, low, step);
         const int64 other_high = __shfl_down_sync(ALL_LANES, high, step);
         if (wanted) low = min(low, other_low), high = max(high, other_high);
     }
 
-    __device__ __forceinline__ void spend(int64* record, const Tile& tile, const Patch patch, const int first,
+    __device__ __forceinline__ void flush(int64* record, const Tile& tile, const Patch patch, const int first,
                                           const int end) const {
-        Geometry::spend(record, tile, patch, first, end);
+        Geometry::flush(record, tile, patch, first, end);
         int64* const words = record + STARTS + 3 * tile.rank;
         extend(words + LOW, words + HIGH, low, high);
     }
@@ -179,7 +179,7 @@ struct Moments : Levelled<T> {
 
     __device__ __forceinline__ uint64& word(const int k) { return k < DIGITS ? total.digit[k] : squares.digit[k - DIGITS]; }
 
-    __device__ __forceinline__ void pool(const int step, const bool wanted) {
+    __device__ __forceinline__ void merge_lane(const int step, const bool wanted) {
 #pragma unroll
         for (int k = 0; k < 3 * DIGITS; ++k) {
             const uint64 other = __shfl_down_sync(ALL_LANES, word(k), step);
@@ -187,7 +187,7 @@ struct Moments : Levelled<T> {
         }
     }
 
-    __device__ __forceinline__ void spend(int64* record, const Tile& tile, Patch, int, int) {
+    __device__ __forceinline__ void flush(int64* record, const Tile& tile, Patch, int, int) {
 #pragma unroll
         for (int k = 0; k < 3 * DIGITS; ++k)
             if (word(k)) increase(record + STARTS + 3 * tile.rank + SUMS + k, int64(word(k)));
@@ -211,7 +211,7 @@ struct Weighted : Levelled<T> {
             sums[ONE][k] += cut.digit[k], sums[ROW][k] += cut.digit[k] * row, sums[COLUMN][k] += cut.digit[k] * lane;
     }
 
-    __device__ __forceinline__ void pool(const int step, const bool wanted) {
+    __device__ __forceinline__ void merge_lane(const int step, const bool wanted) {
 #pragma unroll
         for (int k = 0; k < 3 * DIGITS; ++k) {
             const uint64 other = __shfl_down_sync(ALL_LANES, sums[k / DIGITS][k % DIGITS], step);
@@ -219,7 +219,7 @@ struct Weighted : Levelled<T> {
         }
     }
 
-    __device__ __forceinline__ void spend(int64* record, const Tile& tile, const Patch patch, int, int) const {
+    __device__ __forceinline__ void flush(int64* record, const Tile& tile, const Patch patch, int, int) const {
         int64* const words = record + STARTS + 3 * tile.rank + SUMS + 3 * DIGITS;
 #pragma unroll 1
         for (int axis = tile.rank - 1, plane = patch.plane; axis >= 0; --axis) {
@@ -261,9 +261,9 @@ __global__ void __launch_bounds__(256) add_objects(const Label* __restrict__ lab
         const int first = SIDE - 1 - __clz(heads & ~later), end = heads & later ? __ffs(heads & later) - 1 : SIDE;
         const bool leaving = held && (due & ALL_LANES << first & ALL_LANES >> (SIDE - end));
         for (int step = 1; __any_sync(ALL_LANES, leaving && step < end - first); step *= 2)
-            summary.pool(step, leaving && lane + step < end);
+            summary.merge_lane(step, leaving && lane + step < end);
         if (leaving && lane == first) {
-            if (int64* const record = record_of(held, records, tile)) summary.spend(record, tile, patch, first, end);
+            if (int64* const record = record_of(held, records, tile)) summary.flush(record, tile, patch, first, end);
             else *full = 1;
         }
         if (leaving) held = 0, summary = Summary();

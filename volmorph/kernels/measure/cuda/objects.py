@@ -15,7 +15,7 @@ from volmorph.kernels.measure.tables import LEAST, MOST
 from volmorph.windows import ceil_div
 
 FIRST_SLOTS = 2**17
-"""A table that proves too small is given up early, for one four times as large."""
+"""The size of the first hash table. One that proves too small gives way to one four times as large."""
 PROBES = 64
 _TILE = np.dtype([("sizes", "i4", 7), ("shape", "i4", MOST_AXES)])
 

@@ -57,7 +57,8 @@ __global__ void __launch_bounds__(WARPS * SIDE) add_shapes(const Label* __restri
         };
         return Triple<Label>{read(-1), read(0), read(1)};
     };
-    const auto spend = [&](const int slot, const Label label) {
+    // Adds the fields in a slot to the sums and extremes of its object.
+    const auto flush = [&](const int slot, const Label label) {
         const int64 number = number_of(uint64(label) ^ tile.sign, keys, firsts[entry], firsts[entry + 1]);
         const Fields fields = held[warp][slot][lane];
         if (lane < SHAPE_WORDS && fields.sum) atomicAdd(reinterpret_cast<uint64*>(sums + number * SHAPE_WORDS + lane), uint64(fields.sum));
@@ -79,7 +80,8 @@ __global__ void __launch_bounds__(WARPS * SIDE) add_shapes(const Label* __restri
             uint32 mask = 0;  // the voxels that this lane's sum counts
             const auto keep = [&](const int word, const uint32 bits) { return mask = lane == word ? bits : mask, bits; };
             const auto same = [&](const int word, const Label other) { return keep(word, __ballot_sync(ALL_LANES, other == label)); };
-            // In the order of `crofton.steps`.
+            // The neighbours, in the order of `crofton.steps`. A name says where one lies: in the plane below,
+            // and to the north (the row before), south, west (the column before) or east.
             const uint32 b = same(0, below.middle), n = same(1, north.middle), w = same(2, here.west);
             const uint32 bn = same(3, below_north.middle), bw = same(4, below.west), be = same(5, below.east);
             const uint32 bs = same(6, below_south.middle), nw = same(7, north.west), ne = same(8, north.east);
@@ -116,7 +118,7 @@ __global__ void __launch_bounds__(WARPS * SIDE) add_shapes(const Label* __restri
                     fields = {fields.sum + before.sum, min(fields.low, before.low), max(fields.high, before.high)};
                 } else {
                     slot = next_slot++ % SLOTS;
-                    if (const Label leaving = Label(__shfl_sync(ALL_LANES, owner + 0u, slot))) spend(slot, leaving);
+                    if (const Label leaving = Label(__shfl_sync(ALL_LANES, owner + 0u, slot))) flush(slot, leaving);
                     if (lane == slot) owner = id;
                 }
                 held[warp][slot][lane] = fields;
@@ -125,5 +127,5 @@ __global__ void __launch_bounds__(WARPS * SIDE) add_shapes(const Label* __restri
         north = here, below_north = below, below = below_south;
     }
 #pragma unroll 1
-    for (int slot = 0; slot < min(next_slot, SLOTS); ++slot) spend(slot, Label(__shfl_sync(ALL_LANES, owner + 0u, slot)));
+    for (int slot = 0; slot < min(next_slot, SLOTS); ++slot) flush(slot, Label(__shfl_sync(ALL_LANES, owner + 0u, slot)));
 }

@@ -19,10 +19,8 @@ def shape_sums(labels: Block, inner: Window, search: Search, weights: Block) -> 
     planes, rows, columns = shape_of(inner)
     patches = len(labels) * planes * ceil_div(rows, WARP) * ceil_div(columns, WARP)
     tile = struct(_TILE, search.sign, patches, (*labels.shape[1:], *corner_of(inner), *shape_of(inner), 0))
-    sums, extremes = (
-        gpu.xp.zeros((count, SHAPE_WORDS), np.int64),
-        gpu.xp.empty((count, 2, DIRECTIONS), np.int32),
-    )
+    sums = gpu.xp.zeros((count, SHAPE_WORDS), np.int64)
+    extremes = gpu.xp.empty((count, 2, DIRECTIONS), np.int32)
     extremes[...] = gpu.upload_table(np.array([[2**31 - 1], [-(2**31)]], np.int32))
     tables = map(gpu.upload_table, (search.keys, search.firsts, weights))
     kernel = specialise("shapes.cu", "add_shapes", labels.dtype)

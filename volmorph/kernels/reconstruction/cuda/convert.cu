@@ -1,5 +1,5 @@
-// Between a block's values and the padded keys of `seed_and_mask.py`, in one pass each way. A thread takes
-// a place in the padded array, so that gaps are filled in the same pass.
+// Converts a block's values to the padded keys of `seed_and_mask.py` and back, in one pass each way. A thread
+// takes a place in the padded array, so that gaps are filled in the same pass.
 #include "convert.cuh"
 
 // Mirrors `convert.py`.
@@ -29,10 +29,10 @@ template <class T> __device__ __forceinline__ uint32 folded(T key) { return uint
 // `seen` starts at the lowest key. It gets the inverted least and the greatest key of the mask, then the
 // same of the seed, and last a checksum in its low 32 bits.
 template <class T, class Wide, class Index>
-__global__ void __launch_bounds__(256) enter(const T* __restrict__ seed, const T* __restrict__ mask,
-                                             T* __restrict__ level, T* __restrict__ ceiling,
-                                             const __grid_constant__ Frame frame, const T flip, const T bias,
-                                             Wide* seen) {
+__global__ void __launch_bounds__(256) to_keys(const T* __restrict__ seed, const T* __restrict__ mask,
+                                               T* __restrict__ level, T* __restrict__ ceiling,
+                                               const __grid_constant__ Frame frame, const T flip, const T bias,
+                                               Wide* seen) {
     T ends[4] = {LOWEST<T>, LOWEST<T>, LOWEST<T>, LOWEST<T>};
     uint32 total = 0;
 #pragma unroll 4
@@ -54,8 +54,8 @@ __global__ void __launch_bounds__(256) enter(const T* __restrict__ seed, const T
 }
 
 template <class T, class Index>
-__global__ void __launch_bounds__(256) leave(const T* __restrict__ level, T* __restrict__ bits,
-                                             const __grid_constant__ Frame frame, const T flip, const T bias) {
+__global__ void __launch_bounds__(256) from_keys(const T* __restrict__ level, T* __restrict__ bits,
+                                                 const __grid_constant__ Frame frame, const T flip, const T bias) {
     EACH(place, frame.size) {
         const int64 voxel = frame.voxel_at<Index>(place);
         const T key = level[place] ^ bias;
@@ -74,11 +74,11 @@ __global__ void __launch_bounds__(256) key_ranges(const T* __restrict__ ceiling,
     const int64 start = thread_in_grid() / 32 * stretch, stop = min(start + stretch, frame.size);
     Index held = -1;
     Wide ends[2] = {LOWEST<T>, LOWEST<T>};
-    const auto hand_in = [&] {
+    const auto flush = [&] {
         const uint32 holding = __ballot_sync(~0u, held >= 0);
         if (!holding) return;
         const Index common = __shfl_sync(~0u, held, __ffs(holding) - 1);
-        // One lane speaks for the warp if it can, since atomics on one address queue.
+        // If all lanes hold one entry, a single lane writes for them, since atomics on one address queue.
         if (__all_sync(~0u, held < 0 || held == common)) {
             for (int step = 16; step; step /= 2)
                 for (int k = 0; k < 2; ++k) ends[k] = higher(ends[k], __shfl_down_sync(~0u, ends[k], step));
@@ -94,8 +94,8 @@ __global__ void __launch_bounds__(256) key_ranges(const T* __restrict__ ceiling,
     for (int64 place = start + lane; place < stop; place += 32) {
         const T key = ceiling[place];
         const Index entry = frame.voxel_at<Index>(place, batch);
-        if (__any_sync(~0u, entry >= 0 && held >= 0 && entry != held)) hand_in();
+        if (__any_sync(~0u, entry >= 0 && held >= 0 && entry != held)) flush();
         if (entry >= 0) held = entry, ends[0] = higher(ends[0], Wide(T(~key))), ends[1] = higher(ends[1], Wide(key));
     }
-    hand_in();
+    flush();
 }

@@ -1,8 +1,6 @@
 // What the kernels on the signed keys of `seed_and_mask.py` share.
 #include "common.cuh"
 
-#define EACH(index, count) for (int64 index = thread_in_grid(); index < (count); index += threads_in_grid())
-
 template <class T> constexpr T LOWEST = T(uint64(1) << (8 * sizeof(T) - 1));
 
 template <class T> __device__ __forceinline__ T higher(T a, T b) { return a < b ? b : a; }

@@ -30,9 +30,8 @@ def to_keys(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tup
     seen = gpu.xp.full(5, lowest, wide)
     blocks = resident_blocks(frame.size)
     arguments = seed, mask, level, ceiling, _struct(frame), key.type(flip), key.type(bias), seen
-    gpu.launch(
-        specialise("convert.cu", "enter", key, wide, index_dtype(frame.size)), blocks, (THREADS,), arguments
-    )
+    kernel = specialise("convert.cu", "to_keys", key, wide, index_dtype(frame.size))
+    gpu.launch(kernel, blocks, (THREADS,), arguments)
     low, high, least, most, total = gpu.download(seen).tolist()
     return level, ceiling, Summary(np.array([~low, high, ~least, most], key), (total - lowest) % 2**32)
 
@@ -40,7 +39,7 @@ def to_keys(seed: Block, mask: Block, frame: Frame, flip: int, bias: int) -> tup
 def from_keys(level: Block, frame: Frame, flip: int, bias: int) -> Block:
     gpu, key = runtime(), level.dtype
     bits: Block = gpu.xp.empty(frame.shape, key)
-    kernel = specialise("convert.cu", "leave", key, index_dtype(frame.size))
+    kernel = specialise("convert.cu", "from_keys", key, index_dtype(frame.size))
     arguments = level, bits, _struct(frame), key.type(flip), key.type(bias)
     gpu.launch(kernel, blocks_for(frame.size), (THREADS,), arguments)
     return bits

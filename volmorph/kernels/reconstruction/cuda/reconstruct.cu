@@ -1,7 +1,8 @@
 // Grey reconstruction in O(log n) launches, however far a level has to travel.
 //
-// A few passes of plain relaxation bring most voxels of a real scan to their ceiling. The rest become nodes,
-// which Boruvka's algorithm joins: in each round every group hooks onto the group behind its highest pass.
+// A few sweeps of plain relaxation bring most voxels of a real scan to their ceiling. The rest become nodes,
+// which Boruvka's algorithm (1926) joins: in each round every group hooks onto the one behind its highest pass.
+// A *pass* between two neighbours is the lower of their ceilings, as on a mountain ridge.
 // Passes only get higher along a chain of hooks, so a group can be hung straight on the chain's end, its new
 // root, by its own pass. It hands its level up through that pass, and at the end takes what comes down.
 // Groups at least halve in a round, so no node is more than log2 n steps from its last root.
@@ -18,7 +19,7 @@ __device__ __forceinline__ T highest_around(const T* voxel, const int64* __restr
     return best;
 }
 
-// In place. A neighbour's old level and its new one are both lower bounds, so either may be read.
+// Relaxes in place. A neighbour's old level and its new one are both lower bounds, so either may be read.
 template <class T>
 __global__ void __launch_bounds__(256) relax(T* level, const T* __restrict__ ceiling, const int64 size,
                                              const int64* __restrict__ offsets, const int cells) {
@@ -100,6 +101,7 @@ __global__ void __launch_bounds__(256) offer(const T* __restrict__ ceiling, cons
     }
 }
 
+// Each group takes as its target the greatest of the groups behind its highest pass.
 template <class Wide, class Index>
 __global__ void __launch_bounds__(256) choose(const int64 count, const Index* __restrict__ group,
                                               const Index* __restrict__ place, const Index* __restrict__ beyond,
@@ -141,6 +143,7 @@ __global__ void __launch_bounds__(256) hang(const int64 count, Index* __restrict
     }
 }
 
+// Moves each node to its group's new root, and clears the roots for the next round.
 template <class Wide, class Index>
 __global__ void __launch_bounds__(256) regroup(const int64 count, Index* __restrict__ group,
                                                const Index* __restrict__ place, const Index* __restrict__ parent,
@@ -151,6 +154,7 @@ __global__ void __launch_bounds__(256) regroup(const int64 count, Index* __restr
     }
 }
 
+// Gives each node the highest level that comes down from its ancestors.
 // Afterwards `group` holds each voxel's own node again.
 template <class T, class Wide, class Index>
 __global__ void __launch_bounds__(256) settle(T* __restrict__ level, const int64 count, Index* __restrict__ group,

@@ -16,7 +16,7 @@ from volmorph.kernels.reconstruction.seed_and_mask import Edges, Frame, read
 RUN = 16
 """Voxels that a thread numbers."""
 _RELAXATIONS = 3
-"""On a noisy scan, further passes bring few more voxels to their ceiling."""
+"""On a noisy scan, further sweeps bring few more voxels to their ceiling."""
 _MOST_ROUNDS = 64
 
 

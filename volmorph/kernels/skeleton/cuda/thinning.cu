@@ -2,7 +2,7 @@
 // and classifies them all by the Boolean circuit that cpu/topology.py explains.
 //
 // An iteration is one launch to mark the candidates, and one for each parity of z and y to delete them. Rows of
-// the same parities are no neighbours, so a thread block takes whole rows, and a barrier parts their two
+// the same parities are no neighbours, so a thread block takes whole rows, and a barrier separates their two
 // classes of x. A thread may read a word while another writes it, but only bits of the other class, which stay.
 // Words next to which nothing was deleted cost one byte and one word of reading an iteration.
 #include "skeleton_grid.cuh"
