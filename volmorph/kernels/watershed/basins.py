@@ -108,7 +108,7 @@ class Terrain:
         return labels.view(self._dtype), found, nodes
 
     def _at_seeds(self) -> tuple[Block, Block]:
-        """Their levels and their labels."""
+        """Return the levels and the labels of the seeds."""
         flat = _moved(self._seeds, self._frame, (0,) * len(self._corner), self._frame.shape)
         return levels_of(self._image.reshape(-1)[flat]), self._markers.reshape(-1)[flat]
 

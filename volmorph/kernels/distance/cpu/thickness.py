@@ -1,4 +1,8 @@
-"""Walks the tree of `distance/thickness.py` with a small box of voxels at a time, one in each lane."""
+"""Walks the tree of `distance/thickness.py` with a small box of voxels at a time, one in each lane.
+
+The box enters a cell if any of its voxels would, as a packet of rays does in ray tracing. Neighbours take
+nearly the same way, so a box costs little more than one voxel.
+"""
 
 import math
 from typing import Any

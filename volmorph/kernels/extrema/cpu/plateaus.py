@@ -176,7 +176,7 @@ def _find_candidates(
 def _find_leaks(
     values: Block, axes: Block, steps: Block, minima: bool, codes: Block, sides: Block, first: int, last: int
 ) -> None:
-    """Threads read each other's codes, but only the bit that this leaves as it is."""
+    """Mark the candidates that stand out or leak. Of each other's codes, threads read only `BEATEN`."""
     for at in range(64 * first, 64 * last, 64):
         inside = _between(0, len(values) - at)
         candidates = _having(codes, at, CANDIDATE, inside)

@@ -45,7 +45,10 @@ def _slot(cell: int, kept: Block, slots: Block, oldest: int) -> Any:
 def _thin(
     starts: Block, lengths: Block, is_tied: Block, axes: Block, shifts: Block, kept: Block, slots: Block
 ) -> int:
-    """A row of `kept` has a run, a flat index, a cell and an index along each axis. The last is on trial."""
+    """A row of `kept` has a run, a flat index, a cell and an index along each axis.
+
+    The row after those that are kept holds the voxel that is being tried. Returns how many are kept.
+    """
     count = oldest = 0
     last = len(axes) - 1
     for run in range(len(starts)):

@@ -1,7 +1,8 @@
 """Eigenvalues and eigenvectors of many small symmetric matrices, by Jacobi's rotations.
 
 LAPACK's last bits follow the processor, and where two eigenvalues are equal those bits choose the vectors.
-These rotations use only operations that IEEE 754 defines exactly, so all workers agree.
+These rotations use only operations that IEEE 754 defines exactly, so all workers agree. A sweep of
+rotations costs the cube of the number of axes (Golub and Van Loan, "Matrix Computations").
 """
 
 import math

@@ -1,8 +1,8 @@
 """Maximum spanning forests, for levels on a graph in which a path carries no more than its lowest edge.
 
-Kruskal's algorithm takes the edges from the highest down, and hangs one root on the other. Between any two
-nodes the forest then carries what the graph did. Nodes that are to be kept are hung only on each other, so
-the rest can be cut off now and get their levels later. The cost is that of sorting the edges.
+Kruskal's algorithm (1956) takes the edges from the highest down, and hangs one root on the other. Between any
+two nodes the forest then carries what the graph did. Nodes that are to be kept are hung only on each other,
+so the rest can be cut off now and get their levels later. The cost is that of sorting the edges.
 """
 
 from typing import Any, NamedTuple

@@ -53,7 +53,7 @@ class _Log(NamedTuple):
     waiting: Block
     """The anchors of the voxels in the levels' queues."""
     current: Block
-    """Those of the voxels in the waves."""
+    """The anchors of the voxels in the waves of the current level."""
     anchors: Block
     steps: Block
     firsts: Block
@@ -132,7 +132,7 @@ def _mark_seeds(words: Block, kinds: Block, offsets: Indices) -> None:
 
 @kernel
 def _enter(numbers: Block, ranks: Block, kinds: Block, rows: Indices, state: Block, counts: Block) -> None:
-    """Counts the free voxels of each rank, one entry further on."""
+    """Set the first state of each voxel, and count the free ones of rank `k` in `counts[k + 1]`."""
     width, done = np.uint64(len(numbers) // len(rows)), np.uint64(0)
     for row in range(len(rows)):
         start = np.uint64(rows[row])
@@ -181,7 +181,7 @@ def _flood(
     log: _Log | None,
     pending: Indices,
 ) -> tuple[int, int]:
-    """Returns the time at its end, and how many wanted voxels it has reached."""
+    """Flood the levels in order. Returns the time at the end, and how many wanted voxels were reached."""
     time = found = group = 0
     for rank in range(len(starts) - 1):
         tail = ends[rank] - starts[rank]

@@ -112,7 +112,7 @@ def _offer(
     found: Block,
     lowers: Block,
 ) -> None:
-    """Marks every step that lowers a cost, unless `lowers` is empty. Then it finds the least."""
+    """Mark in `lowers` each step that lowers a cost. If that is empty, write the least such to `found`."""
     for k in range(len(sources)):
         source, target = sources[k], targets[k]
         if source < 0 or target == CLOSED:
@@ -140,7 +140,10 @@ def _offer(
 
 @inlined
 def _is_less(first: int, ours: Any, second: int, theirs: Any, twins: Block) -> bool:
-    """`twins` remembers the nodes that were found equal, so no equal chain is walked twice."""
+    """Return whether our node `first` costs less than their node `second`.
+
+    `twins` remembers the nodes that were found equal, so no equal chain is walked twice.
+    """
     a, b = first, second
     while twins[b] != a:
         if ours[0][a] != theirs[0][b]:

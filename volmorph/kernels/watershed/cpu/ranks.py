@@ -13,7 +13,7 @@ from volmorph.kernels.watershed.costs import levels_of
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _LEAST_FOR_ALL = 2**20
-"""The voxels from which it pays to have a queue for every value of two bytes."""
+"""From so many voxels on, it pays to have a queue for every value of two bytes."""
 _MOST_BITS = 21
 """A larger table misses the caches so often that sorting is as fast."""
 
@@ -48,7 +48,7 @@ def _sorted(levels: Block) -> tuple[Block, Block]:
 
 @kernel
 def _hash(bits: Block, table: Block, shift: int, values: Block, numbers: Block) -> int:
-    """Returns how many values there are, or -1 if they are too many."""
+    """Number the values by a hash table. Returns how many there are, or -1 if they are too many."""
     count, wrap = 0, np.uint64(len(table) - 1)
     for voxel in range(len(bits)):
         value = bits[voxel]
