@@ -1,7 +1,6 @@
 """What is known of a volume's channels: the name, the colour and the display window of each."""
 
 import math
-import numbers
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -116,7 +115,7 @@ def channels_from_json(data: Any) -> Channels:
 
 
 def _name(value: Any) -> str | None:
-    if isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf:
+    if isinstance(value, int | float | np.number) and not isinstance(value, bool) and value == value:
         value = str(value)  # a wavelength, such as 488
     return (_UNWRITABLE.sub(" ", value).strip() or None) if isinstance(value, str) else None
 

@@ -125,3 +125,13 @@ def test_incomplete_images(tmp_path):
         open_source(path)
     with pytest.raises(ValueError, match=r"claims the shape \(1, 1, 99\)"):
         open_source(path, Choice(level=1))
+
+
+def test_channels_have_names_colours_and_windows(tmp_path):
+    path = imaris(tmp_path / "a.ims")
+    with h5py.File(path, "a") as file:
+        describe(file["DataSetInfo/Channel 0"], Color="0.000 0.502 1.000", ColorRange="12.000 250.500")
+        describe(file["DataSetInfo/Channel 1"], Color="1 0 0", ColorMode="TableColor", ColorRange="0")
+    tubulin = volmorph.Channel("\N{GREEK SMALL LETTER ALPHA}-tubulin")
+    assert volmorph.open(path).channels == (volmorph.Channel("DAPI", "#0080FF", (12, 250.5)), tubulin)
+    assert volmorph.open(path, array="DataSet/ResolutionLevel 0/TimePoint 0/Channel 1").channels == (tubulin,)

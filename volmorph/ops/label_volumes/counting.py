@@ -107,13 +107,12 @@ class _Marks:
         start, stop = [span.start for span in window], [span.stop for span in window]
         rows = slice(*self.voxels[:, 0].searchsorted([start[0], stop[0]]))
         is_inside = ((self.voxels[rows] >= start) & (self.voxels[rows] < stop)).all(axis=1)
-        marks = array_module(block).zeros(block.size, self.counts.dtype)
+        marks: Block = array_module(block).zeros(block.shape, self.counts.dtype)
         if is_inside.any():
             places = np.ravel_multi_index(tuple((self.voxels[rows][is_inside] - start).T), block.shape)
-            marks[to_device(np.asarray(places), on_gpu(block))] = to_device(
-                self.counts[rows][is_inside], on_gpu(block)
-            )
-        return marks.reshape(block.shape)
+            is_on_gpu, counts = on_gpu(block), self.counts[rows][is_inside]
+            marks.reshape(-1)[to_device(np.asarray(places), is_on_gpu)] = to_device(counts, is_on_gpu)
+        return marks
 
     def table_bytes(self, _: Shape) -> int:
         return 3 * self.voxels.nbytes
