@@ -41,7 +41,8 @@ def lowering(sources: Block, ours: Forest, targets: Block, heights: Block, their
 def has_risen(earlier: Face, later: Face) -> bool:
     """Whether a voxel costs more than it did. Those that are closed in the later face do not count."""
     before, after = (face.voxels.flatten() for face in (earlier, later))
-    return _has_risen(before, _flat(earlier.forest), after, _flat(later.forest), _no_twins(later.forest))
+    twins = _no_twins(later.forest)
+    return bool(_has_risen(before, _flat(earlier.forest), after, _flat(later.forest), twins))
 
 
 def roots_of(anchors: Block) -> NDArray[np.int64]:
