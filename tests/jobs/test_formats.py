@@ -242,7 +242,7 @@ def test_the_plan_is_the_run(tmp_path, no_compute):
     assert names_in(tmp_path) == {"job.yaml", "scan.zarr"}
     report = volmorph.run(job)
     assert planned == [entry["name"] for entry in report["passes"]]
-    assert planned == ["writing + counting + telling labels from grey", "level 1 + level 2", "writing"]
+    assert planned == ["writing + counting + level 1 + level 2", "writing"]
     assert [output["provenance"]["step"] for output in report["outputs"].values()] == ["eroded", "solid"]
     assert "solid" in report["outputs"]["solid"]["provenance"]["found"]
     assert volmorph.run(job)["passes"] == []
