@@ -80,14 +80,14 @@ def specialisations():
         yield specialise("objects.cu", "add_objects", UNSIGNED[turn % 4], f"{summary}<{dtype}>")
     for dtype in DTYPES[-2:]:
         yield specialise("sinkhorn.cu", "product", dtype)
-        for name in ("gather", "judge", "logarithms", "conclude"):
+        for name in ("sum_gaps", "check_convergence", "logarithms", "conclude"):
             yield specialise("marginals.cu", name, dtype)
         for name, log_space in itertools.product(("begin", "dot"), {False, dtype == "f8"}):
             yield specialise("marginals.cu", name, dtype, log_space)
         for form, split in itertools.product(("Scaling", "Logarithmic"), (False, True)):
             yield specialise("sinkhorn.cu", "contract", f"{form}<{dtype}>", split)
     yield from (
-        specialise("marginals.cu", name, "float64") for name in ("weigh", "normalise", "totals", "means")
+        specialise("marginals.cu", name, "float64") for name in ("sum_masses", "normalise", "totals", "means")
     )
     for turn, dtype in enumerate(DTYPES):
         yield specialise("gibbs.cu", "survey", dtype)

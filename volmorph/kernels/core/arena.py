@@ -1,4 +1,4 @@
-"""Memory that one task after another keeps its blocks in, since fresh pages are slow to fault in."""
+"""An arena allocator, whose memory one task after another reuses, since fresh pages are slow to fault in."""
 
 import contextlib
 import threading
@@ -16,7 +16,7 @@ _local = threading.local()
 
 
 class Arena:
-    """It lends the lowest span that is free, so it touches little more than is ever in use at once.
+    """A first-fit allocator. It lends the lowest free span, so it touches little more than its peak use.
 
     A span is free again once no array views it. So a block may safely outlive its task.
     """
@@ -60,5 +60,6 @@ def lending(idle: list[Arena], size: int) -> Iterator[None]:
 
 
 def borrowed(size: int) -> NDArray[np.uint8] | None:
+    """Return bytes from this thread's arena, or None if it has no arena, no space, or the size is small."""
     arena: Arena | None = getattr(_local, "arena", None) if size >= LEAST else None
     return None if arena is None else arena.take(size)

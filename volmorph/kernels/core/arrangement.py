@@ -49,6 +49,7 @@ _rearranged = functools.lru_cache(maxsize=32)(Footprint.rearranged)
 
 @functools.lru_cache(maxsize=256)
 def arrangement_for(shape: Shape, active: tuple[bool, ...]) -> Arrangement:
+    """Return the arrangement of a block for a footprint that reaches along the `active` axes."""
     order = list(range(len(shape)))
     arrangement = _merged(shape, active, order)
     if len(arrangement.shape) > 4:

@@ -34,9 +34,10 @@ def array_module(block: Block) -> Any:
     return runtime().xp
 
 
-def empty_like(block: Block, dtype: DType) -> Block:
-    """Allocate a block of the same shape on the same device, in C order."""
-    return array_module(block).empty(block.shape, dtype) if on_gpu(block) else host_block(block.shape, dtype)
+def empty_like(block: Block, dtype: DType, shape: Shape | None = None) -> Block:
+    """Allocate a block on the same device, in C order, and by default of the same shape."""
+    shape = block.shape if shape is None else shape
+    return array_module(block).empty(shape, dtype) if on_gpu(block) else host_block(shape, dtype)
 
 
 def host_block(shape: Shape, dtype: DType) -> Block:

@@ -2,6 +2,7 @@
 
 import enum
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,7 +31,7 @@ class Mode(enum.IntEnum):
 class Border:
     mode: Mode
     value: int | float = 0
-    """For `Mode.CONSTANT`; a value that the block's dtype can hold."""
+    """The constant of `Mode.CONSTANT`. Linear filters take any float, and the others one of the dtype."""
 
     def fill(self, dtype: DType, maximum: bool) -> int | float:
         """Return the value beyond the edge: the constant, or else one that never wins the extremum."""
@@ -39,6 +40,7 @@ class Border:
 
 @functools.cache
 def limits(dtype: DType) -> tuple[int, int] | tuple[float, float]:
+    """Return the least and the greatest value of a dtype, which for floats are the infinities."""
     if dtype.kind == "f":
         return -np.inf, np.inf
     if dtype.kind == "b":
@@ -46,8 +48,14 @@ def limits(dtype: DType) -> tuple[int, int] | tuple[float, float]:
     return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
 
 
+def float_limits(dtype: DType) -> tuple[float, float]:
+    """Return the least and the greatest float64 that `dtype` can hold."""
+    low, high = limits(dtype)
+    return float(low), float(high) if float(high) == high else math.nextafter(float(high), 0)
+
+
 def source_indices(start: int, stop: int, length: int, mode: Mode) -> NDArray[np.int64]:
-    """Which voxel of an axis stands at each position in `range(start, stop)`; -1 for none."""
+    """Return the voxel of an axis that stands at each position in `range(start, stop)`, or -1 for none."""
     position = np.arange(start, stop, dtype=np.int64)
     if mode == Mode.NEAREST:
         return position.clip(0, length - 1)
@@ -64,7 +72,7 @@ def source_indices(start: int, stop: int, length: int, mode: Mode) -> NDArray[np
 
 @functools.lru_cache(maxsize=256)
 def cheapest_mode(footprint: Footprint, mode: Mode) -> Mode:
-    """`IGNORE` where that gives the same extrema as `mode`, and otherwise `mode`.
+    """Return `IGNORE` where that gives the same extrema as `mode`, and otherwise `mode`.
 
     A position beyond the edge stands for a voxel nearer to the centre. Balls, boxes and crosses
     read that voxel anyway, so for them the border adds nothing.

@@ -1,4 +1,4 @@
-"""Which voxels are neighbours, and what that comes to for the rows of a block."""
+"""Which voxels are neighbours, and which rows of a block those neighbours join."""
 
 import functools
 import math
@@ -57,7 +57,7 @@ def row_length(shape: Shape) -> int:
 
 @functools.lru_cache(maxsize=256)
 def links_for(connectivity: Connectivity, shape: Shape) -> Links:
-    """Return how rows are joined."""
+    """Return how a connectivity joins the rows of a block of this shape."""
     axes = [axis for axis in reversed(range(len(shape))) if shape[axis] != 1]
     inside = {
         tuple(offset[axis] for axis in axes)

@@ -104,7 +104,7 @@ def host_solving() -> Iterator[None]:
 
 @contextlib.contextmanager
 def pausing_by(pause: Callable[[], Context]) -> Iterator[None]:
-    """Say what `host_solving` does in this task."""
+    """Set the context manager by which `host_solving` gives up this task's share of the GPU."""
     token = _pause.set(pause)
     try:
         yield
@@ -126,7 +126,7 @@ def to_host(block: Block) -> Block:
 
 
 def to_device(array: Block, use_gpu: bool) -> Block:
-    """Any array as a block in native byte order on a task's device, through pinned memory if need be."""
+    """Return an array as a block in native byte order on a task's device. Uploads use pinned memory."""
     if on_gpu(array):
         if not use_gpu:
             return to_host(array)

@@ -21,6 +21,8 @@ Integers = NDArray[np.int64]
 DIGIT = 32
 """Bits in a digit."""
 FLOAT_DIGITS = 3
+ROUNDERS = tuple(1.5 * 2.0 ** (52 - DIGIT * digit) for digit in range(FLOAT_DIGITS))
+"""Adding one of these to a scaled float rounds it to that digit, and leaves the digit in the lowest bits."""
 MOST_TERMS = 2**29
 """A sum of more terms may overflow, and must be held `in_two_limbs`."""
 

@@ -11,14 +11,14 @@ _FLOAT64 = np.dtype(np.float64)
 
 
 def where(condition: Any, x: Any, y: Any, *, dtype: DType) -> Block:
-    """Each operand is a block or a NumPy scalar, and at least one is a block."""
+    """Choose `x` or `y` by the condition. Each is a block or a NumPy scalar, and at least one is a block."""
     xp = next(array_module(each) for each in (condition, x, y) if not np.isscalar(each))
     chosen: Block = xp.where(_as(condition, BOOL), _as(x, dtype), _as(y, dtype))
     return chosen
 
 
 def clip(x: Any, low: Any, high: Any, *, dtype: DType) -> Block:
-    """The operands are as for `where`, and a bound may be None."""
+    """Keep `x` within two bounds, either of which may be None. The operands are as for `where`."""
     x, low, high = (each if each is None else _as(each, dtype) for each in (x, low, high))
     # Which of two zeros NumPy's own `clip` takes depends on the strides, so floats do without it.
     if dtype.kind in "iu" and not any(each is None or on_gpu(each) for each in (x, low, high)):
@@ -28,7 +28,7 @@ def clip(x: Any, low: Any, high: Any, *, dtype: DType) -> Block:
 
 
 def rounded(block: Block, *, decimals: int, dtype: DType) -> Block:
-    """As NumPy does it: scale by a power of ten, round halves to even, and scale back."""
+    """Round as NumPy does: scale by a power of ten, round halves to even, and scale back."""
     if dtype.kind == "f" and not on_gpu(block):  # NumPy's own makes no copies on the way.
         with np.errstate(all="ignore"):
             return np.asarray(np.round(block, decimals))
@@ -48,7 +48,7 @@ def _as(operand: Any, dtype: DType) -> Any:
 
 
 def _power_of_ten(exponent: int) -> float:
-    """By repeated products as in NumPy, which round otherwise than `10.0 ** exponent` and end at infinity."""
+    """Multiply tens as NumPy does, since `10.0 ** exponent` rounds differently and raises on overflow."""
     power = 1.0
     for _ in range(min(exponent, 400)):
         power *= 10

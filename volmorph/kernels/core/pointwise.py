@@ -16,7 +16,7 @@ def kernel_dtype(dtype: DType) -> DType:
 
 
 def cast(block: Block, dtype: DType) -> Block:
-    """`astype`, without a copy where the dtype already fits.
+    """Convert like `astype`, but without a copy where the dtype already fits.
 
     Floats out of an integer's range saturate and NaN becomes 0. C leaves both undefined, and
     processors disagree about them.
@@ -34,7 +34,7 @@ def cast(block: Block, dtype: DType) -> Block:
 
 
 def saturate(block: Block, dtype: DType) -> Block:
-    """`cast`, but integers saturate too instead of wrapping."""
+    """Convert like `cast`, but integers saturate too instead of wrapping."""
     if block.dtype.kind in "iu" and dtype.kind in "iub" and not np.can_cast(block.dtype, dtype):
         (low, high), (least, most) = limits(dtype), limits(block.dtype)
         block = block.clip(block.dtype.type(max(low, least)), block.dtype.type(min(high, most)))
@@ -42,7 +42,7 @@ def saturate(block: Block, dtype: DType) -> Block:
 
 
 def apply_ufunc(ufunc: np.ufunc, *operands: Any) -> Block:
-    """`ufunc` of blocks on one device, which broadcast, and of scalars."""
+    """Apply a ufunc to scalars and to blocks of one device, which broadcast against each other."""
     for operand in operands:
         if on_gpu(operand):
             from volmorph.kernels.core.cuda import pointwise

@@ -24,6 +24,7 @@ class Keying(NamedTuple):
 
 
 def signed(block: Block) -> Block:
+    """Return a view of a block's bits as signed integers."""
     return block.view(f"i{block.itemsize}")
 
 

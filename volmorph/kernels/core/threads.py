@@ -11,13 +11,14 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 BYTES_PER_THREAD = 2**21
-"""Less than this is done before a second thread has started."""
+"""Work on fewer bytes would be over before a second thread had started."""
 
 _allowed: ContextVar[int] = ContextVar("threads", default=1)
 
 
 @contextlib.contextmanager
 def allow_threads(count: int) -> Iterator[None]:
+    """Let the kernels that are called in this context use so many threads."""
     token = _allowed.set(count)
     try:
         yield
@@ -26,11 +27,12 @@ def allow_threads(count: int) -> Iterator[None]:
 
 
 def threads_for(nbytes: int) -> int:
+    """Return the number of threads that work on so many bytes repays, within what is allowed."""
     return max(1, min(_allowed.get(), nbytes // BYTES_PER_THREAD))
 
 
 def split(length: int, parts: int) -> list[tuple[int, int]]:
-    """`range(length)` as at most `parts` even pieces, each a start and a stop."""
+    """Split `range(length)` into at most `parts` even pieces, each a start and a stop."""
     parts = max(min(parts, length), 1)
     return list(itertools.pairwise(length * k // parts for k in range(parts + 1)))
 

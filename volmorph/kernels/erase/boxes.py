@@ -44,15 +44,15 @@ class Boxes:
     images: Indices
     """Each box's image, in increasing order. Only boxes of one image overlap, and the later one wins."""
     arrays: Indices
-    """Which array each is in."""
+    """The array that each box lies in."""
     chosen: NDArray[np.bool_]
     """Whether each channel is erased. Without a channel axis there is one column."""
     values: NDArray[Any]
     """The fill value for each channel, in the arrays' dtype."""
     numbers: Indices
-    """For noise: the number of the box's first voxel."""
+    """The number of each box's first voxel in the stream of noise."""
     steps: Indices
-    """What a step along each axis adds to that."""
+    """What a step along each axis adds to that number."""
     channel_axis: int | None
     noise: Noise | None
 

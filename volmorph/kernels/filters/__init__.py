@@ -1,1 +1,1 @@
-"""Linear filters, and medians and other ranks."""
+"""Linear and rank filters, Hessians, non-local means and radial profiles."""

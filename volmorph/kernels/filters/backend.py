@@ -1,14 +1,14 @@
 """What the CPU and CUDA back ends each provide for linear filters and rank filters."""
 
 import enum
-import math
 from typing import Protocol
 
 from volmorph.kernels.core.blocks import Block, DType, Indices, on_gpu
-from volmorph.kernels.core.border import Border, limits
+from volmorph.kernels.core.border import Border
 from volmorph.windows import Shape
 
 Bounds = tuple[float, float]
+"""The least and the greatest result of an integer dtype, from `float_limits`."""
 
 
 class Merge(enum.IntFlag):
@@ -21,12 +21,6 @@ class Merge(enum.IntFlag):
     ADD = 4
     """It is added to what the output holds. Integers wrap around, and take no other step."""
     ROOT = 8
-
-
-def bounds_of(dtype: DType) -> Bounds:
-    """The least and the greatest float64 that `dtype` can hold."""
-    low, high = limits(dtype)
-    return float(low), float(high) if float(high) == high else math.nextafter(float(high), 0)
 
 
 class FilterKernels(Protocol):

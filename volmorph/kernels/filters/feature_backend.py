@@ -65,9 +65,9 @@ class FeatureKernels(Protocol):
     def respond(self, parts: Sequence[Block], outs: Block, factors: Block, response: Response) -> None:
         """Make a measure of Hessians, whose upper triangles are the `parts`: contiguous planes of floats.
 
-        The results lie along the first axis of `outs`, which on a GPU is contiguous. The ridge filters raise
-        theirs to the response. `factors`, on the host, has a float64 for each plane: Frangi's
-        ``1 / (2 * gamma**2)``, or else a factor of the result.
+        The results lie along the first axis of `outs`, which on a GPU is contiguous. A ridge filter keeps
+        the greater of its response and what `outs` holds. `factors`, on the host, has a float64 for each
+        plane: Frangi's ``1 / (2 * gamma**2)``, or else a factor of the result.
         """
 
     def nl_means(self, block: Block, out: Block, search: Search) -> None:

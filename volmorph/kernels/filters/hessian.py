@@ -2,9 +2,9 @@
 
 A second derivative is two first derivatives of a Gaussian in a row, each with half the variance. Unlike one
 sampled second derivative, that is exactly zero on a constant. As in scikit-image, each stage has its border.
-The six parts of a 3-D Hessian share passes, and take 24. A mirrored or periodic border survives smoothing,
-which then merges with the stage that follows and leaves 18. On the CPU, the passes within planes and the
-measure go slab by slab, so the parts stay in the cache.
+The six entries of a 3-D Hessian share their first passes, so they take 24 passes in all. A mirrored or
+periodic border survives smoothing, which then merges with the stage that follows and leaves 18 passes. On the
+CPU, the passes within planes and the measure go slab by slab, so the entries stay in the cache.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, DType, array_module, empty_like, host_block, on_gpu
+from volmorph.kernels.core.blocks import Block, DType, empty_like, on_gpu
 from volmorph.kernels.core.border import Border, Mode
 from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
@@ -46,14 +46,14 @@ class Scale:
 
 @dataclass(frozen=True)
 class Hessian:
-    """How Hessians are taken."""
+    """The axes, scales, border and precision with which Hessians are taken."""
 
     axes: Shape
-    """Two or three, sorted."""
+    """The two or three axes of the derivatives, sorted."""
     scales: tuple[Scale, ...]
     border: Border
     dtype: DType
-    """That of every pass and of the results: float32 or float64."""
+    """The dtype of every pass and of the results: float32 or float64."""
 
     def measure(self, block: Block, response: Response, factors: Block) -> Block:
         """Return the eigenvalues, or else one result, along a new first axis.
@@ -64,14 +64,14 @@ class Hessian:
         is_ridge = response.measure >= Measure.FRANGI
         count = len(self.axes) if response.measure == Measure.EIGENVALUES else 1
         if not block.size:
-            return _empty(block, (count, *block.shape), self.dtype)
+            return empty_like(block, self.dtype, (count, *block.shape))
         arranged = batch_first(cast(block, kernel_dtype(block.dtype.newbyteorder("="))), self.axes)
-        outs = _empty(block, (count, *arranged.shape), self.dtype)
+        outs = empty_like(block, self.dtype, (count, *arranged.shape))
         if is_ridge:
             outs.fill(0)
         merges = self.border.mode >= Mode.REFLECT
-        needed = (0, 3) if merges else (2, 5)
-        # Fresh pages are slow on the host. A result's slab is written only after the buffers' have been read.
+        needed = (0, 3) if merges else (2, 5)  # the buffers for two axes, and for three
+        # Fresh pages are slow on the host, so the results serve as buffers: a slab is read, then written.
         buffers = [] if is_ridge or on_gpu(block) else list(outs)
         buffers += [empty_like(outs[0], self.dtype) for _ in range(needed[len(self.axes) - 2] - len(buffers))]
         each = np.broadcast_to(factors, (len(self.scales), len(arranged))).astype(np.float64)
@@ -99,7 +99,7 @@ class Hessian:
             self._taps(scale.slope, True),
         )
         blur_z, blur_y, blur_x = self._taps(scale.smooth_smooth, False)
-        _, late_y, late_x = self._taps(scale.smooth_slope, True)
+        _, blur_slope_y, blur_slope_x = self._taps(scale.smooth_slope, True)
         parts: list[Part] = []
         if len(self.axes) == 3:
             zz, z, spare = buffers
@@ -107,8 +107,8 @@ class Hessian:
             apply_taps(slope_z, spare, zz)
             apply_taps(smooth_z, spare, z)
             block = apply_taps(blur_z, block, spare)
-            parts = [(zz, (blur_y, blur_x)), (z, (late_y, blur_x)), (z, (blur_y, late_x))]
-        within = (slope_y, slope_y, blur_x), (slope_y, smooth_y, late_x), (blur_y, slope_x, slope_x)
+            parts = [(zz, (blur_y, blur_x)), (z, (blur_slope_y, blur_x)), (z, (blur_y, blur_slope_x))]
+        within = (slope_y, slope_y, blur_x), (slope_y, smooth_y, blur_slope_x), (blur_y, slope_x, slope_x)
         return parts + [(block, passes) for passes in within]
 
     def _in_stages(self, block: Block, scale: Scale, buffers: Sequence[Block]) -> list[Part]:
@@ -133,6 +133,7 @@ class Hessian:
         def finish(slab: slice, first: Block, second: Block, *done: Block) -> None:
             begun = None
             for (source, passes), result in zip(parts, done, strict=True):
+                # Neighbouring parts that start with the same pass share its result.
                 if begun != (begun := (id(source), passes[0])):
                     apply_taps(passes[0], _planes(source)[slab], first)
                 apply_taps(passes[-1], apply_taps(passes[1], first, second) if passes[2:] else first, result)
@@ -175,7 +176,3 @@ def _by_slabs(function: Callable[..., None], planes: Block, count: int) -> None:
 
 def _planes(block: Block) -> Block:
     return block.reshape(-1, *block.shape[-2:])
-
-
-def _empty(like: Block, shape: Shape, dtype: DType) -> Block:
-    return array_module(like).empty(shape, dtype) if on_gpu(like) else host_block(shape, dtype)

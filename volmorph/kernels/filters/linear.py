@@ -7,20 +7,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from volmorph.kernels.core.blocks import Block, DType, array_module, empty_like, strides_of
-from volmorph.kernels.core.border import Border, Mode, limits
+from volmorph.kernels.core.border import Border, Mode, float_limits, limits
 from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import add, apply_ufunc, cast, kernel_dtype
 from volmorph.kernels.filters import separable
-from volmorph.kernels.filters.backend import bounds_of, kernels_for
-from volmorph.kernels.filters.padding import corner_of, flat_offsets, flat_span, pad, padding_voxels
+from volmorph.kernels.filters.backend import kernels_for
+from volmorph.kernels.filters.padding import cropped, flat_offsets, flat_span, pad, padding_voxels
 from volmorph.kernels.filters.separable import Taps
 from volmorph.windows import Reach, Shape
 
 _FLOAT64 = np.dtype(np.float64)
 _LEAST_ROW = 32
 """Shorter rows would not fill a vector, so their results are computed flat and then cropped."""
-_FOR_A_CELL = 40
-"""A weight and its offset, and the copies of them that are reordered or uploaded."""
+_CELL_BYTES = 40
+"""The bytes of a weight and its offset, and of their copies that are reordered or uploaded."""
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ class Weighted:
         else:
             rows, steps = out.reshape(1, 1, -1)[..., : flat_span(block.shape, padded.shape)], (0, 0)
         kernels_for(block).weighted_sums(
-            padded.reshape(-1), offsets, weights, self.divisor, rows, steps, bounds_of(dtype)
+            padded.reshape(-1), offsets, weights, self.divisor, rows, steps, float_limits(dtype)
         )
-        return out if is_direct else corner_of(out, block.shape)
+        return out if is_direct else cropped(out, block.shape)
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ def table_bytes(steps: Sequence[Step], each: int, shape: Shape) -> int:
             # With few weights the kernel keeps wider strips.
             return max(ring_bytes(2 * len(step.weights) - 1, shape), 2**15)
         tables = (
-            of(step.taps) if isinstance(step, OffCentre) else _FOR_A_CELL * math.prod(step.footprint.shape)
+            of(step.taps) if isinstance(step, OffCentre) else _CELL_BYTES * math.prod(step.footprint.shape)
         )
         return tables + each * padding_voxels(shape, step.footprint.reach)
 
@@ -158,7 +158,7 @@ def table_bytes(steps: Sequence[Step], each: int, shape: Shape) -> int:
 
 
 def _padded(block: Block, reach: Reach, border: Border) -> Block:
-    """SciPy keeps `cval` in double precision, so a block whose dtype cannot hold it is widened."""
+    """Pad a block. SciPy keeps `cval` in double precision, so a dtype that cannot hold it is widened."""
     return pad(block if _fits(border, block.dtype) else cast(block, _FLOAT64), reach, border)
 
 

@@ -10,15 +10,15 @@ from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.core.sort_keys import signed, swap_keys
 from volmorph.kernels.filters.backend import kernels_for
-from volmorph.kernels.filters.padding import corner_of, flat_offsets, flat_span, pad, padding_voxels
+from volmorph.kernels.filters.padding import cropped, flat_offsets, flat_span, pad, padding_voxels
 from volmorph.kernels.morphology import tables
 from volmorph.kernels.morphology.grey import extremum
 from volmorph.windows import Shape
 
 ALWAYS_IN_NETWORK = 32
 """So many cells go through a selection network on either back end."""
-_FOR_A_CELL = 20
-"""The offsets of all cells and of those that are set, and copies of the mask."""
+_CELL_BYTES = 20
+"""The bytes for each cell in two tables of offsets, and in copies of the mask."""
 
 
 def ranked(block: Block, footprint: Footprint, border: Border, rank: int) -> Block:
@@ -38,18 +38,18 @@ def ranked(block: Block, footprint: Footprint, border: Border, rank: int) -> Blo
     if steps and len(offsets) <= kernels_for(block).most_in_network(block.dtype):
         out = array_module(block).empty(padded.shape, block.dtype)
         kernels_for(block).rank_by_network(padded.reshape(-1), offsets, rank, out.reshape(-1)[:count], steps)
-        return corner_of(out, block.shape)
-    result = corner_of(_rank_of_keys(padded, offsets, rank, count), block.shape)
+        return cropped(out, block.shape)
+    result = cropped(_rank_of_keys(padded, offsets, rank, count), block.shape)
     if block.dtype.kind == "f":
         xp = array_module(block)
-        spoilt = extremum(xp.isnan(block), footprint, Border(border.mode, math.isnan(border.value)), True)
-        result = xp.where(spoilt, block.dtype.type(np.nan), result)
+        has_nan = extremum(xp.isnan(block), footprint, Border(border.mode, math.isnan(border.value)), True)
+        result = xp.where(has_nan, block.dtype.type(np.nan), result)
     return result
 
 
 def voxel_bytes(footprint: Footprint, dtype: DType) -> int:
     """The bytes that `ranked` needs for each voxel of the padded block."""
-    cells = np.count_nonzero(footprint.mask)
+    cells = cells_in(footprint)
     if cells <= ALWAYS_IN_NETWORK and dtype != np.float16:
         return 3 * dtype.itemsize
     return max(8 * dtype.itemsize, 4 * dtype.itemsize + 2 * np.min_scalar_type(cells).itemsize)
@@ -60,7 +60,7 @@ def table_bytes(footprint: Footprint, mode: Mode, dtype: DType, each: int, rank:
     if _is_extremum(footprint, rank):
         return tables.table_bytes(footprint, mode, kernel_dtype(dtype).itemsize, shape)
     for_nan = tables.table_bytes(footprint, mode, 1, shape) if dtype.kind == "f" else 0
-    return each * padding_voxels(shape, footprint.reach) + _FOR_A_CELL * math.prod(footprint.shape) + for_nan
+    return each * padding_voxels(shape, footprint.reach) + _CELL_BYTES * math.prod(footprint.shape) + for_nan
 
 
 def cells_in(footprint: Footprint) -> int:
@@ -72,6 +72,7 @@ def _is_extremum(footprint: Footprint, rank: int) -> bool:
 
 
 def _rank_of_keys(padded: Block, offsets: Block, rank: int, count: int) -> Block:
+    """Select by radix, on unsigned sort keys that are wide enough to count the cells."""
     dtype, unsigned = padded.dtype, np.dtype(f"u{padded.itemsize}")
     keys = (
         padded if dtype == unsigned else swap_keys(swap_keys(signed(padded), dtype), unsigned).view(unsigned)

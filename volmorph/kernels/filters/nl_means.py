@@ -33,9 +33,9 @@ def nl_means(axes: Shape, search: Search, working: DType, dtype: DType, block: B
 def padding_bytes(axes: Shape, search: Search, working: DType, shape: Shape) -> int:
     """Return the bytes of a block's padding on a GPU, or of a tile's scratch on the CPU, if that is more."""
     entries, *lengths = _arranged(shape, axes)
-    rims = [2 * distance + cells - 1 for distance, cells in zip(search.distances, search.cells, strict=True)]
-    padded = entries * math.prod(n + rim for n, rim in zip(lengths, rims, strict=True))
-    tile = [n + rim for n, rim in zip(TILE, rims, strict=True)]
+    halos = [2 * distance + cells - 1 for distance, cells in zip(search.distances, search.cells, strict=True)]
+    padded = entries * math.prod(n + halo for n, halo in zip(lengths, halos, strict=True))
+    tile = [n + halo for n, halo in zip(TILE, halos, strict=True)]
     scratch = tile[0] * tile[1] * (tile[2] + 32) + 2**17
     return max(padded - math.prod(shape), scratch) * working.itemsize
 

@@ -4,16 +4,7 @@ import math
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import (
-    Block,
-    Indices,
-    array_module,
-    contiguous,
-    crop,
-    host_block,
-    on_gpu,
-    strides_of,
-)
+from volmorph.kernels.core.blocks import Block, Indices, contiguous, crop, empty_like, on_gpu, strides_of
 from volmorph.kernels.core.border import Border, Mode, source_indices
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.core.footprint import Footprint
@@ -33,9 +24,7 @@ def pad(block: Block, reach: Reach, border: Border) -> Block:
     shape = padded_shape(block.shape, reach)
     if on_gpu(block) and block.ndim <= 3:
         return _reframed(block, tuple(-b for b in reach.before), shape, border)
-    padded = (
-        array_module(block).empty(shape, block.dtype) if on_gpu(block) else host_block(shape, block.dtype)
-    )
+    padded = empty_like(block, block.dtype, shape)
     padded[tuple(slice(b, b + n) for b, n in zip(reach.before, block.shape, strict=True))] = block
     for axis, (before, length) in enumerate(zip(reach.before, block.shape, strict=True)):
         lines = padded.swapaxes(0, axis)
@@ -63,7 +52,7 @@ def flat_span(shape: Shape, padded: Shape) -> int:
     return int(np.dot(np.subtract(shape, 1), strides_of(padded))) + 1
 
 
-def corner_of(padded: Block, shape: Shape) -> Block:
+def cropped(padded: Block, shape: Shape) -> Block:
     """Return a contiguous block of the first voxels along each axis."""
     if on_gpu(padded) and padded.ndim <= 3:
         return _reframed(padded, (0,) * padded.ndim, shape, Border(Mode.IGNORE))

@@ -7,9 +7,9 @@ import numpy as np
 
 from volmorph.kernels.core import digit_sums
 from volmorph.kernels.core.blocks import Block, DType, array_module, empty_like
+from volmorph.kernels.core.border import float_limits
 from volmorph.kernels.core.devices import to_host
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
-from volmorph.kernels.filters.backend import bounds_of
 from volmorph.kernels.filters.batch_first import batch_first, restored
 from volmorph.kernels.filters.feature_backend import RINGS, Rings, kernels_for
 from volmorph.windows import Shape
@@ -32,9 +32,8 @@ class RingSums(NamedTuple):
         level = max(part.level for part in parts)
         limbs = np.zeros((2, digit_sums.FLOAT_DIGITS + 1, RINGS), np.int64)
         for part in parts:
-            kept = max(
-                digit_sums.FLOAT_DIGITS - (level - part.level), 0
-            )  # a higher level drops the last digits
+            # A part at a lower level loses its last digits.
+            kept = max(digit_sums.FLOAT_DIGITS - (level - part.level), 0)
             limbs[:, digit_sums.FLOAT_DIGITS - kept : -1] += part.limbs[:, :kept]
             limbs[:, -1] += part.limbs[:, -1]
         return cls(level, digit_sums.in_two_limbs(limbs))
@@ -73,7 +72,7 @@ def corrected(
     """Add each batch entry's profile to the masked voxels, or multiply them by it. Integers are rounded."""
     values, inside = _arranged(block, mask, axes)
     out = empty_like(values, kernel_dtype(dtype))
-    bounds = None if dtype.kind == "f" else bounds_of(out.dtype)
+    bounds = None if dtype.kind == "f" else float_limits(out.dtype)
     kernels_for(block).correct_rings(values, inside, out, rings, profiles, multiplies, bounds)
     return restored(cast(out, dtype), block.shape, axes)
 

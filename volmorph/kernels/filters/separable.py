@@ -9,10 +9,10 @@ import numpy as np
 
 from volmorph.kernels.core.arena import lending
 from volmorph.kernels.core.blocks import Block, DType, as_lines, contiguous, empty_like, on_gpu
-from volmorph.kernels.core.border import Border
+from volmorph.kernels.core.border import Border, float_limits
 from volmorph.kernels.core.pointwise import cast, kernel_dtype
 from volmorph.kernels.core.threads import allow_threads, over_range
-from volmorph.kernels.filters.backend import Merge, bounds_of, kernels_for
+from volmorph.kernels.filters.backend import Merge, kernels_for
 from volmorph.windows import ceil_div
 
 _SLAB = 2**20
@@ -25,7 +25,7 @@ class Taps:
 
     axis: int
     weights: tuple[float, ...]
-    """For the voxel itself and those before it. The ones after it have the same, negated if `odd`."""
+    """The weights of the voxel and of those before it. The ones after it have the same, negated if `odd`."""
     odd: bool
     border: Border
     divisor: int = 1
@@ -75,11 +75,11 @@ def _merge_terms(
     """Merge the terms into `out`. Unless `whole`, those that leave the first axis alone go slab by slab."""
     if not whole and all(taps.axis for term in terms for taps in term):
         slab = min(ceil_div(_SLAB // 2, block[0].size), len(block))
-        room = len(terms[0]) * (slab * block[0].size * out.itemsize + 2**12)
+        scratch_bytes = len(terms[0]) * (slab * block[0].size * out.itemsize + 2**12)
 
         def run(start: int, stop: int) -> None:
             # The slabs share their scratch, whose pages the allocator would give back after each.
-            with allow_threads(1), lending([], room):
+            with allow_threads(1), lending([], scratch_bytes):
                 for at in range(start, stop, slab):
                     part = slice(at, min(at + slab, stop))
                     _merge_terms(block[part], terms, out[part], dtype, True)
@@ -119,7 +119,6 @@ def _two_in_slabs(source: Block, out: Block, one: Taps, other: Taps) -> None:
 def apply_taps(taps: Taps, source: Block, out: Block) -> Block:
     """Apply one pass from a contiguous block to another, both of dtypes that kernels have."""
     lines = as_lines(source, taps.axis), as_lines(out, taps.axis)
-    kernels_for(source).correlate(
-        *lines, np.array(taps.weights), taps.odd, taps.border, bounds_of(out.dtype), taps.divisor, taps.merge
-    )
+    weights, bounds = np.array(taps.weights), float_limits(out.dtype)
+    kernels_for(source).correlate(*lines, weights, taps.odd, taps.border, bounds, taps.divisor, taps.merge)
     return out

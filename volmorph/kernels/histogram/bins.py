@@ -45,7 +45,7 @@ class Bins(NamedTuple):
 
 
 class EqualBins(NamedTuple):
-    """What a GPU finds in one trip."""
+    """The range of a block and its histogram in equal bins, which a GPU finds with a single wait."""
 
     extremes: NDArray[Any]
     """The least and the greatest value; or nothing, if no voxel is valid."""

@@ -1,4 +1,4 @@
-"""The number and the sum of the voxels in each class, held so that the order of adding cannot show."""
+"""The number and the sum of the voxels in each class, held so that the order of adding does not matter."""
 
 from collections.abc import Sequence
 from fractions import Fraction
@@ -15,7 +15,7 @@ class ClassSums(NamedTuple):
     counts: Integers
     levels: Integers
     sums: Integers
-    """By limb, digit and class, as in `core/digit_sums.py`."""
+    """The sums, whose axes are the limb, the digit and the class, as in `core/digit_sums.py`."""
 
     @classmethod
     def of_records(cls, records: Integers) -> "ClassSums":

@@ -50,7 +50,7 @@ def ball_metric(footprint: Footprint, least_chords: int) -> Metric | None:
 
 
 def eroded(metric: Metric, mask: Block, outside: bool) -> Block:
-    """Whether all of the ball around each voxel is set."""
+    """Return whether all of the ball around each voxel is set. `outside` is the value beyond the edge."""
     xp = array_module(mask)
     kept: Block = field_of(metric, metric.axes, mask) >= metric.far
     for axis, radius in enumerate(() if outside else metric.reach(mask.shape).before):

@@ -78,6 +78,7 @@ class Bits:
         return Bits(pack_rows(kept), self.arrangement)
 
     def _with_tail(self, value: bool) -> Block:
+        """Set the bits after the end of each row to `value`, in place, and return the words."""
         full, used = divmod(self.arrangement.shape[-1], 64)
         if used:
             tail = np.uint64(_ONES >> used << used)
@@ -93,7 +94,7 @@ class Bits:
 def repeat(
     bits: Bits, footprint: Footprint, outside: bool | None, dilate: bool, times: int, mask: Bits | None
 ) -> Bits:
-    """`fold` `times` over, or until nothing changes if `times < 1`. Only voxels in `mask` may change."""
+    """Repeat `fold` so many `times`, or until stable if `times < 1`. Only voxels in `mask` may change."""
     if times > 1 and mask is None and footprint.is_box:
         return bits.fold(Footprint.box(footprint.reach * times), outside, dilate)
     remembered = bits

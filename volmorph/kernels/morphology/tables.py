@@ -11,12 +11,12 @@ from volmorph.kernels.core.footprint import Footprint
 from volmorph.kernels.morphology.balls import LEAST_CHORDS, ball_metric
 from volmorph.windows import Shape, ceil_div
 
-_FOR_A_CELL = 5
-"""Copies of the mask: as given, trimmed, mirrored and rearranged."""
-_FOR_A_CHORD = 900
-"""The terms of the factorised footprint, as Python objects."""
-_FOR_A_HEIGHT = 320
-"""A height as a Python number, in its negated and rounded copies too, and its offsets."""
+_CELL_BYTES = 5
+"""The bytes of a cell in the copies of the mask: as given, trimmed, mirrored and rearranged."""
+_CHORD_BYTES = 900
+"""The bytes of a chord's terms in the factorised footprint, as Python objects."""
+_HEIGHT_BYTES = 320
+"""The bytes of a height as a Python number, of its negated and rounded copies, and of its offsets."""
 _MARGINS = 1.25
 """A plane is stored with room at both ends, and rows of whole vectors."""
 _RINGS = 6
@@ -25,9 +25,9 @@ _RINGS = 6
 
 def table_bytes(footprint: Footprint, mode: Mode, itemsize: int, shape: Shape, packed: bool = False) -> int:
     """The bytes for a block of this shape, besides those of blocks. Packed bits have an `itemsize` of 8."""
-    cells = 0 if footprint.is_box else _FOR_A_CELL * math.prod(footprint.shape)
+    cells = 0 if footprint.is_box else _CELL_BYTES * math.prod(footprint.shape)
     if footprint.heights is not None:
-        return cells + _FOR_A_HEIGHT * len(footprint.heights)
+        return cells + _HEIGHT_BYTES * len(footprint.heights)
     if footprint.is_box and not packed and _is_long(footprint, mode, itemsize, shape):
         return 0
     sides = footprint.clamped(shape).shape
@@ -41,13 +41,13 @@ def table_bytes(footprint: Footprint, mode: Mode, itemsize: int, shape: Shape, p
         plane.append(min(n, max(6 * side, 4096 // itemsize)) + side)
     depth = sides[first] if first < len(shape) - 1 else 1
     planes = depth + 16 if footprint.is_box else _RINGS * depth
-    return cells + _FOR_A_CHORD * _chords(footprint) + int(_MARGINS * planes * math.prod(plane) * itemsize)
+    return cells + _CHORD_BYTES * _chords(footprint) + int(_MARGINS * planes * math.prod(plane) * itemsize)
 
 
 def packed_table_bytes(footprints: Sequence[Footprint], shape: Shape) -> int:
-    """The same for folds of packed bits. A large ball takes a distance field, and so only its mask."""
+    """Return `table_bytes` for packed bits. A large ball takes a distance field, and needs only its mask."""
     return sum(
-        _FOR_A_CELL * math.prod(footprint.shape)
+        _CELL_BYTES * math.prod(footprint.shape)
         if ball_metric(footprint, LEAST_CHORDS[False])
         else table_bytes(footprint, Mode.CONSTANT, 8, shape, packed=True)
         for footprint in footprints

@@ -26,7 +26,7 @@ METHODS = ("sum", "mean", "std", "min", "max", "any", "all")
 
 _FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
 _FEW_LINES = 16
-"""So few lines side by side do not fill a vector or a warp, and so few in all do not occupy threads."""
+"""Fewer lines side by side do not fill a vector or a warp, and fewer in all do not keep threads busy."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +36,14 @@ class Fold:
     method: str
     source: DType
     dtype: DType
-    """That of the result."""
+    """The dtype of the result."""
     count: int
     """How many voxels of the whole volume make one of the result."""
     ddof: float = 0
 
     @property
     def mean(self) -> "Fold":
-        """The one that gives a standard deviation its centres."""
+        """The reduction that gives a standard deviation its centres."""
         return replace(self, method="mean", dtype=_FLOAT64, ddof=0)
 
     @property
@@ -55,19 +55,19 @@ class Fold:
 
     @property
     def copied_bytes(self) -> int:
-        """What `whole` and `partial` may need for each voxel of their block."""
+        """The bytes that `whole` and `partial` may need for each voxel of their block."""
         is_converted = self.source.kind == "b" or self.source == np.float16 or self.method in ("any", "all")
         return self.source.itemsize + is_converted * kernel_dtype(self.source).itemsize
 
     def whole(self, block: Block, axes: Shape) -> Block:
-        """The result from a block that spans these axes."""
+        """Return the result from a block that spans these axes."""
         lines = self._lines(block, axes)
         if self.method in EXTREMES:
             return self._extremes(lines)
         return self._whole(lines, self.mean._whole(lines, None) if self.method == "std" else None)
 
     def partial(self, block: Block, axes: Shape, centres: Block | None = None) -> Block:
-        """What a block of up to `MOST_TERMS` along these axes adds. A standard deviation needs `centres`."""
+        """Return the partial of a block of up to `MOST_TERMS` along these axes. "std" needs `centres`."""
         lines = self._lines(block, axes)
         if self.method in EXTREMES:
             return self._extremes(lines)[None]
@@ -88,7 +88,7 @@ class Fold:
         return self.merged(stacked)
 
     def finished(self, merged: Block) -> Block:
-        """The result from a partial that `merged` gave, and that holds all of its voxels."""
+        """Return the result from a partial that `merged` gave, and that holds all of its voxels."""
         if self.method in EXTREMES:
             return merged.reshape(-1)
         return self._finished(tallies.with_carries(merged, self._terms))
@@ -98,7 +98,7 @@ class Fold:
         return _FLOAT64 if self.method == "std" else self.source
 
     def _lines(self, block: Block, axes: Shape) -> Block:
-        """The block in a dtype that kernels take, with three axes, of which the middle one is reduced."""
+        """Return the block in a dtype that kernels take, with three axes. The middle one is reduced."""
         kept = [axis for axis in range(block.ndim) if axis not in axes]
         length = math.prod(block.shape[axis] for axis in axes)
         before = [axis for axis in kept if axis < max(axes, default=0)]
@@ -133,7 +133,7 @@ class Fold:
         return out
 
     def _in_parts(self, lines: Block, centres: Block | None) -> Block:
-        """Few long lines are cut, for threads and so that no digit overflows."""
+        """Sum a few long lines in parts, so that threads can share them and no digit overflows."""
         kernels, (outer, length, inner) = kernels_for(lines), lines.shape
         step = min(MOST_TERMS, ceil_div(length, threads_for(lines.nbytes)))
 

@@ -37,7 +37,7 @@ def merged(tallies: Block, terms: DType) -> Block:
 
 
 def with_carries(tally: Block, terms: DType) -> Block:
-    """A merged tally as one with a digit more, for its quotients."""
+    """Return a merged tally with its carries added in, which takes one digit more, ready for `quotients`."""
     marks, digits = mark_count(terms), digit_count(terms)
     result = np.zeros((marks + digits + 1, tally.shape[1]), np.int64)
     result[:marks], result[marks + 1 :] = tally[:marks], tally[marks : marks + digits]

@@ -46,7 +46,7 @@ def mode_of_cells(block: Block, factors: Shape) -> Block:
 
 
 def extra_bytes(dtype: DType, factors: Shape) -> int:
-    """For each cell: its voxels made contiguous, or converted, and a copy of the result."""
+    """Return the bytes for each cell: its voxels made contiguous or converted, and a copy of the result."""
     copies = {"f": 16 if dtype.itemsize == 2 else 3 * dtype.itemsize, "b": 2}.get(dtype.kind, dtype.itemsize)
     return copies * (math.prod(factors) + 1)
 

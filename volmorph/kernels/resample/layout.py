@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping
 
-from volmorph.kernels.core.blocks import Block, DType, array_module, contiguous, host_block, on_gpu
+from volmorph.kernels.core.blocks import Block, DType, contiguous, empty_like
 from volmorph.windows import Shape
 
 MOST_AXES = 3
@@ -18,7 +18,7 @@ Along = tuple[int | None, ...]
 def in_three_axes(
     work: Callable[[Block, Along, Block], None], block: Block, lengths: Mapping[int, int], dtype: DType
 ) -> Block:
-    """The result of `work(block, along, out)`, in which up to three axes get these new `lengths`."""
+    """Return the result of `work(block, along, out)`, in which up to three axes get these new `lengths`."""
     shape = tuple(lengths.get(axis, n) for axis, n in enumerate(block.shape))
     order = list(range(block.ndim))
     groups = _groups(order, lengths)
@@ -30,14 +30,14 @@ def in_three_axes(
     along = tuple(group[0] if group and group[0] in lengths else None for group in groups[1:])
     source = contiguous(block.transpose(order)).reshape([_size(block.shape, group) for group in groups])
     merged = tuple(_size(shape, group) for group in groups)
-    out = array_module(block).empty(merged, dtype) if on_gpu(block) else host_block(merged, dtype)
+    out = empty_like(block, dtype, merged)
     work(source, along, out)
     back = sorted(range(block.ndim), key=order.__getitem__)
     return contiguous(out.reshape([shape[axis] for axis in order]).transpose(back))
 
 
 def _groups(order: list[int], changing: Mapping[int, int]) -> list[list[int]]:
-    """Neighbouring axes that do not change are merged."""
+    """Group the axes: each that changes by itself, and neighbours that do not change together."""
     runs = itertools.groupby(order, lambda axis: axis if axis in changing else None)
     return [list(run) for _, run in runs]
 

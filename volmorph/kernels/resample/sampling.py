@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from volmorph.kernels.core.blocks import Block, DType
+from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.pointwise import cast
 from volmorph.kernels.resample.backend import Samples, kernels_for
 from volmorph.kernels.resample.layout import Along, in_three_axes
@@ -25,14 +25,6 @@ def linear(block: Block, samples: Mapping[int, Samples]) -> Block:
     """Interpolate integers or floats along up to three axes."""
     source = cast(block, np.dtype(np.float64)) if block.dtype == np.float16 else block
     return cast(_sampled(kernels_for(block).interpolate, source, samples), block.dtype)
-
-
-def float_range(dtype: DType) -> tuple[float, float]:
-    """The least and the greatest float64 that this dtype can take."""
-    if dtype.kind == "f":
-        return -np.inf, np.inf
-    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return float(low), float(high) if float(high) <= high else float(np.nextafter(float(high), 0))
 
 
 def _sampled(

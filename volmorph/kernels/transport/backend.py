@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 class TransportKernels(Protocol):
-    """No sum's order depends on how many pairs there are."""
+    """Each kernel works on a batch of pairs of histograms. No sum's order depends on how many there are."""
 
     def normalise(self, a: Block, b: Block) -> Block:
         """Scale each float64 row to a sum of 1. Returns four rows: both sides' sums, then their minima."""

@@ -23,7 +23,7 @@ class Form(NamedTuple):
 
     log_space: bool
     single: bool
-    """Whether float32's accuracy will do. Logarithms are float64 even so: their size eats their digits."""
+    """Whether float32's accuracy will do. Logarithms stay float64, since large ones would lose digits."""
 
     @property
     def dtype(self) -> DType:

@@ -22,6 +22,7 @@ ROUND = 10
 _POLL = 4
 """Rounds that a long run queues before it waits to see whether any pair still needs them."""
 _RARE_POLL = 16
+"""The same number on a GPU when there is no threshold, and only underflow can stop a pair."""
 
 
 class Solution(NamedTuple):
@@ -119,8 +120,8 @@ class _Run:
     def solution(self, logs: list[Block], low: NDArray[np.bool_]) -> Solution:
         terms = self.gibbs.terms
         return Solution(
-            self._mended(logs[0], low[0], self.source, self.target, [term.T for term in terms]),
-            self._mended(logs[1], low[1], self.target, self.source, terms),
+            self._without_underflow(logs[0], low[0], self.source, self.target, [term.T for term in terms]),
+            self._without_underflow(logs[1], low[1], self.target, self.source, terms),
             self._price(),
             self.progress.iterations,
             self.progress.error,
@@ -155,12 +156,12 @@ class _Run:
         )
         return out
 
-    def _mended(
+    def _without_underflow(
         self, logs: Block, low: NDArray[np.bool_], side: Marginal, other: Marginal, terms: Sequence[Block]
     ) -> Block:
         """Take the sums that have underflowed in the `low` pairs again, in the log domain.
 
-        They are those of empty bins and steer nothing, but their potentials are gradients.
+        They belong to empty bins and do not affect the iteration, but their potentials serve as gradients.
         """
         if not low.any():
             return logs
@@ -168,8 +169,8 @@ class _Run:
         x = xp.log(other.weights / xp.maximum(other.sums.astype(np.float64), other.floor))
         matrices = [self.gibbs.matrix(term, form) for term in terms]
         again = self._applied(matrices, x, logs, xp.asarray(low.astype(np.int32)))
-        mended: Block = xp.where(side.sums <= side.floor, again, logs)
-        return mended
+        logarithms: Block = xp.where(side.sums <= side.floor, again, logs)
+        return logarithms
 
     def _price(self) -> Block:
         scalings, prices = self.target.scalings, []

@@ -21,9 +21,12 @@ _PAGE = 4096
 _SIZES_IN_OCTAVE = 8
 """Sizes are rounded up by at most an eighth, so that blocks of nearly one size share their buffers."""
 _LOOSEST_FIT = 4
+"""An idle buffer is reused only if it is at most this many times the size that is wanted."""
 
 
 class PinnedPool:
+    """Lends page-locked buffers as arrays, and takes each back once no array views it."""
+
     def __init__(self, allocate: Callable[[int], Any]) -> None:
         """`allocate` gives a buffer of so many bytes, or raises `MemoryError`."""
         self.limit = LEAST_LIMIT

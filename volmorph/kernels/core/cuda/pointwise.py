@@ -60,7 +60,7 @@ def apply_ufunc(ufunc: np.ufunc, operands: Sequence[Any]) -> Block:
 
 
 def _passed(host: Block) -> Any:
-    """A host operand as a kernel takes it."""
+    """Return a host operand as a kernel takes it: an array on the device, or a scalar by value."""
     return runtime().upload_table(host) if host.ndim else host[()]
 
 

@@ -10,6 +10,7 @@ from volmorph.windows import ceil_div
 
 
 def tile_arguments(values: Block, valid: Block | None) -> tuple[Any, ...]:
+    """Return the first four arguments of `for_each_voxel`. Without a mask, the values stand in for it."""
     values = on_vector(values)
     return (
         values,
@@ -20,6 +21,7 @@ def tile_arguments(values: Block, valid: Block | None) -> tuple[Any, ...]:
 
 
 def on_vector(block: Block) -> Block:
+    """Return the block, or a copy if it does not start on a vector."""
     return block if is_aligned(block) else block.copy()
 
 

@@ -16,7 +16,7 @@ _LOADS = 8
 
 
 def reframe(block: Block, corner: Shape, shape: Shape, mode: Mode, outside: int | float) -> Block:
-    """The window of `(images, planes, rows, columns)` that starts at `corner` on the last three axes."""
+    """Copy out the window of `(images, planes, rows, columns)` at `corner` on the last three axes."""
     gpu = runtime()
     out: Block = gpu.xp.empty(shape, block.dtype)
     unsigned = np.dtype(f"u{block.itemsize}")

@@ -162,7 +162,7 @@ class Runtime:
 
     @contextlib.contextmanager
     def joined_stream(self, device: int, stream: Any) -> Iterator[None]:
-        """`foreign_stream` for work on CuPy's arrays too: it takes its turn in CuPy's current stream."""
+        """Work on another library's stream, after what CuPy's current stream holds and before its next."""
         with self.using(device):
             own = self.xp.cuda.get_current_stream()
             with self.xp.cuda.Stream.from_external(stream) as foreign:
@@ -206,7 +206,7 @@ class Runtime:
         return block  # type: ignore[no-any-return]
 
     def upload_table(self, host: Block) -> Block:
-        """`upload` without the wait, for a small array that nothing will write to."""
+        """Upload a small array that nothing will write to, and so needs no wait."""
         if not host.ndim:  # CuPy would fill it in, which turns -0.0 into 0.0.
             return self.upload_table(host[None]).reshape(())
         return self.xp.asarray(host, order="C")  # type: ignore[no-any-return]

@@ -8,13 +8,13 @@
 template <int RANK>
 struct Box {
     int64 first_tile;
-    int64 rivals_end;  // the boxes from the next one up to this one are in the same image
+    int64 image_end;   // the boxes from the next one up to this one are in the same image
     uint64 address;    // of its first voxel
     int64 number;
     int64 start[RANK], length[RANK], stride[RANK], step[RANK];
 };
 
-// As in `erase/boxes.py`. Without digits there is none.
+// SplitMix64, as in `erase/boxes.py`. With `digits` 0, boxes are filled with values instead.
 struct Noise {
     uint64 state, digits, rebias;
 
@@ -27,7 +27,7 @@ struct Noise {
     }
 };
 
-// In a box. Past its end, the first axis goes on counting.
+// A voxel's indices within a box. Past the box's end, the first axis goes on counting.
 template <int RANK>
 struct Position {
     int64 along[RANK];
@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(256) erase(const Box<RANK>* __restrict__ boxes
                                              const T* __restrict__ values, const uint8* __restrict__ chosen,
                                              const int64 channels, const int channel_axis, const Noise noise) {
     static_assert(VOXELS <= 32);
-    __shared__ int rivals[256], rival_count;
+    __shared__ int overlapping[256], overlap_count;
     int own = 0;
     for (int end = count; end - own > 1;) {
         const int middle = own + (end - own) / 2;
@@ -90,25 +90,25 @@ __global__ void __launch_bounds__(256) erase(const Box<RANK>* __restrict__ boxes
 
     uint32 hidden = 0;
     // Noise depends only on the voxel, so whichever box writes it last is right.
-    if (!noise.digits && own + 1 < box.rivals_end) {
+    if (!noise.digits && own + 1 < box.image_end) {
         const Position<RANK> first(tile, box.length), last(tile + 256 * VOXELS - 1, box.length);
-        for (int64 batch = own + 1; batch < box.rivals_end; batch += 256) {
-            if (!threadIdx.x) rival_count = 0;
+        for (int64 batch = own + 1; batch < box.image_end; batch += 256) {
+            if (!threadIdx.x) overlap_count = 0;
             __syncthreads();
             const int64 candidate = batch + threadIdx.x;
-            if (candidate < box.rivals_end && meets(boxes[candidate], box, first, last))
-                rivals[atomicAdd(&rival_count, 1)] = candidate;
+            if (candidate < box.image_end && meets(boxes[candidate], box, first, last))
+                overlapping[atomicAdd(&overlap_count, 1)] = candidate;
             __syncthreads();
-            for (int k = 0; k < rival_count; ++k) {
-                const Box<RANK>& rival = boxes[rivals[k]];
+            for (int k = 0; k < overlap_count; ++k) {
+                const Box<RANK>& later = boxes[overlapping[k]];
                 Position<RANK> at = start;
 #pragma unroll 4
                 for (int turn = 0; turn < VOXELS; ++turn, at.advance(stride, box.length)) {
                     bool inside = true;
 #pragma unroll
                     for (int axis = 0; axis < RANK; ++axis)
-                        inside &= uint64(box.start[axis] + at.along[axis] - rival.start[axis]) < uint64(rival.length[axis]);
-                    if (inside && chosen[rivals[k] * channels + at.channel(channel_axis, box.start)]) hidden |= 1u << turn;
+                        inside &= uint64(box.start[axis] + at.along[axis] - later.start[axis]) < uint64(later.length[axis]);
+                    if (inside && chosen[overlapping[k] * channels + at.channel(channel_axis, box.start)]) hidden |= 1u << turn;
                 }
             }
             __syncthreads();

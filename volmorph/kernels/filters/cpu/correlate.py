@@ -1,7 +1,8 @@
 """Correlation along one axis with symmetric or antisymmetric weights, to SciPy's very bits.
 
 Sums are in double precision and in SciPy's order: the centre, then pairs of taps from the outside in.
-Voxels are converted once, into a line or a ring of rows that stays in the level-1 cache.
+Voxels are converted once, into a line or a ring of rows that stays in the level-1 cache. The cost of a voxel
+is one cached read and one sum for each weight, and one product for each pair.
 """
 
 import functools
@@ -43,7 +44,7 @@ _SEGMENT = 2048
 """Voxels of a line that are done together."""
 _FLOAT64 = np.dtype(np.float64)
 _sources = functools.lru_cache(maxsize=4)(source_indices)
-"""Cached, because every slab of a block needs the same indices."""
+"""The indices are cached, because every slab of a block needs the same ones."""
 
 
 def correlate(
@@ -63,7 +64,7 @@ def correlate(
         return
     outer, length, inner = block.shape
     if length * inner < _LANES <= outer:
-        # Such lines would fill no vector. Side by side, they do.
+        # Such short lines would not fill a vector, so they are transposed to lie side by side.
         turned = np.empty((1, length * inner, outer), out.dtype)
         across = np.ascontiguousarray(block.reshape(outer, -1).T).reshape(1, length, -1)
         correlate(across, turned.reshape(across.shape), weights, odd, border, bounds, divisor)
@@ -74,11 +75,11 @@ def correlate(
     span = 2 * radius + 1
     if inner < _LANES:
         strip = _SEGMENT // inner
-        sweep, parts, room = _along_lines, ceil_div(length, strip), (strip + 2 * radius) * inner
+        sweep, parts, scratch_size = _along_lines, ceil_div(length, strip), (strip + 2 * radius) * inner
         taps = np.arange(span) * inner
     else:
         strip = max(min(_RING // span, inner + _LANES - 1) // _LANES * _LANES, _LEAST_STRIP)
-        sweep, parts, room = _across_rows, ceil_div(inner, strip), span * strip
+        sweep, parts, scratch_size = _across_rows, ceil_div(inner, strip), span * strip
         # Twice round the ring, so that the rows lie in order from wherever the oldest is.
         taps = np.arange(2 * span) % span * strip
     common = (
@@ -95,7 +96,7 @@ def correlate(
     )
 
     def run(first: int, last: int) -> None:
-        scratch = aligned(room + _LANES, _FLOAT64), np.empty(_LANES)
+        scratch = aligned(scratch_size + _LANES, _FLOAT64), np.empty(_LANES)
         scratch[0].fill(0)  # lanes beyond the end are computed too, and stray subnormals would slow them
         sweep(*common, (*bounds, float(divisor)), *scratch, taps, first, last)
 
@@ -126,27 +127,28 @@ def _along_lines(
     outside: float,
     weights: Block,
     odd: bool,
-    bounds: Finish,
-    wide: Block,
+    finish: Finish,
+    doubles: Block,
     spare: Block,
     taps: Indices,
     first: int,
     last: int,
 ) -> None:
+    """Correlate lines whose taps lie close in memory, a segment with its halo at a time."""
     radius = len(weights) - 1
     for job in range(first, last):
         line, start = job // parts * length * inner, job % parts * strip
         stop = min(start + strip, length)
         low, high = max(start - radius, 0), min(stop + radius, length)
-        _widen(wide, (low - start + radius) * inner, source, line + low * inner, (high - low) * inner)
+        _widen(doubles, (low - start + radius) * inner, source, line + low * inner, (high - low) * inner)
         before = low - (start - radius)
         for edge in range(before + stop + radius - high):
             place = edge if edge < before else edge + high - low
             origin = sources[start + place]
             for k in range(inner):
-                wide[place * inner + k] = outside if origin < 0 else source[line + origin * inner + k]
+                doubles[place * inner + k] = outside if origin < 0 else source[line + origin * inner + k]
         places = line + start * inner, (stop - start) * inner, 0, line + start * inner + _AHEAD, _AHEAD
-        _weigh(out, source, places, wide, taps, weights, odd, bounds, spare)
+        _weigh(out, source, places, doubles, taps, weights, odd, finish, spare)
 
 
 @kernel
@@ -161,13 +163,14 @@ def _across_rows(
     outside: float,
     weights: Block,
     odd: bool,
-    bounds: Finish,
-    wide: Block,
+    finish: Finish,
+    doubles: Block,
     spare: Block,
     taps: Indices,
     first: int,
     last: int,
 ) -> None:
+    """Correlate a strip of columns at a time, through a ring buffer with a row for each weight."""
     span = len(taps) // 2
     for job in range(first, last):
         column = job % parts * strip
@@ -179,24 +182,24 @@ def _across_rows(
             oldest = oldest + 1 if oldest + 1 < span else 0
             if sources[place] < 0:
                 for k in range(width):
-                    wide[slot + k] = outside
+                    doubles[slot + k] = outside
             else:
-                _widen(wide, slot, source, row, width)
+                _widen(doubles, slot, source, row, width)
             if place >= span - 1:
                 # Rows may lie pages apart, where the processor does not fetch ahead by itself.
                 places = corner + (place - span + 1) * inner, width, oldest, row + 3 * inner, 3 * inner
-                _weigh(out, source, places, wide, taps, weights, odd, bounds, spare)
+                _weigh(out, source, places, doubles, taps, weights, odd, finish, spare)
 
 
 @inlined
-def _widen(wide: Block, to: int, source: Block, at: int, count: int) -> None:
+def _widen(doubles: Block, to: int, source: Block, at: int, count: int) -> None:
     if count < _LANES:
         for k in range(count):
-            store(wide, to + k, load_doubles(source, at + k, SCALAR))
+            store(doubles, to + k, load_doubles(source, at + k, SCALAR))
     else:
         for start in range(0, count, _LANES):
             k = min(start, count - _LANES)
-            store(wide, to + k, load_doubles(source, at + k, WIDE))
+            store(doubles, to + k, load_doubles(source, at + k, WIDE))
 
 
 @inlined
@@ -204,15 +207,15 @@ def _weigh(
     out: Block,
     source: Block,
     places: Shape,
-    wide: Block,
+    doubles: Block,
     taps: Indices,
     weights: Block,
     odd: bool,
-    bounds: Finish,
+    finish: Finish,
     spare: Block,
 ) -> None:
     """Make `count` results from `out[to]` on, while fetching `source[soon]` and `out[to + ahead]` on."""
-    to, count, oldest, soon, ahead = places
+    (to, count, oldest, soon, ahead), (low, high, divisor) = places, finish
     for start in range(0, count, _LANES):
         # The last vector overlaps the one before it.
         at = max(min(start, count - _LANES), 0)
@@ -220,25 +223,25 @@ def _weigh(
         prefetch(out, to + ahead + at, _FETCHED)
         # Each call has a constant sign, so that its loop holds no choice.
         if odd:
-            total = _weighed(wide, at, taps, oldest, weights, True)
+            total = _weighed(doubles, at, taps, oldest, weights, True)
         else:
-            total = _weighed(wide, at, taps, oldest, weights, False)
-        if bounds[2] != 1:
-            total = divided(total, bounds[2])
+            total = _weighed(doubles, at, taps, oldest, weights, False)
+        if divisor != 1:
+            total = divided(total, divisor)
         if count >= _LANES:
-            store_doubles(out, to + at, total, bounds[0], bounds[1])
+            store_doubles(out, to + at, total, low, high)
         else:
             store(spare, 0, total)
             for k in range(count):
-                store_doubles(out, to + k, load(spare, k, SCALAR), bounds[0], bounds[1])
+                store_doubles(out, to + k, load(spare, k, SCALAR), low, high)
 
 
 @inlined
-def _weighed(wide: Block, at: int, taps: Indices, oldest: int, weights: Block, odd: bool) -> Block:
+def _weighed(doubles: Block, at: int, taps: Indices, oldest: int, weights: Block, odd: bool) -> Block:
     radius = len(weights) - 1
-    total: Block = scaled(load(wide, at + taps[np.uint64(oldest + radius)], WIDE), weights[0])
+    total: Block = scaled(load(doubles, at + taps[np.uint64(oldest + radius)], WIDE), weights[0])
     for tap in range(radius):
         before, after = taps[np.uint64(oldest + tap)], taps[np.uint64(oldest + 2 * radius - tap)]
-        pair = plus(load(wide, at + before, WIDE), load(wide, at + after, WIDE), odd)
+        pair = plus(load(doubles, at + before, WIDE), load(doubles, at + after, WIDE), odd)
         total = plus(total, scaled(pair, weights[np.uint64(radius - tap)]), False)
     return total

@@ -1,9 +1,9 @@
-"""Eigenvalues of symmetric 2x2 and 3x3 matrices, and the ridge measures of Frangi and of Sato.
+"""Eigenvalues of symmetric 2x2 and 3x3 matrices, and the ridge measures of Frangi and of Sato (1998).
 
 The eigenvalues of a 3x3 matrix are its mean diagonal plus multiples of the roots of 4c³ - 3c = a (Smith,
 1961). Newton's method finds the root that lies apart from the others, and those follow from it. The
 exponential is a Taylor series. So there is only correctly rounded arithmetic, in double precision: the loops
-are vectorised, and `hessian.cu` gets the same bits.
+are vectorised, and `hessian.cu` gets the same bits. The cost is constant for each voxel.
 """
 
 import math
@@ -21,10 +21,12 @@ _RUN = 256
 _LEAST = 1e-10
 """Frangi's two larger eigenvalues are raised to this, so that a wrong sign makes the response vanish."""
 _ROUNDER = 1.5 * 2.0**52
+"""Adding this rounds a float64 to a whole number, and leaves that in the lowest bits."""
 _EIGENVALUES, _NORM, _FRANGI = (int(m) for m in (Measure.EIGENVALUES, Measure.NORM, Measure.FRANGI))
 
 
 def respond(parts: Sequence[Block], outs: Block, factors: Block, response: Response) -> None:
+    # Repeats stand in for the arrays that a call lacks, so that one compiled kernel serves all calls.
     flat = [block.reshape(-1) for block in (*parts, *parts)][:6]
     results = [block.reshape(-1) for block in (*outs, *outs, *outs)][:3]
     constants = int(response.measure), float(response.sign), float(response.plate), float(response.blob)
@@ -53,6 +55,7 @@ def _respond(
     low: Block,
     roots: Block,
 ) -> None:
+    """Measure the matrices whose upper triangles are `a` to `f`, row by row; in 2-D they are `a` to `c`."""
     size = len(a) // len(factors)
     for plane in range(len(factors)):
         factor = factors[plane]
@@ -63,10 +66,10 @@ def _respond(
             else:
                 _eigenvalues_2d(a, b, c, at, count, sign, high, middle, low)
             if measure == _EIGENVALUES:
-                _put(first, at, count, high, factor)
-                _put(second, at, count, middle, factor)
+                _store_scaled(first, at, count, high, factor)
+                _store_scaled(second, at, count, middle, factor)
                 if is_3d:
-                    _put(third, at, count, low, factor)
+                    _store_scaled(third, at, count, low, factor)
             elif measure == _NORM:
                 for k in range(count):
                     first[at + k] = math.sqrt(_squared_norm(high[k], middle[k], low[k]))
@@ -82,7 +85,7 @@ def _respond(
 
 
 @inlined
-def _put(out: Block, at: Any, count: Any, values: Block, factor: float) -> None:
+def _store_scaled(out: Block, at: Any, count: Any, values: Block, factor: float) -> None:
     for k in range(count):
         out[at + k] = values[k] * factor
 
@@ -124,10 +127,10 @@ def _eigenvalues_3d(
         determinant = zz * (yy * xx - yx * yx) - zy * (zy * xx - yx * zx) + zx * (zy * yx - yy * zx)
         high[k], middle[k], low[k] = mean * sign, spread, determinant / (squares * spread) * (0.5 * sign)
     for k in range(count):
-        rest = 1 - _size(low[k])
-        roots[k] = _newton(1 - rest * (1 / 9 + rest * (0.0159 + rest * 0.00696)), _size(low[k]))
+        rest = 1 - _magnitude(low[k])
+        roots[k] = _newton(1 - rest * (1 / 9 + rest * (0.0159 + rest * 0.00696)), _magnitude(low[k]))
     for k in range(count):
-        roots[k] = _newton(roots[k], _size(low[k]))
+        roots[k] = _newton(roots[k], _magnitude(low[k]))
     for k in range(count):
         mean, spread, cosine, root = high[k], middle[k], low[k], roots[k]
         gap = 3 - 3 * (root * root)
@@ -139,8 +142,8 @@ def _eigenvalues_3d(
 
 
 @inlined
-def _size(cosine: float) -> float:
-    return abs(cosine) if abs(cosine) < 1 else 1.0  # also where it is 0 / 0, and all roots serve
+def _magnitude(cosine: float) -> float:
+    return abs(cosine) if abs(cosine) < 1 else 1.0  # for equal eigenvalues it is NaN, and any root serves
 
 
 @inlined
@@ -161,10 +164,10 @@ def _frangi(
     """Leave the response in `high`. In 2-D, `low` is zero."""
     for k in range(count):
         structure = _squared_norm(high[k], middle[k], low[k]) * noise
-        small, medium = _by_size(high[k], middle[k])
+        small, medium = _by_magnitude(high[k], middle[k])
         if is_3d:
-            medium, large = _by_size(medium, low[k])
-            small, medium = _by_size(small, medium)
+            medium, large = _by_magnitude(medium, low[k])
+            small, medium = _by_magnitude(small, medium)
         else:
             large = medium
         medium, large = _at_least(medium, _LEAST), _at_least(large, _LEAST)
@@ -183,7 +186,7 @@ def _sato(high: Block, middle: Block, count: Any, is_3d: bool, factor: float) ->
 
 
 @inlined
-def _by_size(a: float, b: float) -> tuple[float, float]:
+def _by_magnitude(a: float, b: float) -> tuple[float, float]:
     swaps = abs(b) < abs(a)
     return b if swaps else a, a if swaps else b
 

@@ -1,7 +1,8 @@
 """The median, or another rank, of the voxels at given offsets in a flat, padded block, in vectors.
 
-A few cells go through a selection network: about 200 operations for 27. For more, the result's bits are
-settled from the top, each by counting the cells below a candidate: one operation a cell and bit.
+A few cells go through a selection network (Batcher, 1968), which takes about 200 operations for 27. For more
+cells, a radix selection settles the result's bits from the top, each by counting the cells below a candidate.
+That takes one operation for each cell and bit.
 """
 
 from typing import Any

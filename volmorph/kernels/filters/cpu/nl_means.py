@@ -1,6 +1,6 @@
 """Non-local means (Buades, Coll and Morel, 2005), one offset of the search at a time (Darbon et al., 2008).
 
-A tile is copied with its rim, so that all offsets find it in the cache. For each offset, the squared
+A tile is copied with its halo, so that all offsets find it in the cache. For each offset, the squared
 differences are summed over a patch along one axis after the other, always from the first cell to the last.
 Running sums would be cheaper for large patches, but their rounding would depend on where a block starts.
 The cost of a voxel is the offsets times the sum of the patch's sides.
@@ -70,17 +70,17 @@ def _tiles(
     pitch: int,
     plane: int,
     constants: Block,
-    near: Block,
+    voxels: Block,
     ring: Block,
-    deep: Block,
-    tall: Block,
+    over_planes: Block,
+    over_rows: Block,
     sums: Block,
     first: int,
     last: int,
 ) -> None:
-    down, through = window[2], window[1] * window[2]
-    own = distances[0] * through + distances[1] * down + distances[2]
-    centre = (cells[0] - 1) // 2 * through + (cells[1] - 1) // 2 * down + (cells[2] - 1) // 2
+    row_stride, plane_stride = window[2], window[1] * window[2]
+    own = distances[0] * plane_stride + distances[1] * row_stride + distances[2]
+    centre = (cells[0] - 1) // 2 * plane_stride + (cells[1] - 1) // 2 * row_stride + (cells[2] - 1) // 2
     for job in range(first, last):
         x0, y0 = job % counts[2] * tile[2], job // counts[2] % counts[1] * tile[1]
         layer = job // (counts[2] * counts[1])
@@ -90,32 +90,39 @@ def _tiles(
             for y in range(window[1]):
                 row = ((entry + planes[z0 + z]) * lengths[1] + rows[y0 + y]) * lengths[2]
                 for x in range(window[2]):
-                    near[z * through + y * down + x] = source[row + columns[x0 + x]]
+                    voxels[z * plane_stride + y * row_stride + x] = source[row + columns[x0 + x]]
         for k in range(len(sums)):
             sums[k] = 0
         for dz in range(2 * distances[0] + 1):
             for dy in range(2 * distances[1] + 1):
                 for dx in range(2 * distances[2] + 1):
-                    shift = dz * through + dy * down + dx - own
+                    shift = dz * plane_stride + dy * row_stride + dx - own
                     for z in range(depth + cells[0] - 1):
                         slot = z % cells[0] * plane
                         _square(
-                            near, own + z * through, shift, down, height + cells[1] - 1, pitch, ring, slot
+                            voxels,
+                            own + z * plane_stride,
+                            shift,
+                            row_stride,
+                            height + cells[1] - 1,
+                            pitch,
+                            ring,
+                            slot,
                         )
                         done = z - cells[0] + 1
                         if done >= 0:
-                            _sum_ring(ring, done % cells[0] * plane, plane, cells[0], deep)
-                            _sum_rows(deep, pitch, cells[1], height * pitch, tall)
-                            at, to = own + centre + done * through, 2 * done * tile[1] * tile[2]
+                            _sum_ring(ring, done % cells[0] * plane, plane, cells[0], over_planes)
+                            _sum_rows(over_planes, pitch, cells[1], height * pitch, over_rows)
+                            at, to = own + centre + done * plane_stride, 2 * done * tile[1] * tile[2]
                             _weigh(
-                                tall,
+                                over_rows,
                                 pitch,
                                 cells[2],
                                 constants,
-                                near,
+                                voxels,
                                 at,
                                 shift,
-                                down,
+                                row_stride,
                                 height,
                                 tile[2],
                                 sums,
@@ -124,20 +131,20 @@ def _tiles(
         for z in range(depth):
             for y in range(height):
                 row = ((entry + z0 + z) * lengths[1] + y0 + y) * lengths[2] + x0
-                at, to = own + centre + z * through + y * down, 2 * (z * tile[1] + y) * tile[2]
+                at, to = own + centre + z * plane_stride + y * row_stride, 2 * (z * tile[1] + y) * tile[2]
                 for x in range(min(tile[2], lengths[2] - x0)):
                     change, weight = sums[to + x], sums[to + tile[2] + x]
-                    out[row + x] = near[at + x] + change / weight if weight > 0 else near[at + x]
+                    out[row + x] = voxels[at + x] + change / weight if weight > 0 else voxels[at + x]
 
 
 @inlined
 def _square(
-    near: Block, at: int, shift: int, down: int, height: int, pitch: int, out: Block, to: int
+    voxels: Block, at: int, shift: int, row_stride: int, height: int, pitch: int, out: Block, to: int
 ) -> None:
     for y in range(height):
-        for x in range(0, pitch, VECTOR // near.itemsize):
-            here = at + y * down + x
-            difference = plus(load(near, here + shift, VECTOR), load(near, here, VECTOR), True)
+        for x in range(0, pitch, VECTOR // voxels.itemsize):
+            here = at + y * row_stride + x
+            difference = plus(load(voxels, here + shift, VECTOR), load(voxels, here, VECTOR), True)
             store(out, to + y * pitch + x, _times(difference, difference))
 
 
@@ -168,29 +175,29 @@ def _summed(values: Block, at: int, step: int, count: int) -> Any:
 
 @inlined
 def _weigh(
-    tall: Block,
+    over_rows: Block,
     pitch: int,
     count: int,
     constants: Block,
-    near: Block,
+    voxels: Block,
     at: int,
     shift: int,
-    down: int,
+    row_stride: int,
     height: int,
     width: int,
     sums: Block,
     to: int,
 ) -> None:
-    """Each row of `sums` has the weighted differences from the voxel itself, and then the weights."""
-    like = load(tall, 0, _PAIR)
+    """Add one offset's terms to `sums`, whose rows hold the weighted differences and then the weights."""
+    like = load(over_rows, 0, _PAIR)
     bias, slope, farthest = splat(constants[0], like), splat(constants[1], like), splat(constants[2], like)
     zero = splat(0, like)
     for y in range(height):
-        for x in range(0, width, _PAIR // near.itemsize):
-            here, place = at + y * down + x, to + 2 * y * width + x
-            distance = _times(plus(_summed(tall, y * pitch + x, 1, count), bias, True), slope)
+        for x in range(0, width, _PAIR // voxels.itemsize):
+            here, place = at + y * row_stride + x, to + 2 * y * width + x
+            distance = _times(plus(_summed(over_rows, y * pitch + x, 1, count), bias, True), slope)
             weight = _decay(where_less(distance, zero, zero, distance))
-            change = _times(weight, plus(load(near, here + shift, _PAIR), load(near, here, _PAIR), True))
+            change = _times(weight, plus(load(voxels, here + shift, _PAIR), load(voxels, here, _PAIR), True))
             change, weight = (
                 where_less(distance, farthest, change, zero),
                 where_less(distance, farthest, weight, zero),

@@ -12,15 +12,13 @@ import numpy as np
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.cpu.digits import level_of, scale_at
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
-from volmorph.kernels.core.digit_sums import DIGIT
+from volmorph.kernels.core.digit_sums import ROUNDERS
 from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.filters.feature_backend import RINGS, Rings
 
 Sides = tuple[int, int, int, int]
 Place = tuple[float, float, float, float, float, float]
 
-_ROUNDERS = tuple(1.5 * 2.0 ** (52 - DIGIT * digit) for digit in range(3))
-"""Adding one of these rounds a value to a digit, and leaves that in the lowest bits."""
 _LINES = 1024
 """Lines that are taken together, which are neighbours in a slice's memory."""
 
@@ -60,6 +58,7 @@ def correct_rings(
 
 
 def _flags(mask: Block | None) -> Block:
+    """Return a flat mask, or an empty one for None, so that one compiled kernel serves both."""
     return read_only(np.empty(0, np.uint8) if mask is None else mask)
 
 
@@ -70,7 +69,9 @@ def _find_levels(values: Block, mask: Block, levels: Block) -> None:
         level, start = 0, np.uint64(entry) * size
         for at in range(start, start + size):
             value = np.float64(values[at])
-            level = max(level, level_of(np.float64(value).view(np.int64)) if _counts(value, mask, at) else 0)
+            level = max(
+                level, level_of(np.float64(value).view(np.int64)) if _is_counted(value, mask, at) else 0
+            )
         levels[entry] = max(levels[entry], level)
 
 
@@ -100,12 +101,12 @@ def _sum_rings(
                 at = np.uint64((entry * sides[1] + along) * sides[2] * sides[3] + line)
                 for k in range(count):
                     value = np.float64(values[at + k])
-                    is_counted = _counts(value, mask, at + k)
+                    is_counted = _is_counted(value, mask, at + k)
                     rest[k] = value * scale if is_counted else 0.0
                     counts[k] += is_counted
                 for k in range(count):
-                    left = _cut(rest[k], _ROUNDERS[0], upper, k)
-                    _cut(_cut(left, _ROUNDERS[1], middle, k), _ROUNDERS[2], lower, k)
+                    left = _cut(rest[k], ROUNDERS[0], upper, k)
+                    _cut(_cut(left, ROUNDERS[1], middle, k), ROUNDERS[2], lower, k)
             for k in range(min(_LINES, last - line)):
                 ring = min(int(_radius(line + k, sides[3], place)), RINGS - 1)
                 sums[entry, ring, 0] += upper[k]
@@ -150,7 +151,7 @@ def _correct_rings(
 
 
 @inlined
-def _counts(value: float, mask: Block, at: Any) -> Any:
+def _is_counted(value: float, mask: Block, at: Any) -> Any:
     return (len(mask) == 0 or mask[at] != 0) & (abs(value) < np.inf)
 
 

@@ -20,7 +20,8 @@ struct Lines {
     int merge;
 };
 
-// Only for lines shorter than the weights, or of billions of voxels. Inlined at each read, it would be slow to compile.
+// This serves only lines that are shorter than the weights, or have 2^29 voxels or more. Inlined at each read, it
+// would be slow to compile.
 __device__ __noinline__ int64 index_beyond(int64 at, int64 length, Mode mode) { return source_index(at, length, mode); }
 
 template <class T>

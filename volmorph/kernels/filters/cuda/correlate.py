@@ -14,7 +14,9 @@ _LINES = np.dtype(
     [("shape", "i8", 3), ("values", "f8", 4), ("radius", "i4"), ("mode", "i4"), ("fold", "i4", 4)]
 )
 RUN = 8
+"""Neighbouring results that one thread makes."""
 MOST_UNROLLED = 16
+"""The largest radius that is compiled into the kernel."""
 
 
 def correlate(
@@ -45,6 +47,7 @@ def correlate(
 
 
 def _fold(mode: Mode, length: int) -> tuple[int, int, int]:
+    """Return the `slope`, `before` and `after` by which the kernel maps a position outside into the line."""
     folds = {
         Mode.REFLECT: (-1, -1, 2 * length - 1),
         Mode.MIRROR: (-1, 0, 2 * length - 2),

@@ -1,6 +1,6 @@
 // Eigenvalues of symmetric 2x2 and 3x3 matrices, and the ridge measures of Frangi and of Sato.
 //
-// The twin of `cpu/hessian.py`, which explains the arithmetic. A thread takes a voxel at a time.
+// The twin of `cpu/hessian.py`, which explains the arithmetic. A thread takes a voxel at a time, at a constant cost.
 #include "arithmetic.cuh"
 
 enum Measure : int { EIGENVALUES, NORM, FRANGI, SATO };
@@ -16,7 +16,7 @@ __device__ __forceinline__ Real operator*(Real a, Real b) { return multiply(a.va
 __device__ __forceinline__ Real operator/(Real a, Real b) { return __ddiv_rn(a.value, b.value); }
 __device__ __forceinline__ bool operator<(Real a, Real b) { return a.value < b.value; }
 __device__ __forceinline__ Real root_of(Real a) { return __dsqrt_rn(a.value); }
-__device__ __forceinline__ Real size_of(Real a) { return fabs(a.value); }
+__device__ __forceinline__ Real magnitude(Real a) { return fabs(a.value); }
 __device__ __forceinline__ Real at_least(Real a, Real least) { return a < least ? least : a; }
 
 struct Eigenvalues { Real high, middle, low; };
@@ -33,7 +33,7 @@ __device__ __forceinline__ Eigenvalues of_3d(Real zz, Real zy, Real zx, Real yy,
     const Real spread = root_of(squares);
     const Real determinant = zz * (yy * xx - yx * yx) - zy * (zy * xx - yx * zx) + zx * (zy * yx - yy * zx);
     const Real cosine = determinant / (squares * spread) * (0.5 * sign);
-    const Real size = size_of(cosine) < 1 ? size_of(cosine) : Real(1), rest = 1 - size;
+    const Real size = magnitude(cosine) < 1 ? magnitude(cosine) : Real(1), rest = 1 - size;
     Real root = 1 - rest * (1.0 / 9 + rest * (0.0159 + rest * 0.00696));
 #pragma unroll
     for (int step = 0; step < 2; ++step) {
@@ -56,12 +56,12 @@ __device__ __forceinline__ Real decay(Real t) {
     return 690 < t ? Real(0) : (even + odd * r) * power;
 }
 
-__device__ __forceinline__ void by_size(Real& a, Real& b) {
+__device__ __forceinline__ void by_magnitude(Real& a, Real& b) {
     const Real first = a;
-    if (size_of(b) < size_of(a)) a = b, b = first;
+    if (magnitude(b) < magnitude(a)) a = b, b = first;
 }
 
-// Each plane of `size` voxels has its factor, and `per_plane` thread blocks.
+// `a` to `f` are the upper triangle, row by row. Each plane of `size` voxels has its factor, and `per_plane` thread blocks.
 template <class T, int AXES, int MEASURE>
 __global__ void __launch_bounds__(256)
     respond(const T* __restrict__ a, const T* __restrict__ b, const T* __restrict__ c, const T* __restrict__ d,
@@ -89,8 +89,8 @@ __global__ void __launch_bounds__(256)
                 value = (AXES == 3 ? root_of(at_least(high, 0) * at_least(middle, 0)) : at_least(high, 0)) * factor;
             } else {
                 Real small = high, medium = middle, large = low;
-                by_size(small, medium);
-                if constexpr (AXES == 3) by_size(medium, large), by_size(small, medium);
+                by_magnitude(small, medium);
+                if constexpr (AXES == 3) by_magnitude(medium, large), by_magnitude(small, medium);
                 else large = medium;
                 medium = at_least(medium, 1e-10), large = at_least(large, 1e-10);
                 const Real ratio = medium / large, tube = AXES == 3 ? 1 - decay(ratio * ratio * plate) : Real(1);

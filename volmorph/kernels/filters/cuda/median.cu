@@ -41,7 +41,7 @@ __device__ __forceinline__ Word ranked(const Word* core, const Word (&own)[OWN])
     return least;
 }
 
-// NumPy's own NaN in place of any other.
+// Replaces any NaN by NumPy's own, since a GPU's minimum and maximum make a NaN with other bits.
 template <class T>
 __device__ __forceinline__ T plain_nan(const T value) {
     if constexpr (same_type<T, float32>) return value != value ? bit_cast<T>(0x7fc00000u) : value;
@@ -91,7 +91,7 @@ __global__ void __launch_bounds__(128) by_network(const T* __restrict__ padded,
     }
 }
 
-// For unsigned voxels. Two bits are settled for each reading of the cells.
+// Radix selection, for unsigned voxels. Two bits are settled for each reading of the cells.
 template <class T>
 __global__ void __launch_bounds__(256) by_bits(const T* __restrict__ padded, const int64* __restrict__ offsets,
                                                const int cells, const int rank, T* __restrict__ out,

@@ -2,7 +2,8 @@
 //
 // A warp takes 32 columns, and each thread DEEP x TALL voxels of its own, whose sums stay in registers for the
 // whole search. A thread sums squared differences along the first two axes, and shuffles add the columns. So
-// there is no barrier and no shared memory, and the reads are served by the level-1 cache.
+// there is no barrier and no shared memory, and the reads are served by the level-1 cache. The cost of a voxel is
+// the offsets times the sum of the patch's sides (Buades, Coll and Morel, 2005; Darbon et al., 2008).
 #include "arithmetic.cuh"
 #include "border.cuh"
 
@@ -11,9 +12,10 @@ struct Search {
     int64 length[3], padded[3], tiles[3], warps;
     double bias, slope, farthest;
     int before[3], distance[3];  // the padding before each axis, and how far the search goes
-    int offset, unused;          // Schraudolph's
+    int offset, unused;          // the constant of Schraudolph's exponential
 };
 
+// Pads the block by mirroring, a warp to a row, so that the search needs no border logic.
 template <class T>
 __global__ void __launch_bounds__(256)
     mirror(const T* __restrict__ in, T* __restrict__ out, const int64 rows,
@@ -53,11 +55,11 @@ __global__ void __launch_bounds__(128) nl_means(const T* __restrict__ padded, T*
     const int64 x = tile % search.tiles[2] * WIDE + lane;
     tile /= search.tiles[2];
     const int64 z0 = min(tile % search.tiles[0] * DEEP, search.length[0] - DEEP), entry = tile / search.tiles[0];
-    const int64 down = search.padded[2], through = search.padded[1] * down;
-    const T* const own = padded + (entry * search.padded[0] + z0 + search.distance[0]) * through +
-                         (y0 + search.distance[1]) * down + min(x, search.length[2] + COLUMNS - 2) + search.distance[2];
+    const int64 row_stride = search.padded[2], plane_stride = search.padded[1] * row_stride;
+    const T* const own = padded + (entry * search.padded[0] + z0 + search.distance[0]) * plane_stride +
+                         (y0 + search.distance[1]) * row_stride + min(x, search.length[2] + COLUMNS - 2) + search.distance[2];
     const bool writes = lane < WIDE && x < search.length[2];
-    const int64 centre = (PLANES - 1) / 2 * through + (ROWS - 1) / 2 * down + (writes ? (COLUMNS - 1) / 2 : 0);
+    const int64 centre = (PLANES - 1) / 2 * plane_stride + (ROWS - 1) / 2 * row_stride + (writes ? (COLUMNS - 1) / 2 : 0);
     const T bias = convert<T>(search.bias), slope = convert<T>(search.slope), farthest = convert<T>(search.farthest);
 
     T change[DEEP][TALL] = {}, weight[DEEP][TALL] = {};
@@ -65,14 +67,15 @@ __global__ void __launch_bounds__(128) nl_means(const T* __restrict__ padded, T*
     for (int dy = -search.distance[1]; dy <= search.distance[1]; ++dy)
 #pragma unroll 1
     for (int dx = -search.distance[2]; dx <= search.distance[2]; ++dx) {
-        const T* const moved = own + dz * through + dy * down + dx;
+        const T* const moved = own + dz * plane_stride + dy * row_stride + dx;
         T column[DEEP][TALL] = {};
 #pragma unroll UNROLLED
         for (int row = 0; row < TALL + ROWS - 1; ++row) {
             T square[DEEP + PLANES - 1];
 #pragma unroll
             for (int z = 0; z < DEEP + PLANES - 1; ++z) {
-                const T difference = subtract(moved[z * through + row * down], own[z * through + row * down]);
+                const int64 at = z * plane_stride + row * row_stride;
+                const T difference = subtract(moved[at], own[at]);
                 square[z] = multiply(difference, difference);
             }
 #pragma unroll
@@ -93,7 +96,7 @@ __global__ void __launch_bounds__(128) nl_means(const T* __restrict__ padded, T*
 #pragma unroll
                 for (int cell = 1; cell < COLUMNS; ++cell) total = add(total, __shfl_down_sync(~0u, column[z][y], cell));
                 const T distance = multiply(subtract(total, bias), slope);
-                const int64 at = centre + z * through + y * down;
+                const int64 at = centre + z * plane_stride + y * row_stride;
                 const T difference = subtract(moved[at], own[at]);
                 if (distance < farthest) {
                     const T similarity = decay(distance < 0 ? T(0) : distance, search.offset);
@@ -107,7 +110,7 @@ __global__ void __launch_bounds__(128) nl_means(const T* __restrict__ padded, T*
     for (int z = 0; z < DEEP; ++z)
 #pragma unroll
         for (int y = 0; y < TALL; ++y) {
-            const T value = own[centre + z * through + y * down];
+            const T value = own[centre + z * plane_stride + y * row_stride];
             out[((entry * search.length[0] + z0 + z) * search.length[1] + y0 + y) * search.length[2] + x] =
                 weight[z][y] > 0 ? add(value, divide(change[z][y], weight[z][y])) : value;
         }

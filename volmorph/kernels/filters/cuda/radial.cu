@@ -1,7 +1,7 @@
 // Sums by rings about an axis, and the removal of a profile. The twin of `cpu/radial.py`.
 //
 // A thread takes a stretch of one line along the axis, which lies in one ring. It sums in registers, and adds
-// to the ring once. Neighbouring threads take neighbouring lines.
+// to the ring once. Neighbouring threads take neighbouring lines. Each kernel reads a voxel once.
 #include "digits.cuh"
 
 // Mirrors `radial.py`.

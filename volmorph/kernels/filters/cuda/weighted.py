@@ -11,6 +11,7 @@ from volmorph.windows import Shape, ceil_div
 
 _ROWS = np.dtype([("shape", "i8", 3), ("strides", "i8", 2), ("cells", "i8"), ("values", "f8", 3)])
 RUN = 4
+"""Results of a row that one thread makes."""
 
 
 def weighted_sums(

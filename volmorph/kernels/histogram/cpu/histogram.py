@@ -1,4 +1,8 @@
-"""Counting voxels and finding their range, each in one pass over a flat tile."""
+"""Counting voxels and finding their range, each in one pass over a flat tile.
+
+Among equal bins, a voxel's bin is computed from its value, and checked against an edge only where rounding
+could matter. Uneven bins take a binary search.
+"""
 
 import numpy as np
 
@@ -27,6 +31,7 @@ def add_bin_counts(values: Block, valid: Block | None, bins: Bins, counts: Block
 
 
 def optional(valid: Block | None) -> Block | None:
+    """Return a mask as kernels take it: read-only, or None if every voxel counts."""
     return None if valid is None else read_only(valid)
 
 

@@ -1,4 +1,6 @@
 // Sorting voxels into classes by thresholds. `starts` holds the least value of each class but the lowest.
+// `classify` compares each voxel with every threshold. `class_sums` takes a binary search, and one pass over the
+// voxels for each GROUP of classes.
 #include "digits.cuh"
 #include "reduce.cuh"
 

@@ -1,8 +1,8 @@
 // Counting voxels, finding their range, and cutting that into bins.
 //
 // A thread block counts in shared memory and adds to the global counts once. Where the bins do not fit,
-// blocks take a window of them each and read the same voxels, from the cache. A thread saves up voxels that
-// fall in the same bin, so nearly constant data makes almost no atomic operations.
+// blocks take a window of them each and read the same voxels, from the cache. A thread counts a run of voxels
+// of one bin in a register, so nearly constant data makes almost no atomic operations.
 #include "reduce.cuh"
 
 // An 8- or 16-bit pattern is its own bin.
@@ -88,18 +88,18 @@ __global__ void __launch_bounds__(1024) count(const T* __restrict__ values, cons
     __syncthreads();
 
     int last = -1;
-    uint32 saved = 0;
-    const auto spend = [&] {
-        if (uint32(last - first) < uint32(window)) atomicAdd(shared + (last - first), saved);
-        else if (!window && last >= 0) atomicAdd(counts + last, saved);
+    uint32 run_length = 0;
+    const auto flush = [&] {
+        if (uint32(last - first) < uint32(window)) atomicAdd(shared + (last - first), run_length);
+        else if (!window && last >= 0) atomicAdd(counts + last, run_length);
     };
     const int thread = blockIdx.x / windows * blockDim.x + threadIdx.x;
     for_each_voxel(values, valid, masked, size, thread, gridDim.x / windows * blockDim.x, [&](T value) {
         const int bin = binning(value, starts);
-        if (bin != last) spend(), last = bin, saved = 0;
-        ++saved;
+        if (bin != last) flush(), last = bin, run_length = 0;
+        ++run_length;
     });
-    spend();
+    flush();
     __syncthreads();
 
     for (int k = threadIdx.x; k < window; k += blockDim.x)

@@ -18,6 +18,7 @@ from volmorph.kernels.histogram.key_bins import KeyBins, flip_and_bias
 from volmorph.windows import ceil_div
 
 _MOST_WINDOWS = 4
+"""Bins that fill shared memory more often than this are counted in global memory instead."""
 _COUNTING_THREADS = 1024
 
 
@@ -48,6 +49,7 @@ def key_range(bits: Block, valid: Block | None, keying: Keying) -> tuple[int, in
 
 
 def count_equal_bins(tiles: Callable[[], Tiles], dtype: DType, bins: int) -> EqualBins:
+    """Find the range of the tiles, cut it into equal bins and count, all on the GPU, and download once."""
     gpu, keying, key = runtime(), Keying.of(dtype), np.dtype(f"i{dtype.itemsize}")
     parts = [_key_ranges(signed(values), valid, keying) for values, valid in tiles()]
     ranges = gpu.xp.concatenate(parts) if len(parts) > 1 else parts[0]

@@ -1,7 +1,8 @@
 // The extremum over a footprint of three axes, and the cell and the voxel that it came from.
 // A thread keeps the best of ROWS voxels of one column in registers, so a cell is fetched once for all of them
 // and their reads overlap. In the inner planes and rows, only the column is checked. Cells are taken last
-// to first and an equal value replaces the best, so the first wins a tie, even at infinity.
+// to first and an equal value replaces the best, so the first wins a tie, even at infinity. The cost is
+// one cached read for each cell and voxel.
 #include "arithmetic.cuh"
 #include "border.cuh"
 

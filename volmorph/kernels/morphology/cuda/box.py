@@ -13,8 +13,9 @@ from volmorph.windows import Reach, Shape, ceil_div
 MOST_FUSED = 9
 """The longest window across planes or rows that the one-pass kernel takes."""
 _MOST_ASIDE = 4
-"""Vectors that it reads on either side of its own."""
+"""The most vectors that a thread of that kernel reads on either side of its own."""
 RUN = 8
+"""Neighbouring results that one thread of `long_box` makes."""
 
 
 def plan_box(

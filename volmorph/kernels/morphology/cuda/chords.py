@@ -63,6 +63,7 @@ def _bounds(cells: Cells) -> tuple[Shape, Shape]:
 
 
 def _parts(cells: Cells, space: Space, shared_limit: int) -> list[Cells]:
+    """Cut a footprint until each part fits the kernel's registers, tables and shared memory."""
     corner, extent = _bounds(cells)
     chords = _ordered(cells)
     for axis, most in ((1, MOST_HEIGHT), (0, MOST_DEPTH)):
@@ -93,6 +94,7 @@ def _covers(outer: Chord, inner: Chord) -> bool:
 
 
 def _plan(cells: Cells, threads: Shape, merge: bool) -> NDArray[Any]:
+    """Return the `Chords` argument for one part. With `merge`, it is folded into the parts before it."""
     (first_plane, first_row), (depth, _) = _bounds(cells)
     chords = _ordered(cells)
     plan = np.zeros(1, _CHORDS)

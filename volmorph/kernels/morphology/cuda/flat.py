@@ -20,6 +20,8 @@ from volmorph.kernels.morphology.cuda.chords import plan_chords
 from volmorph.kernels.morphology.cuda.heights import nonflat_extremum
 from volmorph.windows import Reach, Shape, ceil_div
 
+_NO_HALO = Reach.none(4)
+
 
 def flat_extremum(
     block: Block, footprint: Footprint, border: Border, maximum: bool, packed: bool = False
@@ -68,9 +70,6 @@ def _three_axes(block: Block, footprint: Footprint, border: Border, maximum: boo
         gpu.launch(kernel, blocks, threads, (block, out, *arguments, fill), shared)
     del block
     return reframe(out, halo.before[1:], shape, Mode.IGNORE, 0) if framed else out
-
-
-_NO_HALO = Reach.none(4)
 
 
 @functools.lru_cache(maxsize=256)

@@ -14,6 +14,7 @@ _MARCH = np.dtype([("strides", "i8", 3), ("counts", "i4", 10)])
 LANES = 4
 """The least width of a tile in vectors. Narrow tiles are tall, so fewer of their rows are halo."""
 BLOCKS_PER_MULTIPROCESSOR = 8
+"""The planes are cut into stretches until each multiprocessor has about so many thread blocks."""
 
 
 class Space(NamedTuple):

@@ -1,4 +1,4 @@
-"""The CPU's `ReductionKernels`, in plain loops that LLVM vectorises.
+"""Sums along lines by binned summation (Demmel and Nguyen, 2015), in plain loops that LLVM vectorises.
 
 Lines that lie side by side are summed a tile at a time, with a lane for each. A line that lies in one piece
 is summed in stretches. Floats are read twice: for their level, and then for their digits.
@@ -11,7 +11,7 @@ import numpy as np
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.cpu.digits import scale_at
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
-from volmorph.kernels.core.digit_sums import DIGIT
+from volmorph.kernels.core.digit_sums import DIGIT, ROUNDERS
 from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.reduction.tallies import BELOW, BEYOND, LEVEL, MARKS, word_count
 
@@ -24,8 +24,7 @@ _MASK = 2**DIGIT - 1
 _BASE = 2.0**DIGIT
 _NOT_FINITE = 0x7FF00000
 """The upper half of the bits of infinity."""
-_FIRST, _SECOND, _THIRD = (1.5 * 2.0 ** (52 - DIGIT * k) for k in range(3))
-"""Adding one of these rounds to that digit, and leaves it in the lowest bits."""
+_FIRST, _SECOND, _THIRD = ROUNDERS
 
 
 def tally(lines: Block, centres: Block | None, first: int, count: int) -> Block:
@@ -47,7 +46,7 @@ def quotients(tally: Block, is_float: bool, divisor: float, root: bool, out: Blo
 
 
 def extremes(lines: Block, maximum: bool) -> Block:
-    """NumPy's own loops are vectorised, and bound by memory."""
+    """Take the extrema with NumPy, whose own loops are vectorised and bound by memory."""
     reduce, out = (np.maximum if maximum else np.minimum).reduce, np.empty(lines.shape[::2], lines.dtype)
     if len(lines) > 1:
         over_range(lambda a, b: reduce(lines[a:b], 1, out=out[a:b]), len(lines), lines.nbytes)
@@ -144,7 +143,7 @@ def _scale_for(out: Block, number: int, magnitude: int) -> Any:
 
 @kernel
 def _float_sums_along(lines: Block, centres: Block | None, first: int, out: Block) -> None:
-    """After a term that is not finite, the digits mean nothing."""
+    """Sum lines that each lie in one piece. After a term that is not finite, the digits mean nothing."""
     for number in range(out.shape[1]):
         line = first + number
         for start in range(0, lines.shape[1], _STRETCH):
@@ -173,7 +172,7 @@ def _add_rows(
     scales: Block,
     sums: Block,
 ) -> None:
-    """With a constant `count`, the sums of that many rows meet in registers."""
+    """Add `count` rows to the sums. Where that is a constant, the rows are added in registers."""
     for x in range(len(scales)):
         upper, middle, lower = 0, 0, 0
         for k in range(count):
@@ -226,7 +225,7 @@ def _carried(a: int, b: int, c: int, d: int) -> tuple[int, int, int, int]:
 
 @kernel
 def _quotients(tally: Block, is_float: bool, divisor: float, root: bool, out: Block) -> None:
-    """Carrying leaves one set of digits for each number, so the rounding follows from the number alone."""
+    """Divide the sums. Carrying first makes their digits unique, so equal sums round alike."""
     last, count = len(tally) - 1, len(tally) - MARKS * is_float
     for number in range(len(out)):
         a = tally[last - 3, number] if count > 3 else 0

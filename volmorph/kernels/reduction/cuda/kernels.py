@@ -40,7 +40,7 @@ def quotients(tally: Block, is_float: bool, divisor: float, root: bool, out: Blo
 
 
 def extremes(lines: Block, maximum: bool) -> Block:
-    """The extremes of a line's parts are a line themselves."""
+    """Reduce each line to the extrema of its parts, and those again, until one is left."""
     gpu, (outer, _, inner) = runtime(), lines.shape
     while True:
         shares, blocks, parts = _shared_out(lines, 0, outer * inner)

@@ -1,8 +1,8 @@
-// Sums and extrema of lines; see reduction/folds.py and reduction/tallies.py.
+// Extrema of lines, and their sums by binned summation (Demmel and Nguyen, 2015); see reduction/tallies.py.
 //
 // Lines that lie side by side get a thread each, and one that lies in one piece a warp, so loads coalesce either way.
 // Where lines are too few to fill the GPU, they are cut into parts. The parts of a sum meet in integer atomics, whose
-// order cannot show. Floats take two launches: one for each line's level, and one for its digits.
+// order does not matter. Floats take two launches: one for each line's level, and one for its digits.
 #include "digits.cuh"
 
 enum Word { LEVEL, BELOW, MARKS };

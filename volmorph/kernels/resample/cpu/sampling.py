@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from volmorph.kernels.core.blocks import Block
+from volmorph.kernels.core.border import float_limits
 from volmorph.kernels.core.cpu.jit import inlined, kernel, read_only
 from volmorph.kernels.core.threads import over_range
 from volmorph.kernels.resample.backend import Samples
-from volmorph.kernels.resample.sampling import float_range
 
 
 def gather(block: Block, samples: Sequence[Samples], out: Block) -> None:
@@ -25,7 +25,7 @@ def gather(block: Block, samples: Sequence[Samples], out: Block) -> None:
 def interpolate(block: Block, samples: Sequence[Samples], out: Block) -> None:
     source, rows = read_only(block).reshape(block.shape), out.reshape(-1, out.shape[-1])
     lower, weights = zip(*samples, strict=True)
-    rounding, is_kept = (out.dtype.kind != "f", *float_range(out.dtype)), _is_kept(samples[-1])
+    rounding, is_kept = (out.dtype.kind != "f", *float_limits(out.dtype)), _is_kept(samples[-1])
 
     def work(start: int, stop: int) -> None:
         scratch = np.empty((3, max(block.shape[-1], out.shape[-1])))

@@ -1,6 +1,6 @@
 // The mean or the mode of each cell, as resample/cells.py defines them. A thread takes one cell at a time.
 //
-// A warp's cells lie side by side, so between them its loads use every byte of the sectors that they fetch. With
+// A warp's cells lie side by side, so together its loads use every byte of the sectors that they fetch. With
 // SMALL, no cell is longer than two voxels: its loops are unrolled, and all its loads are in flight at once.
 #include "result_rows.cuh"
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from volmorph.kernels.core.blocks import Block
+from volmorph.kernels.core.border import float_limits
 from volmorph.kernels.core.cuda.launch import THREADS, WARP, power_of_two, struct
 from volmorph.kernels.core.cuda.runtime import runtime
 from volmorph.kernels.core.cuda.source import Kernel, specialise
 from volmorph.kernels.resample.backend import Samples
-from volmorph.kernels.resample.sampling import float_range
 from volmorph.windows import Shape, ceil_div
 
 _GRIDS = np.dtype([("source", np.int64, 3), ("result", np.int64, 3), ("rows", np.int64), ("span", np.int64)])
@@ -35,7 +35,7 @@ def gather(block: Block, samples: Sequence[Samples], out: Block) -> None:
 
 
 def interpolate(block: Block, samples: Sequence[Samples], out: Block) -> None:
-    limits = map(np.float64, float_range(block.dtype))
+    limits = map(np.float64, float_limits(block.dtype))
     _launch(specialise("sampling.cu", "interpolate", block.dtype), block, out, _uploaded(samples), *limits)
 
 

@@ -67,7 +67,7 @@ def conclude(
 
 
 def _mean(weights: Block, values: Block) -> Block:
-    """An empty bin's value may be infinite."""
+    """Return each pair's weighted mean. Empty bins are left out, since their values may be infinite."""
     means: Block = np.where(weights > 0, weights * values, 0.0).sum(axis=1)
     return means
 

@@ -26,7 +26,7 @@ struct Batch {
         return threadIdx.x < parts ? partials[(row * pairs + pair()) * parts + threadIdx.x] : neutral;
     }
 
-    __device__ __forceinline__ void hand_in(double* partials, const int row, const double value) const {
+    __device__ __forceinline__ void store_partial(double* partials, const int row, const double value) const {
         if (threadIdx.x == 0) partials[row * pairs * parts + blockIdx.x] = value;
     }
 };
@@ -51,7 +51,7 @@ __device__ __forceinline__ double over_block(double value) {
 
 // The rows of `partials` are the two sides' sums, and then their least masses.
 template <class T>
-__global__ void __launch_bounds__(256) weigh(const Batch batch, const T* __restrict__ a, const T* __restrict__ b,
+__global__ void __launch_bounds__(256) sum_masses(const Batch batch, const T* __restrict__ a, const T* __restrict__ b,
                                              double* __restrict__ partials) {
 #pragma unroll
     for (int side = 0; side < 2; ++side) {
@@ -60,8 +60,8 @@ __global__ void __launch_bounds__(256) weigh(const Batch batch, const T* __restr
             const double mass = (side ? b : a)[at];
             sum += mass, least = pick<false>(least, mass);
         });
-        batch.hand_in(partials, side, over_block(sum));
-        batch.hand_in(partials, 2 + side, over_block<true>(least));
+        batch.store_partial(partials, side, over_block(sum));
+        batch.store_partial(partials, 2 + side, over_block<true>(least));
     }
 }
 
@@ -99,7 +99,7 @@ __global__ void __launch_bounds__(256) begin(const Batch batch, const double* __
 
 // Each block leaves the sum of its gaps in the first of them, because a recorded round cannot allocate.
 template <class T>
-__global__ void __launch_bounds__(256) gather(const Batch batch, T* gaps, const int* __restrict__ running) {
+__global__ void __launch_bounds__(256) sum_gaps(const Batch batch, T* gaps, const int* __restrict__ running) {
     if (!running[batch.pair()]) return;
     double sum = 0;
     batch.each_bin(0, [&](int64 at) { sum += gaps[at]; });
@@ -108,9 +108,9 @@ __global__ void __launch_bounds__(256) gather(const Batch batch, T* gaps, const 
 }
 
 // Ends a round of `count` iterations: a block for each pair decides whether it goes on. With several parts,
-// `gather` comes first.
+// `sum_gaps` comes first.
 template <class T>
-__global__ void __launch_bounds__(256) judge(const Batch batch, const T* __restrict__ gaps, int* running,
+__global__ void __launch_bounds__(256) check_convergence(const Batch batch, const T* __restrict__ gaps, int* running,
                                              const int* __restrict__ stuck, int64* __restrict__ iterations,
                                              double* __restrict__ errors, const int count, const double threshold) {
     const uint32 pair = blockIdx.x;
@@ -146,7 +146,7 @@ __global__ void __launch_bounds__(256) dot(const Batch batch, const T* __restric
         const double sum = convert<double>(sums[at]), scaling = convert<double>(scalings[at]);
         total += LOG_SPACE ? exp(sum + scaling) : sum * scaling;
     });
-    batch.hand_in(partials, 0, over_block(total));
+    batch.store_partial(partials, 0, over_block(total));
 }
 
 // A block for each pair adds its partial sums.
@@ -169,8 +169,8 @@ __global__ void __launch_bounds__(256) means(const Batch batch, const T* __restr
             const double weight = (side ? b : a)[at], logarithm = (side ? target : source)[at];
             if (weight > 0) potential += weight * (-epsilon * logarithm), size += weight * fabs(logarithm);
         });
-        batch.hand_in(partials, side, over_block(potential));
-        batch.hand_in(partials, 2 + side, over_block(size));
+        batch.store_partial(partials, side, over_block(potential));
+        batch.store_partial(partials, 2 + side, over_block(size));
     }
 }
 

@@ -13,7 +13,7 @@ from volmorph.kernels.transport.sinkhorn import Outcome, Solution
 from volmorph.windows import Shape, ceil_div
 
 PART = 4096
-"""The bins that a thread block takes, until a pair has a block for each thread that adds up their sums."""
+"""The bins that a thread block takes. A pair has at most `THREADS` blocks, so that one can add their sums."""
 _BATCH = np.dtype([("pairs", "i8"), ("parts", "i8"), ("bins", "i8", 2)])
 _DOUBLE = np.dtype(np.float64)
 
@@ -36,7 +36,7 @@ class _Batch:
 def normalise(a: Block, b: Block) -> Block:
     batch = _Batch(a, b)
     partials, found = batch.partials(4), _empty((4, batch.pairs))
-    batch.launch(("weigh", a.dtype), a, b, partials)
+    batch.launch(("sum_masses", a.dtype), a, b, partials)
     batch.launch(("normalise", a.dtype), a, b, partials, found)
     return found
 
@@ -53,10 +53,16 @@ def begin(a: Block, b: Block, form: Form) -> tuple[list[Block], list[Block], Pro
 def check_convergence(gaps: Block, progress: Progress, count: int, threshold: float) -> None:
     batch = _Batch(gaps)
     if batch.parts > 1:
-        batch.launch(("gather", gaps.dtype), gaps, progress.running)
+        batch.launch(("sum_gaps", gaps.dtype), gaps, progress.running)
     state = progress.running, progress.stuck, progress.iterations, progress.error
     _launch(
-        ("judge", gaps.dtype), batch.pairs, batch.struct, gaps, *state, np.int32(count), np.float64(threshold)
+        ("check_convergence", gaps.dtype),
+        batch.pairs,
+        batch.struct,
+        gaps,
+        *state,
+        np.int32(count),
+        np.float64(threshold),
     )
 
 

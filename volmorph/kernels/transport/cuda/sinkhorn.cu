@@ -55,7 +55,7 @@ struct Scaling {
     __device__ __forceinline__ static T rescaled(double weight, T sum, T floor) { return T(weight) / max(sum, floor); }
 };
 
-// Exponents are float64, since their size eats their digits. What lies below the greatest can be a `Term`.
+// Exponents are float64, since large ones would lose digits. Relative to the greatest, terms can be of type `Term`.
 template <class Term>
 struct Logarithmic {
     using Value = double;

@@ -16,7 +16,7 @@ _CONTRACTION = np.dtype(
 )
 _TILE, _WARPS = 8, THREADS // WARP
 SPLIT_FROM = 128
-"""A depth that gives half the warps of a block a turn. The batch has no say, as it would change the sums."""
+"""From this depth on, a block's warps share each sum. If the batch decided that, it would change the sums."""
 _PRODUCT_ROWS, _PRODUCT_BYTES = 64, 32 * VECTOR
 """The tile of `product`."""
 
