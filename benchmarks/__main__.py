@@ -14,7 +14,7 @@ from volmorph.kernels.core.devices import gpu, uses_gpu
 MODULES = [importlib.import_module(f"benchmarks.{name}") for name in FAMILIES]
 OF_JOBS = [
     importlib.import_module(f"benchmarks.{name}")
-    for name in ("workflow", "stores", "cluster", "stitches", "segmenting", "growth", "scale")
+    for name in ("workflow", "stores", "cluster", "stitches", "segmenting", "growth", "scale", "grains")
 ]
 CPU_JOBS = jobs.CPU | {
     name: job for family in (*MODULES, *OF_JOBS) for name, job in getattr(family, "JOBS", {}).items()

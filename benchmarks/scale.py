@@ -10,6 +10,7 @@ import json
 import shutil
 import subprocess
 import sys
+import threading
 import time
 
 import dask.array as da
@@ -102,9 +103,15 @@ def expected(kinds):
     return threshold, {"objects": labels, "depth": laid_out(depths, kinds)}
 
 
-def watched(command):
-    """Seconds, and the peak resident bytes of the largest process and of all together."""
-    started, process, largest, together = time.perf_counter(), psutil.Popen(command), 0, 0
+def watched(command, follow=None, status=0):
+    """Seconds, and the peak resident bytes of the largest process and of all together.
+
+    `follow` gets the process on a thread of its own, and reads its `stderr`.
+    """
+    started, largest, together = time.perf_counter(), 0, 0
+    process = psutil.Popen(command, stderr=follow and subprocess.PIPE, text=True)
+    if follow:
+        threading.Thread(target=follow, args=[process], daemon=True).start()
     while process.poll() is None:
         try:
             sizes = [each.memory_info().rss for each in (process, *process.children(recursive=True))]
@@ -112,7 +119,7 @@ def watched(command):
         except psutil.NoSuchProcess:
             pass
         time.sleep(0.1)
-    if process.returncode:
+    if process.returncode != status:
         raise subprocess.CalledProcessError(process.returncode, command)
     return time.perf_counter() - started, largest, together
 

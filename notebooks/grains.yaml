@@ -28,3 +28,8 @@ outputs:
   grains: results/grains.csv        # one for all, with a column `sample`
   contacts: results/contacts.csv
   neighbours: results/neighbours.csv
+
+previews:
+  slices: {op: show, input: scan, overlay: labels, outline: true, planes: [yx, zx], path: "results/{name}.png"}
+  sizes: {op: plot_distribution, input: grains, weight: volume, cumulative: true, path: results/sizes.png}
+  shapes: {op: plot_distribution, input: grains, column: sphericity, bins: 15, path: results/shapes.png}

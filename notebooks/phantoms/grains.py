@@ -30,6 +30,16 @@ CENTROID = [f"centroid_{axis}_um" for axis in "zyx"]
 AXES = [f"axis_length_{k}_um" for k in range(3)]
 LONG_AXIS = [f"axis_direction_0_{axis}" for axis in "zyx"]
 NORMAL = [f"normal_{axis}" for axis in "zyx"]
+TOLERANCES = {
+    "volume (%)": 8,
+    "centroid (µm)": 5,
+    "lengths of the axes (µm)": 25,
+    "long axis, where there is one (°)": 10,
+    "coordination number": 0,
+    "place of a contact (µm)": 50,
+    "normal of a contact (°)": 60,
+}
+"""The most by which any one row may differ from the construction, even among a million."""
 
 
 class Known(NamedTuple):
@@ -42,7 +52,10 @@ class Known(NamedTuple):
 def make(
     folder: str | Path, shape: tuple[int, int] = (150, 192), samples: Mapping[str, Sand] = SAMPLES
 ) -> Known:
-    """Write `folder/NAME/slice_0000.tif` and so on. `shape` is the number of slices, and their side."""
+    """Write `folder/NAME/slice_0000.tif` and so on. `shape` is the number of slices, and their side.
+
+    The construction is also written, as `known_grains.csv` and `known_contacts.csv`.
+    """
     (depth, side), grains, contacts = shape, [], []
     for name, sand in samples.items():
         bed = pack(sand, side)
@@ -55,17 +68,23 @@ def make(
         known = _known(bed, copies)
         grains.append(known.grains.assign(sample=name))
         contacts.append(known.contacts.assign(sample=name))
-    return Known(pd.concat(grains, ignore_index=True), pd.concat(contacts, ignore_index=True))
+    known = Known(pd.concat(grains, ignore_index=True), pd.concat(contacts, ignore_index=True))
+    for name, table in known._asdict().items():
+        table.to_csv(Path(folder, f"known_{name}.csv"), index=False)
+    return known
 
 
-def beside(known: Known, grains: pd.DataFrame, contacts: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+def beside(
+    known: Known, grains: pd.DataFrame, contacts: pd.DataFrame, neighbours: pd.DataFrame
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Join the measured tables with the construction, whose columns get the suffix `_known`.
 
     A measured grain is paired with the one that was built within three voxels of its centroid. A row of
     either side that has no partner is kept, with NaN on the other side.
     """
-    grains = grains.assign(grain=-1 - np.arange(len(grains)))
-    for name, found in grains.groupby("sample"):
+    grains = grains.merge(neighbours[["sample", "label", "coordination_number"]], "outer")
+    grains["grain"] = -1 - np.arange(len(grains))
+    for name, found in grains.dropna(subset=CENTROID).groupby("sample"):
         built = known.grains[known.grains["sample"] == name]
         ours, theirs = near(found[CENTROID].to_numpy(), built[CENTROID].to_numpy(), 3 * VOXEL)
         grains.loc[found.index[ours], "grain"] = built["grain"].to_numpy()[theirs]
@@ -73,7 +92,7 @@ def beside(known: Known, grains: pd.DataFrame, contacts: pd.DataFrame) -> tuple[
     a, b = (numbers[pd.MultiIndex.from_frame(contacts[["sample", f"label_{k}"]])].to_numpy() for k in "ab")
     contacts = contacts.assign(grain_a=np.minimum(a, b), grain_b=np.maximum(a, b))
     return (
-        grains.merge(known.grains, "outer", ["sample", "grain"], suffixes=("", "_known")),
+        grains.merge(known.grains, "outer", ["sample", "grain"], suffixes=("", "_known"), validate="1:1"),
         contacts.merge(known.contacts, "outer", ["sample", "grain_a", "grain_b"], suffixes=("", "_known")),
     )
 
@@ -97,6 +116,7 @@ def errors(grains: pd.DataFrame, contacts: pd.DataFrame) -> dict[str, pd.Series]
         "centroid (µm)": distance(grains),
         "lengths of the axes (µm)": difference(grains, AXES).abs().max(axis=1, skipna=False),
         "long axis, where there is one (°)": angle(grains[is_long], LONG_AXIS),
+        "coordination number": (grains["coordination_number"] - grains["coordination_number_known"]).abs(),
         "place of a contact (µm)": distance(contacts),
         "normal of a contact (°)": angle(contacts, NORMAL),
     }
