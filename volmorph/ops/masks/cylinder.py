@@ -14,8 +14,8 @@ from volmorph.kernels.core.devices import to_device
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_axes, check_input, per_axis, real_number, whole_number
 from volmorph.ops.core.declaration import operator
+from volmorph.ops.core.one_axis import NamedAxis
 from volmorph.ops.core.physical_units import lengths_in_voxels, one_value
-from volmorph.ops.paths.sides import OneAxis
 from volmorph.volume import Volume, is_dask_array, node_of
 from volmorph.windows import Shape
 
@@ -23,7 +23,7 @@ _FIRST_OF_THREE = -3
 _FARTHEST = 10**12
 
 
-class _Named(OneAxis):
+class _Named(NamedAxis):
     def numbered(self, name: str, value: Any, axes: tuple[str, ...]) -> Any:
         # A negative number counts from the end of `axes`, so it stays as it is.
         return super().numbered(name, value, axes) if isinstance(value, str) else value

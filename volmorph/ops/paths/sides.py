@@ -8,18 +8,10 @@ from typing import Any
 from volmorph.calibration import Calibration
 from volmorph.kernels.labels.components import Side
 from volmorph.ops.core import roles
-from volmorph.ops.core.arguments import whole_number
-from volmorph.warning import printable
+from volmorph.ops.core.one_axis import find_axis
 from volmorph.windows import Shape
 
 _FORM = 'a side is the name or the number of an axis, followed by - or +, such as "z-" or "0+"'
-
-
-class OneAxis(roles.NamesAxes):
-    """The name or the number of an axis."""
-
-    def numbered(self, name: str, value: Any, axes: tuple[str, ...]) -> Any:
-        return _axis(value, axes, f"{name}={value!r}")
 
 
 class Sides(roles.NamesAxes):
@@ -57,7 +49,7 @@ def check_sides(value: Any, name: str, ndim: int, along: Shape) -> tuple[Side, .
 
 
 def check_axis(value: Any, name: str, ndim: int, along: Shape) -> int:
-    axis = _axis(value, Calibration.plain(ndim).names, f"{name}={value!r}")
+    axis = find_axis(value, Calibration.plain(ndim).names, f"{name}={value!r}")
     _require_along(axis, along, f"{name} is")
     return axis
 
@@ -70,21 +62,8 @@ def _sides(value: Any, axes: Sequence[str], name: str) -> tuple[Side, ...]:
     for word in value.split(",") if isinstance(value, str) else value:
         if not isinstance(word, str) or not (match := re.fullmatch(r"\s*(.+)([-+])\s*", word)):
             raise ValueError(f"{name}={value!r} has {word!r}, which is no side; {_FORM}")
-        found.add((_axis(match[1], axes, f"{word!r} in {name}"), match[2] == "+"))
+        found.add((find_axis(match[1], axes, f"{word!r} in {name}"), match[2] == "+"))
     return tuple(sorted(found))
-
-
-def _axis(value: Any, axes: Sequence[str], shown: str) -> int:
-    if isinstance(value, str) and value in axes:
-        return axes.index(value)
-    if isinstance(value, str) and not re.fullmatch(r"-?[0-9]{1,9}", value):
-        raise ValueError(f"{shown} names no axis of this volume, which has {printable(', '.join(axes))}")
-    number = int(value) if isinstance(value, str) else whole_number(value, "axis")
-    if not -len(axes) <= number < len(axes):
-        raise ValueError(
-            f"{shown} is out of range for an input with {len(axes)} axes; give 0 to {len(axes) - 1}"
-        )
-    return number % len(axes)
 
 
 def _require_along(axis: int, along: Shape, shown: str) -> None:

@@ -21,10 +21,11 @@ from volmorph.kernels.geodesic.costs import NO_PATH
 from volmorph.ops.core import dispatch, gives, takes
 from volmorph.ops.core.arguments import check_axes, check_input
 from volmorph.ops.core.declaration import operator
+from volmorph.ops.core.one_axis import NamedAxis
 from volmorph.ops.core.pointwise import is_nonzero
 from volmorph.ops.core.table_units import LENGTH, NamedColumns
 from volmorph.ops.paths.geodesic import ConnectivityOrder, Paths, check_steps
-from volmorph.ops.paths.sides import OneAxis, check_axis
+from volmorph.ops.paths.sides import check_axis
 from volmorph.volume import Volume, node_of
 from volmorph.windows import Reach, Shape, with_entry
 
@@ -40,7 +41,7 @@ _EXTRA_BYTES = 64
 @operator(gives.table(), {"mask": lambda x: x > 30000, "axis": "z"})
 def tortuosity(
     mask: takes.Mask,
-    axis: Annotated[int | str, OneAxis()],
+    axis: Annotated[int | str, NamedAxis()],
     sampling: takes.Spacing = None,
     *,
     connectivity: ConnectivityOrder = None,
