@@ -60,20 +60,23 @@ def save(
     Parameters
     ----------
     x : Volume, or a NumPy, CuPy, dask or zarr array
+        The volume to write.
     path : path or URL
-        One that every worker reaches. A name that ends in ``.ome.zarr`` gives OME-Zarr with a pyramid, one in
+        Where to write it, which every worker must reach.
+        A name that ends in ``.ome.zarr`` gives OME-Zarr with a pyramid, one in
         ``.tif`` or ``.tiff`` a TIFF for Fiji, and any other a plain zarr array, format 3. The first two put
         the axes in their own order, and hold bool as uint8.
     chunks : int or sequence of int, optional
-        Along the axes of `x`. By default its own, or a near cube of up to 4 MiB if it has none. OME-Zarr
-        keeps them only if they are near cubes.
+        The shape of a chunk, along the axes of `x`. By default its own, or a near cube of up to 4 MiB if it
+        has none. OME-Zarr keeps them only if they are near cubes.
     shards : int or sequence of int, optional
         The shape of each file, a multiple of `chunks`. If neither is given, a sharded input's are kept, up to
         128 MiB each; otherwise each chunk is a file.
     overwrite : bool
         Whether an output of the same format at `path` may be replaced. Nothing else ever is.
     levels : int, optional
-        Of an OME-Zarr's pyramid, with the full size. By default it goes down to about one chunk.
+        The number of levels of an OME-Zarr's pyramid, counting the full size. By default it goes down to
+        about one chunk.
     labels : bool, optional
         Whether an OME-Zarr's coarser levels hold the most frequent values, and not means. By default they do
         for a mask and for a volume that `holds` labels. The voxels decide only if that is not known.
@@ -86,6 +89,21 @@ def save(
     -------
     Volume
         What was saved. A TIFF under a URL cannot be opened, so there it is `x` in the file's order and dtype.
+
+    See Also
+    --------
+    open : Reads it again.
+    save_labels : Adds labels to an OME-Zarr image.
+    Volume.persist : Keeps a result only for as long as it is used.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, volmorph
+    >>> scan = volmorph.asvolume(np.arange(64).reshape(4, 4, 4), spacing="2um")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     mask = volmorph.save(scan > 59, f"{folder}/mask.zarr")
+    ...     int(mask.sum()), mask.spacing
+    (4, (2.0, 2.0, 2.0))
     """
     with printable_errors():
         output = array_output(
@@ -141,9 +159,7 @@ def array_output(
         layout = _layout(node, chunks, shards, Volume(node).chunks)
         check_level(place_of(path), node.shape, node.dtype, calibration)
         return Array(path, node, layout.chunks, layout.shards, calibration)
-    Layout(node.shape, node.dtype, (1,) * len(node.shape))  # it checks the dtype
-    order, calibration = tiff_axes(calibration, node.shape, node.dtype)
-    node = transposed(node, order)
+    node, calibration = _in_tiff_order(node, calibration)
     asks_for_ome = Path(path).stem.lower().endswith(".ome")
     return Tiff(path, node, Stack(node.shape, node.dtype, calibration, asks_for_ome))
 
@@ -166,12 +182,17 @@ def _cubic_chunks(node: Node, calibration: Calibration) -> Shape:
     return tuple(next(cube) if k in space else 1 for k in range(len(node.shape)))
 
 
+def _in_tiff_order(node: Node, calibration: Calibration) -> tuple[Node, Calibration]:
+    Layout(node.shape, node.dtype, (1,) * len(node.shape))  # It checks the dtype.
+    order, calibration = tiff_axes(calibration, node.shape, node.dtype)
+    return transposed(node, order), calibration
+
+
 def _slices(path: str | os.PathLike[str], node: Node, calibration: Calibration) -> Slices:
     """One axis must count the slices. Others of length 1 are dropped, as an OME-Zarr often has them."""
     check_slices_name(path)
-    Layout(node.shape, node.dtype, (1,) * len(node.shape))  # it checks the dtype
-    order, calibration = tiff_axes(calibration, node.shape, node.dtype)
-    x = Volume(transposed(node, order), calibration)
+    node, calibration = _in_tiff_order(node, calibration)
+    x = Volume(node, calibration)
     pages = Stack(x.shape, x.dtype, calibration, False).pages
     if not pages or math.prod(pages) > max(pages):
         raise ValueError(

@@ -106,18 +106,18 @@ def labels_output(
     if frame.version == "0.4" and shards is not None:
         raise ValueError(f"shards={shards!r} cannot be used, since {group} is OME-Zarr 0.4, which has none")
     node, own = node_of(labels), calibration_of(labels)
-    facing = _facing(own, node.shape, frame, group)
+    matching = _matching_axes(own, node.shape, frame, group)
     calibration = frame.calibration()
-    as_in_image = replace(calibration, axes=tuple(calibration.axes[k] for k in facing))
+    as_in_image = replace(calibration, axes=tuple(calibration.axes[k] for k in matching))
     layout = image_layout(node, as_in_image, chunks, shards, frame.version)
 
     def arranged(lengths: Shape) -> Shape:
-        return tuple(lengths[facing.index(k)] if k in facing else 1 for k in range(len(frame.axes)))
+        return tuple(lengths[matching.index(k)] if k in matching else 1 for k in range(len(frame.axes)))
 
-    is_mask, order = node.dtype.kind == "b", tuple(map(facing.index, sorted(facing)))
+    is_mask, order = node.dtype.kind == "b", tuple(map(matching.index, sorted(matching)))
     x = Volume(transposed(node_of(Volume(node).astype(np.uint8)) if is_mask else node, order))
-    if len(facing) < len(frame.axes):
-        x = x[tuple(slice(None) if k in facing else None for k in range(len(frame.axes)))]
+    if len(matching) < len(frame.axes):
+        x = x[tuple(slice(None) if k in matching else None for k in range(len(frame.axes)))]
     first = Layout(x.shape, x.dtype, arranged(layout.chunks), layout.shards and arranged(layout.shards))
     pyramid = Pyramid(levels_in_frame(first, frame), calibration, frame.version, is_mask, frame)
     place = group / "labels" / name
@@ -153,7 +153,7 @@ def _image_named(image: Any, series: Any) -> tuple[Place, Any]:
     return found
 
 
-def _facing(own: Calibration, shape: Shape, frame: Frame, group: Place) -> Shape:
+def _matching_axes(own: Calibration, shape: Shape, frame: Frame, group: Place) -> Shape:
     """For each axis of the labels, find that of the image: by name, or else by length."""
     image, full = frame.calibration(), frame.shapes[0]
     candidates: list[Shape] = list(itertools.combinations(range(len(full)), len(shape)))

@@ -3,10 +3,12 @@
 import json
 
 import numpy as np
+import pytest
 from typer.testing import CliRunner
 
 import volmorph
 from volmorph.cli.app import app
+from volmorph.cli.plans import describe_run
 
 RECIPE = """\
 inputs: {mask: mask.zarr}
@@ -28,3 +30,15 @@ def test_a_run_names_the_tables_that_it_leaves_empty(tmp_path):
     outputs = json.loads((tmp_path / "report.json").read_text())["outputs"]
     assert (outputs["found"]["rows"], outputs["left"]["rows"]) == (1, 0)
     assert "no rows" not in CliRunner().invoke(app, command[:2]).stdout
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_joined_table_counts_its_rows(suffix, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        np.save(f"{name}.npy", np.eye(4, dtype=bool))
+    text = RECIPE.replace("mask.zarr", '"{sample}"').replace("csv", suffix)
+    (tmp_path / "job.yaml").write_text(f"samples: [a.npy, b.npy]\n{text}")
+    report = volmorph.run("job.yaml")
+    assert [each["rows"] for each in report["outputs"].values()] == [2, 0]
+    assert f"wrote {tmp_path / 'left'}.{suffix}, which has no rows" in describe_run(report)

@@ -13,6 +13,7 @@ import volmorph
 from tests import recipes
 from tests.budgets import quoted
 from tests.cases import assert_same, stored
+from volmorph.cli.plans import describe_plan
 from volmorph.graph.nodes.evaluate import evaluate
 from volmorph.storage.formats.zarr.reader import ZarrSource
 
@@ -134,3 +135,12 @@ def test_the_peak_stays_inside_the_plan(tmp_path, flags):
     peak = 1024 * int(recipes.finish(recipes.start("run", job, *flags.split(), before=PEAK))[0].split()[-1])
     print(flags, peak >> 20, plan["memory"] >> 20)
     assert plan["memory"] / 3 < peak <= plan["memory"] <= plan["budget"]
+
+
+def test_every_pass_says_what_it_reads(tmp_path):
+    np.save(tmp_path / "mask.npy", np.ones((8, 8, 8), bool))
+    job = {"inputs": {"mask": tmp_path / "mask.npy"}, "steps": {"grains": {"op": "split_objects", "h": 1}}}
+    planned = volmorph.plan(job | {"outputs": {"grains": tmp_path / "grains.zarr"}})
+    for entry, line in zip(planned["passes"], describe_plan(planned)[1:], strict=False):
+        assert f" of {', '.join(entry['reads']) or 'an earlier pass'}" in line
+    assert not all(entry["reads"] for entry in planned["passes"])

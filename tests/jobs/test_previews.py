@@ -1,6 +1,7 @@
 """The pictures that a recipe writes."""
 
 import contextlib
+import json
 from pathlib import Path
 
 import jsonschema
@@ -9,8 +10,10 @@ import pytest
 import tifffile
 from PIL import Image
 from scipy import ndimage
+from typer.testing import CliRunner
 
 import volmorph
+from volmorph.cli.app import app
 from volmorph.cli.plans import describe_plan, describe_run
 from volmorph.graph.passes.summaries import Gather
 from volmorph.graph.reporting.progress import observed_by
@@ -247,3 +250,29 @@ def test_faults_are_found_before_any_work(command, data, message):
 def test_the_schema_refuses(change):
     previews = recipe_schema()["properties"]["previews"]
     assert not jsonschema.Draft7Validator(previews).is_valid({"a": SLICE | change})
+
+
+@pytest.mark.parametrize("has_samples", [False, True])
+def test_the_command_fails_while_a_preview_is_missing(has_samples, monkeypatch):
+    job = recipe(a=SLICE)
+    if has_samples:
+        job = recipe(a=SLICE | {"path": "{name}.png"}) | {
+            "samples": "scans/a*",
+            "inputs": {"scan": "{sample}"},
+        }
+    Path("job.yaml").write_text(json.dumps(job))
+    with monkeypatch.context() as patched:
+        patched.setattr(layers.Objects, "paint", lambda *_: 1 / 0)
+        with pytest.warns(UserWarning, match="was not drawn"):
+            result = CliRunner().invoke(app, ["run", "job.yaml"])
+    assert (result.exit_code, Path("table.csv").exists()) == (1, True)
+    assert "a.png could not be drawn" in result.stderr
+    assert CliRunner().invoke(app, ["run", "job.yaml"]).exit_code == 0
+
+
+def test_points_of_a_crop_are_drawn_only_over_that_crop():
+    job = recipe(a={"op": "show", "input": "scan", "points": "table", "path": "a.png"})
+    job["steps"] = {"part": {"op": "crop", "start": [0, 3, 0]}, **STEPS}
+    with pytest.raises(ValueError, match=r"shape \(4, 6, 10\), but scan has \(4, 9, 10\)"):
+        volmorph.plan(job)
+    assert "a" in volmorph.plan(job, {"previews.a.input": "part"})["previews"]

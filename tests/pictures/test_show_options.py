@@ -9,6 +9,7 @@ from matplotlib.colors import to_rgb
 import volmorph
 from volmorph.graph.nodes.nodes import Stored
 from volmorph.pictures import sections
+from volmorph.pictures.levels import coarser_levels
 
 X = np.random.default_rng(0).integers(0, 200, (6, 10, 12)).astype("u2")
 SCAN = volmorph.asvolume(X, spacing="2,0.5,0.5um")
@@ -214,3 +215,20 @@ def test_the_full_voxels_on_request_and_an_overlay_for_an_opened_level(pyramid):
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         volmorph.show(SCAN, **options)
+
+
+def test_a_crop_with_the_shape_of_a_level_is_not_taken_for_it(tmp_path):
+    mask = volmorph.save(np.eye(16, dtype=bool), tmp_path / "mask.ome.zarr", chunks=4)
+    with pytest.raises(ValueError, match=r"overlay has shape \(16, 16\)"):
+        volmorph.show(mask[:8, 8:], mask)
+
+
+def test_points_beyond_a_crop_give_a_warning():
+    with pytest.warns(UserWarning, match="1 of the points lie outside the volume along y"):
+        volmorph.show(SCAN[:, 5:], points=[[1, 1, 1], [1, 8, 1]], planes="yx")
+
+
+def test_labels_are_not_drawn_from_levels_of_means(tmp_path):
+    path = tmp_path / "ids.ome.zarr"
+    assert coarser_levels(volmorph.save(np.eye(16, dtype="u1") * 8, path, chunks=4, labels=False))
+    assert coarser_levels(volmorph.open(path, holds="labels")[1:]) == []

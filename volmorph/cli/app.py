@@ -12,6 +12,7 @@ import typer
 
 import volmorph
 from volmorph.cli.options import (
+    ANY_FORMAT,
     Device,
     Engine,
     Opener,
@@ -24,7 +25,7 @@ from volmorph.cli.options import (
     with_writer,
 )
 from volmorph.cli.parameters import parse_overrides, parse_parameters, parse_value, parse_volumes
-from volmorph.cli.plans import describe_outputs, describe_plan, describe_run
+from volmorph.cli.plans import describe_outputs, describe_plan, describe_run, failed_previews
 from volmorph.cli.preview import preview
 from volmorph.cli.progress import showing_progress
 from volmorph.cli.report import describe, written
@@ -66,8 +67,7 @@ def _root(
     """SciPy's exact morphology for volumes too large for memory."""
 
 
-_ANY_FORMAT = "A volume in any format, or a folder or quoted glob of slices."
-_Source = Annotated[str, typer.Argument(metavar="SRC", help=_ANY_FORMAT)]
+_Source = Annotated[str, typer.Argument(metavar="SRC", help=ANY_FORMAT)]
 _Target = Annotated[str, typer.Argument(metavar="DST", help="What to write: .zarr, .ome.zarr or .tif.")]
 _Recipe = Annotated[str, typer.Argument(metavar="RECIPE", help="A YAML file.")]
 _Overrides = Annotated[
@@ -94,6 +94,10 @@ def run(
         say(*describe_run(facts))
         raise
     say(*describe_run(facts))
+    if failed := failed_previews(facts):
+        more = f" and {len(failed) - 1} more" * (len(failed) > 1)
+        note(f"volmorph: error: the outputs are written, but {failed[0]}{more} could not be drawn")
+        raise typer.Exit(1)
 
 
 @app.command()
@@ -218,7 +222,7 @@ def threshold(
 def measure(
     engine: Engine,
     opener: Opener,
-    src: Annotated[str, typer.Argument(metavar="LABELS", help=_ANY_FORMAT)],
+    src: Annotated[str, typer.Argument(metavar="LABELS", help=ANY_FORMAT)],
     out: Annotated[str, typer.Argument(metavar="OUT", help="The .csv or .parquet file to write.")],
     intensity: Annotated[
         list[str] | None,
@@ -284,7 +288,7 @@ def ops(
 @with_opener
 def info(
     opener: Opener,
-    path: Annotated[str, typer.Argument(metavar="PATH", help=_ANY_FORMAT)],
+    path: Annotated[str, typer.Argument(metavar="PATH", help=ANY_FORMAT)],
 ) -> None:
     """Describe a volume, from its metadata alone."""
     say(*describe(opener(path)))

@@ -19,6 +19,8 @@ from volmorph.saving_labels import labels_output
 from volmorph.volume import Volume
 from volmorph.volume import open as open_volume
 
+ANY_FORMAT = "A volume in any format, or a folder or quoted glob of slices."
+
 Device = Annotated[
     str | None, typer.Option(metavar="auto|cpu|cuda", help="Where to compute.  [default: auto]")
 ]
@@ -83,26 +85,26 @@ def running(
         yield
 
 
-def _flag(metavar: str, text: str) -> Any:
+def option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
 
 
 def opening(
     path: str,
-    array: Annotated[str | None, _flag("NAME", "Which array of a container.")] = None,
-    series: Annotated[int | None, _flag("N", "Which image of an OME-Zarr or a TIFF.")] = None,
-    level: Annotated[int | None, _flag("N", "Which level of a pyramid.  [default: 0]")] = None,
-    labels: Annotated[str | None, _flag("NAME", "Which label image of an OME-Zarr.")] = None,
-    shape: Annotated[str | None, _flag("N,N,N", "Of a raw file, slowest axis first.")] = None,
-    dtype: Annotated[str | None, _flag("DTYPE", "Of a raw file, such as uint16 or >u2.")] = None,
-    offset: Annotated[int | None, _flag("BYTES", "Before the voxels of a raw file.")] = None,
-    axes: Annotated[str | None, _flag("NAMES", "Of the source, such as tzyx.")] = None,
-    spacing: Annotated[str | None, _flag("S[,S...]", "Of its voxels, such as 4,0.8,0.8um.")] = None,
-    units: Annotated[str | None, _flag("UNIT", "Of the spacing and the origin.")] = None,
-    origin: Annotated[str | None, _flag("P[,P...]", "The position of its first voxel.")] = None,
-    channels: Annotated[str | None, _flag("NAME,NAME", "Names for its channels.")] = None,
-    channel: Annotated[str | None, _flag("NAME|N", "Take only this channel.")] = None,
-    holds: Annotated[str | None, _flag("grey|labels", "What its values are, if it does not say.")] = None,
+    array: Annotated[str | None, option("NAME", "Which array of a container.")] = None,
+    series: Annotated[int | None, option("N", "Which image of an OME-Zarr or a TIFF.")] = None,
+    level: Annotated[int | None, option("N", "Which level of a pyramid.  [default: 0]")] = None,
+    labels: Annotated[str | None, option("NAME", "Which label image of an OME-Zarr.")] = None,
+    shape: Annotated[str | None, option("N,N,N", "Of a raw file, slowest axis first.")] = None,
+    dtype: Annotated[str | None, option("DTYPE", "Of a raw file, such as uint16 or >u2.")] = None,
+    offset: Annotated[int | None, option("BYTES", "Before the voxels of a raw file.")] = None,
+    axes: Annotated[str | None, option("NAMES", "Of the source, such as tzyx.")] = None,
+    spacing: Annotated[str | None, option("S[,S...]", "Of its voxels, such as 4,0.8,0.8um.")] = None,
+    units: Annotated[str | None, option("UNIT", "Of the spacing and the origin.")] = None,
+    origin: Annotated[str | None, option("P[,P...]", "The position of its first voxel.")] = None,
+    channels: Annotated[str | None, option("NAME,NAME", "Names for its channels.")] = None,
+    channel: Annotated[str | None, option("NAME|N", "Take only this channel.")] = None,
+    holds: Annotated[str | None, option("grey|labels", "What its values are, if it does not say.")] = None,
 ) -> Volume:
     lengths = None if shape is None else parse_value("shape", f"{shape.removesuffix(',')},")
     chosen: dict[str, Any] = {"array": array, "series": series, "level": level, "labels": labels}
@@ -114,17 +116,17 @@ def opening(
 def writing(
     volume: Volume,
     path: str,
-    chunks: Annotated[str | None, _flag("N[,N...]", "Of the output.")] = None,
-    shards: Annotated[str | None, _flag("N[,N...]", "A multiple of the chunks.")] = None,
-    levels: Annotated[int | None, _flag("N", "Of an OME-Zarr's pyramid, with the full size.")] = None,
+    chunks: Annotated[str | None, option("N[,N...]", "Of the output.")] = None,
+    shards: Annotated[str | None, option("N[,N...]", "A multiple of the chunks.")] = None,
+    levels: Annotated[int | None, option("N", "Of an OME-Zarr's pyramid, with the full size.")] = None,
     values: Annotated[
-        str | None, _flag("grey|labels", "Whether its levels are means or ids.  [default: by the data]")
+        str | None, option("grey|labels", "Whether its levels are means or ids.  [default: by the data]")
     ] = None,
-    ome_version: Annotated[str | None, _flag("0.5|0.4", "Of an OME-Zarr.  [default: 0.5]")] = None,
+    ome_version: Annotated[str | None, option("0.5|0.4", "Of an OME-Zarr.  [default: 0.5]")] = None,
     slices: Annotated[
         bool, typer.Option("--slices", help="Write a folder with a TIFF for each slice.")
     ] = False,
-    as_labels: Annotated[str | None, _flag("NAME", "Add the result to the OME-Zarr DST, as labels.")] = None,
+    as_labels: Annotated[str | None, option("NAME", "Add the result to the OME-Zarr DST, as labels.")] = None,
 ) -> Output:
     if values not in (None, "grey", "labels"):
         raise ValueError(f"--values {values} is unknown; use grey or labels")

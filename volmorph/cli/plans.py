@@ -47,7 +47,7 @@ def _describe_passes(plan: dict[str, Any]) -> list[str]:
                 "x".join(map(str, entry["block"])),
                 f"{entry['tasks']:,}",
                 in_bytes(entry["memory"]),
-                f"{in_bytes(entry['bytes_read'])} of {', '.join(entry['reads'])}",
+                f"{in_bytes(entry['bytes_read'])} of {', '.join(entry['reads']) or 'an earlier pass'}",
                 written,
             )
         )
@@ -81,6 +81,12 @@ def describe_run(facts: dict[str, Any]) -> list[str]:
 
 def describe_outputs(facts: dict[str, Any]) -> list[str]:
     return [*map(_describe_file, (*facts["outputs"].values(), *facts.get("previews", {}).values()))]
+
+
+def failed_previews(facts: dict[str, Any]) -> list[str]:
+    """Return the paths of the previews that a run could not draw, with those of its samples."""
+    reports = (*facts.get("samples", {}).values(), facts)
+    return [each["path"] for own in reports for each in own.get("previews", {}).values() if "error" in each]
 
 
 def _describe_file(entry: dict[str, Any]) -> str:

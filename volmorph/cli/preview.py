@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from volmorph.cli.options import Engine, Opener, Overwrite, with_engine, with_opener
+from volmorph.cli.options import ANY_FORMAT, Engine, Opener, Overwrite, option, with_engine, with_opener
 from volmorph.cli.parameters import parse_pairs, parse_value
 from volmorph.cli.report import save_preview
 from volmorph.cli.terminal import say
@@ -13,54 +13,41 @@ from volmorph.storage.publish.destination import check_file_path
 from volmorph.volume import open as open_volume
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text)
-
-
 @with_engine
 @with_opener
 def preview(
     engine: Engine,
     opener: Opener,
-    src: Annotated[
-        str,
-        typer.Argument(metavar="SRC", help="A volume in any format, or a folder or quoted glob of slices."),
-    ],
+    src: Annotated[str, typer.Argument(metavar="SRC", help=ANY_FORMAT)],
     out: Annotated[str, typer.Argument(metavar="OUT", help="The .png, .svg or .pdf file to write.")],
-    overlay: Annotated[str | None, _option("PATH", "A mask, labels or distances to draw over it.")] = None,
-    at: Annotated[str | None, _option("AXIS=N[,...]", "Such as z=40,c=1.  [default: the middle]")] = None,
+    overlay: Annotated[str | None, option("PATH", "A mask, labels or distances to draw over it.")] = None,
+    at: Annotated[str | None, option("AXIS=N[,...]", "Such as z=40,c=1.  [default: the middle]")] = None,
     limits: Annotated[
-        list[str] | None, _option("LOW,HIGH", "The values of black and white. Repeat it for each channel.")
+        list[str] | None, option("LOW,HIGH", "The values of black and white. Repeat it for each channel.")
     ] = None,
-    planes: Annotated[
-        str | None, _option("PLANE[,...]", "Such as yx or yx,zx.  [default: all three]")
-    ] = None,
-    project: Annotated[str | None, _option("max|min|mean", "Draw projections in place of slices.")] = None,
+    planes: Annotated[str | None, option("PLANE[,...]", "Such as yx or yx,zx.  [default: all three]")] = None,
+    project: Annotated[str | None, option("max|min|mean", "Draw projections in place of slices.")] = None,
     composite: Annotated[
         str | None,
-        _option("all|CHANNEL[,...]", "Add up these channels, by name or number, in their colours."),
+        option("all|CHANNEL[,...]", "Add up these channels, by name or number, in their colours."),
     ] = None,
     outline: Annotated[bool, typer.Option("--outline", help="Draw a mask or labels as outlines.")] = False,
-    opacity: Annotated[float | None, _option("0..1", "That of the overlay.")] = None,
-    overlay_limits: Annotated[
-        str | None, _option("LOW,HIGH", "The ends of the overlay's colour bar.")
-    ] = None,
+    opacity: Annotated[float | None, option("0..1", "That of the overlay.")] = None,
+    overlay_limits: Annotated[str | None, option("LOW,HIGH", "The ends of the overlay's colour bar.")] = None,
     classes: Annotated[
-        str | None, _option("NAME[,...]", "Names for a legend, from class 0 on, or as 1=pore,2=grain.")
+        str | None, option("NAME[,...]", "Names for a legend, from class 0 on, or as 1=pore,2=grain.")
     ] = None,
-    points: Annotated[str | None, _option("TABLE", "A .csv or .parquet file of peaks or objects.")] = None,
+    points: Annotated[str | None, option("TABLE", "A .csv or .parquet file of peaks or objects.")] = None,
     point_depth: Annotated[
-        str | None, _option("SIZE", "How far from a slice a point may lie.  [default: 2 voxels]")
+        str | None, option("SIZE", "How far from a slice a point may lie.  [default: 2 voxels]")
     ] = None,
-    colors: Annotated[str | None, _option("NAME=COLOR[,...]", "Such as overlay=cyan,points=red.")] = None,
-    cmap: Annotated[str | None, _option("NAME", "A colour map of matplotlib, such as viridis.")] = None,
-    colorbar: Annotated[str | None, _option("LABEL|true|false", "The colour bar, or its label.")] = None,
+    colors: Annotated[str | None, option("NAME=COLOR[,...]", "Such as overlay=cyan,points=red.")] = None,
+    cmap: Annotated[str | None, option("NAME", "A colour map of matplotlib, such as viridis.")] = None,
+    colorbar: Annotated[str | None, option("LABEL|true|false", "The colour bar, or its label.")] = None,
     ticks: Annotated[bool, typer.Option("--ticks", help="Show positions in place of a scale bar.")] = False,
-    title: Annotated[str | None, _option("TEXT", "A line above the panels.")] = None,
-    width: Annotated[float | None, _option("INCHES", "That of the picture.")] = None,
-    dpi: Annotated[
-        float | None, _option("N", "Pixels to the inch.  [default: 150 for PNG, else 300]")
-    ] = None,
+    title: Annotated[str | None, option("TEXT", "A line above the panels.")] = None,
+    width: Annotated[float | None, option("INCHES", "That of the picture.")] = None,
+    dpi: Annotated[float | None, option("N", "Pixels to the inch.  [default: 150 for PNG, else 300]")] = None,
     pyramid: Annotated[bool, typer.Option(help="Draw a large OME-Zarr from a coarser level.")] = True,
     overwrite: Overwrite = False,
 ) -> None:

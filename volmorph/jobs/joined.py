@@ -15,11 +15,9 @@ from volmorph.graph.outputs.job import versions
 from volmorph.graph.outputs.specs import Table
 from volmorph.storage.base.fingerprint import FORMAT, digest, plain
 from volmorph.storage.files.places import Place
-from volmorph.storage.formats.tables import TABLE, check_table_path, columns_of, join_tables
+from volmorph.storage.formats.tables import SAMPLE_COLUMN, TABLE, check_table_path, columns_of, join_tables
 from volmorph.storage.publish import publisher_for
 from volmorph.storage.publish.destination import already_there, require_room_for_provenance
-
-SAMPLE_COLUMN = "sample"
 
 
 class Joined:
@@ -60,19 +58,20 @@ class Joined:
         parts = {name: TABLE.recorded(self._part(name)) for name in names}
         keys = {name: part.get("key") or part[TABLE.field] for name, part in parts.items()}
         key, publisher = f"joined-{digest(list(keys.items()))}", publisher_for(self.place)
-        if not (was_current := TABLE.holds(self.place, key)):
+        facts: dict[str, Any] = {"path": str(self.place), "was_current": TABLE.holds(self.place, key)}
+        if not facts["was_current"]:
             with publisher.working(), publisher.draft("table") as draft:
                 for name, kept in self._to_keep().items():
                     if keys.get(name) != kept:
                         raise self._would_lose(name, "has changed" if name in keys else "has failed")
                 units = {column: unit for part in parts.values() for column, unit in part["units"].items()}
                 files = {name: self._part(name) for name in names}
-                join_tables(files, SAMPLE_COLUMN, units, draft, self.place.name)
+                facts["rows"] = join_tables(files, SAMPLE_COLUMN, units, draft, self.place.name)
                 self._require_unchanged(parts)
                 provenance = {"format": FORMAT, "key": key, "versions": versions(), "recipe": plain(recipe)}
                 provenance |= {"samples": keys, "left_out": list(left_out), "units": units}
                 publisher.put_file(draft, TABLE, True, provenance)
-        return {"path": str(self.place), "was_current": was_current, "provenance": TABLE.recorded(self.place)}
+        return facts | {"provenance": TABLE.recorded(self.place)}
 
     def _part(self, name: str) -> Place:
         return self.place.parent / f".{self.place.name}.samples" / f"{name}.{self.place.name.split('.')[-1]}"

@@ -40,13 +40,13 @@ def run_recipe(
             boxes[mask] = read_box(table.path, mask)
     previews, job = Previews(document, recipe, sample, overwrite), recipe.job(overwrite)
     with _naming(document):
-        job.riders = previews.riders()
+        job.side_results = previews.side_results()
         try:
             perform(job, list(recipe.outputs), facts, earlier)
         except (FileExistsError, BlockingIOError, SourceChanged):
             raise
         except Exception:
-            if all(rider.value is not None for rider in job.riders):
+            if all(side.value is not None for side in job.side_results):
                 raise
             # The fault may be a picture's, which must not cost the results. The job resumes without any.
             perform(recipe.job(overwrite), list(recipe.outputs), facts, [*earlier, job])
@@ -61,7 +61,7 @@ def plan_recipe(
     previews = Previews(document, recipe, sample, True)
     with _naming(document):
         jobs = [*(Job([table], True) for table in recipe.box_tables.values()), recipe.job(False)]
-        jobs[-1].riders = previews.riders(from_the_start=True)
+        jobs[-1].side_results = previews.side_results(from_the_start=True)
         runs = [job.plan() for job in jobs]
     notes = [f"the bounding box of {mask} is taken to be the whole volume" for mask in recipe.box_tables]
     notes = list(dict.fromkeys([*notes, *(note for run in runs for note in run.notes)]))

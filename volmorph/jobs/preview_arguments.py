@@ -29,7 +29,7 @@ class Argument:
     need: Need | None = field(default=None, kw_only=True)
 
 
-class _Watched(dict[str, Any]):
+class _TrackedColumns(dict[str, Any]):
     """The columns of a table without rows. Of the real table, only those that were read are kept."""
 
     def __init__(self, columns: Columns) -> None:
@@ -54,7 +54,7 @@ def table_argument(recipe: Recipe, key: str, name: Any) -> Argument:
         raise ValueError(f"{key} must name a step that gives a table, or a .csv or .parquet file")
     table = table_output("", str(name), found, found.part)
     try:
-        columns = _Watched(found.awaited_as(key).columns or {})
+        columns = _TrackedColumns(found.awaited_as(key).columns or {})
     except ValueError:  # Some operators tell their columns only when they run.
         columns = None
     if name in recipe.outputs:
@@ -66,6 +66,26 @@ def table_argument(recipe: Recipe, key: str, name: Any) -> Argument:
         return None if run.is_dry else InParts(lambda _: whole.map(pick), whole.units).whole()
 
     return Argument(table.node, columns, need=Need(table.node.inputs, fetch))
+
+
+def require_same_grid(recipe: Recipe, points: Text, name: Text) -> None:
+    """Refuse a step's points over a volume of another grid, since a table counts from its own first voxel."""
+    if not isinstance(step := recipe.table("points", points), Pending):
+        return
+    x, source = recipe.volume("input", name), Volume(step.nodes[0], next(iter(step.call.volumes.values())))
+    (own, own_ways), (drawn, drawn_ways) = (
+        ([tuple(column[k] for k in calibration_of(each).spatial) for column in (each.shape, each.directions)])
+        for each in (source, x)
+    )
+    # Points of a volume may be drawn over its projection.
+    if (len(own) == len(drawn) and 1 not in drawn and own != drawn) or (
+        own == drawn and own_ways != drawn_ways
+    ):
+        how = f"of the shape {own}, but {name} has {drawn}" if own != drawn else f"that is {name} flipped"
+        raise ValueError(
+            f"points: {points} comes from a volume {how}, so they would be misplaced; let input name a step "
+            "with the same crop, flip and resampling"
+        )
 
 
 def thresholds_argument(recipe: Recipe, name: Text) -> Argument:

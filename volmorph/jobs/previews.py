@@ -1,13 +1,13 @@
 """The previews of one run of a recipe. They are checked before its job, and drawn after it from its outputs.
 
-What a picture needs of a global step that no output keeps, it fetches in the job's own run, as a `Rider`.
+If a picture needs a global step that no output keeps, the job's own run fetches that as a `SideResult`.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from volmorph.graph.nodes.nodes import Node, Stored, bundle, in_order
-from volmorph.graph.outputs.riders import Rider
+from volmorph.graph.outputs.side_results import SideResult
 from volmorph.graph.passes.work import Passes, Work
 from volmorph.jobs import preview_arguments as arguments
 from volmorph.jobs.document import Document
@@ -40,12 +40,12 @@ class Previews:
             str(each.entry.name): {"path": str(each.entry.place), "op": each.entry.op} for each in self._own
         }
 
-    def riders(self, from_the_start: bool = False) -> list[Rider]:
+    def side_results(self, from_the_start: bool = False) -> list[SideResult]:
         """Return those of the previews that are out of date. It takes the keys, before an input changes."""
         for each in () if from_the_start else self._own:
             each.key = each.entry.key({key: value.identity for key, value in each.arguments.items()})
         stale = (each for each in self._own if not each.entry.is_current(each.key))
-        return [rider for each in stale for rider in each.riders.values()]
+        return [side for each in stale for side in each.side_results.values()]
 
     def publish(self, found: Mapping[str, Any]) -> dict[str, Any]:
         """Draw those that are out of date, given the job's thresholds, and return their report."""
@@ -57,12 +57,14 @@ class _Preview:
         self.entry, self._saved = entry, SavedSteps(recipe.built, recipe.outputs)
         self.key: str | None = None
         self.arguments = {key: self._argument(recipe, key, name) for key, name in entry.names.items()}
+        if "points" in entry.names:
+            arguments.require_same_grid(recipe, entry.names["points"], entry.names[entry.kind.subject])
         before = {key: each.before for key, each in self.arguments.items()}
         needs = {key: each.need for key, each in self.arguments.items() if each.need}
         if before[entry.kind.subject] is not None:
             needs |= entry.kind.prepared(**before, **entry.options).needs()
-        self.riders = {
-            key: Rider(bundle(need.nodes), need.fetch)
+        self.side_results = {
+            key: SideResult(bundle(need.nodes), need.fetch)
             for key, need in needs.items()
             if key != "thresholds" and self._would_be_lost(key, need, recipe)  # The job reports those.
         }
@@ -94,7 +96,7 @@ class _Preview:
         new = self._saved.reading(
             [node for each in self.arguments.values() for node in arguments.nodes_of(each)]
         )
-        have = {key: rider.value for key, rider in self.riders.items() if rider.value is not None}
+        have = {key: side.value for key, side in self.side_results.items() if side.value is not None}
         if (step := self.entry.names.get("thresholds", "")) in found:
             have["thresholds"] = found[step]
 

@@ -35,7 +35,7 @@ class Canvas(NamedTuple):
         return tuple(edge * self.steps[k // 2] for k, edge in enumerate(section.box))
 
 
-class Key(NamedTuple):
+class Legend(NamedTuple):
     """What a reader needs to understand a layer."""
 
     entries: Sequence[LegendEntry] = ()
@@ -49,7 +49,7 @@ class Layer(Protocol):
     def names(self) -> list[str]:
         """The names that it may put in a legend."""
 
-    def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Key: ...
+    def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Legend: ...
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Values:
     def names(self) -> list[str]:
         return []
 
-    def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Key:
+    def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Legend:
         images = [section.images[0].astype(np.float64) for section in sections]
         seen = np.concatenate([image[np.isfinite(image)] for image in images])
         cmap = self.cmap or ("gray" if self.opacity is None else "plasma")
@@ -86,7 +86,7 @@ class Values:
                 values, cmap=cmap, vmin=low, vmax=high, extent=canvas.extent(section), **style
             )
         beyond = ("neither", "min", "max", "both")[int((seen < low).any()) + 2 * int((seen > high).any())]
-        return Key(image=drawn, beyond=beyond)
+        return Legend(image=drawn, beyond=beyond)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Objects:
     def names(self) -> list[str]:
         return [name for name, _ in self.classes.values()] + ["other"] * bool(self.classes)
 
-    def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Key:
+    def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Legend:
         from matplotlib.patches import Patch
 
         has_other = False
@@ -118,7 +118,9 @@ class Objects:
                 is_dense = ids.shape[1] > (extent[1] - extent[0]) * canvas.inches * canvas.panel.figure.dpi
                 canvas.panel.imshow(self._coloured(ids), extent=extent, **(_SMOOTH if is_dense else _SHARP))
         named = [*self.classes.values(), *[("other", _OTHER)] * has_other]
-        return Key([(Patch(facecolor=colour or "none", edgecolor="0.3", lw=0.5), n) for n, colour in named])
+        return Legend(
+            [(Patch(facecolor=colour or "none", edgecolor="0.3", lw=0.5), n) for n, colour in named]
+        )
 
     def _coloured(self, ids: NDArray[Any]) -> colours.Pixels:
         if self.classes:
@@ -142,7 +144,7 @@ class Objects:
         return pixels
 
 
-class Light(NamedTuple):
+class ChannelStyle(NamedTuple):
     """One channel of a composite."""
 
     number: int
@@ -153,23 +155,23 @@ class Light(NamedTuple):
 
 @dataclass(frozen=True)
 class Composite:
-    lights: Sequence[Light]
+    channels: Sequence[ChannelStyle]
     clipped: float
     """As for `Values`."""
 
     def names(self) -> list[str]:
-        return [light.name for light in self.lights]
+        return [channel.name for channel in self.channels]
 
-    def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Key:
+    def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Legend:
         from matplotlib.patches import Patch
 
         windows = [
-            light.window or colours.contrast([section.images[k] for section in sections], self.clipped)
-            for k, light in enumerate(self.lights)
+            channel.window or colours.contrast([section.images[k] for section in sections], self.clipped)
+            for k, channel in enumerate(self.channels)
         ]
         for canvas, section in zip(canvases, sections, strict=True):
-            pixels = colours.composite(section.images, windows, [light.colour for light in self.lights])
+            pixels = colours.composite(section.images, windows, [channel.colour for channel in self.channels])
             canvas.panel.imshow(pixels, extent=canvas.extent(section), **_SMOOTH)
-        return Key(
-            [(Patch(facecolor=each.colour, edgecolor="0.3", lw=0.5), each.name) for each in self.lights]
+        return Legend(
+            [(Patch(facecolor=each.colour, edgecolor="0.3", lw=0.5), each.name) for each in self.channels]
         )

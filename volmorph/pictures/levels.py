@@ -12,6 +12,7 @@ from volmorph.graph.nodes.nodes import Node, Sliced, Stored
 from volmorph.storage import Source, open_source
 from volmorph.storage.formats.zarr.ome_reader import groups_around, level_paths
 from volmorph.storage.formats.zarr.reader import ZarrSource
+from volmorph.units import ratio
 from volmorph.volume import Volume, calibration_of, node_of
 
 
@@ -43,6 +44,12 @@ def coarser_levels(x: Any) -> list[Level]:
 
 
 def _levels(node: Node) -> Iterator[Level]:
+    if (
+        node.lineage is not None
+        and node.lineage.name == "holds"
+        and node.lineage.arguments["holds"] == "labels"
+    ):
+        return  # The file does not know that it holds ids, so its coarser levels may be means.
     if isinstance(node, Sliced) and all(getattr(entry, "step", 1) == 1 for entry in node.index):
         yield from (_sliced(level, node.index) for level in _levels(node.inputs[0]))
     elif node.lineage is not None and node.lineage.name == "astype" and len(node.inputs) == 1:
@@ -106,9 +113,19 @@ def at_resolution_of(overlay: Any, x: Any) -> Any:
     if [overlay.shape[k] for k in spatial] == wanted:
         return overlay
     for level in coarser_levels(overlay):
-        if [level.array.shape[k] for k in spatial] == wanted:
-            return Volume(node_of(level.array), _coarsened(calibration_of(overlay), level))
+        calibration = _coarsened(calibration_of(overlay), level)
+        if [level.array.shape[k] for k in spatial] == wanted and _same_voxels(calibration, calibration_of(x)):
+            return Volume(node_of(level.array), calibration)
     return overlay
+
+
+def _same_voxels(one: Calibration, other: Calibration) -> bool:
+    """Tell whether their voxels are about equally large. A crop may have a level's shape, but not that."""
+    for a, b in zip(*([each.axes[k] for k in each.spatial] for each in (one, other)), strict=True):
+        factor = float(ratio(a.unit, b.unit)) if a.unit and b.unit else 1.0
+        if not math.isclose(a.spacing * factor, b.spacing, rel_tol=0.1):  # Odd lengths are halved unevenly.
+            return False
+    return True
 
 
 def _coarsened(calibration: Calibration, level: Level) -> Calibration:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from volmorph.calibration import Axis
-from volmorph.pictures.layers import Canvas, Key, LegendEntry
+from volmorph.pictures.layers import Canvas, Legend, LegendEntry
 from volmorph.pictures.sections import View
 from volmorph.pictures.wording import FONT_SIZE, inches_of, literal, with_unit
 from volmorph.units import is_length, ratio, symbol
@@ -67,7 +67,7 @@ class Page:
         self,
         picture: "Picture",
         canvases: Sequence[Canvas],
-        bar: Key,
+        bar: Legend,
         entries: Sequence[LegendEntry],
         note: str,
     ) -> None:

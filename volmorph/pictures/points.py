@@ -14,8 +14,10 @@ from volmorph.ops.core.physical_units import lengths_in_voxels
 from volmorph.pictures.colours import Colour
 from volmorph.pictures.layers import Canvas, LegendEntry
 from volmorph.pictures.sections import Plane, View
-from volmorph.pictures.tables import SAMPLE, TableView, stem
+from volmorph.pictures.tables import TableView, stem
+from volmorph.storage.formats.tables import SAMPLE_COLUMN
 from volmorph.units import is_length, quantity, ratio, symbol
+from volmorph.warning import warn
 
 _KINDS = ("index", "position", "centroid")
 """The columns that say where a row lies, the most exact first."""
@@ -37,6 +39,7 @@ class Points:
     @classmethod
     def of(cls, given: Any, depth: Any, view: View, colour: Colour) -> "Points":
         indices = _indices(given, view)
+        _warn_if_outside(indices, view)
         depth = _USUAL_DEPTH if depth is None else depth
         length = quantity(depth, "point_depth")
         if not length and not real_number(depth, "point_depth") >= 0:
@@ -97,7 +100,7 @@ def _indices(given: Any, view: View) -> dict[int, NDArray[np.float64]]:
             raise ValueError(f"points has shape {rows.shape}, but needs a row of indices for each point")
         return dict(zip(_axes_among(rows.shape[1], view), rows.T, strict=True))
     table = TableView(given, "points")
-    if SAMPLE in table.columns and len(samples := np.unique(table.texts(SAMPLE))) > 1:
+    if SAMPLE_COLUMN in table.columns and len(samples := np.unique(table.texts(SAMPLE_COLUMN))) > 1:
         raise ValueError(f"points has the rows of {len(samples)} samples; pass only those of this volume")
     columns: dict[str, str] = {}
     for kind in _KINDS:
@@ -124,6 +127,18 @@ def _indices(given: Any, view: View) -> dict[int, NDArray[np.float64]]:
             f"find_peaks (index_...) or measure (centroid_...), but has {', '.join(table.columns)}"
         )
     return {k: _in_voxels(table, columns[key], axes[k]) for key, k in places.items()}
+
+
+def _warn_if_outside(indices: Mapping[int, NDArray[np.float64]], view: View) -> None:
+    """Points beyond the volume are the one sign that a table belongs to another grid."""
+    for k in indices.keys() & view.calibration.spatial:
+        if count := np.count_nonzero((indices[k] < -1) | (indices[k] > view.shape[k])):
+            warn(
+                f"{count:,} of the points lie outside the volume along {view.calibration.names[k]}, so the "
+                "others may be misplaced; draw them over the volume that they were found in, and not over a "
+                "crop or a coarser level"
+            )
+            return
 
 
 def _axes_among(count: int, view: View) -> list[int]:

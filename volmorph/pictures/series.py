@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.pictures.tables import SAMPLE, TableView, stem
+from volmorph.pictures.tables import TableView, stem
 from volmorph.pictures.wording import FONT_SIZE, inches_of, unit_text, with_unit
+from volmorph.storage.formats.tables import SAMPLE_COLUMN
 from volmorph.units import is_length, ratio
+from volmorph.windows import ceil_div
 
 if TYPE_CHECKING:
     from volmorph.pictures.figures import Picture
@@ -75,7 +77,7 @@ def series_of(
         for group in np.argsort(firsts):
             cells = zip(keys, rows[firsts[group]], strict=True)
             parts = (
-                cell if key == SAMPLE else f"{_INDEX.sub('', key).replace('_', ' ')} = {cell}"
+                cell if key == SAMPLE_COLUMN else f"{_INDEX.sub('', key).replace('_', ' ')} = {cell}"
                 for key, cell in cells
             )
             found[", ".join(filter(None, (own_name, *parts)))] = [v[groups.ravel() == group] for v in values]
@@ -85,7 +87,9 @@ def series_of(
 def _keys(table: TableView, by: Any, splits_batches: bool) -> list[str]:
     if by is None:
         return [
-            name for name in table.columns if name == SAMPLE or (splits_batches and name.startswith("index_"))
+            name
+            for name in table.columns
+            if name == SAMPLE_COLUMN or (splits_batches and name.startswith("index_"))
         ]
     names = by if isinstance(by, list | tuple) else [by]
     if not all(isinstance(name, str) for name in names):
@@ -102,7 +106,7 @@ def name_series(picture: "Picture", entries: Sequence[tuple[Any, str]]) -> None:
     if title:
         entries = [entries[k] for k in np.linspace(0, len(entries) - 1, _MOST_NAMED // 2).round().astype(int)]
     count = max(1, min(len(entries), int(width / (0.7 + max(inches_of(name) for _, name in entries)))))
-    picture.set_size_inches(width, height + 0.2 * (-(-len(entries) // count) + bool(title)))
+    picture.set_size_inches(width, height + 0.2 * (ceil_div(len(entries), count) + bool(title)))
     add_legend(
         picture, entries, loc="outside lower center", ncols=count, title=title, title_fontsize=FONT_SIZE
     )

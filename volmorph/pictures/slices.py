@@ -9,7 +9,7 @@ from volmorph.calibration import CHANNEL
 from volmorph.ops.core.arguments import check_input, flag
 from volmorph.pictures import colours, styles
 from volmorph.pictures.drawing import Need, drawn
-from volmorph.pictures.layers import PIXELS_PER_INCH, Composite, Key, Layer, Objects, Values
+from volmorph.pictures.layers import PIXELS_PER_INCH, Composite, Layer, Legend, Objects, Values
 from volmorph.pictures.levels import at_resolution_of
 from volmorph.pictures.page import Page
 from volmorph.pictures.points import Points
@@ -170,18 +170,18 @@ class Scene:
         for name, layer in self._layers.items():
             method = self._view.projection
             method = "max" if method and (name == "overlay" or isinstance(layer, Objects)) else method
-            channels = [light.number for light in layer.lights] if isinstance(layer, Composite) else []
+            channels = [channel.number for channel in layer.channels] if isinstance(layer, Composite) else []
             found[name] = self._view.need(self._arrays[name], pixel, method, channels)
         return found
 
     def draw(self, found: Mapping[str, Any], with_pyplot: bool) -> "Picture":
         picture, canvases = self._page.start(with_pyplot)
-        keys = {name: layer.paint(canvases, found[name]) for name, layer in self._layers.items()}
-        entries = [entry for key in keys.values() for entry in key.entries]
+        legends = {name: layer.paint(canvases, found[name]) for name, layer in self._layers.items()}
+        entries = [entry for legend in legends.values() for entry in legend.entries]
         entries += [self._points.paint(canvases)] if self._points else []
         levels = sorted({found[name][0].level for name in self._layers} - {None})
         note = f"from pyramid level {' and '.join(map(str, levels))}" * bool(levels)
-        self._page.finish(picture, canvases, keys.get(self._scaled, Key()), entries, note)
+        self._page.finish(picture, canvases, legends.get(self._scaled, Legend()), entries, note)
         return picture
 
     def _upper_layer(self, overlay: Any) -> Layer:

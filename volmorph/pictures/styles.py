@@ -11,7 +11,7 @@ from volmorph.channels import Channel
 from volmorph.ops.core.arguments import real_number, whole_number
 from volmorph.pictures import colours
 from volmorph.pictures.colours import Colour, check_colour
-from volmorph.pictures.layers import Composite, Light, Span
+from volmorph.pictures.layers import ChannelStyle, Composite, Span
 from volmorph.pictures.sections import channel_axis, channel_number
 from volmorph.pictures.wording import check_limits, check_text
 from volmorph.volume import Volume, calibration_of, node_of
@@ -118,8 +118,10 @@ def composite_of(x: Any, channels: Any, limits: Any, palette: Palette, clipped: 
     names = [each.name or f"channel {k}" for k, each in zip(numbers, records, strict=True)]
     usual = colours.of_channels([each.color for each in records])
     windows = _windows(limits, len(numbers)) or [_useful(each.window, x.dtype) for each in records]
-    lights = zip(numbers, names, usual, windows, strict=True)
-    return Composite([Light(k, n, palette.get(n, colour), span) for k, n, colour, span in lights], clipped)
+    styles = zip(numbers, names, usual, windows, strict=True)
+    return Composite(
+        [ChannelStyle(k, n, palette.get(n, colour), span) for k, n, colour, span in styles], clipped
+    )
 
 
 def _windows(limits: Any, count: int) -> list[Span | None]:

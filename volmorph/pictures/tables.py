@@ -13,8 +13,6 @@ from volmorph.storage.formats.table_reader import read_columns
 from volmorph.storage.formats.tables import TABLE
 from volmorph.units import unit_named
 
-SAMPLE = "sample"
-"""The column of a joined table that names the sample of each row."""
 _UNIT_SUFFIX = re.compile(r"_(per_)?(px|[pnumck]m|angstrom)([2-8]?)$")
 """What `named_columns` adds to a name."""
 

@@ -46,8 +46,9 @@ def open(
     Parameters
     ----------
     path : path or URL
-        Of zarr, OME-Zarr, N5, TIFF, HDF5, NIfTI, Analyze, MRC, NRRD, MetaImage, DICOM, ``.npy`` or raw data,
-        or a folder or glob of slices. It may go on inside a container, as in ``scan.h5/exchange/data``.
+        Where it lies. It may be zarr, OME-Zarr, N5, TIFF, HDF5, NIfTI, Analyze, MRC, NRRD, MetaImage, DICOM,
+        ``.npy`` or raw data, or a folder or glob of slices. The path may go on inside a container, as in
+        ``scan.h5/exchange/data``.
     array : str, optional
         Which array of a zarr group, an N5 container or an HDF5 file, where there are several.
     series, level : int, optional
@@ -56,21 +57,41 @@ def open(
     labels : str, optional
         The name of a label image of an OME-Zarr, to open in place of the image.
     shape, dtype, offset : optional
-        Of a raw file: its shape in C order, its dtype with any byte order, and the bytes before the voxels.
+        A raw file's shape in C order, its dtype with any byte order, and the bytes before its voxels.
     axes : str or sequence of str, optional
         A name for each axis, such as ``"tzyx"``, in place of the file's.
     spacing, origin : number, text or sequence, optional
-        In place of the file's: one value for all spatial axes, or one for each of those or of all the axes.
-        A value may have its unit, as in ``"1.3um"``.
+        The size of a voxel and the position of the first, in place of the file's. Give one value for all
+        spatial axes, or one for each of those or of all the axes. A value may have its unit, as in
+        ``"1.3um"``.
     units : str or sequence of str, optional
-        Of `spacing` and `origin`, such as ``"um"``. It replaces the file's, and converts nothing.
+        The unit of `spacing` and `origin`, such as ``"um"``. It replaces the file's, and converts nothing.
     channels : sequence of str or Channel, optional
-        In place of the file's: a name for each channel, or a record with a colour and a display window too.
+        A name for each channel, or a record with a colour and a display window too, in place of the file's.
     channel : str or int, optional
         The name or the number of the one channel to open, as `Volume.channel` takes it.
     holds : {"grey", "labels"}, optional
         What its values are, where the file does not say so or is wrong. Pyramids and resampling average grey
         values, and never labels.
+
+    Returns
+    -------
+    Volume
+        It is lazy: voxels are read only when a result needs them.
+
+    See Also
+    --------
+    asvolume : The same for an array or a reader.
+    save : Writes a volume.
+
+    Examples
+    --------
+    >>> import tempfile, numpy as np, volmorph
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.save(f"{folder}/scan.npy", np.zeros((4, 6, 6), "uint16"))
+    ...     scan = volmorph.open(f"{folder}/scan.npy", spacing="2,0.5,0.5um")
+    >>> scan.shape, scan.axes, scan.spacing
+    ((4, 6, 6), ('z', 'y', 'x'), (2.0, 0.5, 0.5))
     """
     with printable_errors():
         source = open_source(path, Choice(array, series, level, labels, shape, dtype, offset))

@@ -22,7 +22,7 @@ _PLAIN = {"ext2", "ext3", "ext4", "xfs", "tmpfs", "vfat", "exfat", "apfs", "hfs"
 
 
 @dataclass(frozen=True)
-class Need:
+class DiskUse:
     what: str
     folder: Place
     """Where it is built. What an earlier run has left there is either used or removed."""
@@ -33,23 +33,23 @@ class Need:
     is_chunked: bool = True
 
 
-def check_disks(needs: Iterable[Need], share: float) -> list[str]:
+def check_disks(uses: Iterable[DiskUse], share: float) -> list[str]:
     """Raise if these surely do not fit. Return a warning for each disk on which they may not.
 
     Chunked arrays are taken to have only a `share` of their files.
     """
-    by_disk: dict[int, list[Need]] = defaultdict(list)
-    for need in needs:
-        need = replace(need, size=math.ceil(need.size * share)) if need.is_chunked else need
-        if isinstance(need.folder, Path):
+    by_disk: dict[int, list[DiskUse]] = defaultdict(list)
+    for use in uses:
+        use = replace(use, size=math.ceil(use.size * share)) if use.is_chunked else use
+        if isinstance(use.folder, Path):
             with contextlib.suppress(OSError):  # writing there will name the cause
-                by_disk[_existing(need.folder).stat().st_dev].append(need)
+                by_disk[_existing(use.folder).stat().st_dev].append(use)
     return [warning for on_one in by_disk.values() if (warning := _check(on_one))]
 
 
-def _check(needs: Sequence[Need]) -> str | None:
-    folders = [need.folder for need in needs if isinstance(need.folder, Path)]
-    where, most = _existing(folders[0]), sum(need.size for need in needs)
+def _check(uses: Sequence[DiskUse]) -> str | None:
+    folders = [use.folder for use in uses if isinstance(use.folder, Path)]
+    where, most = _existing(folders[0]), sum(use.size for use in uses)
     try:
         usage = shutil.disk_usage(where)
     except OSError:
@@ -58,22 +58,22 @@ def _check(needs: Sequence[Need]) -> str | None:
     if not usage.total or most <= usage.free or most <= usage.free + (held := _bytes_in(folders)):
         return None
     free = f"{in_bytes(usage.free)} is free on the disk of {where}"
-    exact = [need for need in needs if need.is_exact]
+    exact = [use for use in uses if use.is_exact]
     # The superuser may also fill the blocks that are reserved, and so not counted as free.
-    if sum(need.size for need in exact) > usage.total - usage.used + held and _file_system(where) in _PLAIN:
+    if sum(use.size for use in exact) > usage.total - usage.used + held and _file_system(where) in _PLAIN:
         raise OSError(
             errno.ENOSPC,
             f"{free}, which is too little for {_listed(exact)}. A TIFF is not compressed: make room, "
             "write it to another disk, or save as zarr",
         )
     return (
-        f"{free}, which may be too little for {_listed(needs)}, before compression. "
+        f"{free}, which may be too little for {_listed(uses)}, before compression. "
         "If the disk fills up, make room and run again"
     )
 
 
-def _listed(needs: Iterable[Need]) -> str:
-    return " and ".join(f"{in_bytes(need.size)} of {need.what}" for need in needs if need.size)
+def _listed(uses: Iterable[DiskUse]) -> str:
+    return " and ".join(f"{in_bytes(use.size)} of {use.what}" for use in uses if use.size)
 
 
 def _existing(path: Path) -> Path:

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 
 from volmorph.graph.executors.preflight import check_reach
 from volmorph.graph.nodes.nodes import Foreign, Node, Stored, bundle, in_order
-from volmorph.graph.outputs.disk_space import Need, check_disks
-from volmorph.graph.outputs.riders import Rider
+from volmorph.graph.outputs.disk_space import DiskUse, check_disks
+from volmorph.graph.outputs.side_results import SideResult
 from volmorph.graph.outputs.specs import Image, Output, Table, Tiff
 from volmorph.graph.outputs.targets import Provenance, Target, target_for
 from volmorph.graph.passes.deferred import Resolver
@@ -51,13 +51,13 @@ class Job:
             raise ValueError("only one output may replace an input, as two cannot be published in one step")
         self.run: Run | None = None
         """The run, or None until an output needs computing."""
-        self.riders: Sequence[Rider] = ()
+        self.side_results: Sequence[SideResult] = ()
         self._overwrite, self._recipe, self._inputs = overwrite, recipe, Inputs()
-        self._of_disks: list[str] = []
+        self._disk_warnings: list[str] = []
 
     @property
     def warnings(self) -> list[str]:
-        return self._inputs.warnings + self._of_disks
+        return self._inputs.warnings + self._disk_warnings
 
     def plan(self, waits: bool = False) -> Run:
         """List the passes of the outputs that are not known to be current, from metadata alone.
@@ -72,7 +72,7 @@ class Job:
 
         def dry_run() -> Run:
             with contextlib.closing(new_run(workers, scratch_folder(), root, is_dry=True)) as run:
-                _build(targets, run, self.riders)
+                _build(targets, run, self.side_results)
             return run
 
         return quoting_enough(dry_run)
@@ -103,9 +103,9 @@ class Job:
         planned = self.plan(waits=True)
         # Once an input is replaced, the same command is other work. So all else is published before.
         pending.sort(key=lambda target: target not in self._in_place)
-        scratch = Need("scratch", _homes(pending[0].place)[0], planned.scratch_peak)
-        self._of_disks = check_disks([*map(_need_of, pending), scratch], _share_stored(pending))
-        for message in self._of_disks:
+        scratch = DiskUse("scratch", _homes(pending[0].place)[0], planned.scratch_peak)
+        self._disk_warnings = check_disks([*map(_disk_use_of, pending), scratch], _share_stored(pending))
+        for message in self._disk_warnings:
             warn(message)
         try:
             with contextlib.ExitStack() as held:
@@ -188,7 +188,7 @@ class Job:
         check_reach(run.workers, [target.marker for target in targets if target.marker], "an output")
         if uses_scratch:
             run.check_scratch()
-        _build(targets, run, self.riders)
+        _build(targets, run, self.side_results)
         self._inputs.require_unchanged()
         tables = [target for target in targets if isinstance(target.output, Table)]
         for target in targets:
@@ -224,9 +224,11 @@ def versions() -> dict[str, str]:
     return found
 
 
-def _build(targets: Targets, run: Run, riders: Sequence[Rider]) -> None:
+def _build(targets: Targets, run: Run, side_results: Sequence[SideResult]) -> None:
     keepers = {target.output.node: keeper for target in targets if (keeper := target.keeper(run))}
-    complete(_for_each(targets, run, lambda target, node: target.passes(node, run), keepers, riders), run)
+    complete(
+        _for_each(targets, run, lambda target, node: target.passes(node, run), keepers, side_results), run
+    )
 
 
 def _for_each(
@@ -234,11 +236,11 @@ def _for_each(
     run: Run,
     passes: Callable[[Target[Any], Node], Passes[T]],
     keepers: dict[Node, Callable[[Node], Node]],
-    riders: Sequence[Rider] = (),
+    side_results: Sequence[SideResult] = (),
 ) -> Passes[list[T]]:
     """The passes of all targets at once, each from its node as soon as nothing in that is deferred."""
     works: list[tuple[Node, Any]] = [(each.output.node, functools.partial(passes, each)) for each in targets]
-    works += [(rider.node, functools.partial(rider.passes, run=run)) for rider in riders if targets]
+    works += [(side.node, functools.partial(side.passes, run=run)) for side in side_results if targets]
     unsaved = [node for node, _ in works]
     resolver = Resolver(unsaved, run, keepers)
 
@@ -252,16 +254,18 @@ def _for_each(
     return freeing(together(*(one(*each) for each in works)), unsaved, run)
 
 
-def _need_of(target: Target[Any]) -> Need:
+def _disk_use_of(target: Target[Any]) -> DiskUse:
     output, name, folder = target.output, target.place.name, workspace_of(target.place)
     if isinstance(output, Tiff):
         if isinstance(folder, Path):
-            return Need(name, folder, output.stack.nbytes, is_exact=True, is_chunked=False)
-        return Need(f"the draft of {name}", spool_folder() / SCRATCH, output.stack.nbytes, is_chunked=False)
+            return DiskUse(name, folder, output.stack.nbytes, is_exact=True, is_chunked=False)
+        return DiskUse(
+            f"the draft of {name}", spool_folder() / SCRATCH, output.stack.nbytes, is_chunked=False
+        )
     if isinstance(output, Table):
-        return Need(name, folder, 0)  # its rows are not known
+        return DiskUse(name, folder, 0)  # its rows are not known
     levels: Sequence[Any] = output.pyramid.levels if isinstance(output, Image) else [output.node]
-    return Need(name, folder, sum(math.prod(level.shape) for level in levels) * output.node.dtype.itemsize)
+    return DiskUse(name, folder, sum(math.prod(level.shape) for level in levels) * output.node.dtype.itemsize)
 
 
 def _share_stored(targets: Targets) -> float:

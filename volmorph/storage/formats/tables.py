@@ -33,6 +33,8 @@ _WIDTH = 32
 """A table with more columns has fewer rows in a group, since a whole group is held in memory."""
 _DICTIONARY = 2**17
 """The bytes of distinct values beyond which Parquet stores a column plainly. Its default takes 40 MB more."""
+SAMPLE_COLUMN = "sample"
+"""The column of a joined table that names the sample of each row."""
 _CSV_ROWS = 2**11
 """The rows that are turned into text at a time, each cell as a Python object."""
 _CLOSE = 2e-8
@@ -110,45 +112,47 @@ def columns_of(file: Place) -> list[str]:
 
 def join_tables(
     files: Mapping[str, Place], column: str, units: Mapping[str, str], draft: Path, name: StrPath
-) -> None:
+) -> int:
     """Write the rows of files that `write_table` has made, after a `column` with the key of each file.
 
-    The result has the columns of them all, and is empty where a file lacks one.
+    The result has the columns of them all, and is empty where a file lacks one. It returns how many rows.
     """
     header = list(dict.fromkeys(each for file in files.values() for each in columns_of(file)))
     if column in header:
         raise ValueError(f"cannot join the tables for {name}: they have a column {column!r} already")
     with draft.open("xb") as out:
         if _suffix(name) == ".csv":
-            _join_csv(files, [column, *header], out)
+            count = _join_csv(files, [column, *header], out)
         else:
-            _join_parquet(files, column, units, out)
+            count = _join_parquet(files, column, units, out)
         out.flush()
         os.fsync(out.fileno())
+    return count
 
 
-def _join_csv(files: Mapping[str, Place], header: list[str], out: Any) -> None:
-    def copy(key: str, start: int, opened: Any) -> None:
+def _join_csv(files: Mapping[str, Place], header: list[str], out: Any) -> int:
+    def copy(key: str, start: int, opened: Any) -> int:
         out.seek(start)  # A read from an object store may start again.
         out.truncate()
         rows = csv.reader(line.decode() for line in opened)
-        own = next(rows)
+        own, count = next(rows), 0
         places = [own.index(name) if name in own else None for name in header[1:]]
         while some := list(itertools.islice(rows, _CSV_ROWS)):
             if own != header[1:]:
                 some = [["" if at is None else row[at] for at in places] for row in some]
             write([key, *row] for row in some)
+            count += len(some)
+        return count
 
     def write(rows: Iterable[list[str]]) -> None:
         csv.writer(text := io.StringIO(), lineterminator="\n").writerows(rows)
         out.write(text.getvalue().encode(errors="backslashreplace"))
 
     write([header])
-    for key, file in files.items():
-        read_with(file, functools.partial(copy, key, out.tell()))
+    return sum(read_with(file, functools.partial(copy, key, out.tell())) for key, file in files.items())
 
 
-def _join_parquet(files: Mapping[str, Place], column: str, units: Mapping[str, str], out: Any) -> None:
+def _join_parquet(files: Mapping[str, Place], column: str, units: Mapping[str, str], out: Any) -> int:
     import pyarrow.parquet
 
     def group(number: int, opened: Any) -> Any:
@@ -157,6 +161,7 @@ def _join_parquet(files: Mapping[str, Place], column: str, units: Mapping[str, s
     schemas = [read_with(file, pyarrow.parquet.read_schema) for file in files.values()]
     fields = pyarrow.unify_schemas(schemas, promote_options="permissive")
     schema = _with_units(pyarrow.schema([(column, pyarrow.string()), *fields], metadata={}), units)
+    count = 0
     with pyarrow.parquet.ParquetWriter(out, schema, dictionary_pagesize_limit=_DICTIONARY) as writer:
         for key, file in files.items():
             for number in range(read_with(file, pyarrow.parquet.read_metadata).num_row_groups):
@@ -167,6 +172,8 @@ def _join_parquet(files: Mapping[str, Place], column: str, units: Mapping[str, s
                 ]
                 keys = pyarrow.repeat(key.encode(errors="backslashreplace").decode(), len(rows))
                 writer.write_table(pyarrow.table([keys, *cells], names=schema.names).cast(schema))
+                count += len(rows)
+    return count
 
 
 def holds_table(file: Place, table: InParts) -> bool:

@@ -10,7 +10,7 @@ from volmorph.graph.passes.sinks import NotKnown
 from volmorph.graph.passes.work import Passes
 
 
-class Rider:
+class SideResult:
     """It shares the job's steps, so a global one that no output keeps is not computed a second time."""
 
     def __init__(self, node: Node, fetch: Callable[..., Passes[Any]]) -> None:
