@@ -30,13 +30,15 @@ _FINEST_STEP = 10**6
 
 @dataclass(frozen=True)
 class Frame:
+    """The version, the axes, and the shape and transformations of each level of an image."""
+
     version: str
     axes: list[Metadata]
     shapes: tuple[Shape, ...]
     own: list[Any]
     """The coordinate transformations of each level, as the image states them."""
     shared: Any
-    """Those that apply to all levels, or None."""
+    """The coordinate transformations that apply to all levels, or None."""
 
     def calibration(self, number: int = 0) -> Calibration:
         image, level = self.multiscale([""] * len(self.shapes)), {_TRANSFORMATIONS: self.own[number]}
@@ -49,7 +51,7 @@ class Frame:
         return {"axes": self.axes, "datasets": datasets, **shared}
 
     def steps(self, number: int) -> tuple[Fraction, ...]:
-        """Return the sides of a level's voxels, in those of the level before."""
+        """Return a level's downsampling factors from the level before it."""
         spacings = (self.calibration(k).spacing for k in (number - 1, number))
         ratios = (coarse / fine for fine, coarse in zip(*spacings, strict=True))
         return tuple(map(_step, self.shapes[number - 1], self.shapes[number], ratios))
@@ -63,7 +65,9 @@ def _step(fine: int, coarse: int, stated: float) -> Fraction:
     if not fine or not coarse:
         return Fraction(1)
     is_plausible = abs(fine / stated - coarse) < 1
-    if is_plausible and math.isclose(stated, fine / coarse, rel_tol=1e-4):
+    # On a long axis the two are close, so the stated step is taken for the one that it is nearer to.
+    is_stretched = abs(stated - fine / coarse) <= abs(stated - round(stated))
+    if is_plausible and is_stretched and math.isclose(stated, fine / coarse, rel_tol=1e-4):
         return Fraction(fine, coarse)
     factor = max(round(stated if is_plausible else fine / coarse), 1)
     is_whole = not is_plausible or math.isclose(stated, factor, rel_tol=1e-3)
@@ -95,7 +99,7 @@ def image_at(place: Place, series: Any) -> tuple[Place, Any]:
 
 
 def image_around(array: Place) -> tuple[Place, int] | None:
-    """Return the same for the image that an array is a level of, or None if it is none."""
+    """Return the group and the series of the image that an array is a level of, or None."""
     for group, path, metadata in groups_around(array):
         with parsing(group, "OME-Zarr metadata"):
             for number, image in enumerate(metadata.get("multiscales") or ()):
