@@ -246,3 +246,25 @@ def test_commands_choose_a_channel_by_name(line):
     )
     np.testing.assert_array_equal(saved := volmorph.open("out.zarr"), VOXELS[1])
     assert saved.channels == (Channel("GFP"),)
+
+
+def two_ome_images(names, sizes):
+    with tifffile.TiffWriter("two.ome.tif") as tiff:
+        for voxels, name, size in zip(VOXELS, names, sizes, strict=True):
+            metadata = {"axes": "ZYX", "Channel": {"Name": [name]}, "PhysicalSizeX": size}
+            tiff.write(voxels, photometric="minisblack", metadata=metadata)
+    return "two.ome.tif"
+
+
+@pytest.mark.parametrize(("second", "expected"), [("DAPI", (Channel("DAPI"),)), ("GFP", ())])
+def test_stacked_ome_images_keep_only_the_channels_that_they_share(second, expected):
+    path = two_ome_images(("DAPI", second), (0.5, 0.5))
+    assert volmorph.open(path).channels == expected
+    assert volmorph.open(path, series=1).channels == (Channel(second),)
+
+
+def test_stacked_ome_images_with_different_voxel_sizes_warn():
+    path = two_ome_images(("DAPI", "DAPI"), (0.5, 2))
+    with pytest.warns(UserWarning, match="different voxel sizes.*series="):
+        assert volmorph.open(path).spacing[-1] == 0.5
+    assert volmorph.open(path, series=1).spacing[-1] == 2

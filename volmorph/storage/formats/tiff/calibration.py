@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.etree import ElementTree
 
 from volmorph.calibration import CHANNEL, SAMPLE, TIME, Axis, Calibration
+from volmorph.channels import agreed
 from volmorph.storage.formats.tiff.channels import imagej_channels, ome_channels
 from volmorph.storage.formats.tiff.notes import notes_in
 from volmorph.units import ambiguity, exact, is_length, ratio, unit_named
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 _RESOLUTION_TAGS, _UNIT_TAG, _CENTIMETRE = {"x": 282, "y": 283}, 296, 3
 _PRINTERS = (2.54, 72, 75, 96, 100, 120, 144, 150, 180, 200, 240, 300, 350, 400, 600, 1200)
-"""Dots an inch that programs write when they know no better. The first is one dot a centimetre."""
+"""The dots per inch that programs write by default. The first is one dot per centimetre."""
 
 
 class _Scale(NamedTuple):
@@ -50,7 +51,8 @@ def series_calibration(
     # The pages of a plain stack are its depth.
     if "z" not in names and "y" in names and "" in (before := names[: names.index("y")]):
         names[len(before) - 1 - before[::-1].index("")] = "z"
-    channels = (() if pixels is None else ome_channels(pixels)) or imagej_channels(facts, page.dtype)
+    described = _stacked_pixels(tiff, page, axes) or ([] if pixels is None else [pixels])
+    channels = agreed(list(map(ome_channels, described))) or imagej_channels(facts, page.dtype)
     # Without an axis C, several channels are the colours of RGB, or else lie in other files.
     is_described = "C" in axes or (len(channels) == 1 and "S" not in axes)
     found = _calibration(names, scales).with_channels(channels if is_described else ())
@@ -64,6 +66,36 @@ def series_calibration(
     return found.holding(holds == "labels", holds == "grey"), spare.axes
 
 
+def stacking_caveats(tiff: TiffFile, page: TiffPage, axes: str) -> tuple[str, ...]:
+    """Return a caveat if OME images with different voxel sizes are stacked into one volume."""
+    sizes = {
+        tuple(_ome(pixels).get(name, _Scale())[:2] for name in "zyx")
+        for pixels in _stacked_pixels(tiff, page, axes)
+    }
+    caveat = (
+        "holds images with different voxel sizes, which are stacked with that of the first; choose one "
+        "with series="
+    )
+    return (caveat,) if len(sizes) > 1 else ()
+
+
+def _stacked_pixels(tiff: TiffFile, page: TiffPage, axes: str) -> list[ElementTree.Element]:
+    """Return the `Pixels` elements of the OME images that are stacked along the first axis, if any are."""
+    if not (tiff.is_ome and axes.startswith("I")):
+        return []
+    # An image with other pages, such as a thumbnail, is no part of the stack.
+    size = str(page.shaped[2]), str(page.shaped[3])
+    found = (pixels for image in _images(tiff) for pixels in image.iterfind("{*}Pixels"))
+    return [pixels for pixels in found if (pixels.get("SizeY"), pixels.get("SizeX")) == size]
+
+
+def _images(tiff: TiffFile) -> list[ElementTree.Element]:
+    try:
+        return ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image")
+    except ElementTree.ParseError:
+        return []
+
+
 def _calibration(names: list[str], scales: dict[str, _Scale]) -> Calibration:
     found = [scales.get(name, _Scale()) for name in names]
     spacing, units, origin = zip(*found, strict=True) if names else ((), (), ())
@@ -71,10 +103,7 @@ def _calibration(names: list[str], scales: dict[str, _Scale]) -> Calibration:
 
 
 def _pixels(tiff: TiffFile, series: int) -> ElementTree.Element | None:
-    try:
-        images = ElementTree.fromstring(tiff.ome_metadata or "").findall("{*}Image")
-    except ElementTree.ParseError:
-        return None
+    images = _images(tiff)
     if len(images) > 1 and len(images) != len(tiff.series):  # tifffile leaves out those without pages
         images, series = [image for image in images if image.get("Name") == tiff.series[series].name], 0
     return images[series].find("{*}Pixels") if series < len(images) else None

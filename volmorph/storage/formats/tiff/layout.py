@@ -21,7 +21,7 @@ from volmorph.calibration import Axis, Calibration
 from volmorph.storage.base.dtypes import native
 from volmorph.storage.base.opening import RefusalError, coarsened, listing, parsing
 from volmorph.storage.base.rescale import Rescale
-from volmorph.storage.formats.tiff.calibration import series_calibration
+from volmorph.storage.formats.tiff.calibration import series_calibration, stacking_caveats
 from volmorph.storage.formats.tiff.notes import notes_in
 from volmorph.storage.formats.tiff.ome_files import IncompleteError, Members, absence, opened
 from volmorph.storage.formats.tiff.page import CONVERT, Page, codec_name, locate, reopened, try_codec
@@ -40,7 +40,9 @@ State = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TiffLayout:
+    """The shape, the calibration and the pages of one image in a TIFF file."""
+
     shape: Shape
     """The volume's shape, with the pages in C order. Apart from axes of length 1, it ends in `page_shape`."""
     page_shape: Shape
@@ -61,7 +63,7 @@ class Layout:
 
 def read_layout(
     path: Path, series: int | None = None, level: int = 0, is_slice: bool = False, probe: bool = True
-) -> Layout:
+) -> TiffLayout:
     """Locate a file's pages. A slice ignores other files that it names; `probe` tries each codec once."""
     with parsing(path, "a TIFF file"), _quietly(), opened(path, is_slice) as (tiff, members):
         return _layout(path, tiff, members, series, level, is_slice, probe)
@@ -97,8 +99,9 @@ def _quietly() -> Iterator[None]:
 
 def _layout(
     path: Path, tiff: TiffFile, members: Members, series: int | None, level: int, is_slice: bool, probe: bool
-) -> Layout:
+) -> TiffLayout:
     _require_all_pages(tiff)
+    caveats: tuple[str, ...] = ()
     if series is not None or level:
         shape, images, calibration, spare = _chosen(tiff, series, level)
     else:
@@ -110,6 +113,7 @@ def _layout(
         if not is_slice:
             shape, axes = _unsqueezed(shape, axes, images[0])
         calibration, spare = series_calibration(tiff, images[0], axes, 0)
+        caveats = stacking_caveats(tiff, images[0], axes)
     first = images[0]
     if first.dtype is None:
         raise RefusalError(f"has {first.bitspersample}-bit samples of a kind that is not read; {CONVERT}")
@@ -145,7 +149,8 @@ def _layout(
     }
     if len(sizes) > 1:
         description["files"] = str(len(sizes))
-    rescale, caveats = declared_values(tiff, first)
+    rescale, unapplied = declared_values(tiff, first)
+    caveats += unapplied
     if rescale:
         description |= rescale.describe(first.dtype)
     if members.missing:
@@ -153,7 +158,7 @@ def _layout(
     others = {file: state_now(file) for file in (*members.files, *sizes) if file != path}
     offsets = [image.offset for image in images]
     is_reordered = tiff.is_mmstack and offsets != sorted(offsets)
-    return Layout(
+    return TiffLayout(
         shape,
         first.shaped,
         native(first.dtype),
@@ -183,6 +188,7 @@ def _require_all_pages(tiff: TiffFile) -> None:
 def _chosen(
     tiff: TiffFile, number: int | None, level: int
 ) -> tuple[Shape, list[TiffPage], Calibration | None, tuple[Axis, ...]]:
+    """Return the shape, the pages, the calibration and the spare axes of a series at a level."""
     pyramids = _pyramids(tiff)
     if number is None and len(pyramids) > 1:
         raise RefusalError(f"holds several images, so level= is not enough{_choices(tiff)}")

@@ -28,7 +28,7 @@ class Page:
     """One image of the file, as a grid of segments: strips, tiles or, where it is raw, rows."""
 
     segment: Shape
-    """The shape of a segment, along the five axes of `Layout.page_shape`."""
+    """The shape of a segment, along the five axes of `TiffLayout.page_shape`."""
     offsets: NDArray[np.int64]
     lengths: NDArray[np.int64]
     decode: Callable[[bytes | None, int], Any] | None
@@ -52,6 +52,7 @@ def reopened(tiff: TiffFile) -> Iterator[None]:
 
 
 def locate(image: TiffPage, file: Path) -> Page:
+    """Return where a page's segments lie, or refuse a page that lacks some."""
     key, order = image.keyframe, image.parent.byteorder
     columns, samples = key.shaped[3:]
     offsets, lengths = np.array(image.dataoffsets, np.int64), np.array(image.databytecounts, np.int64)

@@ -13,8 +13,7 @@ from volmorph.storage.base.contiguous import read_box, read_exactly
 from volmorph.storage.base.fingerprint import digest
 from volmorph.storage.base.opening import allow, reopening, require_same, state_of
 from volmorph.storage.base.source import Choice, ChunkCache, Source
-from volmorph.storage.formats.tiff.layout import Layout, State, read_layout, state_now
-from volmorph.storage.formats.tiff.ome_files import is_tiff as is_tiff
+from volmorph.storage.formats.tiff.layout import State, TiffLayout, read_layout, state_now
 from volmorph.storage.formats.tiff.page import Page
 from volmorph.windows import Shape, Window, ceil_div, overlap, shape_of, within
 
@@ -76,7 +75,7 @@ class TiffSource(Source):
         if self.rescale:
             self.rescale.apply(out)
 
-    def _layout(self) -> Layout:
+    def _layout(self) -> TiffLayout:
         if (state := state_now(self._path)) is None:
             raise FileNotFoundError(f"{self._path} does not exist")
         if self._is_slice:
@@ -92,16 +91,16 @@ class TiffSource(Source):
 
 
 @functools.lru_cache(maxsize=16)
-def _layout_of(path: Path, state: State, series: int | None, level: int) -> Layout:
+def _layout_of(path: Path, state: State, series: int | None, level: int) -> TiffLayout:
     return read_layout(path, series, level)
 
 
 @functools.lru_cache(maxsize=512)  # the slices that a row of blocks shares
-def _layout_of_slice(path: Path, state: State) -> Layout:
+def _layout_of_slice(path: Path, state: State) -> TiffLayout:
     return read_layout(path, is_slice=True, probe=False)
 
 
-def _page_axes(layout: Layout) -> dict[int, int]:
+def _page_axes(layout: TiffLayout) -> dict[int, int]:
     """Map each axis of a page that is longer than 1 to the axis of the volume that it is."""
     return dict(zip(_long_axes(layout.page_shape)[::-1], _long_axes(layout.shape)[::-1], strict=False))
 
@@ -110,7 +109,7 @@ def _long_axes(shape: Shape) -> list[int]:
     return [axis for axis, n in enumerate(shape) if n > 1]
 
 
-def _read_page(file: BinaryIO, layout: Layout, number: int, part: Window, out: NDArray[Any]) -> None:
+def _read_page(file: BinaryIO, layout: TiffLayout, number: int, part: Window, out: NDArray[Any]) -> None:
     page = layout.pages[number]
     try:
         if page.decode is None:
@@ -124,7 +123,7 @@ def _read_page(file: BinaryIO, layout: Layout, number: int, part: Window, out: N
         raise OSError(f"cannot read page {number} of {page.file}: {error}") from error
 
 
-def _read_segments(file: BinaryIO, layout: Layout, page: Page, part: Window, out: NDArray[Any]) -> None:
+def _read_segments(file: BinaryIO, layout: TiffLayout, page: Page, part: Window, out: NDArray[Any]) -> None:
     assert page.decode is not None
     grid = tuple(map(ceil_div, layout.page_shape, page.segment))
     spans = [range(s.start // n, ceil_div(s.stop, n)) for s, n in zip(part, page.segment, strict=True)]

@@ -11,7 +11,7 @@ import uuid
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,8 +22,8 @@ from volmorph.storage.files.paths import UNFINISHED
 from volmorph.storage.files.places import Place, put, read, read_with, size_and_time
 from volmorph.storage.formats.tiff.channels import imagej_entries, ome_entries
 from volmorph.storage.formats.tiff.notes import software_tag
+from volmorph.storage.formats.tiff.ome_files import is_tiff
 from volmorph.storage.formats.tiff.pages import Pages
-from volmorph.storage.formats.tiff.reader import is_tiff
 from volmorph.storage.publish.destination import require_outside_arrays, require_replaceable
 from volmorph.storage.publish.publisher import FileKind
 from volmorph.units import exact, ratio, symbol
@@ -46,7 +46,7 @@ _PAGE_BYTES = 512
 _LARGEST_IMAGEJ_PLANE = 2**31 - 1
 _RATIONAL = 2**32 - 1
 _FINISHED = "finished"
-"""The marker's name once the file is whole. If that is damaged later, the next writer goes on with it."""
+"""The marker's name once the file is whole. If the file is damaged later, the next writer repairs it."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class TiffWriter:
             return np.array(UNREADABLE)
 
     def add(self, window: Window, checksums: Checksums) -> None:
-        """Take what `write` has returned, in this run or an earlier one. One thread calls it at a time."""
+        """Record the checksums from `write`, of this run or an earlier one. It is not thread-safe."""
         numbers, start, stop = self._pieces(window)
         self._checksums[numbers] ^= shifted(checksums, self._pages.size - stop)
         self._bytes_added[numbers] += stop - start
@@ -197,7 +197,7 @@ def content_digest(file: Place) -> str:
     """Digest the voxels and the metadata of a TIFF that volmorph wrote, but not its UUID or its software."""
     import tifffile
 
-    def digested(opened: Any) -> str:
+    def digested(opened: IO[bytes]) -> str:
         with tifffile.TiffFile(opened) as tiff:
             page, series = tiff.pages.first, tiff.series[0]
             description = re.sub(r'(UUID|Creator)="[^"]*"', "", page.description)
@@ -319,7 +319,7 @@ def _check_replaceable(target: Place, overwrite: bool) -> None:
     require_replaceable(target, overwrite, objection)
 
 
-def _images_in(opened: Any) -> int:
+def _images_in(opened: IO[bytes]) -> int:
     """Count a file's images. A damaged TIFF or an empty file counts as one, with nothing to lose."""
     import tifffile
 
