@@ -35,7 +35,7 @@ from volmorph.storage.formats.slice_folder import (
 from volmorph.storage.formats.tiff.ome_files import is_ome_xml, is_tiff
 from volmorph.storage.formats.tiff.reader import open_tiff
 from volmorph.storage.formats.zarr.groups import is_bare_group, open_zarr, zarr_members
-from volmorph.storage.formats.zarr.reader import is_zarr_folder
+from volmorph.storage.formats.zarr.nodes import is_zarr_folder
 from volmorph.storage.publish.folder import FolderPublisher
 from volmorph.warning import warn
 
@@ -114,7 +114,7 @@ def _open_path(path: Path, choice: Choice) -> Source:
 
 
 def _open_inside(outer: Path, rest: str, choice: Choice) -> Source:
-    """For a path of which only `outer` is in the file system."""
+    """Open the array or the glob that `rest` names inside the existing file or folder `outer`."""
     kind = _kind(outer) if outer.is_file() else None
     inside = choice._replace(array=f"{rest}/{choice.array}" if choice.array else rest)
     if kind in ("HDF5", "BigDataViewer"):
@@ -188,7 +188,7 @@ def _open_file(path: Path, choice: Choice) -> Source:
 
 
 def _open_dicom(path: Path, choice: Choice) -> Source:
-    """A file may be a TIFF as well, as tiled slides are. It opens as that if it cannot as DICOM."""
+    """Open a DICOM file. One that is also a TIFF, as tiled slides are, falls back to that reader."""
     try:
         return DicomSource(path, choice)
     except ValueError as refusal:
@@ -259,4 +259,5 @@ def _signed(path: Path, head: bytes, inner: bytes) -> str | None:
 
 
 def _named(name: str) -> str | None:
+    """Return the format that a name's suffix suggests, or None."""
     return next((kind for kind, ends in _SUFFIXES.items() if name.lower().endswith(ends)), None)

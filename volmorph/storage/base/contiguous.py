@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,12 +52,14 @@ class Flat:
 
 
 class FlatSource(Source):
+    """A contiguous array in one file, whose layout a header or the user gives."""
+
     gridded = False
 
     def __init__(self, path: Path, parse: Callable[[Path], Flat]) -> None:
         """`parse` reads the header, and must be picklable. It runs again only if the file is written."""
         self._path, self.place, self._parse = path, path, parse
-        self._flat = flat = _whole(parse(path))
+        self._flat = flat = _require_whole(parse(path))
         self._state = self._states()
         self.shape, self.calibration, self.is_stream = flat.shape, flat.calibration, flat.codec is not None
         self.dtype = np.result_type(flat.dtype, np.float64) if flat.scaling else native(flat.dtype)
@@ -89,7 +91,7 @@ class FlatSource(Source):
                 if self._flat.is_all:
                     raise ValueError(f"it holds more than {self.shape} {self.dtype}; check shape and dtype")
 
-    def _fill(self, file: Any, window: Window, out: NDArray[Any]) -> NDArray[Any]:
+    def _fill(self, file: BinaryIO, window: Window, out: NDArray[Any]) -> NDArray[Any]:
         flat = self._flat
         if flat.is_fortran:
             read_box(file, flat.offset, flat.shape[::-1], flat.dtype, window[::-1], out.T)
@@ -103,11 +105,11 @@ class FlatSource(Source):
         return [state_of(path) for path in dict.fromkeys((self._path, self._flat.file))]
 
     @contextlib.contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self) -> Iterator[BinaryIO]:
         flat = self._flat
         with reopening(self._path):
-            if self._states() != self._state and _whole(self._parse(self._path)) != flat:
-                raise ValueError("its header is another; open it again")
+            if self._states() != self._state and _require_whole(self._parse(self._path)) != flat:
+                raise ValueError("its header is different; open it again")
         try:
             with decoded(flat.file, flat.codec, flat.start, flat.dtype) as file:
                 yield file
@@ -122,15 +124,15 @@ def row_chunks(shape: Shape, itemsize: int) -> Shape:
     """Return the shape that `read_box` reads for a window of one voxel."""
     chunks = [1] * len(shape)
     for axis in reversed(range(len(shape))):
-        room = _GAP_BYTES // (math.prod(chunks) * itemsize)
-        if shape[axis] > room:
+        longest = _GAP_BYTES // (math.prod(chunks) * itemsize)
+        if shape[axis] > longest:
             break
         chunks[axis] = max(shape[axis], 1)
     return tuple(chunks)
 
 
 def read_box(
-    file: Any, offset: int, shape: Shape, dtype: np.dtype[Any], window: Window, out: NDArray[Any]
+    file: BinaryIO, offset: int, shape: Shape, dtype: np.dtype[Any], window: Window, out: NDArray[Any]
 ) -> None:
     """Fill `out` with a window of the array that starts at `offset`. It only ever seeks forward."""
     if not shape:
@@ -153,8 +155,8 @@ def read_box(
     return None
 
 
-def read_exactly(file: Any, size: int) -> bytes:
-    data: bytes = file.read(size)
+def read_exactly(file: "BinaryIO | _Forward", size: int) -> bytes:
+    data = file.read(size)
     if len(data) < size:
         raise EOFError("the file is truncated")
     return data
@@ -168,6 +170,7 @@ def codec_of(path: Path) -> str | None:
 
 @contextlib.contextmanager
 def decoded(path: Path, codec: str | None, start: int = 0, dtype: Any = None) -> Iterator[Any]:
+    """Open a file as a stream of decoded bytes, from `start` on. Only the codec "text" needs `dtype`."""
     with path.open("rb") as file:
         file.seek(start)
         if codec is None:
@@ -181,7 +184,7 @@ def decoded(path: Path, codec: str | None, start: int = 0, dtype: Any = None) ->
                 yield stream
 
 
-def _numbers(file: Any, dtype: np.dtype[Any]) -> Iterator[bytes]:
+def _numbers(file: BinaryIO, dtype: np.dtype[Any]) -> Iterator[bytes]:
     """Turn numbers that are stored as text into their bytes."""
     parse, unfinished = float if dtype.kind == "f" else int, b""
     while (text := file.read(_GAP_BYTES)) or unfinished:
@@ -193,7 +196,7 @@ def _numbers(file: Any, dtype: np.dtype[Any]) -> Iterator[bytes]:
         yield np.array([parse(word) for word in words], dtype).tobytes()
 
 
-def _inflated(file: Any) -> Iterator[bytes]:
+def _inflated(file: BinaryIO) -> Iterator[bytes]:
     """Decompress one stream that has a zlib or a gzip header."""
     inflater = zlib.decompressobj(32 + zlib.MAX_WBITS)
     while not inflater.eof:
@@ -222,8 +225,8 @@ class _Forward:
             read_exactly(self, min(position - self._position, _BAND_BYTES))
 
 
-def _whole(flat: Flat) -> Flat:
-    """Check that a raw file has the size that its header implies. A stream's is known only at its end."""
+def _require_whole(flat: Flat) -> Flat:
+    """Return the layout, or raise if an uncompressed file lacks the size that its header implies."""
     if min(flat.shape, default=0) < 0 or flat.offset < 0:
         raise ValueError(f"{flat.file} is truncated or damaged: it cannot hold {flat.shape} {flat.dtype}")
     size, needed = state_of(flat.file)[0], flat.offset + math.prod(flat.shape) * flat.dtype.itemsize

@@ -12,6 +12,8 @@ _TOLERANCE = 0.05
 
 
 class Placement(NamedTuple):
+    """The position and direction of each axis of a grid, and the caveats about what is not kept."""
+
     origin: list[Any]
     """For each axis, the first voxel's coordinate along the axis of space that it is nearest to."""
     directions: list[int]

@@ -40,6 +40,7 @@ def encoding_of(metadata: dict[str, Any]) -> Encoding:
 
 
 def chunks_among(listed: dict[str, File], encoding: Encoding) -> dict[str, File]:
+    """Return the listed files whose names are those of chunks in this encoding."""
     first = "c" if encoding[0] == "default" else r"\d+"
     pattern = re.compile(rf"{first}({re.escape(encoding[1])}\d+)*")
     return {name: file for name, file in listed.items() if pattern.fullmatch(name)}
@@ -54,6 +55,7 @@ def stamp(folder: Place) -> Any:
 
 
 def layout_digest(metadata: dict[str, Any], chunks: dict[str, File]) -> str:
+    """Digest an array's metadata, without its attributes, and the names and sizes of its chunks."""
     sizes = sorted((name, file.size) for name, file in chunks.items())
     return digest([_as_written({**metadata, "attributes": None}), sizes])
 
@@ -113,11 +115,12 @@ def signed(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def is_signed(attributes: dict[str, Any]) -> bool:
+    """Tell whether the attributes that volmorph writes still match the digest from `signed`."""
     return _mapping(attributes.get(PROVENANCE)).get("digest") == _signature(attributes)
 
 
 def _signature(attributes: dict[str, Any]) -> str:
-    """It leaves out the fields that are added last, each of which is checked against what it describes."""
+    """Digest volmorph's attributes, except the fields added last, which have checks of their own."""
     last = ("digest", "chunks", "file")
     provenance = {
         key: value for key, value in _mapping(attributes.get(PROVENANCE)).items() if key not in last
@@ -127,12 +130,12 @@ def _signature(attributes: dict[str, Any]) -> str:
 
 
 def holds(folder: Place, key: str | None) -> bool:
-    """Whether the folder is the whole result of the work with this key, and has not been written to since."""
+    """Tell whether a folder is the whole result of this key, and has not been written to since."""
     return key is not None and provenance_of(folder).get("key") == key and is_intact(folder)
 
 
 def is_intact(folder: Place, by_time: bool = True) -> bool:
-    """Whether an array has the files that its provenance says, and `by_time` none that was written since."""
+    """Tell whether an array has the files that its provenance records, and with `by_time` no newer one."""
     if not (provenance := provenance_of(folder)):
         return False
     metadata, listed = metadata_of(folder) or {}, files(chunks_home(folder))

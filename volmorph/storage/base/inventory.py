@@ -39,6 +39,8 @@ _MISSING = re.compile(r'stored at .*?local file "(.*)" is missing')
 
 
 class ChunkAbsentError(OSError):
+    """A chunk in the run's inventory has disappeared."""
+
     @classmethod
     def of(cls, chunk: object) -> ChunkAbsentError:
         return cls(
@@ -47,7 +49,7 @@ class ChunkAbsentError(OSError):
 
 
 class Inventory:
-    """The files of an array, as runs of their numbers in C order. A full array has one run."""
+    """The files of an array, as ranges of their numbers in C order. A full array has one range."""
 
     def __init__(
         self,
@@ -59,9 +61,9 @@ class Inventory:
         order: int = 1,
         is_complete: bool = True,
     ) -> None:
-        """A file holds a `unit`. Its name is the prefix and its indices, last first if `order` is -1.
+        """Each file holds the shape `unit`. Its name is `prefix` and its indices, reversed if `order` is -1.
 
-        It is complete unless a reader may find chunks by other names, or in another place.
+        The inventory is complete unless a reader may find chunks by other names, or in another place.
         """
         self.is_complete = is_complete
         self.unit, self._grid = unit, tuple(map(ceil_div, shape, unit))
@@ -71,7 +73,7 @@ class Inventory:
         indices = indices.reshape(-1, len(shape))[:, ::order]
         numbers = np.sort(self._numbers(indices[(indices < self._grid).all(axis=1)].T))
         self._edges = np.setxor1d(numbers, numbers + 1, assume_unique=True)
-        """Where each run starts and stops."""
+        """The start and the stop of each range, in turn."""
         self.opened: Any = None
         """What the source has opened for the run in this process."""
 
@@ -92,7 +94,7 @@ class Inventory:
 
     @property
     def share(self) -> float:
-        """The part of the array's files that are there."""
+        """The fraction of the array's files that exist."""
         return int(np.diff(self._edges)[::2].sum()) / max(math.prod(self._grid), 1)
 
     def without(self, indices: Any) -> Inventory:
@@ -128,13 +130,13 @@ class Gaps:
 
     @classmethod
     def of(cls, source: Source) -> Gaps | None:
-        """None if it has none, or if that is not known."""
+        """Return the gaps of a source, or None if it has all its files or no inventory."""
         inventory = source.inventory()
         return cls(inventory, source.fill_value()) if inventory and inventory.share < 1 else None
 
 
 class Watcher:
-    """Stands for a run. The inventories that were taken for it are in force as long as it lives."""
+    """A token for one run. The inventories taken for the run stay in force while the token lives."""
 
     @contextlib.contextmanager
     def taking_inventories(self) -> Iterator[None]:
@@ -163,12 +165,12 @@ class Watch:
 
     @property
     def inventory(self) -> Inventory | None:
-        """That of the latest run."""
+        """The inventory of the latest run, or else the one that came in a pickle."""
         return self._own() or self._sent
 
     @property
     def complete(self) -> Inventory | None:
-        """That of the latest run, if it is complete. One that came in a pickle may be of a run long past."""
+        """The latest run's inventory, if it is complete. One from a pickle may be stale, and is ignored."""
         own = self._own()
         return own if own and own.is_complete else None
 

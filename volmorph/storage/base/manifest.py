@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from volmorph.windows import Shape, ceil_div
 
 MANIFEST = "manifest"
-"""The field of provenance that holds it."""
+"""The field of an output's provenance that holds its manifest."""
 
 Checksums = NDArray[np.int64]
 """For each part its CRC-32C, or one of the two values below."""
@@ -35,7 +35,7 @@ def crc32c(data: bytes | NDArray[Any], before: int = 0) -> int:
 
 
 def shifted(checksums: Checksums, count: int) -> Checksums:
-    """Return what pieces add, by exclusive or, to the checksums of wholes that go on for `count` bytes.
+    """Shift the checksums of pieces past `count` later bytes, so that their XOR is the whole's checksum.
 
     A CRC is a polynomial over GF(2), and each later byte multiplies it by x to the eighth.
     """
@@ -48,6 +48,7 @@ def shifted(checksums: Checksums, count: int) -> Checksums:
 
 
 def _product(a: int, b: Any) -> Any:
+    """Multiply polynomials over GF(2), modulo that of CRC-32C. `b` may be an array."""
     total = b & 0
     while a:
         total = total ^ b if a >> 31 else total
@@ -57,6 +58,8 @@ def _product(a: int, b: Any) -> Any:
 
 @dataclass(frozen=True)
 class Manifest:
+    """A mask of the parts that were saved, and a checksum for each group of consecutive parts."""
+
     unit: Shape
     """The shape of a part."""
     present: NDArray[np.bool_]
@@ -68,7 +71,7 @@ class Manifest:
 
     @classmethod
     def found_in(cls, provenance: Any) -> "Manifest | None":
-        """Return None if there is none, as in outputs of release 0.1, or if it is damaged."""
+        """Read the manifest in a provenance. Return None if it is damaged, or absent as in release 0.1."""
         try:
             found = provenance[MANIFEST]
             grid, bits = tuple(found["grid"]), zlib.decompress(base64.b64decode(found["present"]))

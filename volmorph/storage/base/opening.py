@@ -24,6 +24,7 @@ class RefusalError(ValueError):
 
 
 def library(module: str, package: str, path: Path) -> Any:
+    """Import the optional library that reads `path`, or raise an error that names its package."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -138,11 +139,13 @@ def allow(choice: Choice, place: Place, kind: str, *keys: str) -> None:
 
 
 def listing(names: Sequence[object]) -> str:
+    """Join names for a message, and count those that are too many to show."""
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(map(str, names[:_LISTED])) + more
 
 
 def numbered(options: Sequence[T], number: int, key: str, place: Place) -> T:
+    """Return the option that `key=number` chooses, or raise an error that says which numbers exist."""
     if number >= len(options):
         known = f"0 to {len(options) - 1}" if len(options) > 1 else "only 0" if options else "none"
         raise ValueError(f"{place} has no {key}={number}; it has {known}")
@@ -163,4 +166,5 @@ def only(names: Sequence[str], place: Place, kind: str, key: str = "array") -> s
 
 
 def absent(name: str, names: Sequence[str], place: Place) -> FileNotFoundError:
+    """Return the error for a name that a container lacks, with the names that it has."""
     return FileNotFoundError(f"{place}/{name} does not exist; {place} has: {listing(names) or 'no arrays'}")

@@ -24,23 +24,26 @@ Rim = tuple[Shape, int, int]
 """The index of a chunk, an axis, and where the rim starts along that."""
 
 _LEAST_CHUNK = 2**18
-"""Bytes. Smaller chunks are read faster many at a time, and a halo takes more of each."""
+"""The bytes of the smallest chunk that is cached. Smaller ones are read faster many at a time."""
 _MOST_IN_SHARD = 4096
-"""A shard's index is read again for each chunk."""
+"""The most chunks that a shard may hold, since its index is read again for each of them."""
 _MOST_AT_ONCE = 8
 _LOCKS = 1021
 
 
 @dataclass(frozen=True)
 class RimPlan:
+    """The blocks and halos that a pass reads, and the memory and threads that its `RimCache` may use."""
+
     block: Shape
-    """It is a multiple of the chunks."""
+    """The shape of a block, which is a multiple of the chunks."""
     halo: Shape
     size: int
     """The bytes that a process may keep: half for whole chunks, and a quarter each for rims and reads."""
     threads: int
 
     def suits(self, source: Source) -> bool:
+        """Tell whether a source's chunks are large and its halos thin enough for a `RimCache` to pay."""
         chunks = source.chunks
         return (
             source.decodes_whole_chunks
@@ -51,7 +54,7 @@ class RimPlan:
 
 
 class RimCache:
-    """That of one source, for the threads of one process. Any window is read rightly, if not as fast."""
+    """The rims and chunks of one source, shared by the threads of a process. It can read any window."""
 
     def __init__(self, source: Source, plan: RimPlan, gaps: Gaps | None) -> None:
         self._gaps = gaps
@@ -127,7 +130,7 @@ class RimCache:
                 self._spare.append(self._whole.pop(furthest)[1])
 
     def _rims_of(self, index: Shape) -> Iterator[tuple[Rim, Window]]:
-        """Those sides of a chunk at which another block begins."""
+        """Yield the key and the window of each rim on a face of a chunk at which another block begins."""
         chunk = self._window(index)
         for axis, (span, block, halo) in enumerate(
             zip(chunk, self._plan.block, self._plan.halo, strict=True)
@@ -142,6 +145,7 @@ class RimCache:
         return tuple(slice(i * c, min((i + 1) * c, n)) for i, c, n in spans)
 
     def _owner(self, voxel: Shape) -> int:
+        """Return the number, in C order, of the block that holds a voxel."""
         number = 0
         for at, block, n in zip(voxel, self._plan.block, self._shape, strict=True):
             number = number * ceil_div(n, block) + at // block

@@ -12,17 +12,19 @@ from volmorph.storage.base.source import Source
 from volmorph.windows import Shape, Window, ceil_div
 
 _MOST_VALUES = 16
-"""Labels give as many values as they have large objects, and only one value of a source is used."""
+"""The most values noted for a source. Labels give one for each large object, and only one is used."""
 
 
 class Sighting(NamedTuple):
+    """Some files of a source whose voxels all have one value, which is given as its bytes."""
+
     value: bytes
     indices: list[Shape]
-    """The places of the files in their grid."""
+    """The indices of the files in their grid."""
 
 
 def sighted(voxels: NDArray[Any], window: Window, shape: Shape, unit: Shape) -> Iterator[Sighting]:
-    """The constant files among those that lie wholly in a window."""
+    """Yield the constant files among those that lie wholly in a window, grouped by their value."""
     if voxels.itemsize > 8:  # no integer has the bits of such a complex number
         return iter(())
     spans = [
@@ -43,7 +45,7 @@ def sighted(voxels: NDArray[Any], window: Window, shape: Shape, unit: Shape) -> 
 
 
 class Sightings:
-    """What the passes of a run have seen of its sources."""
+    """The constant files that the passes of a run have found in its sources."""
 
     def __init__(self) -> None:
         self._seen: dict[Source, dict[bytes, list[NDArray[np.int64]]]] = defaultdict(dict)
@@ -54,7 +56,7 @@ class Sightings:
             seen.setdefault(sighting.value, []).append(np.array(sighting.indices, np.int64))
 
     def gaps(self, source: Source) -> Gaps | None:
-        """Its absent files and those that hold the same, or else those of the commonest value."""
+        """Return the gaps, with the constant files of the fill value, or else of the commonest value."""
         gaps, seen, inventory = Gaps.of(source), self._seen.get(source), source.inventory()
         if not seen or inventory is None:
             return gaps

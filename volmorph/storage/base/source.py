@@ -26,7 +26,7 @@ class ChunkCache:
 
     run: str
     size: int = field(compare=False)
-    """The sources of one run may be given different sizes, but each always the same."""
+    """The limit in bytes. It may differ between the sources of a run, but is fixed for each."""
 
 
 class Choice(NamedTuple):
@@ -48,7 +48,7 @@ class Source(ABC):
     dtype: np.dtype[Any]
     """The dtype of the voxels, always in native byte order."""
     chunks: Shape
-    """The shape of the least that a read must decode. Every length is at least 1."""
+    """The shape of the smallest box that a read must decode. Every length is at least 1."""
     shards: Shape | None = None
     """The shape that one file holds, if that is several chunks."""
     gridded: bool
@@ -75,11 +75,11 @@ class Source(ABC):
         raise NotImplementedError
 
     def inventory(self) -> "Inventory | None":
-        """Return the files that a run has listed, if it is sure that every other reads as one value."""
+        """Return the files that a run has listed, if all absent ones are known to read as `fill_value`."""
         return None
 
     def fill_value(self) -> np.generic:
-        """Return that value. It follows from metadata, since a file that was absent may be there by now."""
+        """Return the value of absent files. It comes from the metadata, as a file may have appeared since."""
         zero: np.generic = self.dtype.type(0)
         return zero
 

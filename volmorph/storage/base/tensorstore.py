@@ -95,6 +95,7 @@ def open_chunked(driver: str, folder: Path, cache: ChunkCache | None, **spec: An
 
 
 def read_chunked(store: ts.TensorStore, window: Window, out: NDArray[Any], name: str) -> None:
+    """Fill `out` with a window, in requests of bounded size. `name` is the array's name in errors."""
     import tensorstore as ts
 
     chunks = tuple(n or 1 for n in store.chunk_layout.read_chunk.shape or ())
@@ -120,4 +121,5 @@ def _requests(window: Window, chunks: Shape, itemsize: int) -> Iterator[Window]:
 
 
 def cause_of(error: Exception) -> str:
+    """Return an error's message without the source locations and the spec that tensorstore appends."""
     return str(error).partition(" [source locations")[0].partition(" [tensorstore_spec")[0]

@@ -12,12 +12,12 @@ from typing import Any
 from volmorph.storage.files.places import Url
 
 _LOCAL_HEADER = struct.Struct("<26xHH")
-"""It ends in the lengths of the name and the extra field, which lie between it and the member's bytes."""
+"""A member's local header. It ends in the lengths of the name and the extra field, which follow it."""
 
 
 @dataclass(frozen=True, repr=False)
 class Zipped(Url):
-    """Its `text` is the path inside the archive, which is empty at the top."""
+    """A place in a zip file. Its `text` is the path inside the archive, and is empty at the top."""
 
     archive: Path
 

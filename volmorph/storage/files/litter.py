@@ -27,7 +27,7 @@ _FILES = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _CHUNK = re.compile(r"[cs\d./]+")
-"""Nearly all names are such, and are passed quickly."""
+"""The name of a chunk. Nearly all names match it, and so skip the slower patterns."""
 
 
 def without_litter(names: Iterable[str]) -> list[str]:
@@ -36,7 +36,7 @@ def without_litter(names: Iterable[str]) -> list[str]:
 
 
 def entries_of(folder: Path) -> list[str]:
-    """List a folder without its litter. A folder in it that is only named like a file of litter is none."""
+    """List a folder without its litter. A subfolder that is merely named like a litter file is kept."""
     with os.scandir(folder) as entries:
         return sorted(e.name for e in entries if without_litter([e.name + "/" * e.is_dir()]))
 

@@ -48,7 +48,7 @@ def locked(file: Path, refusal: Exception, wait: float = 0) -> Iterator[Callable
         except OSError as error:
             if error.errno not in _NO_LOCKS:
                 raise
-        # Windows deletes no open file. Elsewhere it goes while held, as later it may be the next writer's.
+        # Windows deletes no open file. Elsewhere it is deleted while held, before another writer has it.
         if sys.platform == "win32":
             held.callback(_remove, file)
         held.callback(lock.release)
@@ -60,6 +60,7 @@ def locked(file: Path, refusal: Exception, wait: float = 0) -> Iterator[Callable
 
 @contextmanager
 def _claimed(file: Path, refusal: Exception, wait: float) -> Iterator[Callable[[], None]]:
+    """Hold a claim and keep renewing it. It yields a function that raises if the claim was removed."""
     mine = file.with_name(f"{file.name}-{owner()}-{secrets.token_hex(8)}")
     stopped = threading.Event()
 
@@ -93,7 +94,7 @@ def _make_claim(file: Path, mine: Path, refusal: Exception, patience: float) -> 
             if set(_claims(file)) <= {mine}:
                 return
             mine.unlink()
-        time.sleep(random.uniform(0, lease.RENEWAL / 4))  # so that two who met do not meet again
+        time.sleep(random.uniform(0, lease.RENEWAL / 4))  # so that two writers do not collide again
 
 
 def _outlast(claim: Path, refusal: Exception, patience: float) -> None:

@@ -44,7 +44,7 @@ class Url:
     """The user with the password, and the query, of a web address. With new ones it is the same place."""
     is_anonymous: bool = field(default=False, compare=False, kw_only=True)
     parents = ()
-    """It has none to search, since the credentials may not reach above a URL."""
+    """A URL has no parents to search, since the credentials may not reach above it."""
 
     def at(self, text: str) -> "Url":
         """Return another path that is reached in the same way."""
@@ -138,7 +138,7 @@ class Staging(Url):
     chunks_in: Url
     encoding: tuple[str, str]
     prefix: str = ""
-    """Comes before the number of each level of an image."""
+    """The text before the number in the name of each level of an image."""
 
 
 def chunks_home(folder: Place) -> Place:
@@ -147,12 +147,15 @@ def chunks_home(folder: Place) -> Place:
 
 
 class File(NamedTuple):
+    """The size and the stamp of a listed file."""
+
     size: int
     stamp: int | str
     """The modification time in nanoseconds, or an object's tag and time."""
 
 
 def place_of(path: "StrPath | Url") -> Place:
+    """Return the absolute path or the URL that a user's path names, with any secret split off."""
     if isinstance(path, Url):
         return path
     text = os.fspath(path)

@@ -1,4 +1,4 @@
-"""Makes several requests to an object store at a time, on threads that the process keeps."""
+"""Making several requests at a time, on threads that the process keeps."""
 
 import functools
 import os
@@ -41,5 +41,5 @@ def concurrently(request: Callable[[T], R], items: Sequence[T], at_once: int) ->
 
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
-    """A forked process has none of its parent's threads, and so needs a pool of its own."""
+    """Return the pool of a process id. A forked process has none of its parent's threads."""
     return ThreadPoolExecutor(_MOST_THREADS, "volmorph-requests")

@@ -13,7 +13,7 @@ T = TypeVar("T")
 PAUSES = (0.25, 1.0, 4.0, 10.0)
 """The mean seconds to wait before each retry."""
 _JITTER = random.SystemRandom()
-"""It spreads the retries of workers that failed together, even if all were given one seed."""
+"""The random source that spreads the retries of workers, even if all were given one seed."""
 
 _NAMES = (
     "EAGAIN",
@@ -65,6 +65,7 @@ def http_status(error: BaseException | None) -> int | None:
 
 
 def is_transient(error: BaseException | None) -> bool:
+    """Tell whether an error, or one of its causes, may go away on a retry."""
     if isinstance(error, FileExistsError):  # Azure says so with 409, which from S3 means "try again"
         return False
     if (status := http_status(error)) and status >= HTTPStatus.BAD_REQUEST:

@@ -33,7 +33,7 @@ class AnswerError(OSError):
 
 
 class WebFileSystem(HTTPFileSystem):  # type: ignore[misc]
-    """It adds the user, the password and the query to each request, so no path, log or error holds them."""
+    """An HTTP file system that adds the credentials to each request, so no path, log or error holds them."""
 
     def __init__(self, user: str = "", query: str = "", **options: Any) -> None:
         super().__init__(**options)

@@ -14,7 +14,7 @@ from volmorph.windows import Shape
 
 
 def ome_axes(calibration: Calibration, shape: Shape) -> tuple[Shape, Calibration]:
-    """Time, channel and space, as numbers of the present axes and as a calibration.
+    """Return the axis order for OME-Zarr (time, channel, space), and the calibration in that order.
 
     A fourth axis that is no batch takes the place of the channel, with no stated meaning.
     """
@@ -24,7 +24,7 @@ def ome_axes(calibration: Calibration, shape: Shape) -> tuple[Shape, Calibration
 
 
 def tiff_axes(calibration: Calibration, shape: Shape, dtype: np.dtype[Any]) -> tuple[Shape, Calibration]:
-    """As `ome_axes`, in ImageJ's order: time, depth, channel, the plane, and the samples of 8-bit RGB."""
+    """Return what `ome_axes` does, in ImageJ's order: time, depth, channel, plane, samples of 8-bit RGB."""
     if dtype != np.uint8 or dict(zip(calibration.names, shape, strict=True)).get(SAMPLE) != 3:
         calibration = _samples_as_channels(calibration, shape, Format.TIFF)
     *depth, rows, columns = _space(calibration, shape, 3, Format.TIFF)
@@ -33,6 +33,7 @@ def tiff_axes(calibration: Calibration, shape: Shape, dtype: np.dtype[Any]) -> t
 
 
 def _unreversed(calibration: Calibration, shape: Shape, kind: Format) -> Calibration:
+    """Return the calibration with every axis rising, and warn if that mirrors the volume."""
     flipped = [axis.direction < 0 and n > 1 for axis, n in zip(calibration.axes, shape, strict=True)]
     if any(flipped):
         names = ", ".join(itertools.compress(calibration.names, flipped))

@@ -236,7 +236,7 @@ def _chosen(series: list[list[Setup]], number: int | None, place: Path) -> list[
 
 
 def _declared(dataset: Source, dtype: str) -> Source:
-    """Java has no unsigned integers, so HDF5 may hold them as signed ones of the same size."""
+    """Return a dataset in its declared dtype. Java has no unsigned integers, and stores them as signed."""
     return as_unsigned(dataset) if dtype == f"u{dataset.dtype}" else dataset
 
 
@@ -254,6 +254,6 @@ def _names(folder: Path, prefix: str) -> list[str]:
 
 
 def _padded(folder: Path, prefix: str, number: int, digits: int) -> Path:
-    """The format's description pads the numbers with zeros, and BigDataViewer itself does not."""
+    """Return a numbered folder. The specification pads the number with zeros, and BigDataViewer does not."""
     padded = folder / f"{prefix}{number:0{digits}}"
     return padded if padded.is_dir() else folder / f"{prefix}{number}"

@@ -82,6 +82,7 @@ def foreign_folder(folder: Path, names: list[str]) -> ValueError | None:
 
 
 def foreign_by_name(path: Path) -> ValueError | None:
+    """Return the error for a file whose suffix is that of one of these formats."""
     # Philips' voxels have one of MRC's suffixes, and their header beside them.
     header = path.with_suffix({".rec": ".par", ".REC": ".PAR"}.get(path.suffix, path.suffix))
     name = (header if header.exists() else path).name.lower()

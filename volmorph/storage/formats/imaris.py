@@ -31,7 +31,7 @@ _PATH = re.compile(
     r"(?:/TimePoint (?P<time>[0-9]+)(?:/Channel (?P<channel>[0-9]+)(?:/Data)?)?)?)?"
 )
 _JITTER = 0.1
-"""By what part of their mean the intervals between times may differ from it, and still count as even."""
+"""The fraction by which the intervals between times may differ from their mean and count as even."""
 
 
 def open_imaris(path: Path, file: Any, choice: Choice) -> Source | None:
@@ -60,7 +60,7 @@ def open_imaris(path: Path, file: Any, choice: Choice) -> Source | None:
     shape = shape or (finest if level == levels[0] else None)
     if shape is None:
         warn(f"{path / level} does not give its true size, so it may show padding and has no spacing")
-    elif len(stored) != len(shape) or any(n > room for n, room in zip(shape, stored, strict=True)):
+    elif len(stored) != len(shape) or any(n > held for n, held in zip(shape, stored, strict=True)):
         raise ValueError(f"{path / level} is damaged: it claims the shape {shape}, and holds {stored}")
     space = _space(image, finest, shape) if finest and shape else Calibration.plain(len(stored))
     space = space.with_channels(_channel(_attributes(file, f"{info}/{name}")) for name in channels)
@@ -83,7 +83,7 @@ def _attributes(file: Any, name: str) -> Mapping[str, Any]:
 
 
 def _channel(info: Mapping[str, Any]) -> Channel:
-    """The colour is three fractions, and counts only where no table of colours takes its place."""
+    """Read a channel's record. Its colour is three fractions, and is ignored if it has a colour table."""
     name, color = text_of(info.get("Name")).replace("(name not specified)", ""), None
     if text_of(info.get("ColorMode")) != "TableColor":
         with contextlib.suppress(ValueError, OverflowError):
@@ -99,7 +99,7 @@ def _size(attributes: Mapping[str, Any], prefix: str) -> Shape | None:
 
 
 def _space(image: Mapping[str, Any], finest: Shape, shape: Shape) -> Calibration:
-    """The extents are the outer faces of the finest level's voxels."""
+    """Return a level's calibration from the extents, which are the outer faces of the finest voxels."""
     steps, units, origin = [], [], []
     for number, full, length in zip("210", finest, shape, strict=True):
         # A level averages pairs of voxels and drops an odd last one, so it need not reach the far face.

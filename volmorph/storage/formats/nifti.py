@@ -20,11 +20,11 @@ _UNSTATED: Scale = (None, None, None, 1)
 
 
 def is_nifti(head: bytes) -> bool:
-    return head[344:348] in (b"n+1\0", b"ni1\0") or _is_second(head)
+    return head[344:348] in (b"n+1\0", b"ni1\0") or _is_nifti_2(head)
 
 
 def is_analyze(path: Path, head: bytes) -> bool:
-    """Analyze has no signature, but its `.hdr` file begins with its own length."""
+    """Tell whether a file is an Analyze header, which has no signature but begins with its own length."""
     lengths = (int.from_bytes(head[:4], "little"), int.from_bytes(head[:4], "big"))
     return path.name.lower().endswith((".hdr", ".hdr.gz")) and _HEADER_BYTES in lengths and not is_nifti(head)
 
@@ -40,7 +40,7 @@ def parse_nifti(path: Path) -> Flat:
         head = stream.read(540)
         if is_old := is_analyze(path, head):
             name, kind = "Analyze", nibabel.Spm2AnalyzeHeader  # SPM keeps a slope in spare fields
-        elif _is_second(head):
+        elif _is_nifti_2(head):
             name, kind = "NIfTI-2", nibabel.Nifti2Header
         else:
             name, kind = "NIfTI-1", nibabel.Nifti1Header
@@ -78,7 +78,7 @@ def parse_nifti(path: Path) -> Flat:
         )
 
 
-def _is_second(head: bytes) -> bool:
+def _is_nifti_2(head: bytes) -> bool:
     return head[4:8] in (b"n+2\0", b"ni2\0")
 
 

@@ -32,7 +32,7 @@ _SUFFIXES = (*TIFF_SUFFIXES, *PICTURE_SUFFIXES)
 _SYNONYMS = {".tiff": ".tif", ".jpeg": ".jpg"}
 _NUMBER = re.compile(r"([0-9]+)")
 _CHECKED = 64
-"""So many slices, evenly spread, are looked at on opening. Each of the others is when it is read."""
+"""The number of evenly spread slices that opening checks. The others are checked when they are read."""
 
 
 def is_pattern(text: str) -> bool:
@@ -54,6 +54,8 @@ def ome_tiff_in(folder: Path, pattern: str | None, names: list[str]) -> Path | N
 
 
 class SliceSource(Source):
+    """A stack of slices, in the order of the numbers in their files' names."""
+
     gridded = False
 
     def __init__(self, folder: Path, pattern: str | None = None) -> None:

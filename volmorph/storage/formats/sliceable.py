@@ -13,7 +13,7 @@ from volmorph.windows import Window
 
 
 class SliceableSource(Source):
-    """One thread reads at a time, since a reader may keep a position in its file."""
+    """A source over any sliceable reader. One thread reads at a time, as it may keep a file position."""
 
     place = None
 
@@ -30,10 +30,10 @@ class SliceableSource(Source):
         return SliceableSource, (self._reader,)
 
     def fingerprint(self) -> None:
-        """Nothing tells whether its voxels have changed."""
+        """Return None, since nothing tells whether the reader's voxels have changed."""
 
     def read(self, window: Window, out: NDArray[Any], cache: ChunkCache | None = None) -> None:
-        with self._lock:  # and until it is copied, as the reader may use its buffer again
+        with self._lock:  # held until the copy is made, as the reader may reuse its buffer
             block = np.asarray(self._reader[window])
             if (block.shape, native(block.dtype)) != (out.shape, self.dtype):
                 raise ValueError(

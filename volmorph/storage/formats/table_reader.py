@@ -7,7 +7,7 @@ import csv
 import io
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,12 +16,12 @@ from volmorph.storage.files.paths import StrPath
 from volmorph.storage.files.places import place_of, read_with
 
 Choose = Callable[[Sequence[str]], Sequence[str]]
-"""From the names of all columns to those that are wanted."""
+"""A function from the names of all columns to those that are wanted."""
 
 EXACT = 2**53
 """Every integer of a smaller magnitude is a float64, and no other integer is rounded to it."""
 _ROWS = 2**14
-"""The rows whose cells are Python objects at a time."""
+"""The number of rows that are parsed at a time, each cell as a Python object."""
 
 
 def is_table_name(name: str) -> bool:
@@ -51,7 +51,7 @@ def _chosen(header: Sequence[str], choose: Choose) -> Sequence[str]:
     return names
 
 
-def _from_csv(file: Any, choose: Choose, ids: str) -> dict[str, NDArray[Any]]:
+def _from_csv(file: BinaryIO, choose: Choose, ids: str) -> dict[str, NDArray[Any]]:
     # Spreadsheets write other encodings too, which differ only in cells that are not numbers.
     with io.TextIOWrapper(file, "utf-8-sig", "replace", newline="") as text:
         rows = filter(any, csv.reader(text))
@@ -96,7 +96,7 @@ def _numbers(name: str, cells: NDArray[np.bytes_], are_ids: bool) -> NDArray[Any
     return floats
 
 
-def _from_parquet(file: Any, choose: Choose) -> dict[str, NDArray[Any]]:
+def _from_parquet(file: BinaryIO, choose: Choose) -> dict[str, NDArray[Any]]:
     try:
         import pyarrow.parquet
     except ImportError as error:

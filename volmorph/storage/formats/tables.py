@@ -28,9 +28,9 @@ if TYPE_CHECKING:
 Columns = Mapping[str, NDArray[Any]]
 
 ROW_GROUP = 2**18
-"""The rows in each group of a Parquet file. It is fixed, so that the parts of a table do not show."""
+"""The rows in each group of a Parquet file. It is fixed, so the file does not depend on the parts."""
 _WIDTH = 32
-"""A table with more columns has fewer rows in a group, since a whole group is held in memory."""
+"""The most columns for a full row group. A wider table gets fewer rows, as a group is held in memory."""
 _DICTIONARY = 2**17
 """The bytes of distinct values beyond which Parquet stores a column plainly. Its default takes 40 MB more."""
 SAMPLE_COLUMN = "sample"
@@ -46,7 +46,7 @@ class InParts:
     """A table that need never be whole in memory."""
 
     map: Callable[[Callable[[Columns], Any]], Iterable[Any]]
-    """Yields what a function makes of each part, in order. It may run on workers. There is always a part."""
+    """Applies a function to each part, perhaps on workers, and yields in order. There is always a part."""
     units: Mapping[str, str] = field(default_factory=dict)
     """The unit of each column that has one. A DataFrame holds them as ``attrs["units"]``."""
 
@@ -58,7 +58,7 @@ class InParts:
         return cls(lambda function: [function({name: np.asarray(table[name]) for name in table})], units)
 
     def relabelled(self, name_of: Callable[[str], str], units: Mapping[str, str]) -> "InParts":
-        """The same rows with other names and units. `name_of` may go to the workers."""
+        """Return the same rows with other names and units. `name_of` may be sent to the workers."""
         return InParts(lambda function: self.map(functools.partial(_renamed, name_of, function)), units)
 
     def whole(self) -> "DataFrame":
@@ -238,7 +238,7 @@ def _write(table: InParts, file: Any, suffix: str) -> int:
 
 
 def _with_units(schema: Any, units: Mapping[str, str]) -> Any:
-    """Each field gets its `unit`, and the file gets the entry from which pandas restores `attrs`."""
+    """Return a schema with a `unit` on each field, and the entry from which pandas restores `attrs`."""
     for name, unit in units.items():
         if (number := schema.get_field_index(name)) >= 0:
             schema = schema.set(number, schema.field(number).with_metadata({"unit": unit}))

@@ -32,7 +32,7 @@ _COUNTER = re.compile(r"%(0[0-9]+)?d(?![0-9a-f])|###|\{\w*:0[0-9]+d?\}", re.IGNO
 _OWN_FORMATS = "end it in .zarr for a plain zarr array, or in .ome.zarr or .tif"
 _LONGEST_NAME = 255
 _WORK = Path(*["w" * 29] * 10)
-"""No path in a workspace is longer than this."""
+"""A stand-in for the longest path inside a workspace."""
 
 
 class Format(enum.Enum):
@@ -100,6 +100,7 @@ def destination(path: StrPath) -> Place:
 
 
 def writable_place(path: StrPath | Url) -> Place:
+    """Return the place that a path names, or raise if no output can have that name."""
     target = place_of(path)
     if isinstance(target, Url):
         protocol, _, rest = target.text.partition("://")

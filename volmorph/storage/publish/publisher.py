@@ -23,14 +23,14 @@ class FolderKind:
     """A format whose output is a zarr folder, with its provenance in the attributes."""
 
     objection: Callable[[Place, list[str]], str | None]
-    """Given a target and the names in it, it says why that may never be replaced."""
+    """A function of a target and the names in it, which says why it may never be replaced, or gives None."""
     holds: Callable[[Place, str | None], bool]
-    """Tells whether a folder is the whole result of a key, as `fingerprint.holds` does."""
+    """A function that tells whether a folder is the whole result of a key, as `fingerprint.holds` does."""
     rekey: Callable[[Place, dict[str, Any], Place], None]
-    """Given a folder, a provenance and a folder for drafts, it replaces the provenance in the attributes."""
+    """A function of a folder, a provenance and a folder for drafts, which replaces the stored provenance."""
     has_levels: bool = False
     prepare: Callable[[Place, Place], None] = lambda staging, target: None
-    """Makes the last changes to a finished output, just before it takes the target's place."""
+    """A function that makes the last changes to a finished output, just before it replaces the target."""
     provenance = staticmethod(provenance_of)
 
 
@@ -39,10 +39,10 @@ class FileKind:
     """A format whose output is one file, with its provenance in `NAME.provenance.json` beside it."""
 
     check: Callable[[Place, bool], object]
-    """Given a target and `overwrite`, it raises unless what is there may be replaced."""
+    """A function of a target and `overwrite`, which raises unless what is there may be replaced."""
     field: str
     stamp: Callable[[Place], Any]
-    """Identifies the file in that `field` of its provenance, which so fits no other file."""
+    """A function that identifies a file. Its result is kept in `field`, so provenance fits no other file."""
     stamp_survives_upload: bool
 
     def sealed(self, file: Place, provenance: dict[str, Any]) -> bytes:

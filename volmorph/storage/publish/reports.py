@@ -14,7 +14,7 @@ from volmorph.storage.publish.small_file import holding_file
 
 
 class ReportFile:
-    """A report belongs to the first run that writes it, until that run's `held` ends."""
+    """The file of a report. It belongs to the first run that writes it, until that run's `held` ends."""
 
     def __init__(self, path: StrPath, held: ExitStack) -> None:
         self.place, self._held = check_report_path(path), held

@@ -1,4 +1,4 @@
-"""Keeps `NAME.provenance.json` true while the file beside it is replaced, though that takes two steps.
+"""Keeping `NAME.provenance.json` true while the file beside it is replaced, though that takes two steps.
 
 The old provenance is moved into the workspace, where the new one waits too, and the file is replaced. For
 that moment it has none. After a kill, the next holder of the lock moves back whichever belongs to the file.
@@ -14,9 +14,9 @@ from volmorph.storage.files.places import Place, put, read, remove, size_and_tim
 from volmorph.storage.publish.destination import workspace_of
 
 RESTAMP = "restamp"
-"""In provenance that waits for an upload, it names the field that is to get the object's size and time."""
+"""The entry of a pending provenance that names the field for the uploaded object's size and time."""
 _BEFORE = "before"
-"""During an exchange it holds the old file's size and time, and the checksum of the new provenance."""
+"""The file that holds the old file's size and time, and the new provenance's checksum, in an exchange."""
 
 
 def sidecar_of(file: Place) -> Place:
@@ -25,7 +25,7 @@ def sidecar_of(file: Place) -> Place:
 
 @contextmanager
 def exchanging(file: Place, new: bytes | None) -> Iterator[None]:
-    """The body replaces `file`, whose provenance is then `new`. The caller holds the lock."""
+    """Give `file` the provenance `new` while the `with` block replaces it. The caller holds the lock."""
     waiting = _waiting(file)
     if new is not None:
         put(waiting / "new", new, durable=True)

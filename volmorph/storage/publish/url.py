@@ -181,6 +181,7 @@ def _clear(target: Url, listed: set[str] | None = None) -> None:
 
 
 def _free_encoding(target: Url) -> tuple[str, str]:
+    """Return a naming of chunks that the array at the target does not use."""
     metadata = metadata_of(target)
     if metadata is None or encoding_of(metadata)[0] != "default":
         return NESTED

@@ -36,7 +36,7 @@ class Hdf5Source(Source):
     gridded = False
 
     def __init__(self, path: Path, name: str, file: Any) -> None:
-        """`file` is the open file at `path`, which is not kept."""
+        """Describe the dataset `name`. `file` is the open file at `path`, and is not kept."""
         self._path, self.place, self._name = path, path, name
         with parsing(path, KIND):
             dataset = member(file, name)

@@ -57,6 +57,7 @@ def member(group: Any, name: str) -> Any:
 
 
 def found(group: Any, name: str) -> Any:
+    """Return a group or a dataset, or None if it is absent or its link leads nowhere."""
     with contextlib.suppress(KeyError, RuntimeError):  # The latter is a circle of links.
         return group[name.encode(errors="surrogateescape")]
     return None

@@ -26,6 +26,7 @@ _RAW = 0x10
 def read_lz4(
     folder: Path, chunks: Shape, window: Window, out: NDArray[Any], inventory: Inventory | None
 ) -> None:
+    """Fill `out` with a window. An absent chunk reads as zeros, unless the inventory lists it."""
     out[...] = 0
     for index in itertools.product(*(range(span.start, span.stop) for span in coarser(window, chunks))):
         file = folder.joinpath(*map(str, index[::-1]))

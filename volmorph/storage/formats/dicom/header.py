@@ -14,6 +14,8 @@ Numbers = tuple[float, ...]
 
 
 class Frame(NamedTuple):
+    """The position, spacing and rescaling of one frame."""
+
     number: int
     """Its index in the file."""
     position: Numbers | None
@@ -43,6 +45,8 @@ class Pixels(NamedTuple):
 
 
 class Header(NamedTuple):
+    """What is kept of one file's header."""
+
     path: Path
     series: tuple[int, str]
     """The number and the UID of its series."""
@@ -60,7 +64,7 @@ class Header(NamedTuple):
     """The milliseconds between its frames, if they are a film."""
     caveats: tuple[str, ...]
     fault: str | None
-    """Why it cannot be read. That follows its name in an error, unless another series is opened."""
+    """Why the file cannot be read, or None. It is reported only if this file's series is opened."""
 
 
 def is_dicom(head: bytes) -> bool:

@@ -70,7 +70,7 @@ class DicomSource(Source):
         return digest([order, [(str(path.relative_to(self._place)), state_of(path)) for path in paths]])
 
     def stamp(self) -> Any:
-        """A folder has no stamp: it may take outputs too, and a missing slice is an error anyway."""
+        """Return a file's stamp. A folder has none: it may take outputs, and a missing slice is an error."""
         return super().stamp() if self._is_file else None
 
     def describe(self) -> dict[str, str]:
@@ -102,7 +102,7 @@ class DicomSource(Source):
         header = wanted[0][0].header
         with reopening(header.path):
             if state_of(header.path) != self._states[header.path] and read_header(header.path) != header:
-                raise ValueError("its header is another; open it again")
+                raise ValueError("its header is different; open it again")
         try:
             frames = _decoded(header, [each.frame.number for each, _ in wanted])
             for (each, target), frame in zip(wanted, frames, strict=True):

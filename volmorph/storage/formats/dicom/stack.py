@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from volmorph.calibration import CHANNEL, TIME, Calibration
 from volmorph.storage.base.directions import placement
@@ -28,7 +29,7 @@ class Slice(NamedTuple):
 class Stack(NamedTuple):
     slices: list[Slice]
     calibration: Calibration
-    """That of the slices and of their axes. One slice alone has a depth too."""
+    """The calibration of the stack, which has a depth axis even for one slice."""
     caveats: tuple[str, ...]
 
 
@@ -89,7 +90,7 @@ def _require_alike(
             )
 
 
-def _by_position(slices: list[Slice], normal: Any) -> tuple[list[Slice], Any]:
+def _by_position(slices: list[Slice], normal: NDArray[np.float64]) -> tuple[list[Slice], NDArray[np.float64]]:
     """Return the slices in the direction of their normal, and the vector from each to the next."""
     slices = sorted(slices, key=lambda each: np.dot(each.frame.position or (), normal))
     if len(slices) == 1:

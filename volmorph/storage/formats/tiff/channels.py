@@ -14,6 +14,7 @@ _RAMP = np.arange(256) / 255
 
 
 def ome_channels(pixels: Element) -> Channels:
+    """Read the names and colours of the channels in OME's `Pixels` element."""
     found = []
     for channel in pixels.iterfind("{*}Channel"):
         rgba = re.fullmatch("-?[0-9]{1,10}", channel.get("Color", ""))
@@ -31,7 +32,7 @@ def ome_entries(channels: Channels) -> dict[str, Any]:
     return {"Channel": entries} if entries else {}
 
 
-def imagej_channels(facts: dict[str, Any], dtype: Any) -> Channels:
+def imagej_channels(facts: dict[str, Any], dtype: np.dtype[Any] | None) -> Channels:
     """Read tifffile's ImageJ metadata. A display range alone, which every such file has, makes no record."""
     count, pages = facts.get("channels", 1), facts.get("images", 1)
     if not (isinstance(count, int) and isinstance(pages, int) and 0 < count <= pages):
@@ -49,7 +50,7 @@ def imagej_channels(facts: dict[str, Any], dtype: Any) -> Channels:
     return known(map(stated_channel, names, colors, zip(ranges[::2], ranges[1::2], strict=True)))
 
 
-def imagej_entries(channels: Channels, pages: int, dtype: Any) -> dict[str, Any]:
+def imagej_entries(channels: Channels, pages: int, dtype: np.dtype[Any]) -> dict[str, Any]:
     """Return tifffile's metadata for an ImageJ file. It has room for the colours of all channels or none."""
     found: dict[str, Any] = {}
     if any(each.name for each in channels):
@@ -65,12 +66,12 @@ def imagej_entries(channels: Channels, pages: int, dtype: Any) -> dict[str, Any]
 
 
 def _listed(value: Any) -> list[Any]:
-    """tifffile gives a list of one as its item."""
+    """Return an entry as a list. tifffile gives a list of one as its item."""
     return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _shared_label(labels: list[Any]) -> str | None:
-    """Each page has a label, whose first line names the channel only if all its pages agree."""
+    """Return the first line of the labels of a channel's pages, if all agree and it is not a position."""
     lines = {label.partition("\n")[0] for label in labels if isinstance(label, str)}
     return line if len(lines) == 1 and not _POSITION.match(line := lines.pop()) else None
 

@@ -1,6 +1,6 @@
 """What volmorph notes in a TIFF's Software tag, since neither ImageJ nor OME has a place for it.
 
-That is the letters of all axes if one has the length 1, and what the values are. A program that saves the
+The notes give the kind of values, and all axes' letters if one has the length 1. A program that saves the
 file again drops or replaces the tag, so the notes do not outlive the voxels that they describe.
 """
 
@@ -24,5 +24,6 @@ def software_tag(letters: str | None, holds: Holds) -> str | None:
 
 
 def notes_in(page: TiffPage) -> tuple[str | None, Holds]:
+    """Return the noted letters of the axes and the noted kind of values, each None if it is absent."""
     found: Any = _NOTES.fullmatch(str(page.keyframe.software))
     return (found[1], found[2]) if found else (None, None)

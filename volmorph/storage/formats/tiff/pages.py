@@ -14,7 +14,7 @@ _STEP = 2**24
 
 @dataclass(frozen=True)
 class Pages:
-    """In the manifest, the pages are followed by one more part: the frame, which is all other bytes."""
+    """The pages of a file. Its manifest has a part for each, and a last part for all the other bytes."""
 
     file: Place
     offset: int
@@ -34,6 +34,8 @@ class Pages:
         return {**Manifest.of((self.size,), checksums).to_json(), "offset": self.offset}
 
     def frame(self) -> int:
+        """Return the checksum of the file's size and of all bytes before and after the pages."""
+
         def checksum(opened: IO[bytes]) -> int:
             end, size = self.offset + self.count * self.size, opened.seek(0, os.SEEK_END)
             return _checksum(opened, end, size, _checksum(opened, 0, self.offset, size & 0xFFFFFFFF))

@@ -1,4 +1,4 @@
-"""Writes a volume as a folder with a TIFF file for each slice, a band of rows at a time.
+"""Writing a volume as a folder with a TIFF file for each slice, a band of rows at a time.
 
 All slices have the same bytes around their voxels. So one is laid out by tifffile, and that frame is put
 around each slice once its bands have come, in whatever order.
@@ -30,7 +30,7 @@ LARGEST_SLICE = 2**32 - 2**20
 
 
 class SliceWriter:
-    """It serves a `TiffWrite` as `TiffWriter` does, and goes on with what an earlier writer left."""
+    """Fills a folder of slices, with the interface of `TiffWriter`. It resumes an earlier writer's work."""
 
     def __init__(self, folder: Path, stack: Stack) -> None:
         self.folder, self._stack, self._names = folder, stack, slice_names(stack.shape[0])
@@ -68,7 +68,7 @@ class SliceWriter:
         return checksums
 
     def add(self, window: Window, checksums: Checksums) -> None:
-        """Take what `write` has returned, in this run or an earlier one. One thread calls it at a time."""
+        """Record the checksums from `write`, of this run or an earlier one. It is not thread-safe."""
         start, stop = (row * self._row_bytes for row in (window[1].start, window[1].stop))
         self._checksums[window[0]] ^= shifted(checksums, self._size - stop + len(self._tail))
         self._bytes_added[window[0]] += stop - start
@@ -127,7 +127,7 @@ class _Sparse(io.RawIOBase):
 
 
 def _frame(stack: Stack, size: int) -> tuple[bytes, bytes]:
-    """The bytes of a slice's file before and after its voxels."""
+    """Return the bytes of a slice's file before and after its voxels."""
     import tifffile
 
     plane = replace(

@@ -24,7 +24,7 @@ _STEP = 2**24
 
 
 def slice_names(count: int) -> list[str]:
-    """They have equal lengths, so that every program sorts them alike."""
+    """Return the names of the slices. They have equal lengths, so that every program sorts them alike."""
     digits = max(len(str(count - 1)), 4)
     return [f"slice_{number:0{digits}}.tif" for number in range(count)]
 
@@ -41,14 +41,14 @@ def description_of(folder: Place) -> dict[str, Any]:
 
 
 def seal(folder: Place, provenance: dict[str, Any], calibration: Any, drafts: Place | None = None) -> None:
-    """`provenance` has the number of `slices`. Their sizes and times are added, which show a later change."""
+    """Write the hidden description, with a digest of the slices' sizes and times that shows later changes."""
     stamped = {**provenance, "files": _stamp(folder, provenance["slices"])}
     description = signed({PROVENANCE: stamped, CALIBRATION: calibration})
     put(folder / DESCRIPTION, json.dumps(description, indent=2).encode(), durable=True, drafts=drafts)
 
 
 def stated_calibration(folder: Path, names: Sequence[str], shape: Shape) -> Calibration | None:
-    """That of the volume which was saved, if these are all its slices or evenly spaced ones."""
+    """Return the saved volume's calibration, if `names` are all its slices or evenly spaced ones."""
     if not (description := description_of(folder)) or description[PROVENANCE].get("plane") != [*shape[1:]]:
         return None
     ndim = len(shape)
@@ -86,7 +86,7 @@ def _provenance(folder: Place) -> dict[str, Any]:
 
 
 def _objection(target: Place, names: list[str]) -> str | None:
-    """A scan is a folder of slices too, so only one that says it is an output is ever replaced."""
+    """Say why a folder may not be replaced, or return None. A scan is a folder of slices too."""
     if not (provenance := _provenance(target)):
         return "exists and is not a folder of slices that volmorph wrote"
     others = sorted(set(names) - {DESCRIPTION, *slice_names(provenance["slices"])})

@@ -46,11 +46,10 @@ class ChunkFiles:
                 self._chunks_in_shard = math.prod(map(ceil_div, self.unit, (max(n, 1) for n in chunks)))
             has_our_codecs = [codec["name"] for codec in codecs] == ["bytes", "blosc", "crc32c"]
         else:
-            has_our_codecs = (metadata.get("compressor") or {}).get("id") == "blosc" and self._encoding[
-                1
-            ] == "/"
+            compressor, (_, separator) = metadata.get("compressor") or {}, self._encoding
+            has_our_codecs = compressor.get("id") == "blosc" and separator == "/"
         self.may_be_ours: bool = has_our_codecs
-        """If not, any provenance was copied to it with another array's attributes, and says nothing of it."""
+        """Whether it has volmorph's codecs. If not, any provenance in it was copied from another array."""
 
     @classmethod
     def found_in(cls, folder: Place) -> "ChunkFiles | None":
@@ -100,6 +99,7 @@ class ChunkFiles:
         return found
 
     def checksum(self, name: str, is_checked: bool = False) -> int:
+        """Return a file's checksum, ABSENT or UNREADABLE. `is_checked` verifies it against the data."""
         file = self.home / name
         if not isinstance(file, Path):
             try:

@@ -1,4 +1,4 @@
-"""Encodes and decodes one file of a zarr array as volmorph writes it.
+"""Encoding and decoding one file of a zarr array as volmorph writes it.
 
 tensorstore computes CRC-32C without the processor's instruction for that, and
 copies a chunk several times, so large chunks are faster this way.
@@ -17,12 +17,13 @@ from volmorph.windows import Shape, ceil_div, tiles, whole
 SHUFFLES = {"shuffle": 1, "bitshuffle": 2}
 """Blosc's numbers for the names that zarr 3 uses."""
 LARGE_CHUNK = 2**18
-"""Bytes. For smaller chunks, a call from Python for each costs more than it saves."""
+"""The bytes from which a chunk is coded here. For smaller ones, the calls cost more than they save."""
 _RUN, _EVERY = 1024, 31
-"""A sample is made of runs of voxels, one in so many."""
-_WORTHLESS = 0.9
+"""The voxels in each run of a sample, and the number of runs from which one is taken."""
+_INCOMPRESSIBLE = 0.9
+"""The ratio of a sample's compressed size to its size above which a chunk is stored uncompressed."""
 _HEADER = struct.Struct("<4xI4xI")
-"""Blosc's header has the sizes of the voxels and of their code."""
+"""Blosc's header, of which the decoded and the encoded size are read."""
 _RESIDUE = crc32c(bytes(4))
 """The CRC-32C of any bytes that end in their own, as these do."""
 
@@ -72,9 +73,9 @@ def _chunk(voxels: NDArray[Any], shape: Shape, blosc: dict[str, Any], has_crc: b
     flat = np.ascontiguousarray(bits, bits.dtype.newbyteorder("<")).reshape(-1)
     codec = Blosc(blosc["cname"], blosc["clevel"], SHUFFLES[blosc["shuffle"]])
     if flat.nbytes >= LARGE_CHUNK:
-        # Noise takes long not to shrink. A sample tells, and blosc's header says that it is stored as it is.
+        # Compressing noise is slow and gains nothing, so a sample decides. Blosc's header notes the choice.
         sample = flat[: len(flat) // _RUN * _RUN].reshape(-1, _RUN)[::_EVERY].copy()
-        if len(codec.encode(sample)) > _WORTHLESS * sample.nbytes:
+        if len(codec.encode(sample)) > _INCOMPRESSIBLE * sample.nbytes:
             codec = Blosc(blosc["cname"], 0, Blosc.NOSHUFFLE)
     data = codec.encode(flat)
     return _with_crc(data) if has_crc else [data]

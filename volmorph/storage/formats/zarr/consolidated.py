@@ -16,7 +16,7 @@ Documents = dict[str, Any]
 
 _FIELD = "consolidated_metadata"
 _NOTHING_MORE = {"kind": "inline", "must_understand": False, "metadata": {}}
-"""In a copy, it marks a group whose members are listed beside it."""
+"""The empty copy that marks a group whose members are listed beside it, in the outer copy."""
 
 
 def copies_above(group: Place, zarr_format: int) -> Iterator[tuple[Place, str]]:

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from volmorph.storage.base.fingerprint import chunks_among, digest, encoding_of, metadata_of
 from volmorph.storage.base.inventory import ChunkAbsentError, Inventory, Watch
 from volmorph.storage.files.places import Place, chunks_home, files
+from volmorph.storage.formats.zarr.chunk_files import NO_CHUNK
 from volmorph.windows import Window, coarser, overlap, shape_of, within
 
 FLAT_NAME = re.compile(r"[0-9]+(\.[0-9]+)+")
 """The name of a chunk in format 2, unless its indices are folders."""
 
 _ANY_CHUNK = re.compile(r"(c|[0-9]+)([./][0-9]+)*")
-_NO_CHUNK = 2**64 - 1
 _LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 
 
@@ -95,7 +95,7 @@ class Shards:
         return present
 
     def _held(self, shard: Path) -> NDArray[np.bool_]:
-        """If the index is damaged this is wrong, but tensorstore then reports the damage."""
+        """Return a mask of the chunks in a shard. tensorstore reports a damaged index when it reads them."""
         try:
             with shard.open("rb", buffering=0) as file:
                 if self._from_end:
@@ -103,7 +103,7 @@ class Shards:
                 index = file.read(self._size).ljust(self._size)
         except (FileNotFoundError, NotADirectoryError):
             raise ChunkAbsentError.of(shard) from None
-        return np.asarray(np.frombuffer(index, "<u8")[::2] != _NO_CHUNK).reshape(self._counts)
+        return np.asarray(np.frombuffer(index, "<u8")[::2] != NO_CHUNK).reshape(self._counts)
 
 
 def is_sharding(codecs: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Finds the chunks that a zarr array has lost since volmorph wrote it. They would read as zeros."""
+"""Finding the chunks that a zarr array has lost since volmorph wrote it. They would read as zeros."""
 
 import itertools
 from collections.abc import Sequence
@@ -49,7 +49,7 @@ def lost_files(
 
 
 def loss_within(array: Any, manifest: Manifest, window: Window, voxels: NDArray[Any]) -> str | None:
-    """As `loss_in`, for a window that was just read from a zarr array in a `PlaceStore`.
+    """Return what `loss_in` does, for a window that was just read from an array in a `PlaceStore`.
 
     Only the files that gave nothing but zeros are looked for.
     """

@@ -1,4 +1,4 @@
-"""Tells whether a stored OME-Zarr image, and each of its levels, is the result of a key."""
+"""Telling whether a stored OME-Zarr image, and each of its levels, is the result of a key."""
 
 from volmorph.storage.base.fingerprint import digest, holds, levels_of, multiscales_of, provenance_of
 from volmorph.storage.files.paths import UNFINISHED

@@ -18,6 +18,8 @@ from volmorph.storage.publish.small_file import change_file
 
 
 class LabelsGroup:
+    """The `labels` group of one image, which need not exist yet."""
+
     def __init__(self, image: Place, version: str) -> None:
         self._image, self._version, self._format = image, version, ZARR_FORMATS[version]
         self._place = image / "labels"
@@ -76,8 +78,13 @@ class LabelsGroup:
             ) from None
         return _text(document)
 
-    def _refreshed(self, root: Place, prefix: str, name: str, is_shown: bool, text: Any) -> bytes | None:
-        """Return a file whose copy has the group as it is, with or without a name; None if it has already."""
+    def _refreshed(
+        self, root: Place, prefix: str, name: str, is_shown: bool, text: bytes | None
+    ) -> bytes | None:
+        """Return a file's text with its consolidated copy brought up to date, or None if it is up to date.
+
+        The label image `name` is in the copy only if `is_shown`.
+        """
         document = json.loads(text or "null")
         if (copy := consolidated.copy_in(document)) is None:
             return None

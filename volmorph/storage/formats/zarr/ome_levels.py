@@ -91,6 +91,7 @@ def _listing_of(target: Place) -> _Listing | None:
 
 
 def _misfit(level: _Listing, shape: Shape, dtype: np.dtype[Any], own: Calibration) -> str | None:
+    """Say how an array would contradict the image that lists it, or return None."""
     if (text := read(level.group / "zarr.json")) is None:
         return "is in zarr format 2, whose readers would not find an array of format 3"
     if json.loads(text).get("consolidated_metadata"):

@@ -8,6 +8,8 @@ from operator import le
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from volmorph.calibration import CHANNEL, TIME, Calibration
 from volmorph.reshapes import Binning
 from volmorph.storage.base.fingerprint import (
@@ -36,7 +38,7 @@ _GROUP = {"zarr_format": 3, "node_type": "group"}
 _ADDED = {"attributes", "consolidated_metadata"}
 """The other fields that a group's file may have."""
 _LARGEST_CELL = 2**12
-"""The mode of a larger cell is slow, and its windows are large."""
+"""The most voxels in a cell whose mode is taken. Larger cells are slow, and need large windows."""
 _METHODS = {
     "mean": "The mean of each cell in the level before, without NaN; integers round half to even.",
     "mode": "The most frequent value of each cell in the level before; the largest wins a tie.",
@@ -46,13 +48,15 @@ _METHODS = {
 
 @dataclass(frozen=True)
 class Level:
+    """The layout of one level of a pyramid, and how it is made."""
+
     shape: Shape
     chunks: Shape
     shards: Shape | None
     binning: Binning
     """How it is made from the level before. If its shape is rounded down, the short cells are left out."""
     steps: tuple[Fraction, ...] | None = None
-    """If whole cells do not make it, the sides of its voxels in those before. It then takes the nearest."""
+    """The downsampling factors, if binning cannot make the level. It then takes the nearest voxels."""
 
 
 @dataclass(frozen=True)
@@ -64,11 +68,11 @@ class Pyramid:
     version: str
     is_mask: bool
     frame: Frame | None = None
-    """For a label image, that of the image which it lies in."""
+    """For a label image, the frame of the image that it belongs to."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Those of the axes, as the metadata spells them."""
+        """The names of the axes, as the metadata spells them."""
         return tuple(axis["name"] for axis in self.frame.axes) if self.frame else self.calibration.names
 
 
@@ -78,7 +82,7 @@ def space_axes(calibration: Calibration) -> Shape:
 
 
 def plan_levels(first: Layout, calibration: Calibration, count: int) -> tuple[Level, ...]:
-    """Up to `count` levels, or for 0 down to one with no more voxels in space than a chunk of the first."""
+    """Plan up to `count` levels. With 0, stop at the first with no more voxels in space than a chunk."""
     space = space_axes(calibration)
     measured = [calibration.spacing[k] for k in space if calibration.units[k]]
     # A spacing without a unit cannot be compared with one that has a unit.
@@ -140,7 +144,7 @@ class ImageWriter:
     The folder is no zarr group to anybody until `finish`.
     """
 
-    def __init__(self, folder: Place, pyramid: Pyramid, dtype: Any, key: str | None) -> None:
+    def __init__(self, folder: Place, pyramid: Pyramid, dtype: np.dtype[Any], key: str | None) -> None:
         self.folder, self._pyramid, self._dtype, self._key = folder, pyramid, dtype, key
         self.places = level_places(folder, pyramid)
         self._sealed_at: dict[int, int] = {}
@@ -158,7 +162,7 @@ class ImageWriter:
                 remove_tree(place)
 
     def holds(self, number: int, method: str | None = None) -> bool:
-        """Whether a level is whole, and was made by the `method` if one is given."""
+        """Tell whether a level is whole, and was made by the `method` if one is given."""
         place = self.places[number]
         return holds_level(place, self._key, number) and method in (None, provenance_of(place).get("method"))
 
@@ -177,12 +181,12 @@ class ImageWriter:
         )
 
     def finish_level(self, number: int, writer: ZarrWriter, method: str | None, passes: int = 0) -> None:
-        """`passes` counts those that the run has made so far."""
+        """Seal a level. `passes` is the number of passes that the run has made so far."""
         self._sealed_at[number] = passes
         writer.finish({"key": level_key(self._key, number), **({"method": method} if method else {})})
 
     def finish(self, name: str, method: str, provenance: dict[str, Any], passes: int | None = None) -> None:
-        """Levels that were finished after as many `passes` have only just been listed, and are not again."""
+        """Check the levels and write the group. Those sealed since the last pass are not listed again."""
         older = [k for k in range(len(self.places)) if self._sealed_at.get(k, -1) != passes]
         if read(self.folder / UNFINISHED) is None or not all(map(self.holds, older)):
             raise OSError(f"part of {self.folder} was deleted or changed while it was written; run again")
@@ -216,7 +220,7 @@ def is_sound_group(folder: Place) -> bool:
     return own == group and is_signed(attributes)
 
 
-def describes(folder: Place, pyramid: Pyramid, dtype: Any, method: str) -> bool:
+def describes(folder: Place, pyramid: Pyramid, dtype: np.dtype[Any], method: str) -> bool:
     """Tell whether an image's metadata is this pyramid's, whatever it and its levels are named."""
     found, name = attributes_of(folder), multiscales_of(folder)[0].get("name")
     # The releases whose outputs are compared did not note that values are grey.
@@ -225,7 +229,7 @@ def describes(folder: Place, pyramid: Pyramid, dtype: Any, method: str) -> bool:
     return all(found.get("ome", found).get(key) == expected.get(key) for key in ("image-label", *expected))
 
 
-def _ome(pyramid: Pyramid, dtype: Any, name: str, method: str, paths: list[str]) -> dict[str, Any]:
+def _ome(pyramid: Pyramid, dtype: np.dtype[Any], name: str, method: str, paths: list[str]) -> dict[str, Any]:
     version = {"version": pyramid.version}
     inner, outer = (version, {}) if pyramid.version == "0.4" else ({}, version)
     label: dict[str, Any]

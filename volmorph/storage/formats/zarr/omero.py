@@ -1,4 +1,4 @@
-"""Reads the entry "omero" of an OME-Zarr image, which gives each channel a name, a colour and a window."""
+"""Reading the entry "omero" of an OME-Zarr image, which gives each channel a name, a colour and a window."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from volmorph.storage.formats.zarr.ome_geometry import Metadata
 from volmorph.warning import warn
 
 FILLED_IN = "volmorph_filled_in"
-"""It repeats the values that were written only because the specification needs them. They read as unknown,
-unless somebody has changed them since."""
+"""The field that repeats the values which were written only because the specification needs them. They read
+as unknown, unless somebody has changed them since."""
 
 
 def omero_channels(metadata: Metadata, image: Metadata, count: int, name: object) -> Channels:

@@ -1,4 +1,4 @@
-"""Makes the entry "omero" of an OME-Zarr image, which must have a colour and a window for every channel."""
+"""Writing the entry "omero" of an OME-Zarr image, which needs a colour and a window for every channel."""
 
 import math
 from typing import Any
@@ -20,7 +20,7 @@ _SAMPLE_SIDE = 128
 
 
 def stored_channels(calibration: Calibration) -> Channels:
-    """Viewers colour labels by their ids, so a label image keeps its records only to tell several apart."""
+    """Return the records to store. Viewers colour labels by id, so a single channel of labels gets none."""
     return () if calibration.is_labels and len(calibration.channels) == 1 else calibration.channels
 
 

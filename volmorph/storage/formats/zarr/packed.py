@@ -15,16 +15,16 @@ from volmorph.storage.formats.zarr.writer import Layout, ZarrWriter
 from volmorph.windows import Shape, Window, ceil_div, shape_of, tiles
 
 _SLAB = 2**18
-"""So many voxels are unpacked at a time, which stay in the processor's cache."""
+"""The number of voxels that are unpacked at a time, so that they stay in the processor's cache."""
 
 
 def can_be_packed(layout: Layout) -> bool:
-    """Whether it is a mask whose chunks begin on bytes."""
+    """Tell whether an array is a mask whose chunks begin on byte boundaries."""
     return layout.dtype == bool and bool(layout.shape) and layout.chunks[-1] % 8 == 0
 
 
 class PackedWriter(ZarrWriter):
-    """It takes windows and blocks of the mask. Its layout and its `files` are those of the bytes."""
+    """A writer that takes blocks of a mask and stores bits. Its layout and `files` are those of the bytes."""
 
     def __init__(self, folder: Place, mask: Layout, **options: Any) -> None:
         shards = mask.shards and _in_bytes(mask.shards)
@@ -41,6 +41,8 @@ class PackedWriter(ZarrWriter):
 
 
 class PackedSource(Source):
+    """The mask that a `PackedWriter` has stored, unpacked as it is read."""
+
     gridded = True
 
     def __init__(self, stored: Source, mask: Layout) -> None:

@@ -36,7 +36,6 @@ from volmorph.storage.files.retry import is_transient, retrying
 from volmorph.storage.formats.zarr.listing import Shards, fingerprint, has_nested_chunks, is_sharding
 from volmorph.storage.formats.zarr.losses import loss_in, loss_within, report_loss
 from volmorph.storage.formats.zarr.nodes import format_at, open_node
-from volmorph.storage.formats.zarr.nodes import is_zarr_folder as is_zarr_folder
 from volmorph.storage.formats.zarr.ome_reader import calibration_around
 from volmorph.storage.formats.zarr.whole_chunks import WholeChunks
 from volmorph.warning import warn
@@ -59,15 +58,17 @@ def zarr_source(array: zarr.Array[Any]) -> Source:
 
 
 class _Opened(NamedTuple):
+    """An open array, with each of the ways to read its chunks that applies to it."""
+
     array: zarr.Array[Any]
     store: ts.TensorStore | None = None
     strict: ts.TensorStore | None = None
-    """During a run, the same as `store`, but that an absent chunk is an error."""
+    """During a run, a twin of `store` for which an absent chunk is an error."""
     shards: Shards | None = None
     whole_chunks: WholeChunks | None = None
     """During a run, a faster way for reads that share no cache."""
     manifest: Manifest | None = None
-    """Outside a run, which has checked the files as a whole, each read is checked against it."""
+    """The manifest that each read is checked against. It is None in a run, which checks all files at once."""
 
 
 class ZarrSource(Source):

@@ -21,6 +21,8 @@ from volmorph.storage.formats.zarr.listing import FLAT_NAME
 
 
 class PlaceStore(Store):
+    """A read-only zarr store over a folder, a URL or a zip file."""
+
     supports_writes = supports_deletes = False
     supports_listing = True
 
@@ -120,7 +122,7 @@ class PlaceStore(Store):
         return await self._found(key, None) is not None
 
     def has(self, key: str) -> bool:
-        """As `exists`, outside zarr's event loop. It asks for one byte, since not every server takes HEAD."""
+        """Tell whether a key exists, outside zarr's event loop. It gets one byte, as HEAD may be refused."""
         if isinstance(self.place, Path):
             return (self.place / key).exists()
         return sync(self._found(key, RangeByteRequest(0, 1))) is not None

@@ -1,4 +1,4 @@
-"""Reads single, large chunks of a local array that has volmorph's own codecs, without tensorstore."""
+"""Reading single, large chunks of a local array that has volmorph's own codecs, without tensorstore."""
 
 import math
 import sys
@@ -20,7 +20,7 @@ class WholeChunks:
 
     @classmethod
     def of(cls, folder: Path, array: Any) -> "WholeChunks | None":
-        """Return None unless this array of zarr-python's is of that kind."""
+        """Return a reader for a zarr-python array, or None unless it has large chunks in our codecs."""
         if (
             array.metadata.zarr_format != 3
             or array.shards
@@ -35,7 +35,7 @@ class WholeChunks:
         return None if is_big else cls(folder, files)
 
     def read(self, window: Window, out: NDArray[Any]) -> bool:
-        """Return False unless the window is one chunk, whose file is there and sound.
+        """Fill `out`, or return False unless the window is one chunk whose file is there and sound.
 
         tensorstore then tells what is wrong, or reads several chunks within its own bound on memory.
         """

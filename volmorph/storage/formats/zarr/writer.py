@@ -221,7 +221,7 @@ class ZarrWriter(Layout):
             sync_folder(self.folder)
 
     def _sync_folders_of(self, names: Iterable[str]) -> None:
-        """A folder of chunks that was lost to a power cut would read as zeros."""
+        """Sync the folders that hold these files, since one that a power cut loses would read as zeros."""
         if self._flushes and isinstance(self.folder, Path):
             folders = {Path(parent) for parent in {name.rpartition("/")[0] for name in names}}
             for folder in folders.union(*(folder.parents for folder in folders)):
@@ -241,7 +241,7 @@ class ZarrWriter(Layout):
         store[window].write(block, can_reference_source_data_indefinitely=True).result()
 
     def _put(self, folder: Path, window: Window, block: NDArray[Any], filled: NDArray[np.bool_]) -> None:
-        """While one chunk is flushed, others are encoded. Each takes three times its size meanwhile."""
+        """Write a block's chunks, encoding some while others are flushed. Each takes three times its size."""
 
         def put_one(unit: tuple[str, Window]) -> None:
             data = self._encoded(block, unit[1])
@@ -251,7 +251,7 @@ class ZarrWriter(Layout):
         concurrently(put_one, self._units(window, filled), min(max(filled.size // 3, 1), _UPLOADS))
 
     def _units(self, window: Window, filled: NDArray[np.bool_]) -> list[tuple[str, Window]]:
-        """The name of each file of a block that is `filled`, and its place in the block."""
+        """Return the name of each file of a block that is `filled`, and its window in the block."""
         units = zip(self.files.within(window), tiles(shape_of(window), self.unit), strict=True)
         return [(name, tile) for (at, name), tile in units if filled[at]]
 
