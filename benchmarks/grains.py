@@ -49,7 +49,7 @@ def kill_all(process):
 
 
 def killed_and_resumed(folder):
-    """The seconds of the two runs, their peak bytes, the names of the first's passes, and the second's report."""
+    """The seconds of the two runs, their peak bytes, and the passes of each."""
     flags = ["--memory", f"{BUDGET}GiB", "--processes", str(WORKERS), "--report", folder / "report.json"]
     command = [sys.executable, "-m", "volmorph", "run", shutil.copy(RECIPE, folder), *flags]
     killed = []
@@ -85,8 +85,9 @@ def study(folder, gib):
     detail = f"{len(known.grains):,} grains and {len(known.contacts):,} contacts were built"
     wrong = {what: int((~(errors[what] <= limit)).sum()) for what, limit in grains.TOLERANCES.items()}
     report(f"{name}, rows that differ", sum(wrong.values()), 0, detail, True, "")
-    print("    the largest errors:", "; ".join(f"{what} {each.max():.3g}" for what, each in errors.items()))
-    if any(wrong.values()):
+    for what, each in errors.items():
+        print(f"    error in {what}: median {each.median():.2g}, largest {each.max():.2g}")
+    if any(wrong[what] or errors[what].median() > limit / 5 for what, limit in grains.TOLERANCES.items()):
         raise SystemExit(f"grains: the tables differ from the construction: {wrong}")
     shutil.rmtree(folder)
     return first + second, peak

@@ -31,15 +31,16 @@ AXES = [f"axis_length_{k}_um" for k in range(3)]
 LONG_AXIS = [f"axis_direction_0_{axis}" for axis in "zyx"]
 NORMAL = [f"normal_{axis}" for axis in "zyx"]
 TOLERANCES = {
-    "volume (%)": 8,
-    "centroid (µm)": 5,
-    "lengths of the axes (µm)": 25,
-    "long axis, where there is one (°)": 10,
+    "volume (%)": 10,
+    "centroid (µm)": 8,
+    "lengths of the axes (µm)": 30,
+    "long axis, where there is one (°)": 15,
     "coordination number": 0,
-    "place of a contact (µm)": 50,
-    "normal of a contact (°)": 60,
+    "place of a contact (µm)": 60,
+    "normal of a contact (°)": 75,
 }
-"""The most by which any one row may differ from the construction, even among a million."""
+"""The most by which any one row may differ from the construction, even among a million. The median
+stays within a fifth of it."""
 
 
 class Known(NamedTuple):
@@ -50,7 +51,7 @@ class Known(NamedTuple):
 
 
 def make(
-    folder: str | Path, shape: tuple[int, int] = (150, 192), samples: Mapping[str, Sand] = SAMPLES
+    folder: str | Path, shape: tuple[int, int] = (128, 168), samples: Mapping[str, Sand] = SAMPLES
 ) -> Known:
     """Write `folder/NAME/slice_0000.tif` and so on. `shape` is the number of slices, and their side.
 

@@ -171,9 +171,9 @@ def _neighbours(centres: Array, reaches: Array, margin: float) -> tuple[Array, A
     return first[is_kept], second[is_kept], repeats[is_kept] - 1
 
 
-def _overlaps(reaches: Array, apart: Array, normals: Array = _NORMALS) -> tuple[Array, Array]:
+def _overlaps(reaches: Array, apart: Array) -> tuple[Array, Array]:
     """The least push that parts each pair, which is negative for a gap, and the number of its direction."""
-    pushes = reaches - _dots(apart, normals)
+    pushes = reaches - _dots(apart, _NORMALS)
     best = pushes.argmin(axis=1)
     return pushes[np.arange(len(best)), best], best
 
@@ -183,20 +183,19 @@ def _settle(reaches: Array, radius: float, random: np.random.Generator) -> tuple
     count, scale = len(reaches), 1.0
     out, turn = (radius - reaches.mean(axis=1)) * np.sqrt(random.random(count)), random.normal(0, 99, count)
     centres = np.stack([random.uniform(0, PERIOD, count), out * np.sin(turn), out * np.cos(turn)], axis=1)
-    speeds, is_level = np.zeros_like(centres), abs(_NORMALS[:, 0]) < 0.15
-    level = _NORMALS[is_level] * [0, 1, 1]
-    level /= np.linalg.norm(level, axis=1, keepdims=True)
+    speeds = np.zeros_like(centres)
     for stage in range(12):
         centres[:, 0] %= PERIOD
         first, second, repeats = _neighbours(centres, scale * reaches, 1)
         both = scale * (reaches[first] + reaches[second][:, _OPPOSITE])
-        room = radius - scale * reaches[:, is_level]
         for _ in range(12):
             apart = centres[second] - centres[first] + np.outer(repeats, ALONG)
             overlaps, best = _overlaps(both, apart)
             pushes = overlaps.clip(0)[:, None] * _NORMALS[best]
-            clearances, outward = _overlaps(room, centres * [0, 1, 1], level)
-            forces = 2 * clearances.clip(None, 0)[:, None] * level[outward]
+            out = np.hypot(centres[:, 1], centres[:, 2])
+            outward = centres * [0, 1, 1] / out[:, None]
+            beyond = out + scale * reaches[np.arange(count), _dots(outward, _NORMALS).argmax(axis=1)] - radius
+            forces = -2 * beyond.clip(0)[:, None] * outward
             np.add.at(forces, first, -pushes)
             np.add.at(forces, second, pushes)
             speeds = 0.8 * speeds + 0.12 * forces
