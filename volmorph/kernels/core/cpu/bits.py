@@ -1,4 +1,4 @@
-"""Packing a mask into words of 64 voxels and back, at one vector comparison or expansion a word."""
+"""Packs a mask into words of 64 voxels and back. Each word costs one vector comparison or expansion."""
 
 import numpy as np
 

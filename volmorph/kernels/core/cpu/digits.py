@@ -18,13 +18,13 @@ _ROUNDER = 1.5 * 2.0 ** (52 - DIGIT)
 
 @inlined
 def level_of(bits: int) -> int:
-    """The level of the float64 with these bits."""
+    """Return the level of the float64 with these bits."""
     return (bits >> 57) & 63
 
 
 @inlined
 def scale_at(level: int) -> Any:
-    """The power of two that makes the first digit at a level count ones."""
+    """Return the power of two that makes the first digit at a level count ones."""
     return np.int64((2045 - DIGIT * level) << 52).view(np.float64)
 
 
@@ -37,8 +37,8 @@ def raise_sum(words: Block, first: int, digits: int, steps: int) -> None:
 
 @inlined
 def product_digits(a: int, b: int) -> tuple[int, int]:
-    """The upper and the lower digit of a product from 0 to 2**64 - 1."""
-    product = np.uint64(a) * np.uint64(b)  # LLVM takes it that signed products do not overflow
+    """Return the upper and the lower digit of a product from 0 to 2**64 - 1."""
+    product = np.uint64(a) * np.uint64(b)  # LLVM assumes that signed products do not overflow
     return np.int64(product >> np.uint64(DIGIT)), np.int64(product) & (2**DIGIT - 1)  # type: ignore[return-value]
 
 

@@ -1,4 +1,4 @@
-"""The decorators that compile CPU kernels: with `overrides.py` where that fits, else with plain `njit`."""
+"""The decorators that compile CPU kernels: with `overrides.py` if numba allows, or else plain `njit`."""
 
 import functools
 from collections.abc import Callable

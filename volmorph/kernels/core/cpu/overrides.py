@@ -29,6 +29,7 @@ HAS_AVX512: bool = "+avx512f" in cpu_target.target_context.codegen().magic_tuple
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile a function with one round of optimisation, and cache it safely for many processes."""
     dispatcher = numba.njit(pipeline_class=_ToRun, **_OPTIONS, **options)(function)
     _require(dispatcher, "_cache")
     with contextlib.suppress(RuntimeError, OSError):  # no folder is writable: compile in each process

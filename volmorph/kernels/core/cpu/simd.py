@@ -16,17 +16,17 @@ from numba.extending import intrinsic, models, register_model
 from volmorph.kernels.core.blocks import Block, DType, host_block
 
 VECTOR = 64
-"""Bytes in a vector: a cache line, and one register with AVX-512."""
+"""The bytes in a vector, which is a cache line, and one register with AVX-512."""
 WIDE = 4 * VECTOR
-"""Enough independent registers to hide the latency of an operation."""
+"""The bytes in a wide vector, which has enough independent registers to hide an operation's latency."""
 SCALAR = 0
-"""Stands for a vector of one element."""
+"""The size that stands for a vector of one element."""
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 def aligned(size: int, dtype: DType) -> Block:
-    """Scratch of `size` elements and a vector to spare."""
+    """Allocate scratch that starts on a vector, with `size` elements and a vector to spare."""
     return host_block((size + VECTOR // dtype.itemsize,), dtype)
 
 
@@ -86,6 +86,8 @@ def load(_: Any, array: Any, index: Any, size: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """Store a vector from `array[index]` on."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> None:
         builder.store(args[2], _address(context, builder, array, args[0], args[1], args[2].type), align=1)
 
@@ -113,7 +115,7 @@ def prefetch(_: Any, array: Any, index: Any, size: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_doubles(_: Any, array: Any, index: Any, size: Any) -> Any:
-    """Elements from `array[index]` on, converted to `size` bytes of float64."""
+    """Load elements from `array[index]` on, converted to `size` bytes of float64."""
     if not isinstance(size, types.IntegerLiteral):
         return None
     vector, dtype = Vector(types.float64, max(size.literal_value // 8, 1)), array.dtype
@@ -151,7 +153,7 @@ def store_doubles(_: Any, array: Any, index: Any, vector: Any, low: Any, high: A
 
 @intrinsic
 def splat(_: Any, value: Any, like: Any) -> Any:
-    """A vector of `like`'s type with `value` in every lane."""
+    """Return a vector of `like`'s type with `value` in every lane."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return splat_llvm(builder, context.cast(builder, args[0], value, like.dtype), like.lanes)
@@ -161,7 +163,7 @@ def splat(_: Any, value: Any, like: Any) -> Any:
 
 @intrinsic
 def pick(_: Any, a: Any, b: Any, maximum: Any) -> Any:
-    """The lesser or greater of each pair of lanes. NaN wins, and -0.0 is less than 0.0."""
+    """Return the lesser or greater of each pair of lanes. NaN wins, and -0.0 is less than 0.0."""
     names = _extrema(a.dtype)
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
@@ -172,7 +174,7 @@ def pick(_: Any, a: Any, b: Any, maximum: Any) -> Any:
 
 @intrinsic
 def pick_bits(_: Any, a: Any, b: Any, maximum: Any) -> Any:
-    """`pick` for lanes of one bit."""
+    """Return the minimum or maximum of packed bits, which is their AND or their OR."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.select(args[2], builder.or_(args[0], args[1]), builder.and_(args[0], args[1]))
@@ -182,7 +184,7 @@ def pick_bits(_: Any, a: Any, b: Any, maximum: Any) -> Any:
 
 @intrinsic
 def lift(_: Any, a: Any, low: Any, high: Any, step: Any) -> Any:
-    """`a + step`; integers are first clipped to `low..high`, and wrap around."""
+    """Add `step` to each lane. Integers are first clipped to `low..high`, and wrap around."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         lows, highs, steps = (splat_llvm(builder, value, a.lanes) for value in args[1:])
@@ -198,7 +200,7 @@ def lift(_: Any, a: Any, low: Any, high: Any, step: Any) -> Any:
 
 @intrinsic
 def funnel(_: Any, low: Any, high: Any, bits: Any) -> Any:
-    """The low word of each pair `high:low` shifted right by `bits`, which is less than a word."""
+    """Return the low word of each pair `high:low` shifted right by `bits`, which is less than a word."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return call_llvm(builder, "fshr", args[1], args[0], splat_llvm(builder, args[2], low.lanes))
@@ -208,7 +210,7 @@ def funnel(_: Any, low: Any, high: Any, bits: Any) -> Any:
 
 @intrinsic
 def gather_64(_: Any, array: Any, index: Any, mask: Any) -> Any:
-    """A word whose bit `k` tells whether `array[index + k] & mask` is not zero."""
+    """Return a word whose bit `k` tells whether `array[index + k] & mask` is not zero."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         target = ir.VectorType(args[2].type, 64)
@@ -223,7 +225,7 @@ def gather_64(_: Any, array: Any, index: Any, mask: Any) -> Any:
 
 @intrinsic
 def spread_64(_: Any, word: Any) -> Any:
-    """A vector of bytes whose lane `k` is bit `k` of `word`."""
+    """Return a vector of bytes whose lane `k` is bit `k` of `word`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         bits = builder.bitcast(args[0], ir.VectorType(ir.IntType(1), 64))
@@ -234,11 +236,14 @@ def spread_64(_: Any, word: Any) -> Any:
 
 @intrinsic
 def trailing_zeros(_: Any, word: Any) -> Any:
+    """Count the zero bits below the lowest set bit of a word."""
     return word(word), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(0))
 
 
 @intrinsic
 def scaled(_: Any, a: Any, weight: Any) -> Any:
+    """Multiply each lane of a float vector by a number."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.fmul(args[0], splat_llvm(builder, args[1], a.lanes))
 
@@ -247,6 +252,8 @@ def scaled(_: Any, a: Any, weight: Any) -> Any:
 
 @intrinsic
 def divided(_: Any, a: Any, divisor: Any) -> Any:
+    """Divide each lane of a float vector by a number."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.fdiv(args[0], splat_llvm(builder, args[1], a.lanes))
 
@@ -271,6 +278,8 @@ def _less(builder: Any, dtype: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Return `then` in the lanes where `a < b`, and `otherwise` in the rest, which include those with NaN."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return builder.select(_less(builder, a.dtype, args[0], args[1]), args[2], args[3])
 
@@ -279,6 +288,8 @@ def where_less(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
 
 @intrinsic
 def any_less(_: Any, a: Any, b: Any) -> Any:
+    """Return whether `a < b` in any lane."""
+
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         lanes = builder.bitcast(_less(builder, a.dtype, args[0], args[1]), ir.IntType(a.lanes))
         return builder.icmp_unsigned("!=", lanes, lanes.type(0))
@@ -288,7 +299,7 @@ def any_less(_: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """`a * b + c` for vectors or for float64 numbers, with one rounding."""
+    """Return `a * b + c` for vectors or for float64 numbers, with one rounding."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         if not isinstance(a, Vector):
@@ -302,7 +313,7 @@ def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 @intrinsic
 def squared_gap(_: Any, a: Any, low: Any, high: Any) -> Any:
-    """The square of how far each lane lies outside `low..high`."""
+    """Return the square of how far each lane lies outside `low..high`."""
 
     def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
         lows, highs = (
@@ -332,7 +343,7 @@ def increased(_: Any, a: Any, step: Any) -> Any:
 
 @intrinsic
 def ranked_at(_: Any, array: Any, index: Any, offsets: Any, taken: Any) -> Any:
-    """Lane by lane, the `len(taken)`-th least of the vectors at `index` plus each of a tuple of offsets.
+    """Return, lane by lane, the `len(taken)`-th least of the vectors at `index` plus each of the offsets.
 
     This is Batcher's odd-even merge sort, of which LLVM keeps what that one output depends on. NaN wins.
     """
@@ -355,6 +366,7 @@ def ranked_at(_: Any, array: Any, index: Any, offsets: Any, taken: Any) -> Any:
 
 
 def _exchanges(count: int) -> Iterator[tuple[int, int]]:
+    """Yield the comparators of Batcher's odd-even merge sort (1968) for so many values."""
     for level in range((count - 1).bit_length()):
         merged = 1 << level
         for gap in (merged >> k for k in range(level + 1)):

@@ -26,6 +26,16 @@ __device__ __forceinline__ bool equal(float a, float b) { EXACT(uint32, "r", "se
 __device__ __forceinline__ double add(double a, double b) { return __dadd_rn(a, b); }
 __device__ __forceinline__ double subtract(double a, double b) { return __dsub_rn(a, b); }
 __device__ __forceinline__ double multiply(double a, double b) { return __dmul_rn(a, b); }
+__device__ __forceinline__ double divide(double a, double b) { return __ddiv_rn(a, b); }
+
+// Rounds half to even.
+__device__ __forceinline__ double nearest_integer(const double value) {
+#ifdef __CUDACC__
+    return rint(value);
+#else
+    return __builtin_rint(value);
+#endif
+}
 template <class T> __device__ __forceinline__ bool less(T a, T b) { return a < b; }
 template <class T> __device__ __forceinline__ bool less_equal(T a, T b) { return a <= b; }
 template <class T> __device__ __forceinline__ bool equal(T a, T b) { return a == b; }

@@ -38,8 +38,6 @@ __device__ __forceinline__ T decay(const T distance, const int offset) {
     else return bit_cast<T>(int64((1023 << 20) + offset - int(distance)) << 32);
 }
 
-__device__ __forceinline__ double divide(double a, double b) { return __ddiv_rn(a, b); }
-
 // A patch has PLANES x ROWS x COLUMNS cells. The last tile along an axis overlaps the one before it.
 template <class T, int PLANES, int ROWS, int COLUMNS, int DEEP, int TALL>
 __global__ void __launch_bounds__(128) nl_means(const T* __restrict__ padded, T* __restrict__ out,

@@ -66,12 +66,6 @@ __global__ void __launch_bounds__(256)
     });
 }
 
-// The nearest whole number, or the even one of two.
-__device__ __forceinline__ double rounded(const double value) {
-    const double rounder = value < 0 ? -0x1p52 : 0x1p52;
-    return fabs(value) < 0x1p52 ? subtract(add(value, rounder), rounder) : value;
-}
-
 template <class In, class Out>
 __global__ void __launch_bounds__(256)
     correct_rings(const In* __restrict__ values, const uint8* __restrict__ mask, Out* __restrict__ out,
@@ -86,7 +80,7 @@ __global__ void __launch_bounds__(256)
         for (int64 at = first; at < end; at += lines.lines) {
             double value = convert<double>(values[at]);
             if (!lines.masked || mask[at]) value = multiplies ? multiply(value, change) : add(value, change);
-            if constexpr (!is_float<Out>) value = value != value ? 0 : min(max(rounded(value), low), high);
+            if constexpr (!is_float<Out>) value = value != value ? 0 : min(max(nearest_integer(value), low), high);
             out[at] = convert<Out>(value);
         }
     });

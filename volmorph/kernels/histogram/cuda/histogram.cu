@@ -128,8 +128,6 @@ struct Cut {
     int64 low, high, increasing;
 };
 
-__device__ __forceinline__ double divide(double a, double b) { return __ddiv_rn(a, b); }
-
 // One block joins the ranges of `key_range`, and cuts them into equal bins with the very roundings of NumPy's
 // `linspace`. It also clears the counts. Edges that do not increase are left to the host, and count nothing.
 template <class T, class Key, class Real>

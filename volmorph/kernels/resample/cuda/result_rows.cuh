@@ -19,12 +19,3 @@ struct ResultRow {
         stop = number < grids.rows ? min(start + grids.span, grids.result[2]) : 0;
     }
 };
-
-// Rounds half to even.
-__device__ __forceinline__ double nearest_integer(const double value) {
-#ifdef __CUDACC__
-    return rint(value);
-#else
-    return __builtin_rint(value);
-#endif
-}
