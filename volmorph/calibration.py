@@ -32,6 +32,8 @@ Holds = Literal["grey", "labels"] | None
 
 
 class Axis(NamedTuple):
+    """One axis of a volume: its name, and the size and place of the voxels along it."""
+
     name: str
     spacing: float = 1.0
     unit: str | None = None
@@ -55,7 +57,10 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Calibration:
-    """Names differ, spacings are positive, and all lengths have one unit."""
+    """The axes of a volume, and what is known of its values and its channels.
+
+    The axes' names differ, their spacings are positive, and all lengths have one unit.
+    """
 
     axes: tuple[Axis, ...]
     is_labels: bool = False
@@ -71,7 +76,7 @@ class Calibration:
 
     @classmethod
     def plain(cls, ndim: int) -> "Calibration":
-        """The calibration of an array that says nothing of itself. No axis is a batch."""
+        """Return the calibration of an array that says nothing of itself. No axis is a batch."""
         return cls(tuple(Axis("xyz"[k] if k < 3 else f"dim_{ndim - 1 - k}") for k in reversed(range(ndim))))
 
     @classmethod
@@ -127,6 +132,7 @@ class Calibration:
         return data | {"sides": dict(self.sides)} if self.reversed_names and self.sides else data
 
     def to_stored_json(self) -> dict[str, Any]:
+        """Return all that a file stores: what `to_json` gives, the channels, and whether it is grey."""
         more = {"channels": channels_to_json(self.channels), "grey": self.is_grey}
         return self.to_json() | {key: value for key, value in more.items() if value}
 
@@ -203,6 +209,7 @@ class Calibration:
         return "labels" if self.is_labels else "grey" if self.is_grey else None
 
     def holding(self, is_labels: bool, is_grey: bool = False) -> "Calibration":
+        """Return the calibration for labels, for grey values, or for values of unknown kind."""
         return replace(self, is_labels=is_labels, is_grey=is_grey and not is_labels)
 
     def may_hold_ids(self, dtype: Any) -> bool:
@@ -213,20 +220,21 @@ class Calibration:
         return replace(self, channels=known(channels))
 
     def without_windows(self) -> "Calibration":
-        """The calibration for values that mean something else, to which no display window applies."""
+        """Return the calibration for values that mean something else, which no display window suits."""
         return replace(self, channels=without_windows(self.channels)) if self.channels else self
 
     def channel_count(self, shape: Shape) -> int:
         return dict(zip(self.names, shape, strict=False)).get(CHANNEL, 1)
 
     def fitted(self, shape: Shape) -> "Calibration":
-        """The calibration without its channels' records, unless there is one for each channel."""
+        """Drop the channels' records, unless there is one for each channel of this shape."""
         return self if len(self.channels) in (0, self.channel_count(shape)) else self.with_channels(())
 
     def sliced(self, index: Sequence[int | range | None]) -> "Calibration":
-        """Each voxel keeps its position. Without directions, a flip is a mirror image in the same place.
+        """Return the calibration of a slice, in which each voxel keeps its position.
 
-        Without a scale, a slice has none either, and so measures as the same slice of a NumPy array does.
+        Without directions, a flip is a mirror image in the same place. Without a scale, a slice has none
+        either, and so measures as the same slice of a NumPy array does.
         """
         axes, old, channels = [], iter(self.axes), self.channels
         for entry in index:
@@ -247,12 +255,12 @@ class Calibration:
         return replace(self, axes=_renamed(axes, names), sides=sides, channels=channels)
 
     def padded(self, before: Sequence[int]) -> "Calibration":
-        """The calibration with so many more voxels at the start of each axis. The others stay in place."""
+        """Return the calibration with more voxels `before` the start of each axis. The others stay put."""
         axes = (axis._replace(origin=axis.position(-n)) for axis, n in zip(self.axes, before, strict=True))
         return replace(self, axes=tuple(axes)) if self.has_scale else self
 
     def mirrored(self, shape: Shape) -> "Calibration":
-        """The calibration of the same box without a reversed axis, for a format that has none."""
+        """Return the calibration of the same box without a reversed axis, for a format that has none."""
         axes = (
             axis._replace(origin=axis.position(n - 1), direction=1) if axis.direction < 0 else axis
             for axis, n in zip(self.axes, shape, strict=True)
@@ -260,14 +268,14 @@ class Calibration:
         return replace(self, axes=tuple(axes), has_directions=False, sides={})
 
     def widened(self, ndim: int) -> "Calibration":
-        """The calibration with new axes in front, as broadcasting adds them."""
+        """Return the calibration with new axes in front, as broadcasting adds them."""
         index = [None] * (ndim - len(self.axes)) + [range(1)] * len(self.axes)
         return self.sliced(index).with_channels(self.channels)
 
     def overridden(
         self, axes: Any, spacing: Any, units: Any, origin: Any, spare: Sequence[Axis] = ()
     ) -> "Calibration":
-        """The calibration with a user's values, which are checked, in place of its own. None keeps one.
+        """Check a user's values, and return the calibration with them in place of its own. None keeps one.
 
         An axis that stops being a batch, or becomes one, takes the scale of the `spare` axis of its new name.
         """
@@ -309,6 +317,7 @@ def _is_finite(value: Any) -> bool:
 
 
 def _suits(axis: Axis) -> bool:
+    """Tell whether an axis has no unit or a fitting one: a time for t, and a length for space."""
     return axis.unit is None or (
         is_time(axis.unit) if axis.name == TIME else is_length(axis.unit) and not axis.is_batch
     )
@@ -319,7 +328,7 @@ def _renamed(axes: Iterable[Axis], names: Iterable[str]) -> tuple[Axis, ...]:
 
 
 def _named(given: Sequence[Any]) -> list[str]:
-    """An axis without a name of its own gets that of its place, or else a number."""
+    """Return distinct names. An axis without one of its own gets that of its place, or else a number."""
     names: list[str] = []
     for name in given:
         name = _SPELLINGS.get(name, name) if isinstance(name, str) else ""
@@ -342,7 +351,7 @@ def _check_names(axes: Any, ndim: int) -> list[str]:
 
 
 def _spread(value: Any, axes: Sequence[Axis], name: str) -> list[tuple[int, Any]]:
-    """One value serves every spatial axis; several serve those, or all the axes."""
+    """Pair values with the numbers of axes. One serves all spatial axes; several serve those, or all."""
     if value is None:
         return []
     value = value.tolist() if hasattr(value, "tolist") else value
@@ -360,7 +369,7 @@ def _spread(value: Any, axes: Sequence[Axis], name: str) -> list[tuple[int, Any]
 
 
 def _measures(value: Any, axes: Sequence[Axis], name: str) -> list[tuple[int, tuple[float, str | None]]]:
-    """As in "4,0.8,0.8um", a unit on the last value serves the spatial axes that have none."""
+    """Read a number and a unit for each axis. As in "4,0.8,0.8um", the last unit serves those without."""
     found = [(k, _measure(each, name)) for k, each in _spread(value, axes, name)]
     last = found[-1][1][1] if found and is_length(found[-1][1][1]) else None
     return [(k, (number, unit or (None if axes[k].is_batch else last))) for k, (number, unit) in found]
@@ -378,7 +387,7 @@ def _measure(value: Any, name: str) -> tuple[float, str | None]:
 
 
 def _in_one_unit(axes: Sequence[Axis]) -> tuple[Axis, ...]:
-    """That of the last axis that has a length."""
+    """Convert all lengths to the unit of the last axis that has one."""
     common = next((axis.unit for axis in reversed(axes) if is_length(axis.unit)), None)
 
     def converted(axis: Axis) -> Axis:

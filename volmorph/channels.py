@@ -31,9 +31,9 @@ class Channel:
     Attributes
     ----------
     name : str or None
-        Such as ``"DAPI"``.
+        Its name, such as ``"DAPI"``.
     color : str or None
-        That of its brightest voxels, as ``"#RRGGBB"``.
+        The colour of its brightest voxels, as ``"#RRGGBB"``.
     window : (float, float) or None
         The values that a viewer shows as black and in full colour.
 

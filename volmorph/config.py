@@ -92,7 +92,7 @@ _pinned: ContextVar[Mapping[str, Any] | None] = ContextVar("settings", default=N
 
 
 def get(key: str) -> Any:
-    """The current value of a setting. Sizes are in bytes."""
+    """Return the current value of a setting. Sizes are in bytes."""
     import dask.config
 
     if key in (held := _pinned.get() or {}):

@@ -9,6 +9,7 @@ from volmorph.windows import Shape
 
 
 def resolve_index(index: Any, shape: Shape) -> tuple[int | range | None, ...]:
+    """Return an index as an integer or a range for each axis, with None for each new one."""
     entries = list(index) if isinstance(index, tuple) else [index]
     used = sum(entry is not None and entry is not ... for entry in entries)
     ellipses = [k for k, entry in enumerate(entries) if entry is ...]
@@ -21,7 +22,7 @@ def resolve_index(index: Any, shape: Shape) -> tuple[int | range | None, ...]:
 
 
 def as_index(entry: int | range | None) -> int | slice | None:
-    """An entry as other arrays take it."""
+    """Return an entry of a resolved index as other arrays take it."""
     if not isinstance(entry, range):
         return entry
     return slice(entry.start, None if entry.stop < 0 else entry.stop, entry.step) if entry else slice(0, 0)

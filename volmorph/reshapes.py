@@ -10,6 +10,8 @@ from volmorph.windows import Shape, Window, ceil_div
 
 
 class Reshape(Protocol):
+    """A change of shape, which a `Reshaped` node applies."""
+
     def shape(self, source: Shape) -> Shape:
         """The result's shape. From the source's chunks it gives the result's."""
 
@@ -22,6 +24,8 @@ class Reshape(Protocol):
 
 @dataclass(frozen=True)
 class Transposition:
+    """The same voxels with their axes in another order."""
+
     order: Shape
     """For each axis of the result, the source's."""
 
@@ -37,7 +41,7 @@ class Transposition:
 
 @dataclass(frozen=True)
 class Binning:
-    """Each cell of `factors` voxels becomes one voxel. The last cell along an axis may be short."""
+    """A change of shape in which each cell of `factors` voxels becomes one. A last cell may be short."""
 
     factors: Shape
 
@@ -53,7 +57,7 @@ class Binning:
         return tuple(slice(span.start * factor, min(span.stop * factor, n)) for span, factor, n in spans)
 
     def calibration(self, source: Calibration) -> Calibration:
-        """A voxel's centre is that of its cell."""
+        """Return the result's axes, along which a voxel's centre is that of its cell."""
         axes = []
         for axis, factor in zip(source.axes, self.factors, strict=True):
             origin = axis.position(Fraction(factor - 1, 2))
@@ -66,7 +70,7 @@ class Binning:
 
 @dataclass(frozen=True)
 class Stacking:
-    """Each voxel becomes `length` values along a new first axis."""
+    """A change of shape in which each voxel becomes `length` values along a new first axis."""
 
     length: int
 

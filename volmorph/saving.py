@@ -126,7 +126,7 @@ def array_output(
     ome_version: Any = None,
     slices: Any = False,
 ) -> Output:
-    """The output of a job for these arguments, with the format and the layout that `save` describes."""
+    """Return the output of a job for these arguments, in the format and the layout that `save` describes."""
     require_known_shape(x := as_array(x), "x")
     if slices is not None and not isinstance(slices, bool | np.bool_):
         raise ValueError(f"slices={slices!r} must be True or False")
@@ -165,7 +165,7 @@ def array_output(
 
 
 def in_cubes(x: Volume) -> Volume:
-    """The volume with chunks that are near a cube in space: its own if they are, else 1 along other axes."""
+    """Return the volume with chunks that are near a cube in space. Its own are kept if they are."""
     node, calibration = node_of(x), calibration_of(x)
     return Volume(replace(node, chunks=_cubic_chunks(node, calibration)), calibration)
 
@@ -189,7 +189,10 @@ def _in_tiff_order(node: Node, calibration: Calibration) -> tuple[Node, Calibrat
 
 
 def _slices(path: str | os.PathLike[str], node: Node, calibration: Calibration) -> Slices:
-    """One axis must count the slices. Others of length 1 are dropped, as an OME-Zarr often has them."""
+    """Return the output for a folder of slices, which one axis must count.
+
+    Other axes of length 1 are dropped, as an OME-Zarr often has them.
+    """
     check_slices_name(path)
     node, calibration = _in_tiff_order(node, calibration)
     x = Volume(node, calibration)
@@ -253,7 +256,7 @@ def _image(
 
 
 def image_layout(node: Node, calibration: Calibration, chunks: Any, shards: Any, version: str) -> Layout:
-    """The layout of an OME-Zarr's finest level, along the axes of the node."""
+    """Return the layout of an OME-Zarr's finest level, along the axes of the node."""
     cube = _cubic_chunks(node, calibration)
     if chunks is None and shards is None and (version == "0.4" or cube != node.chunks):
         chunks = cube  # so that no shards are inherited

@@ -57,7 +57,7 @@ def save_labels(
     series : int, optional
         Which image, if the path holds several, as those of bioformats2raw and plates do.
     chunks, shards : int or sequence of int, optional
-        Along the axes of `labels`, as for `save`.
+        The shapes of the chunks and of the files, along the axes of `labels`, as for `save`.
     overwrite : bool
         Whether labels of that name may be replaced.
 
@@ -89,7 +89,7 @@ def save_labels(
 def labels_output(
     labels: Any, image: Any, name: Any, *, series: Any = None, chunks: Any = None, shards: Any = None
 ) -> LabelImage:
-    """The output of a job for the arguments of `save_labels`."""
+    """Return the output of a job for the arguments of `save_labels`."""
     require_known_shape(labels := as_array(labels, "labels"), "labels")
     if labels.dtype.kind not in "biu":
         raise TypeError(

@@ -41,6 +41,8 @@ _QUANTITY = re.compile(
 
 
 class Quantity(NamedTuple):
+    """A number with a unit."""
+
     value: Fraction
     unit: str
     power: int
@@ -51,7 +53,7 @@ class Quantity(NamedTuple):
 
 
 def unit_named(word: object) -> str | None:
-    """The name for a symbol or another spelling, in any case; None if there is none, as for "pixel"."""
+    """Return a unit's name from its symbol or another spelling, in any case; None for such as "pixel"."""
     if not isinstance(word, str) or _plain(word) in _LOOK_ALIKES:
         return None
     spelt = _plain(word).casefold().replace("metre", "meter")
@@ -59,7 +61,7 @@ def unit_named(word: object) -> str | None:
 
 
 def ambiguity(word: object) -> str | None:
-    """Why `unit_named` does not take a word that is one of its symbols in another case; else None."""
+    """Explain why `unit_named` refuses a symbol such as "Mm". Return None for any other word."""
     if not isinstance(word, str) or (given := _plain(word)) not in _LOOK_ALIKES:
         return None
     usual, meant = given.lower(), _LOOK_ALIKES[given]
@@ -77,7 +79,7 @@ def check_unit(word: object, name: str) -> str:
 
 
 def _plain(word: str) -> str:
-    """Unicode has two micro signs, two angstrom signs and wide letters. A symbol may end in a point."""
+    """Normalise a symbol. Unicode has two micro and two angstrom signs, and a symbol may end in a point."""
     return unicodedata.normalize("NFKC", word).strip().removesuffix(".")
 
 
@@ -94,12 +96,12 @@ def symbol(unit: str) -> str:
 
 
 def ratio(unit: str, other: str) -> Fraction:
-    """How many of `other` make one `unit`."""
+    """Return how many of `other` make one `unit`."""
     return Fraction(_UNITS[unit][1]) / Fraction(_UNITS[other][1])
 
 
 def exact(number: float) -> Fraction:
-    """The decimal that a float was written as, so that 0.3 over 0.1 is 3."""
+    """Return the decimal that a float was written as, so that 0.3 over 0.1 is 3."""
     return Fraction(repr(float(number)))
 
 
@@ -113,7 +115,7 @@ def quantity(text: object, name: str) -> Quantity | None:
 
 
 def in_bytes(count: float) -> str:
-    """Rounded up, so that a budget of this text is enough."""
+    """Write a size such as "1.5 GiB". It is rounded up, so that a budget of this text is enough."""
     for unit in ("B", "KiB", "MiB", "GiB", "TiB"):
         if count < 1024 or unit == "TiB":
             break

@@ -34,6 +34,7 @@ def printable_errors() -> Iterator[None]:
 
 
 def warn(message: str, kind: type[Warning] = UserWarning) -> None:
+    """Give a warning that is safe to print, and blame the line that called into the package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("volmorph."):
         frame, level = frame.f_back, level + 1

@@ -63,7 +63,7 @@ def size_of(window: Window) -> int:
 
 
 def grow(window: Window, reach: Reach, shape: Shape) -> Window:
-    """`window` with its halo, cut off at the edges of the volume."""
+    """Return `window` with its halo, cut off at the edges of the volume."""
     return tuple(
         slice(max(s.start - before, 0), min(s.stop + after, n))
         for s, before, after, n in zip(window, reach.before, reach.after, shape, strict=True)
@@ -71,11 +71,12 @@ def grow(window: Window, reach: Reach, shape: Shape) -> Window:
 
 
 def hull(a: Window, b: Window) -> Window:
+    """Return the smallest window that holds both."""
     return tuple(slice(min(s.start, t.start), max(s.stop, t.stop)) for s, t in zip(a, b, strict=True))
 
 
 def overlap(a: Window, b: Window) -> Window:
-    """Empty if they do not meet."""
+    """Return the window that both hold, which is empty if they do not meet."""
     starts = [max(s.start, t.start) for s, t in zip(a, b, strict=True)]
     return tuple(slice(at, max(min(s.stop, t.stop), at)) for at, s, t in zip(starts, a, b, strict=True))
 
@@ -85,19 +86,19 @@ def contains(outer: Window, inner: Window) -> bool:
 
 
 def within(outer: Window, inner: Window) -> Window:
-    """The index of `inner` in an array that holds `outer`."""
+    """Return the index of `inner` in an array that holds `outer`."""
     return tuple(slice(t.start - s.start, t.stop - s.start) for s, t in zip(outer, inner, strict=True))
 
 
 def tiles(shape: Sequence[int], tile: Sequence[int]) -> Iterator[Window]:
-    """The windows of a regular grid, in C order; the last along an axis may be short."""
+    """Yield the windows of a regular grid, in C order. The last along an axis may be short."""
     return itertools.product(
         *([slice(i, min(i + t, n)) for i in range(0, n, t)] for n, t in zip(shape, tile, strict=True))
     )
 
 
 def stretch(shape: Shape, voxels: int) -> Shape:
-    """The largest tile of up to so many voxels that lies in one piece in C order."""
+    """Return the largest tile of up to so many voxels that is contiguous in C order."""
     tile: Shape = ()
     for length in reversed(shape):
         tile = (max(min(length, voxels), 1), *tile)
@@ -106,7 +107,7 @@ def stretch(shape: Shape, voxels: int) -> Shape:
 
 
 def coarser(window: Window, factors: Shape) -> Window:
-    """The cells of `factors` voxels that a window meets, by their indices."""
+    """Return the window of the cells of `factors` voxels that a window meets."""
     return tuple(slice(s.start // f, ceil_div(s.stop, f)) for s, f in zip(window, factors, strict=True))
 
 
@@ -127,7 +128,7 @@ def largest_divisor(n: int, most: int) -> int:
 
 
 def broadcast_window(window: Window, shape: Shape) -> Window:
-    """The part of an array of `shape` that broadcasts to `window`."""
+    """Return the part of an array of `shape` that broadcasts to `window`."""
     spans = window[len(window) - len(shape) :]
     return tuple(slice(0, 1) if n == 1 else span for span, n in zip(spans, shape, strict=True))
 

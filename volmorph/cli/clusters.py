@@ -18,11 +18,13 @@ from volmorph.units import in_bytes
 from volmorph.warning import warn
 
 PATIENCE = 120.0
+"""The seconds that a run waits for a scheduler's first worker."""
 _LOCAL = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": logging.ERROR}
 
 
 @contextlib.contextmanager
 def cluster_for(scheduler: str | None, processes: int | None, gpus: bool) -> Iterator[None]:
+    """Start or join the cluster that the flags ask for, if any, for as long as the context lasts."""
     import dask.config
 
     if (scheduler is not None) + (processes is not None) + gpus > 1:
@@ -47,15 +49,17 @@ def _client(where: Any) -> Any:
 
 
 def _await_a_worker(client: Any, scheduler: str) -> None:
-    """A run that waited for ever would also hold its outputs against every later one."""
+    """Wait for a worker, but not for ever, since a waiting run holds its outputs against every later one."""
     try:
         client.wait_for_workers(1, timeout=PATIENCE)
     except TimeoutError:
-        raise TimeoutError(f"the scheduler {scheduler} has had no worker for {PATIENCE:g} seconds") from None
+        raise TimeoutError(
+            f"the scheduler {scheduler} has had no worker for {PATIENCE:g} seconds; start one, and run again"
+        ) from None
 
 
 def _address(text: str) -> str:
-    """dask itself would wait for ever for a scheduler file that is missing."""
+    """Return an address, or read it from a scheduler file. dask would wait for ever for a missing file."""
     if "://" in text or not (os.path.exists(text) or text.endswith(".json") or os.path.dirname(text)):
         return text
     try:
@@ -105,7 +109,7 @@ def _shared_out(count: int) -> Iterator[None]:
 
 
 def _share(count: int) -> int | None:
-    """The budget is for the whole local run, and this process takes its part too."""
+    """Return each worker's share of the budget, which is for the whole local run with this process."""
     total = config.get("memory")
     if total is not None and total < BASE + count * LEAST:
         raise MemoryError(

@@ -22,13 +22,13 @@ from volmorph.volume import Volume, node_of
 
 
 def checks() -> dict[str, Callable[[Any], list[Any]]]:
-    """Functions from a sample to a list of arrays, by name. Between them, they launch every kernel."""
+    """Return functions from a sample to a list of arrays, by name. Together they launch every kernel."""
     of_operators = {name: functools.partial(_examples, op) for name, op in catalogue.operators().items()}
     return {**of_operators, "transport": _transport, "gradients": _winners, "special cases": _special_cases}
 
 
 def _examples(operator: Operator, sample: Any) -> list[Any]:
-    """The results of an operator's examples, on volumes of several blocks so that their faces are read."""
+    """Run an operator's examples, on volumes of several blocks so that their faces are read."""
     results: list[Any] = []
     for example in operator.examples:
         arguments = examples.arguments_of(operator, example, sample)
@@ -45,13 +45,13 @@ def _examples(operator: Operator, sample: Any) -> list[Any]:
 
 
 def _rounded(column: Any) -> Any:
-    """A column with its floats in single precision, as the order of the sums differs between devices."""
+    """Round a column's floats to single precision, as the order of sums differs between devices."""
     values = np.asarray(column)
     return values.astype(np.float32) if values.dtype.kind == "f" else values
 
 
 def _transport(x: Any) -> list[Any]:
-    """Solves of each kind, two of which replay a CUDA graph. The costs are rounded, as sums may differ."""
+    """Run a solve of each kind, two of which replay a CUDA graph. Costs are rounded, as sums may differ."""
     from volmorph.transport import GridCost, build_cost_matrix, sinkhorn
 
     a, grid = x[0, :3, :4], GridCost((3, 4))
@@ -67,13 +67,13 @@ def _transport(x: Any) -> list[Any]:
 
 
 def _winners(x: Any) -> list[Any]:
-    """The kernel behind the gradients of `compat.kornia`."""
+    """Run the kernel behind the gradients of `compat.kornia`."""
     element = Element((2, 3), b"\1" * 6, (1, 1), Mode.MIRROR, 0)
     return list(element.winners(x[None, :3].astype(np.float32), np.arange(6.0), 0, True, True)[0])
 
 
 def _special_cases(x: Any) -> list[Any]:
-    """Calls whose kernels no operator's examples reach."""
+    """Make the calls whose kernels no operator's examples reach."""
     use_gpu = uses_gpu(volmorph.config.get("device"))
     small, lines = x[:6, :10, :12], x.reshape(-1)[:4096].reshape(2, -1)
     results = [
@@ -111,7 +111,7 @@ def compare(check: Callable[[Any], list[Any]], x: Any) -> str | None:
 
 
 def examine() -> bool:
-    """Print the report, which names no user, host or folder. False if a check failed."""
+    """Print the report, which names no user, host or folder. Return whether all checks have passed."""
     say(*software())
     device, x = volmorph.config.get("device"), sample()
     with volmorph.config.set(device="cpu"):

@@ -65,7 +65,7 @@ def running(
         bool, typer.Option("--gpus", help="Run on a local cluster with a worker for each GPU.")
     ] = False,
 ) -> Iterator[None]:
-    """Flags that are not given leave the configuration as it is."""
+    """Apply the flags that say where and how to compute. Those not given leave their settings alone."""
     import dask.config
 
     settings = {
@@ -95,17 +95,18 @@ def opening(
     series: Annotated[int | None, option("N", "Which image of an OME-Zarr or a TIFF.")] = None,
     level: Annotated[int | None, option("N", "Which level of a pyramid.  [default: 0]")] = None,
     labels: Annotated[str | None, option("NAME", "Which label image of an OME-Zarr.")] = None,
-    shape: Annotated[str | None, option("N,N,N", "Of a raw file, slowest axis first.")] = None,
-    dtype: Annotated[str | None, option("DTYPE", "Of a raw file, such as uint16 or >u2.")] = None,
-    offset: Annotated[int | None, option("BYTES", "Before the voxels of a raw file.")] = None,
-    axes: Annotated[str | None, option("NAMES", "Of the source, such as tzyx.")] = None,
-    spacing: Annotated[str | None, option("S[,S...]", "Of its voxels, such as 4,0.8,0.8um.")] = None,
-    units: Annotated[str | None, option("UNIT", "Of the spacing and the origin.")] = None,
+    shape: Annotated[str | None, option("N,N,N", "A raw file's shape, slowest axis first.")] = None,
+    dtype: Annotated[str | None, option("DTYPE", "A raw file's dtype, such as uint16 or >u2.")] = None,
+    offset: Annotated[int | None, option("BYTES", "The size of a raw file's header.")] = None,
+    axes: Annotated[str | None, option("NAMES", "The source's axes, such as tzyx.")] = None,
+    spacing: Annotated[str | None, option("S[,S...]", "Its voxel size, such as 4,0.8,0.8um.")] = None,
+    units: Annotated[str | None, option("UNIT", "The unit of the spacing and the origin.")] = None,
     origin: Annotated[str | None, option("P[,P...]", "The position of its first voxel.")] = None,
     channels: Annotated[str | None, option("NAME,NAME", "Names for its channels.")] = None,
     channel: Annotated[str | None, option("NAME|N", "Take only this channel.")] = None,
     holds: Annotated[str | None, option("grey|labels", "What its values are, if it does not say.")] = None,
 ) -> Volume:
+    """Open a volume as the flags say."""
     lengths = None if shape is None else parse_value("shape", f"{shape.removesuffix(',')},")
     chosen: dict[str, Any] = {"array": array, "series": series, "level": level, "labels": labels}
     chosen |= {"shape": lengths, "dtype": dtype, "offset": offset, "channels": channels, "holds": holds}
@@ -116,18 +117,23 @@ def opening(
 def writing(
     volume: Volume,
     path: str,
-    chunks: Annotated[str | None, option("N[,N...]", "Of the output.")] = None,
-    shards: Annotated[str | None, option("N[,N...]", "A multiple of the chunks.")] = None,
-    levels: Annotated[int | None, option("N", "Of an OME-Zarr's pyramid, with the full size.")] = None,
+    chunks: Annotated[str | None, option("N[,N...]", "The shape of the output's chunks.")] = None,
+    shards: Annotated[
+        str | None, option("N[,N...]", "The shape of its files, a multiple of the chunks.")
+    ] = None,
+    levels: Annotated[int | None, option("N", "The levels of an OME-Zarr, counting the full size.")] = None,
     values: Annotated[
         str | None, option("grey|labels", "Whether its levels are means or ids.  [default: by the data]")
     ] = None,
-    ome_version: Annotated[str | None, option("0.5|0.4", "Of an OME-Zarr.  [default: 0.5]")] = None,
+    ome_version: Annotated[
+        str | None, option("0.5|0.4", "The version of an OME-Zarr.  [default: 0.5]")
+    ] = None,
     slices: Annotated[
         bool, typer.Option("--slices", help="Write a folder with a TIFF for each slice.")
     ] = False,
     as_labels: Annotated[str | None, option("NAME", "Add the result to the OME-Zarr DST, as labels.")] = None,
 ) -> Output:
+    """Return the output that the flags ask for."""
     if values not in (None, "grey", "labels"):
         raise ValueError(f"--values {values} is unknown; use grey or labels")
     layout = [
@@ -145,7 +151,7 @@ def writing(
 
 
 def _sharing(name: str, function: Callable[..., Any]) -> Callable[[Command], Command]:
-    """Gives a command the flags of `function`. In their place it gets `name`, which calls that with them."""
+    """Give a command the flags of `function`. It gets them as `name`, which is `function` bound to them."""
     shared = [p for p in inspect.signature(function).parameters.values() if p.default is not p.empty]
 
     def decorate(command: Command) -> Command:

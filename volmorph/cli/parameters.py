@@ -91,7 +91,7 @@ def parse_value(name: str, text: str, role: roles.Role | None = None) -> Any:
 
 
 def _unquoted(text: str) -> str:
-    """Quotes that the shell has left, as cmd.exe leaves single ones, are no part of a value."""
+    """Remove quotes that the shell has left, as cmd.exe leaves single ones."""
     quoted = re.fullmatch(r"""\s*("[^"]*"|'[^']*')\s*""", text)
     return quoted[1][1:-1] if quoted else text
 

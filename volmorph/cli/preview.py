@@ -32,7 +32,7 @@ def preview(
         option("all|CHANNEL[,...]", "Add up these channels, by name or number, in their colours."),
     ] = None,
     outline: Annotated[bool, typer.Option("--outline", help="Draw a mask or labels as outlines.")] = False,
-    opacity: Annotated[float | None, option("0..1", "That of the overlay.")] = None,
+    opacity: Annotated[float | None, option("0..1", "The opacity of the overlay.")] = None,
     overlay_limits: Annotated[str | None, option("LOW,HIGH", "The ends of the overlay's colour bar.")] = None,
     classes: Annotated[
         str | None, option("NAME[,...]", "Names for a legend, from class 0 on, or as 1=pore,2=grain.")
@@ -46,7 +46,7 @@ def preview(
     colorbar: Annotated[str | None, option("LABEL|true|false", "The colour bar, or its label.")] = None,
     ticks: Annotated[bool, typer.Option("--ticks", help="Show positions in place of a scale bar.")] = False,
     title: Annotated[str | None, option("TEXT", "A line above the panels.")] = None,
-    width: Annotated[float | None, option("INCHES", "That of the picture.")] = None,
+    width: Annotated[float | None, option("INCHES", "The width of the picture.")] = None,
     dpi: Annotated[float | None, option("N", "Pixels to the inch.  [default: 150 for PNG, else 300]")] = None,
     pyramid: Annotated[bool, typer.Option(help="Draw a large OME-Zarr from a coarser level.")] = True,
     overwrite: Overwrite = False,

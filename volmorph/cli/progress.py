@@ -14,7 +14,7 @@ from volmorph.graph.reporting.progress import Advance, observed_by
 from volmorph.warning import printable
 
 LOG_EVERY = 10.0
-"""Seconds between lines."""
+"""The seconds between two lines of a log."""
 
 
 @contextlib.contextmanager

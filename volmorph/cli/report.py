@@ -31,6 +31,6 @@ def written(output: Output, report: dict[str, Any]) -> str:
 def save_preview(
     volume: Volume, overlay: Volume | None, target: Place, dpi: float | None = None, **options: Any
 ) -> None:
-    """The `options` are those of `show`."""
+    """Draw a volume with the `options` of `show`, and write the picture to a file."""
     picture = drawn(KINDS["show"].prepared(volume=volume, overlay=overlay, **options), with_pyplot=False)
     publish_file(target, encoded(picture, target.name, dpi))

@@ -34,7 +34,7 @@ def run(
     recipe : path or mapping
         A YAML file, or the same data, whose paths are then from the working directory.
     overrides : mapping, optional
-        Such as ``{"inputs.scan": "other.zarr", "steps.smooth.sigma": 2}``.
+        Values to set in it, such as ``{"inputs.scan": "other.zarr", "steps.smooth.sigma": 2}``.
     memory : int or str, optional
         The budget of the run, or of each worker on a cluster, such as ``"2GiB"``. By default the setting.
     overwrite : bool
@@ -62,7 +62,7 @@ def run(
 def plan(
     recipe: RecipeSource, overrides: Mapping[str, Any] | None = None, *, memory: int | str | None = None
 ) -> dict[str, Any]:
-    """The passes that `run` would take from the start, and what they need. Only metadata is read.
+    """List the passes that `run` would take from the start, and what they need. Only metadata is read.
 
     The arguments are those of `run`. It raises `MemoryError` if the recipe cannot fit. With `samples`, the
     figures are totals, the passes are those of the largest, and faults are raised together, as by `run`.

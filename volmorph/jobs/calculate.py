@@ -9,7 +9,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -87,14 +87,16 @@ class Named(Several, roles.InMemory):
 
 
 class Unknown(list[int]):
-    """It stands for a list of numbers that is yet to be found, and so has any length."""
+    """A stand-in for a list of numbers that is yet to be found, and so has any length."""
 
 
 class _Value(NamedTuple):
+    """A value in an expression, with the range of integers that it can have."""
+
     data: Any
     """A `Volume`, one of Python's numbers, or a list that a step has found."""
     range: Range | None
-    """None for floats. It never depends on what a step has found, so neither does a dtype."""
+    """The range is None for floats. It never depends on what a step has found, so neither does a dtype."""
 
 
 def formula(text: Any) -> Expression:
@@ -187,7 +189,7 @@ def _applied(symbol: str, *operands: Any) -> _Value:
 
 
 def _range_of(symbol: str, *ranges: Range) -> Range | None:
-    """What an operation can make of integers in these ranges, or None if it gives floats."""
+    """Return the range of an operation's results on integers in these ranges, or None if they are floats."""
     (low, high), (least, most) = ranges[0], ranges[-1]
     if symbol in _MONOTONIC:
         ends = list(itertools.starmap(_MONOTONIC[symbol], itertools.product(*ranges)))
@@ -218,7 +220,7 @@ def _where(condition: _Value, *choices: _Value) -> _Value:
 
 
 def _cast(value: _Value, dtype: DType) -> _Value:
-    """Values beyond an integer's range become the nearest in it, and floats lose their fractions."""
+    """Convert a value. Those beyond an integer's range saturate, and floats lose their fractions."""
     data, span = value.data, _limits(dtype)
     if not isinstance(data, Volume):
         if dtype.kind in "iu" and span:
@@ -261,14 +263,14 @@ def _in(dtype: DType, x: Any) -> Any:
     return x if x.dtype == dtype else x.astype(dtype)
 
 
-def _float_for(values: Any) -> DType:
-    """NumPy's choice where a volume has floats, but at least float32; and otherwise float64."""
+def _float_for(values: Sequence[_Value]) -> DType:
+    """Choose the dtype of a float result: NumPy's, from float32 up, if a volume has floats; else float64."""
     dtypes = [value.data.dtype for value in values if isinstance(value.data, Volume)]
     return np.result_type(np.float32, *dtypes) if any(each.kind == "f" for each in dtypes) else _FLOAT64
 
 
 def _holding(what: str, *ranges: Range) -> DType:
-    """The smallest integer dtype for all these ranges."""
+    """Return the smallest integer dtype that holds all these ranges."""
     low, high = min(low for low, _ in ranges), max(high for _, high in ranges)
     for dtype in map(np.dtype, _INTEGERS):
         if np.iinfo(dtype).min <= low and high <= np.iinfo(dtype).max:

@@ -119,20 +119,20 @@ def take(input: Subject, index: int, axis: Annotated[int | str, roles.Axes()]) -
 
 
 def as_one_object(mask: Volume) -> Volume:
-    """Labels whose table holds the mask's bounding box."""
+    """Return the mask as labels with one id, so that `measure` gives its bounding box."""
     result: Volume = mask if mask.dtype == bool else mask != 0
     return result.astype(np.uint8)
 
 
 def read_box(path: StrPath, name: str) -> Box:
-    """The box in the table that `measure` has written of `as_one_object`."""
+    """Read the box from the table that `measure` has written of `as_one_object`."""
     return _box(
         read_columns(path, lambda names: [n for n in names if n.startswith((_START, _STOP))], ""), name
     )
 
 
 def _box(table: Any, name: str) -> Box:
-    """A batch has a row for each entry, and the box holds them all."""
+    """Return the box around all rows of a table. A batch has a row for each of its entries."""
     axes = [int(column.removeprefix(_START)) for column in table if column.startswith(_START)]
     if not axes or not len(table[f"{_START}{axes[0]}"]):
         raise ValueError(
@@ -176,7 +176,7 @@ def _span(start: Any, stop: Any, axis: Axis, length: int) -> slice:
 
 
 def _index(name: str, value: Any, axis: Axis) -> int | None:
-    """Where a position cuts an axis. A voxel whose centre lies on it goes with the higher positions."""
+    """Return the index at which a position cuts an axis. A centre on the cut goes with higher positions."""
     if value is None or type(value) is int:
         return value
     if quantity(value, name) is None:

@@ -36,7 +36,7 @@ class Document:
             given = as_text(source) if file is None else text.load(file)
             self.data, self.is_sorted = sections(given), looks_sorted(given)
             self.previews = _section(given, _PREVIEWS)
-            """They are no part of `data`, which goes into the provenance of the outputs."""
+            """The previews are no part of `data`, which goes into the provenance of the outputs."""
             self.samples, self.samples_key = (
                 given.get(_SAMPLES),
                 next((k for k in given if k == _SAMPLES), ""),
@@ -55,7 +55,7 @@ class Document:
                 entries.update({name: _with_bare_placeholder(entry) for name, entry in entries.items()})
 
     def previewed(self) -> list[str]:
-        """The names of the steps that the previews draw."""
+        """Return the names of the steps that the previews draw."""
         entries = (entry for entry in self.previews.values() if isinstance(entry, dict))
         names = (
             entry.get(key)
@@ -81,7 +81,7 @@ class Document:
             raise same(f"{where}: {cause}") from error
 
     def path(self, path: Any, fill: Callable[[str], str] = str) -> str:
-        """A path of the recipe, made absolute once `fill` has put a sample into it."""
+        """Return a path of the recipe, made absolute once `fill` has put a sample into it."""
         if not isinstance(path, Text) or path.value() is None:
             is_bare = isinstance(path, dict) and path.keys() & PLACEHOLDERS
             raise ValueError("it needs a path or a URL" + "; braces need `samples:`" * bool(is_bare))
@@ -92,7 +92,7 @@ class Document:
 
 
 def _with_bare_placeholder(entry: Any) -> Any:
-    """Without quotes, YAML reads the path `{sample}` as a mapping."""
+    """Turn the mapping that YAML makes of an unquoted `{sample}` back into a path."""
     if not isinstance(entry, dict):
         return entry
     if len(entry) == 1 and (name := next(iter(entry))) in PLACEHOLDERS and values(entry[name]) is None:
@@ -125,6 +125,7 @@ def looks_sorted(data: dict[str, Any]) -> bool:
 
 
 def override(data: Sections, path: str, value: Any, has_samples: bool) -> None:
+    """Set the value at a dotted path of a recipe, such as ``steps.smooth.sigma``."""
     section, _, rest = path.partition(".")
     if section not in data or not rest:
         raise ValueError(
@@ -161,7 +162,7 @@ def override(data: Sections, path: str, value: Any, has_samples: bool) -> None:
 
 
 def _from_here(path: Text, has_samples: bool) -> Text:
-    """The path of an override, made absolute from the working directory as on any command line."""
+    """Make the path of an override absolute from the working directory, as on any command line."""
     if is_url(path) or path.value() is None:
         return path
     here = os.getcwd().replace("{", "{{").replace("}", "}}") if has_samples else ""
@@ -176,7 +177,7 @@ def require_keys(mapping: dict[str, Any], allowed: tuple[str, ...], what: str) -
 
 
 def place_entry(entry: Any) -> dict[str, Any]:
-    """An input or an output as a mapping. A recipe may give just its path."""
+    """Return an input or an output as a mapping. A recipe may give just its path."""
     return entry if isinstance(entry, dict) else {"path": entry}
 
 
@@ -186,7 +187,7 @@ def is_in_image(entry: Any) -> bool:
 
 
 def values(data: Any) -> Any:
-    """The data with each `Text` turned into its value. A URL loses any password, for the provenance."""
+    """Return the data with each `Text` turned into its value. A URL loses any password, for provenance."""
     if isinstance(data, dict):
         return {str(key): values(value) for key, value in data.items()}
     if isinstance(data, list):
@@ -197,7 +198,7 @@ def values(data: Any) -> Any:
 
 
 def as_text(data: Any) -> Any:
-    """Python's data in the form that a file gives, and within the same limits."""
+    """Convert Python's data to the form that a file gives, within the same limits."""
     count = 0
 
     def convert(item: Any, depth: int) -> Any:

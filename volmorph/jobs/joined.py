@@ -21,8 +21,10 @@ from volmorph.storage.publish.destination import already_there, require_room_for
 
 
 class Joined:
+    """One joined table, and the parts that the samples write for it."""
+
     def __init__(self, path: str, names: Collection[str], overwrite: bool) -> None:
-        """It raises if what is at `path` could not be replaced by the table of these samples."""
+        """Raise if what is at `path` could not be replaced by the table of these samples."""
         self.place, self._overwrite = check_table_path(path, True), overwrite
         require_room_for_provenance(self.place)
         publisher_for(self.place).recover()
@@ -31,11 +33,11 @@ class Joined:
             raise self._would_lose(name, "is not among the samples")
 
     def part(self, table: Table, name: str) -> Table:
-        """The output for one sample's rows."""
+        """Return the output for one sample's rows."""
         return replace(table, path=str(self._part(name)), guard=functools.partial(self._require_same, name))
 
     def misfits(self, names: Collection[str]) -> dict[str, str]:
-        """For each sample that has a column in another unit than most do, why it cannot be joined."""
+        """Return why each sample that has a column in another unit than most cannot be joined."""
         units: dict[str, dict[str, str | None]] = {}
         for name in names:
             stated = TABLE.recorded(self._part(name)).get("units", {})
@@ -77,7 +79,7 @@ class Joined:
         return self.place.parent / f".{self.place.name}.samples" / f"{name}.{self.place.name.split('.')[-1]}"
 
     def _to_keep(self) -> dict[str, str]:
-        """The keys of the rows that are published and may not be lost."""
+        """Return the keys of the samples whose rows are published and may not be lost."""
         if self._overwrite or not self.place.exists():
             return {}
         if not isinstance(keys := TABLE.provenance(self.place).get("samples"), dict):

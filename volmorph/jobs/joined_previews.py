@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from volmorph.jobs.document import Document, place_entry
 from volmorph.jobs.preview_entries import Entry, kind_of
@@ -11,10 +11,13 @@ from volmorph.pictures.drawing import drawn
 from volmorph.storage.files.places import place_of
 from volmorph.storage.formats.tables import TABLE
 
+if TYPE_CHECKING:
+    from volmorph.pictures.figures import Picture
+
 
 class JoinedPreviews:
     def __init__(self, document: Document, samples: Sequence[Sample], overwrite: bool) -> None:
-        """It checks what it can without a sample's steps. The `Previews` of each sample check the rest."""
+        """Check all that needs no sample's steps. The `Previews` of each sample check the rest."""
         self._document, self._entries = document, list[Entry]()
         for name, given in document.previews.items():
             with document.at("preview", name):
@@ -38,7 +41,7 @@ class JoinedPreviews:
         return {str(entry.name): {"path": str(entry.place), "op": entry.op} for entry in self._entries}
 
     def publish(self, samples: Sequence[Sample]) -> dict[str, Any]:
-        """Draw those that are out of date, from the tables of these samples. It returns their report."""
+        """Draw the previews that are out of date from these samples' tables, and return their report."""
         facts = {}
         for entry in self._entries:
             template = place_entry(self._document.data["outputs"][entry.names[entry.kind.subject]])["path"]
@@ -50,5 +53,5 @@ class JoinedPreviews:
         return facts
 
 
-def _drawn(entry: Entry, paths: dict[str, str]) -> Any:
+def _drawn(entry: Entry, paths: dict[str, str]) -> "Picture":
     return drawn(entry.kind.prepared(table=paths.get("", paths), **entry.options), with_pyplot=False)

@@ -27,8 +27,11 @@ def run_recipe(
     sample: Sample | None = None,
     joined: Mapping[str, Joined] | None = None,
 ) -> None:
-    """A mask's bounding box decides the shapes of later steps. So it is found first, by a job of its own, and
-    the recipe is then built again."""
+    """Run a recipe for one sample or none, draw its previews, and add how it went to `facts`.
+
+    A mask's bounding box decides the shapes of later steps. So it is found first, by a job of its own, and
+    the recipe is then built again.
+    """
     boxes: dict[str, Box] = {}
     earlier: list[Job] = []
     while (recipe := Recipe(document, sample, joined, boxes)).box_tables:

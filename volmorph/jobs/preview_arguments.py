@@ -20,6 +20,8 @@ from volmorph.volume import Volume, calibration_of, node_of
 
 @dataclass(frozen=True)
 class Argument:
+    """A volume, a table or thresholds that a preview names."""
+
     identity: Any
     """What stands for it in a key."""
     before: Any
@@ -30,7 +32,7 @@ class Argument:
 
 
 class _TrackedColumns(dict[str, Any]):
-    """The columns of a table without rows. Of the real table, only those that were read are kept."""
+    """The columns of a table without rows, which note those that are read. Only those are then fetched."""
 
     def __init__(self, columns: Columns) -> None:
         super().__init__(columns)
@@ -89,7 +91,7 @@ def require_same_grid(recipe: Recipe, points: Text, name: Text) -> None:
 
 
 def thresholds_argument(recipe: Recipe, name: Text) -> Argument:
-    """It names a step that finds thresholds, or one such as `binarize` that finds its own."""
+    """Look up a step that finds thresholds, or one such as `binarize` that finds its own."""
     choices = {str(each): step for each, step in recipe.built.items() if _finds(each, step)}
     if name not in choices:
         raise ValueError(
@@ -110,7 +112,7 @@ def thresholds_argument(recipe: Recipe, name: Text) -> Argument:
 
 
 def on_outputs(argument: Argument, new: Mapping[Node, Node]) -> Any:
-    """Return its value after the job. `new` has what stands for each node then."""
+    """Return an argument's value after the job. `new` has what stands for each node then."""
     x = argument.after
     return Volume(new[node_of(x)], calibration_of(x)) if isinstance(x, Volume) else x
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from volmorph.graph.nodes.nodes import bundle
 from volmorph.graph.outputs.job import versions
@@ -19,8 +19,11 @@ from volmorph.storage.publish.destination import already_there, check_file_path
 from volmorph.storage.publish.small_file import publish_file
 from volmorph.warning import message_of, warn
 
+if TYPE_CHECKING:
+    from volmorph.pictures.figures import Picture
+
 OWN_KEYS = ("op", "input", "path", "dpi")
-"""Those that are no argument of the picture's function."""
+"""The keys of a preview that are no argument of the picture's function."""
 _TEXTS = ("title", "xlabel", "ylabel", "column", "along", "by", "weight", "planes", "classes", "colors")
 """The options whose values stay text, even where they look like numbers."""
 
@@ -38,6 +41,8 @@ def kind_of(entry: Any) -> Kind:
 
 
 class Entry:
+    """One preview of a recipe, with its options and its file."""
+
     def __init__(self, document: Document, name: str, fill: Callable[[str], str], sample: str | None) -> None:
         """Check all that needs no step. `fill` puts a sample into the path."""
         self.name, self._document, given = name, document, document.previews[name]
@@ -62,7 +67,7 @@ class Entry:
             self.options["title"] = title.replace("{name}", sample)
 
     def require_free(self, taken: Iterable[tuple[str, Place]], overwrite: bool) -> None:
-        """A preview of any run is replaced at will, but another file only with `overwrite`."""
+        """Refuse a path that is taken. Any preview may be replaced, but another file needs `overwrite`."""
         for what, place in taken:
             here, there = (f"{each}/".replace("\\", "/") for each in (self.place, place))
             if here.startswith(there) or there.startswith(here):
@@ -79,7 +84,7 @@ class Entry:
     def is_current(self, key: str | None) -> bool:
         return key is not None and key_in(self.place) == key
 
-    def publish(self, key: str | None, draw: Callable[[], Any]) -> dict[str, Any]:
+    def publish(self, key: str | None, draw: Callable[[], "Picture"]) -> dict[str, Any]:
         """Draw it unless it is current, and return its entry in a report. A failure is only a warning."""
         facts: dict[str, Any] = {"path": str(self.place), "was_current": False}
         try:

@@ -4,7 +4,7 @@ If a picture needs a global step that no output keeps, the job's own run fetches
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from volmorph.graph.nodes.nodes import Node, Stored, bundle, in_order
 from volmorph.graph.outputs.side_results import SideResult
@@ -20,10 +20,15 @@ from volmorph.pictures.drawing import Need, fetched
 from volmorph.storage.files.places import Place, place_of
 from volmorph.volume import Volume, node_of
 
+if TYPE_CHECKING:
+    from volmorph.pictures.figures import Picture
+
 
 class Previews:
+    """The previews of one run, or of one sample."""
+
     def __init__(self, document: Document, recipe: Recipe, sample: Sample | None, overwrite: bool) -> None:
-        """With a sample, those of all samples together are checked too, but not drawn."""
+        """Check the previews. With a sample, those of all samples together are checked too."""
         self._own: list[_Preview] = []
         taken = list(_places(recipe))
         for name in document.previews:
@@ -41,14 +46,17 @@ class Previews:
         }
 
     def side_results(self, from_the_start: bool = False) -> list[SideResult]:
-        """Return those of the previews that are out of date. It takes the keys, before an input changes."""
+        """Return what the job should fetch for the previews that are out of date.
+
+        It also takes their keys, which must be done before the job replaces an input.
+        """
         for each in () if from_the_start else self._own:
             each.key = each.entry.key({key: value.identity for key, value in each.arguments.items()})
         stale = (each for each in self._own if not each.entry.is_current(each.key))
         return [side for each in stale for side in each.side_results.values()]
 
     def publish(self, found: Mapping[str, Any]) -> dict[str, Any]:
-        """Draw those that are out of date, given the job's thresholds, and return their report."""
+        """Draw the previews that are out of date, given the job's thresholds, and return their report."""
         return {str(each.entry.name): each.publish(found) for each in self._own}
 
 
@@ -81,7 +89,7 @@ class _Preview:
         return arguments.thresholds_argument(recipe, name)
 
     def _would_be_lost(self, key: str, need: Need, recipe: Recipe) -> bool:
-        """Whether it takes a table or a global step of the job, or an input that it replaces."""
+        """Tell whether a need takes a table or a global step of the job, or a replaced input."""
         left = self._saved.left_to_compute(need.nodes)
         of_job = set(in_order(*(output.node for output in recipe.outputs.values())))
         written = {place_of(output.path) for output in recipe.outputs.values()}
@@ -92,7 +100,7 @@ class _Preview:
             or any(not written.isdisjoint([place, *place.parents]) for place in sources if place)
         )
 
-    def _drawn(self, found: Mapping[str, Any]) -> Any:
+    def _drawn(self, found: Mapping[str, Any]) -> "Picture":
         new = self._saved.reading(
             [node for each in self.arguments.values() for node in arguments.nodes_of(each)]
         )
@@ -116,7 +124,7 @@ def _on(need: Need, new: Mapping[Node, Node]) -> Need:
 
 
 def _as_done(found: Mapping[str, Any]) -> dict[Any, Any]:
-    """The work of the steps that have each found one number, as a run keeps it."""
+    """Return the steps that have each found one number, as finished work that a run need not repeat."""
 
     def given(value: float) -> Passes[float]:
         yield from ()
@@ -128,7 +136,7 @@ def _as_done(found: Mapping[str, Any]) -> dict[Any, Any]:
 
 
 def _places(recipe: Recipe) -> Iterator[tuple[str, Place]]:
-    """Those that no preview may take or lie in: the outputs, and any input that is itself a picture."""
+    """Yield the places that no preview may take or lie in: the outputs, and any input that is a PNG."""
     for name, output in recipe.outputs.items():
         yield f"the output {name!r}", place_of(output.path)
     for name, x in recipe.built.items():

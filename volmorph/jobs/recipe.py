@@ -124,7 +124,7 @@ class Recipe:
         return steps.build(name, operator, x, arguments)
 
     def _named(self, operator: Operator, given: dict[str, Any]) -> dict[str, Any]:
-        """What the names in a step's expression stand for. The step's own input is None."""
+        """Return what the names in a step's expression stand for. The step's own input is None."""
         known = {
             str(name): built
             for name, built in self._built.items()
@@ -154,14 +154,14 @@ class Recipe:
         return found
 
     def _boxes_behind(self, value: Any) -> set[str]:
-        """The unknown boxes that the steps among some arguments depend on."""
+        """Return the masks with unknown boxes that the steps among some arguments depend on."""
         if isinstance(value, list | dict):
             return set().union(*map(self._boxes_behind, value.values() if isinstance(value, dict) else value))
         name = node_of(value).label if isinstance(value, Volume) else getattr(value, "name", None)
         return self._awaited_boxes.get(name or "", set())
 
     def _box_tables(self) -> dict[str, Table]:
-        """They are kept beside the first output, so that a later run need not compute the masks again."""
+        """Make a table for each awaited box. It is kept beside the first output, for later runs."""
         wanted = [*self.outputs, *self._document.previewed()]
         made = (name if name in self._built else name.rpartition(".")[0] for name in wanted)
         awaited = self._boxes_behind([self._built.get(name) for name in made])
@@ -216,7 +216,7 @@ class Recipe:
         return found.get(value, str(value))
 
     def table(self, key: str, name: Text) -> Any:
-        """An earlier step's table, or the path of a file. A number stands for itself."""
+        """Look up an earlier step's table, or the path of a file. A number stands for itself."""
         tables = {
             f"{step}.{part}" if part else str(step): replace(built, part=part)
             for step, built in self._built.items()
@@ -250,6 +250,7 @@ class Recipe:
         )
 
     def volume(self, key: str, name: Any) -> Volume:
+        """Look up an input or an earlier step that is a volume."""
         volumes = [str(n) for n, built in self._built.items() if isinstance(built, Volume)]
         found = self._built.get(name) if isinstance(name, str) else None
         if not isinstance(found, Volume):
@@ -341,7 +342,7 @@ def check_steps(document: Document) -> None:
 
 
 def _operator_of(step: Any) -> tuple[Operator, dict[str, Any]]:
-    """A step's operator, and the arguments as they were written."""
+    """Return a step's operator, and its arguments as they were written."""
     if not isinstance(step, dict) or not isinstance(step.get("op"), Text):
         keys = list(step) if isinstance(step, dict) else []
         near = "".join(
@@ -364,7 +365,7 @@ def _operator_of(step: Any) -> tuple[Operator, dict[str, Any]]:
 
 
 def _axes(value: Any, names: tuple[str, ...]) -> Any:
-    """A number in quotes is an axis's name, if the volume has one so named."""
+    """Read an argument that gives axes. A number in quotes is a name, if the volume has an axis so named."""
     if isinstance(value, list):
         return [_axes(item, names) for item in value]
     return values(value) if value in names else text.arguments(value)

@@ -22,12 +22,14 @@ _FILE_SUFFIX = re.compile(r"(?<=.)(\.ome)?(\.zarr\.zip|\.[a-z]\w*(\.gz|\.bz2)?)$
 
 
 class Sample(NamedTuple):
+    """One of the files or folders that a recipe runs on."""
+
     name: str
     path: str
     """A URL, or a path from the recipe's folder."""
 
     def fill(self, template: str) -> str:
-        """The path with `{sample}` and `{name}` filled in. A doubled brace is a plain one."""
+        """Return the path with `{sample}` and `{name}` filled in. A doubled brace is a plain one."""
 
         def filled(found: re.Match[str]) -> str:
             if found[1] is not None and found[1] not in PLACEHOLDERS:
@@ -69,7 +71,7 @@ def samples_of(document: Document) -> list[Sample]:
 
 
 def _found(document: Document) -> tuple[list[Sample], list[str]]:
-    """The samples in their order, and the globs among the entries, made absolute."""
+    """Return the samples in their order, and the globs among the entries, made absolute."""
     given, folder = document.samples, document.samples_folder
     entries = (
         given if isinstance(given, list) else list(given.values()) if isinstance(given, dict) else [given]
@@ -109,7 +111,7 @@ def _objects(pattern: Url) -> list[str]:
 
 
 def _matched(paths: Iterable[str], pattern: str) -> list[str]:
-    """The matches of a glob, in the order in which a person counts: 2 comes before 10."""
+    """Sort the matches of a glob as a person counts, so that 2 comes before 10."""
     if not (found := [path for path in paths if not path.endswith(".provenance.json")]):
         raise FileNotFoundError(f"the samples {pattern} match nothing; check the glob and its folder")
 
@@ -120,7 +122,7 @@ def _matched(paths: Iterable[str], pattern: str) -> list[str]:
 
 
 def _stem(path: str, folder: Path) -> str:
-    """The last name of a path, without the suffix of its format. A folder of slices keeps any dots."""
+    """Return a path's last name, without the suffix of its format. A folder of slices keeps any dots."""
     name = place_of(path).name if is_url(path) else os.path.basename(os.path.abspath(folder / path))
     is_folder = not is_url(path) and (folder / path).is_dir()
     return (_FOLDER_SUFFIX if is_folder else _FILE_SUFFIX).sub("", name) or name

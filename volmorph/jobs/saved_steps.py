@@ -12,6 +12,8 @@ from volmorph.volume import open as open_volume
 
 
 class SavedSteps:
+    """The steps of a recipe whose volumes are among its outputs."""
+
     def __init__(self, built: Mapping[str, object], outputs: Mapping[str, Output]) -> None:
         self._saved = {
             node_of(volume): (volume, output.path)
@@ -44,7 +46,10 @@ class SavedSteps:
 
 
 def _reopened(step: Volume, path: StrPath) -> Node | None:
-    """A format may order the axes its own way, add or drop those of length 1, and store a mask as bytes."""
+    """Open a step's output with the step's own axes and dtype, or return None if they do not match.
+
+    A format may order the axes its own way, add or drop those of length 1, and store a mask as bytes.
+    """
     with warnings.catch_warnings(action="ignore"):  # They are about axes, which the step knows better.
         x = open_volume(path)
     wanted, found = ([name for name, n in zip(v.axes, v.shape, strict=True) if n != 1] for v in (step, x))

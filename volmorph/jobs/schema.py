@@ -76,7 +76,7 @@ def recipe_schema() -> Schema:
 
 
 def _one_of(choices: dict[str, Schema]) -> Schema:
-    """A mapping whose `op` tells which schema it follows."""
+    """Return the schema of a mapping whose `op` tells which of these it follows."""
     return {
         "type": "object",
         "required": ["op"],
@@ -102,7 +102,7 @@ def _preview(kind: Kind) -> Schema:
 
 
 def _entry(function: Callable[..., Any], keys: tuple[str, ...]) -> Schema:
-    """An input or an output, whose keys are the arguments of a function. The first says where it lies."""
+    """Return the schema of an input or an output. Its keys are a function's arguments, the place first."""
     parameters, notes = inspect.signature(function).parameters, _descriptions(function)
     properties = {
         key: {**(_NAME if key == keys[0] else _typed(parameters[key].annotation)), **notes.get(key, {})}
@@ -155,7 +155,7 @@ def _argument(role: roles.Role, annotation: Any) -> Schema:
 
 
 def _typed(annotation: Any, takes_text: bool = False, takes_list: bool = False) -> Schema:
-    """The schema of a Python type. It is empty, and allows anything, for one that it cannot express."""
+    """Return the schema of a Python type. It is empty, and allows anything, for one it cannot express."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     kinds, items = {"string"} if takes_text else set(), [annotation] if takes_list else []
     for member in typing.get_args(annotation) if is_union else [annotation]:
@@ -181,7 +181,7 @@ def _typed(annotation: Any, takes_text: bool = False, takes_list: bool = False) 
 
 
 def _descriptions(function: Callable[..., Any]) -> dict[str, Schema]:
-    """What a docstring says of each parameter."""
+    """Return what a docstring says of each parameter."""
     after = (inspect.getdoc(function) or "").partition("Parameters\n----------\n")[2]
     section = after.partition("\n---")[0]  # Returns and See Also have entries of the same form.
     entries = re.findall(r"(?m)^(\w+(?:, \w+)*) : (.*)((?:\n +.*)*)", section)

@@ -43,7 +43,7 @@ class Awaited(NamedTuple):
     """For a table, its columns without any rows."""
 
     def stand_in(self) -> Any:
-        """A value with which the operator can check its other arguments, and a plan can go on."""
+        """Return a value with which the operator can check its other arguments, and a plan can go on."""
         if self.columns is not None:
             return InParts.of(self.columns)
         return Unknown([0]) if self.call.result is gives.NUMBERS else 0
@@ -78,7 +78,7 @@ class Call:
 
     @property
     def result(self) -> gives.Result:
-        """An argument may decide whether it finds one number or a list."""
+        """What the call gives. An argument may decide whether it finds one number or a list."""
         declared = self.operator.result
         return self.operator.result_for(self.options) if isinstance(declared, gives.Numbers) else declared
 
@@ -96,17 +96,17 @@ class Call:
         return {each.parameter: each.stand_in() for each in self.awaited}
 
     def arguments(self, nodes: Sequence[Node], awaited: Mapping[str, Any]) -> dict[str, Any]:
-        """`nodes` are those of its own volumes, and then those of each awaited call."""
+        """Return all arguments. `nodes` are those of its own volumes, and then those of each awaited call."""
         volumes = zip(self.volumes, map(Volume, nodes, self.volumes.values()), strict=True)
         return {**dict(volumes), **awaited, **self.options}
 
     def found_arguments(self, run: Run, nodes: Sequence[Node]) -> Passes[dict[str, Any]]:
-        """The `arguments`, once the awaited steps have given theirs."""
+        """Return the `arguments`, once the awaited steps have given theirs."""
         found = yield from together(*(each.found(run, own) for each, own in self._with_nodes(nodes)))
         return self.arguments(nodes, dict(zip(self.stand_ins(), found, strict=True)))
 
     def lineage(self, nodes: Sequence[Node]) -> Lineage:
-        """Its options may still have units, so the calibrations are part of it."""
+        """Describe the call for a key. Its options may still have units, so the calibrations count too."""
         awaited = {each.parameter: each.lineage(own) for each, own in self._with_nodes(nodes)}
         given = self.arguments(nodes, awaited)
         members: list[Any] = [(k, node_of(given.pop(k))) for k in self.volumes if k != parameter_of(k)]
@@ -154,7 +154,7 @@ class Pending:
 
 
 def all_steps() -> dict[str, Operator]:
-    """What a recipe or a command can name, in the order of the names."""
+    """Return the operators that a recipe or a command can name, in the order of their names."""
     return dict(sorted((volume_steps.DECLARED | catalogue.steps()).items()))
 
 
@@ -165,7 +165,7 @@ def find_operator(name: str) -> Operator:
 
 
 def finders(several: bool) -> list[str]:
-    """The names of the operators that find a list of thresholds, or a single one."""
+    """Name the operators that find a list of thresholds, or a single one."""
     result = gives.NUMBERS if several else gives.NUMBER
     return [name for name, operator in catalogue.steps().items() if operator.result is result]
 
@@ -193,7 +193,7 @@ def load_element(name: str, path: str | Path) -> Any:
 
 
 def build(name: str, operator: Operator, x: Volume, arguments: Mapping[str, Any]) -> Volume | Pending:
-    """The step, from metadata alone. An argument may be a `Volume`, or the `Pending` of another step."""
+    """Build a step from metadata alone. An argument may be a `Volume`, or the `Pending` of another step."""
     arguments = {operator.subject: x, **arguments}
     if operator.name in ("and", "or", "xor"):
         _warn_of_labels(name, operator.name, arguments)
@@ -245,7 +245,7 @@ def build(name: str, operator: Operator, x: Volume, arguments: Mapping[str, Any]
 
 
 def table_output(path: str, name: str, step: Pending, part: str) -> Table:
-    """The output for one of the tables that a step gives."""
+    """Return the output for one of the tables that a step gives."""
     node = replace(bundle(step.nodes), label=name).made_by(
         "table", step=step.call.lineage(step.nodes), part=part
     )
@@ -253,6 +253,7 @@ def table_output(path: str, name: str, step: Pending, part: str) -> Table:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return "did you mean ...? " with the choice that is closest to a word, or "" if none is close."""
     return "".join(
         f"did you mean {match!r}? " for match in difflib.get_close_matches(word, list(choices), n=1)
     )
@@ -290,7 +291,7 @@ def _table(step: str, call: Call, part: str, run: Run, *nodes: Node) -> Passes[I
 
 
 def _emptied(x: Volume) -> Volume:
-    """A volume like this one, but of length 0 along its last spatial axis."""
+    """Return a volume like this one, but of length 0 along its last spatial axis."""
     calibration = calibration_of(x)
     last = max(calibration.spatial, default=x.ndim - 1)
     shape = [0 if axis == last else n for axis, n in enumerate(x.shape)]

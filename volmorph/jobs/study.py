@@ -15,13 +15,15 @@ from volmorph.storage.files.places import without_secrets
 from volmorph.warning import message_of, printable, printable_errors
 
 Announce = Callable[[str], None]
-"""It is told a line as each sample starts, and as one fails."""
+"""A function that is given a line as each sample starts, and as one fails."""
 
 _SUMMED = ("tasks", "bytes_read", "bytes_written")
 _MOST_NAMED = 5
 
 
 class Study:
+    """A recipe with its samples. It writes how each has gone into `facts`."""
+
     def __init__(self, document: Document, facts: Facts, overwrite: bool, announce: Announce) -> None:
         self._document, self._facts, self._overwrite, self._announce = document, facts, overwrite, announce
         check_steps(document)
@@ -118,7 +120,7 @@ class Study:
 
 
 def _totals(entries: Mapping[str, Facts]) -> Facts:
-    """Samples run one after another, so their work adds up, but their memory and scratch do not."""
+    """Sum up the samples' costs. They run in turn, so their work adds up, but not memory and scratch."""
     return {
         **{key: sum(entry.get(key, 0) for entry in entries.values()) for key in _SUMMED},
         **{

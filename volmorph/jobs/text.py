@@ -14,7 +14,7 @@ from typing import Any
 MOST_BYTES = 2**18
 MOST_DEPTH = 16
 MOST_VALUES = 100_000
-"""Counting what an alias stands for each time that it is used."""
+"""The most values in a recipe, counting what an alias stands for each time that it is used."""
 
 _WORDS = {"true": True, "false": False, "null": None, "none": None, "~": None, "": None}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.?inf(inity)?|\.?nan)", re.IGNORECASE | re.ASCII)
@@ -43,12 +43,14 @@ class Text(str):
         return float(re.sub(r"\.(?=[in])", "", self.lower()))
 
     def argument(self) -> Any:
-        """The value where no name or path is expected: a number, true or false is one even in quotes."""
+        """Return the value where no name or path is expected. A number, true or false may have quotes."""
         bare = Text(self.strip()).value()
         return bare if isinstance(bare, int | float) else self.value()
 
 
 class Misread(ValueError):
+    """A fault in a recipe, with its line if that is known."""
+
     def __init__(self, fault: str, line: int | None = None) -> None:
         super().__init__(fault)
         self.line = line
@@ -71,7 +73,7 @@ def load(path: Path) -> Any:
 
 
 def parse(text: str) -> Any:
-    """Dicts, lists and `Text`; None if there is no document."""
+    """Read YAML as dicts, lists and `Text`. Return None if there is no document."""
     import yaml
 
     try:
@@ -180,7 +182,7 @@ def _mapping(items: list[Any], line: int) -> dict[Text, Any]:
 
 
 def arguments(data: Any) -> Any:
-    """The data with each `Text` turned into its `argument`."""
+    """Return the data with each `Text` turned into its `argument`."""
     if isinstance(data, dict):
         return {str(key): arguments(value) for key, value in data.items()}
     if isinstance(data, list):

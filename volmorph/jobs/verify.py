@@ -50,6 +50,8 @@ _STREAM_STEP = 2**22
 
 @dataclass
 class Verdict:
+    """What was found at one place."""
+
     place: Place | None
     findings: Findings
     note: str | None = None

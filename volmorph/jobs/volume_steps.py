@@ -26,7 +26,7 @@ DECLARED: dict[str, Operator] = {}
 class _VolumeStep(Operator):
     @functools.cached_property
     def call(self) -> Callable[..., Any]:
-        """Each of a volume's own methods notes its lineage, so nothing is added to it."""
+        """The step's function. A volume's own methods note their lineage, so none is added."""
         return lambda **arguments: self.function(**gathered(arguments))
 
     @functools.cached_property
@@ -38,6 +38,8 @@ class _VolumeStep(Operator):
 
 
 def step(name: str, result: gives.Result = gives.GREY) -> Callable[[F], F]:
+    """Declare a function as the step of this name."""
+
     def declare(function: F) -> F:
         declared = declaration_of(function, result, (), name=name)
         DECLARED[name] = _VolumeStep(*(getattr(declared, field.name) for field in fields(declared)))
@@ -47,7 +49,7 @@ def step(name: str, result: gives.Result = gives.GREY) -> Callable[[F], F]:
 
 
 def axes_of(x: Volume, axes: Any, name: str = "axes") -> tuple[int, ...]:
-    """The numbers of some axes that are given by number or by name, in the order given."""
+    """Return the numbers of some axes that are given by number or by name, in the order given."""
     try:
         numbers = axis_numbers(axes, x.axes)
     except ValueError:
@@ -66,5 +68,5 @@ def axis_of(x: Volume, axis: Any, name: str = "axis") -> int:
 
 
 def _declared(name: str, _: Callable[..., Any]) -> Operator:
-    """Unpickling the step's function has imported its module."""
+    """Find a step again when it is unpickled. Unpickling its function has imported its module."""
     return DECLARED[name]

@@ -27,7 +27,7 @@ def check_colour(colour: Any, name: str) -> Colour:
 
 
 def distinct(count: int) -> list[Any]:
-    """Return so many colours for classes or samples."""
+    """Return `count` colours that are easy to tell apart, for classes or samples."""
     from matplotlib import colormaps
 
     if count <= len(DISTINCT):
@@ -44,7 +44,7 @@ def of_channels(stated: Sequence[str | None]) -> list[str]:
 
 
 def contrast(slices: Sequence[NDArray[Any]], percent: float) -> tuple[float, float]:
-    """All but the darkest and the brightest `percent`, unless that leaves no range."""
+    """Return the range of values without the darkest and the brightest `percent`, unless none is left."""
     values = np.concatenate([part[np.isfinite(part)].astype(np.float64) for part in slices])
     for cut in (percent, 0) if values.size else ():
         low, high = np.percentile(values, (cut, 100 - cut), method="nearest")
@@ -55,7 +55,7 @@ def contrast(slices: Sequence[NDArray[Any]], percent: float) -> tuple[float, flo
 
 
 def of_ids(ids: NDArray[Any], opacity: float) -> Pixels:
-    """RGBA, clear at zero. An id has the same colour in every picture, and neighbouring ids differ."""
+    """Return RGBA pixels, clear at zero. An id has the same colour in every picture, and near ids differ."""
     from matplotlib.colors import hsv_to_rgb
 
     mixed = ids.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
@@ -67,7 +67,7 @@ def of_ids(ids: NDArray[Any], opacity: float) -> Pixels:
 
 
 def of_classes(ids: NDArray[Any], known: Mapping[int, Colour], other: Colour, opacity: float) -> Pixels:
-    """RGBA, with the `other` colour for the ids that are not `known`. Zero is clear unless it is known."""
+    """Return RGBA pixels, in the `other` colour for ids that are not `known`. Zero is clear unless known."""
     colours = np.zeros((*ids.shape, 4), np.float32)
     colours[ids != 0] = (*other, opacity)
     for number, colour in known.items():
@@ -78,7 +78,7 @@ def of_classes(ids: NDArray[Any], known: Mapping[int, Colour], other: Colour, op
 def composite(
     images: Sequence[NDArray[Any]], windows: Sequence[tuple[float, float]], colours: Sequence[Colour]
 ) -> Pixels:
-    """RGB, in which the channels add up as light does."""
+    """Return RGB pixels, in which the channels add up as light does."""
     total = np.zeros((*images[0].shape, 3), np.float32)
     for image, (low, high), colour in zip(images, windows, colours, strict=True):
         share = (np.clip(image.astype(np.float64), low, high) - low) / (high - low)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from volmorph.ops.core.arguments import flag, whole_number
 from volmorph.pictures import colours
 from volmorph.pictures.drawing import Need, drawn
+from volmorph.pictures.layers import LegendEntry
 from volmorph.pictures.series import Column, name_series, series_of
 from volmorph.pictures.tables import named_tables, stem
 from volmorph.pictures.wording import check_limits, check_text, check_width, unit_text, with_unit
@@ -52,7 +53,8 @@ def plot_distribution(
         mapping from names to tables draws them together. The table of `size_distribution`, or of a recipe's
         step ``histogram``, is drawn in its own bins.
     column : str, optional
-        By default ``equivalent_diameter``. The unit that `named_columns` adds to a name may be left out.
+        The column to draw, by default ``equivalent_diameter``. The unit that `named_columns` adds to a name
+        may be left out.
     weight : str
         ``"number"`` counts each row once, and ``"volume"`` by its volume, as a sieve does. Any other column
         serves too, such as the ``"length"`` of branches.
@@ -60,7 +62,7 @@ def plot_distribution(
         The columns whose values tell the curves apart. By default ``sample``, if there is one. An empty list
         pools all rows.
     bins : int, optional
-        How many; by default that follows the number of rows. Whole numbers get bins of a whole width.
+        The number of bins, which by default grows with the rows. Whole numbers get bins of a whole width.
     limits : (low, high), optional
         The range that is drawn. Rows outside it still count toward the percentages and the median.
     cumulative : bool
@@ -68,14 +70,14 @@ def plot_distribution(
     log_x : bool
         Whether the values are on a logarithmic scale, which shows only the positive ones.
     xlabel, ylabel, title : str, optional
-        By default the axes are labelled with the column and its unit.
+        The texts of the figure. By default the axes are labelled with the column and its unit.
     width : float, optional
-        That of the figure, in inches.
+        The width of the figure, in inches.
 
     Returns
     -------
     matplotlib.figure.Figure
-        As for `show`.
+        A notebook draws it. In a script, call its ``savefig``.
 
     See Also
     --------
@@ -162,7 +164,9 @@ class Distribution:
         name_series(picture, entries)
         return picture
 
-    def _draw_rows(self, panel: Any, colour: Any, values: Numbers, weights: Numbers, edges: Numbers) -> Any:
+    def _draw_rows(
+        self, panel: Any, colour: Any, values: Numbers, weights: Numbers, edges: Numbers
+    ) -> LegendEntry:
         shares = 100 * weights / (weights.sum() or 1)
         total = np.cumsum(shares)
         facts = f"n = {len(values):,}"
@@ -175,7 +179,9 @@ class Distribution:
             return panel.plot(x, y, drawstyle="steps-post", color=colour, lw=1.5)[0], facts
         return self._stairs(panel, colour, np.histogram(values, edges, weights=shares)[0], edges), facts
 
-    def _draw_bins(self, panel: Any, colour: Any, starts: Numbers, stops: Numbers, counts: Numbers) -> Any:
+    def _draw_bins(
+        self, panel: Any, colour: Any, starts: Numbers, stops: Numbers, counts: Numbers
+    ) -> LegendEntry:
         if (starts[1:] < starts[:-1]).any():
             raise ValueError("the table holds several histograms, which cannot be pooled; leave by out")
         shares, edges = (
@@ -198,7 +204,7 @@ class Distribution:
         return panel.stairs(shares, edges, fill=is_alone, color=colour, lw=0 if is_alone else 1.5)
 
     def _edges(self, series: Sequence[Numbers]) -> Numbers:
-        """All samples share them."""
+        """Return the edges of the bins, which all samples share."""
         values = np.concatenate([np.empty(0), *series])
         values = values[values > 0] if self._is_log else values
         low, high = self._limits or ((values.min(), values.max()) if len(values) else (1.0, 1.0))
@@ -221,7 +227,7 @@ def _sorted(values: Numbers, weights: Numbers | None = None) -> tuple[Numbers, N
 
 
 def _set_logarithmic(panel: Any, limits: tuple[float, float] | None) -> None:
-    """Over a narrow range, the ticks are plain numbers."""
+    """Make the horizontal axis logarithmic. Over a narrow range, its ticks are plain numbers."""
     from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
     if limits is None and not panel.dataLim.x1 > 0:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 
 class Need(NamedTuple):
+    """What a picture needs of the voxels: some nodes, and how to fetch a small value from them."""
+
     nodes: tuple[Node, ...]
     fetch: Callable[..., Passes[Any]]
     """A generator from a run and the nodes, with nothing deferred, to a value that fits in memory."""
@@ -26,14 +28,14 @@ class Drawing(Protocol):
     """A picture whose arguments have been checked. No voxel has been read."""
 
     def needs(self) -> dict[str, Need]:
-        """What it needs, by the name of the argument that this comes from."""
+        """Return what it needs of the voxels, by the name of the argument that each need comes from."""
 
     def draw(self, found: Mapping[str, Any], with_pyplot: bool) -> "Picture":
         """Make the figure from the values of the needs."""
 
 
 def fetched(needs: Mapping[str, Need], known: Mapping[Any, Any] | None = None) -> dict[str, Any]:
-    """Fetch all in one run, so that no global step is repeated. `known` is work that it need not do."""
+    """Fetch all needs in one run, so that no global step is repeated. `known` is work that is done."""
     if not needs:
         return {}
     roots = [bundle(need.nodes) for need in needs.values()]
@@ -49,4 +51,5 @@ def fetched(needs: Mapping[str, Need], known: Mapping[Any, Any] | None = None) -
 
 
 def drawn(drawing: Drawing, with_pyplot: bool) -> "Picture":
+    """Fetch what a drawing needs, and return its figure."""
     return drawing.draw(fetched(drawing.needs()), with_pyplot)

@@ -10,6 +10,8 @@ from volmorph.pictures.wording import FONT_SIZE, literal
 
 
 class Picture(Figure):
+    """A matplotlib figure that a notebook shows exactly once."""
+
     def png(self) -> bytes:
         buffer = io.BytesIO()
         self.savefig(buffer, format="png", dpi=self.dpi)

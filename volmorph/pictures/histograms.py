@@ -40,24 +40,24 @@ def plot_histogram(
     Parameters
     ----------
     x : array
-        Of any kind.
+        A `Volume`, or any other kind of array.
     thresholds : number or sequence of numbers, optional
-        Such as those of `threshold_otsu` or `multi_threshold_otsu`.
+        The values to mark, such as those of `threshold_otsu` or `multi_threshold_otsu`.
     bins : int
-        At most so many. For integers of up to 16 bits, each holds equally many values.
+        The largest number of bins. For integers of up to 16 bits, each holds equally many values.
     mask : array, optional
         Only voxels where it is not zero count.
     log : bool
         Whether the counts are on a logarithmic scale.
     xlabel, title : str, optional
-        The text below and above. A distance that an operator gave is labelled with its unit.
+        The texts below and above the panel. A distance that an operator gave is labelled with its unit.
     width : float, optional
-        That of the figure, in inches.
+        The width of the figure, in inches.
 
     Returns
     -------
     matplotlib.figure.Figure
-        As for `show`.
+        A notebook draws it. In a script, call its ``savefig``.
 
     See Also
     --------

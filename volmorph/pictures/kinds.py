@@ -12,12 +12,14 @@ from volmorph.pictures.slices import Scene, show
 
 
 class Kind(NamedTuple):
+    """A kind of picture: its public function, and the `Drawing` behind that."""
+
     function: Callable[..., Any]
     drawing: Callable[..., Drawing]
     volumes: tuple[str, ...] = ()
     """The parameters that take a volume."""
     tables: tuple[str, ...] = ()
-    """Those that take a table."""
+    """The parameters that take a table."""
 
     @property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -25,6 +27,7 @@ class Kind(NamedTuple):
 
     @property
     def subject(self) -> str:
+        """The name of the first parameter, which a recipe calls `input`."""
         return next(iter(self.parameters))
 
     def prepared(self, **arguments: Any) -> Drawing:

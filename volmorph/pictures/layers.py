@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,11 @@ from volmorph.pictures import colours
 from volmorph.pictures.colours import Colour
 from volmorph.pictures.sections import Section
 
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+
 Span = tuple[float, float]
-LegendEntry = tuple[Any, str]
+LegendEntry = tuple["Artist", str]
 """An artist for a legend, and its name."""
 
 PIXELS_PER_INCH = 200
@@ -25,6 +28,8 @@ _SMOOTH = {"aspect": "auto", "interpolation": "antialiased"}
 
 
 class Canvas(NamedTuple):
+    """A panel of a figure, with the scale at which voxels are drawn on it."""
+
     panel: Any
     steps: tuple[float, float]
     """The width and the height of a voxel, in the panel's coordinates."""
@@ -36,32 +41,34 @@ class Canvas(NamedTuple):
 
 
 class Legend(NamedTuple):
-    """What a reader needs to understand a layer."""
+    """What explains a painted layer: the entries of a legend, or the image for a colour bar."""
 
     entries: Sequence[LegendEntry] = ()
     image: Any = None
-    """That whose colours a bar would show."""
+    """The drawn image whose colours a bar would show."""
     beyond: str = "neither"
     """The ends of the bar that values exceed, in matplotlib's words."""
 
 
 class Layer(Protocol):
+    """A way of painting sections. A picture has one for its volume and one for any overlay."""
+
     def names(self) -> list[str]:
-        """The names that it may put in a legend."""
+        """Return the names that it may put in a legend."""
 
     def paint(self, canvases: Sequence[Canvas], sections: Sequence[Section]) -> Legend: ...
 
 
 @dataclass(frozen=True)
 class Values:
-    """Numbers through a colour map."""
+    """A layer that paints numbers through a colour map."""
 
     cmap: str | None
     limits: Span | None
     clipped: float = 0
     """The percentage of the voxels that may lie beyond each end, where there are no limits."""
     opacity: float | None = None
-    """An overlay has one, and is clear at zero."""
+    """Only an overlay has an opacity. It is clear at zero."""
 
     def names(self) -> list[str]:
         return []
@@ -91,14 +98,14 @@ class Values:
 
 @dataclass(frozen=True)
 class Objects:
-    """A mask, labels or classes, filled or in outline."""
+    """A layer that paints a mask, labels or classes, filled or in outline."""
 
     opacity: float
     is_outline: bool
     colour: Colour | None
-    """That of all objects, if they do not each have their own."""
+    """The colour of all objects, if they do not each have their own."""
     classes: Mapping[int, tuple[str, Colour | None]] = field(default_factory=dict)
-    """The name and the colour of each. One without a colour is clear."""
+    """The name and the colour of each class. One without a colour is clear."""
 
     def names(self) -> list[str]:
         return [name for name, _ in self.classes.values()] + ["other"] * bool(self.classes)
@@ -131,7 +138,7 @@ class Objects:
         return colours.of_ids(ids, self.opacity)
 
     def _outlines(self, ids: NDArray[Any], extent: Sequence[float], inches: float) -> colours.Pixels:
-        """They are traced on the paper's pixels, so they are equally thin however large the voxels are.
+        """Trace outlines on the paper's pixels, so that they are equally thin however large the voxels are.
 
         Each lies inside its object, so two objects that touch show both their colours.
         """
@@ -145,7 +152,7 @@ class Objects:
 
 
 class ChannelStyle(NamedTuple):
-    """One channel of a composite."""
+    """How one channel of a composite is named and coloured."""
 
     number: int
     name: str
@@ -155,9 +162,11 @@ class ChannelStyle(NamedTuple):
 
 @dataclass(frozen=True)
 class Composite:
+    """A layer that adds up several channels, each in its colour."""
+
     channels: Sequence[ChannelStyle]
     clipped: float
-    """As for `Values`."""
+    """The percentage of the voxels that may lie beyond each end of a channel that has no window."""
 
     def names(self) -> list[str]:
         return [channel.name for channel in self.channels]

@@ -28,6 +28,8 @@ class Cells(NamedTuple):
 
 
 class Level(NamedTuple):
+    """A level of a pyramid, and where its voxels lie in the volume."""
+
     array: Any
     cells: tuple[Cells, ...]
     number: int | None = None
@@ -39,7 +41,7 @@ class Level(NamedTuple):
 
 
 def coarser_levels(x: Any) -> list[Level]:
-    """List those of a stored image, or of a box or a channel of one. Anything computed has none."""
+    """List the coarser levels of a stored image, or of a box or a channel of one. A computed one has none."""
     return list(_levels(node_of(x))) if isinstance(x, Volume) else []
 
 
@@ -61,7 +63,7 @@ def _levels(node: Node) -> Iterator[Level]:
 
 
 def _later_sources(source: ZarrSource) -> list[tuple[int, Source]]:
-    """A level that cannot be opened ends the list, since the picture can do without it."""
+    """Open the levels after this one. One that fails ends the list, as the picture can do without it."""
     found: list[tuple[int, Source]] = []
     with (
         contextlib.suppress(OSError, KeyError, TypeError, ValueError),
@@ -77,7 +79,7 @@ def _later_sources(source: ZarrSource) -> list[tuple[int, Source]]:
 
 
 def _cells(fine: Source, coarse: Source) -> tuple[Cells, ...] | None:
-    """The metadata tells where the cells lie. Where it does not fit the shapes, they tell."""
+    """Locate a coarse level's voxels by its metadata, or by the two shapes where that does not fit them."""
     if len(fine.shape) != len(coarse.shape) or 0 in coarse.shape:
         return None
     axes = ((each.calibration or Calibration.plain(len(each.shape))).axes for each in (fine, coarse))

@@ -22,15 +22,17 @@ _COLOUR_BAR, _TICKS, _SWATCH, _LEGEND_ROW = 0.85, 0.55, 0.45, 0.2
 
 @dataclass(frozen=True)
 class Page:
+    """The layout of a figure of `show`."""
+
     view: View
     captions: Sequence[str]
-    """Where each panel lies."""
+    """The text above each panel, which says where it lies."""
     title: str | None
     has_ticks: bool
     bar: str | None
     """The label of the colour bar, if there is one."""
     names: Sequence[str]
-    """Those that the legend may hold."""
+    """The names that the legend may hold."""
     width: float | None
 
     @cached_property
@@ -126,7 +128,7 @@ class Page:
         return [max(inches_of(caption), _LEAST_WIDTH * (self.width is None)) for caption in self.captions]
 
     def _places(self, inches: float) -> list[float]:
-        """The room of each panel, with its ticks and the gap after it."""
+        """Return the width in inches that each panel takes, with its ticks and the gap after it."""
         return [
             max(self.view.size(plane)[0] * inches, least) + _GAP + _TICKS * self.has_ticks
             for plane, least in zip(self.view.planes, self._least_widths, strict=True)
@@ -143,7 +145,7 @@ class Page:
 
     @cached_property
     def _legend_columns(self) -> int:
-        """One row if that fits, and else columns that each have room for the longest name."""
+        """The number of the legend's columns: one row if that fits, and else as wide as the longest name."""
         widths, room = [_SWATCH + inches_of(name) for name in self.names], self._width - _MARGIN
         return max(1, len(widths) if sum(widths) <= room else int(room / max(widths)))
 
@@ -159,7 +161,7 @@ class Page:
 
 
 def _draw_ticks(ruler: Any, axis: Axis, length: int, step: float, inches: float) -> None:
-    """They are positions, which count from the volume's origin, in a unit that keeps the numbers short."""
+    """Mark positions along a panel's edge. They include the origin, in a unit that keeps them short."""
     from matplotlib.ticker import MaxNLocator
 
     ends = sorted(axis.origin + axis.direction * axis.spacing * index for index in (-0.5, length - 0.5))
@@ -177,7 +179,7 @@ def _draw_ticks(ruler: Any, axis: Axis, length: int, step: float, inches: float)
 
 
 def _draw_scale(panel: Any, axis: Axis, width: float, inches: float) -> None:
-    """Below the first panel, where it hides nothing. All panels have its scale."""
+    """Draw the scale bar below the first panel, where it hides nothing. All panels have its scale."""
     from matplotlib.lines import Line2D
     from matplotlib.transforms import ScaledTranslation
 
@@ -208,7 +210,7 @@ def _length_text(length: float, axis: Axis) -> str:
 
 
 def _handy(length: float, unit: str) -> str:
-    """The unit in which a length is from 1 to 1,000."""
+    """Return the unit in which a length is from 1 to 1,000."""
     if 1 <= length < 1000 or unit == "inch":
         return unit
     usual = ("meter", "millimeter", "micrometer", "nanometer")

@@ -23,11 +23,13 @@ _KINDS = ("index", "position", "centroid")
 """The columns that say where a row lies, the most exact first."""
 _USUAL_DEPTH = 2
 _MANY = 1500
-"""From so many points on a panel, they are dots."""
+"""With at least so many points on a panel, they are drawn as dots and not as rings."""
 
 
 @dataclass(frozen=True)
 class Points:
+    """The points of a picture, in voxels of its volume."""
+
     view: View
     indices: Mapping[int, NDArray[np.float64]]
     """For each axis of the volume that the table has, where the points lie in voxels."""
@@ -117,7 +119,7 @@ def _indices(given: Any, view: View) -> dict[int, NDArray[np.float64]]:
             key for key in columns if key not in names and len(np.unique(table.numbers(columns[key]))) > 1
         ]:
             raise ValueError(
-                f"points differ along {extra[0]}, which the volume lacks; pass only its own rows"
+                f"points differ along {extra[0]}, which the volume lacks; pass only the rows of this volume"
             )
     if missing := [
         names[k] for plane in view.planes for k in plane if k is not None and k not in places.values()
@@ -142,7 +144,7 @@ def _warn_if_outside(indices: Mapping[int, NDArray[np.float64]], view: View) -> 
 
 
 def _axes_among(count: int, view: View) -> list[int]:
-    """The volume's axes that so many coordinates stand for: space, and then time before channels."""
+    """Return the volume's axes that `count` coordinates stand for: space, then time, then channels."""
     spatial = list(view.calibration.spatial)
     batch = sorted(set(range(len(view.shape))) - set(spatial), key=lambda k: view.calibration.names[k] != "t")
     if not len(spatial) <= count <= len(view.shape):
@@ -153,7 +155,7 @@ def _axes_among(count: int, view: View) -> list[int]:
 
 
 def _in_voxels(table: TableView, column: str, axis: Axis) -> NDArray[np.float64]:
-    """A table's positions are indices times the spacing, whatever the origin."""
+    """Return a column in voxels. A table's positions are indices times the spacing, whatever the origin."""
     values, unit = table.numbers(column), table.unit(column)
     if column.startswith("index_") or unit == "pixel" or axis.is_batch:
         return values

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from volmorph.pictures.figures import Picture
 
 _FEW = 30
-"""Up to so many rows, each is marked."""
+"""In a curve of up to so many rows, each row gets a marker."""
 
 
 def plot_profile(
@@ -44,8 +44,8 @@ def plot_profile(
         A DataFrame such as that of `profile`, a mapping of columns, or the path of a CSV or Parquet file. A
         mapping from names to tables draws them together.
     column : str
-        The values, such as ``"fraction"`` or ``"mean"``. The unit that `named_columns` adds to a name may be
-        left out.
+        The column to draw, such as ``"fraction"`` or ``"mean"``. The unit that `named_columns` adds to a name
+        may be left out.
     along : str, optional
         The column of the horizontal axis. By default ``position``, or else ``slice``.
     by : str or sequence of str, optional
@@ -54,14 +54,14 @@ def plot_profile(
     limits : (low, high), optional
         The range of the vertical axis.
     xlabel, ylabel, title : str, optional
-        By default the axes are labelled with their columns and units.
+        The texts of the figure. By default the axes are labelled with their columns and units.
     width : float, optional
-        That of the figure, in inches.
+        The width of the figure, in inches.
 
     Returns
     -------
     matplotlib.figure.Figure
-        As for `show`.
+        A notebook draws it. In a script, call its ``savefig``.
 
     See Also
     --------

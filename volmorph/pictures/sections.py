@@ -110,6 +110,7 @@ def channel_axis(calibration: Calibration) -> int | None:
 
 
 def channel_number(which: Any, calibration: Calibration, shape: Shape) -> int:
+    """Return the index, from 0, of a channel that is given by its name or its number."""
     return (
         whole_number(channel_index(which, calibration, shape)[-1], "a channel")
         % shape[channel_axis(calibration) or 0]
@@ -179,7 +180,7 @@ def _strides(level: Level, plane: Plane) -> tuple[int, int]:
 
 
 def _cut(level: Level, plane: Plane, point: Shape, method: str | None) -> Any:
-    """One plane or projection, which is lazy if the array is."""
+    """Return one plane or projection, which is lazy if the array is."""
     x, strides = level.array, _strides(level, plane)
     kept = [k for k in plane[: 3 if method else 2] if k is not None]
     at = (level.cells[k].holding(point[k], n) for k, n in enumerate(x.shape))

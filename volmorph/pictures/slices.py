@@ -56,8 +56,8 @@ def show(
     volume : array
         A `Volume`, or any other kind of array, with at least two axes.
     overlay : array, optional
-        Drawn over it where it is not zero: a mask in red, labels in a colour for each id, and other values
-        with a colour bar. It has the same shape, but may lack the time and channel axes.
+        An array that is drawn on top where it is not zero: a mask in red, labels in a colour for each id, and
+        other values with a colour bar. It has the same shape, but may lack the time and channel axes.
     at : mapping, optional
         Indices by the name of an axis, such as ``{"z": 40, "c": 1}``. A channel may be named. By default the
         middle of the volume, at the first time and channel.
@@ -75,15 +75,16 @@ def show(
     outline : bool
         Whether masks and labels are drawn as thin outlines, which leave the grey values visible.
     opacity : float, optional
-        That of the overlay, from 0 to 1.
+        The opacity of the overlay, from 0 to 1.
     overlay_limits : (low, high), optional
         The ends of the overlay's colour bar. With them, even integers are drawn as values.
     classes : sequence of str or mapping, optional
         The names of the classes from 0 on, or a mapping such as ``{1: "pore"}``, for a legend. They are those
         of the overlay if there is one, and else of the volume.
     points : table, optional
-        Its rows are marked by rings. It is a table of `find_peaks` or `measure`, the junctions of
-        `skeleton_graph`, the path of such a table, or an array with a row of indices for each point.
+        Points to mark with rings: a table of `find_peaks` or `measure`, the junctions of `skeleton_graph`,
+        the path of such a table, or an array with a row of indices for each point. They count from the first
+        voxel of `volume`, so those of a crop belong over that crop.
     point_depth : number or str, optional
         How far from a slice a point may lie, in voxels or with a unit; by default 2. A projection shows all.
     colors : mapping, optional
@@ -99,7 +100,7 @@ def show(
     title : str, optional
         A line above the panels.
     width : float, optional
-        That of the figure in inches, such as 3.5 for a column of a paper. The text keeps its size.
+        The width of the figure in inches, such as 3.5 for a column of a paper. The text keeps its size.
     pyramid : bool
         Whether a large OME-Zarr is drawn from the coarsest of its levels that fills the panels.
 
@@ -235,7 +236,7 @@ class Scene:
         return replace(view, merged=(axis,))
 
     def _bar(self, name: str, unit: str | None) -> str | None:
-        """The label of the colour bar, or None if there is to be none."""
+        """Return the label of the colour bar, or None if there is to be none."""
         asked = self._given.colorbar
         if not self._scaled and (asked or self._cmap):
             raise ValueError("colorbar and cmap need values, but this picture has only labels or a composite")

@@ -125,7 +125,7 @@ def composite_of(x: Any, channels: Any, limits: Any, palette: Palette, clipped: 
 
 
 def _windows(limits: Any, count: int) -> list[Span | None]:
-    """One pair serves all channels."""
+    """Check the `limits` of a composite, and return a window for each channel. One pair serves all."""
     if limits is None:
         return []
     if not np.iterable(limits) or not any(each is None or np.iterable(each) for each in limits):
@@ -136,6 +136,6 @@ def _windows(limits: Any, count: int) -> list[Span | None]:
 
 
 def _useful(window: Span | None, dtype: np.dtype[Any]) -> Span | None:
-    """Writers that know no window state the whole range of the dtype, in which most images are black."""
+    """Drop a window that spans the whole dtype. Writers state that by default, and it shows mostly black."""
     top = np.iinfo(dtype).max if dtype.kind in "iu" and dtype.itemsize > 1 else math.inf
     return window if window and window[1] < top else None

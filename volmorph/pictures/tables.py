@@ -62,7 +62,9 @@ class TableView:
         try:
             return np.asarray(values[column], np.float64).reshape(-1)
         except (TypeError, ValueError):
-            raise ValueError(f"the column {column!r} of {self.name} does not hold numbers") from None
+            raise ValueError(
+                f"the column {column!r} of {self.name} does not hold numbers; choose another"
+            ) from None
 
     def texts(self, column: str) -> NDArray[np.str_]:
         """Return a column as it is written, so that a sample named 007 stays so."""
@@ -96,7 +98,7 @@ def named_tables(given: Any) -> dict[str, TableView]:
 
 
 def _header(path: Any) -> tuple[list[str], Mapping[str, str]]:
-    """A file's units are in its provenance, or in its own metadata if it is Parquet."""
+    """Read a file's column names and units. The units are in its provenance, or in Parquet's metadata."""
     names: list[str] = []
     read_columns(path, lambda header: names.extend(header) or [], "")  # type: ignore[func-returns-value]
     place = place_of(path)

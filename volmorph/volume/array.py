@@ -50,7 +50,7 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
     """
 
     _is_grey = False
-    """It serves while there is no calibration, since having one would fix the names of the axes."""
+    """Whether a volume without a calibration is grey. Giving it one would fix the names of its axes."""
 
     def __init__(self, node: Node, calibration: Calibration | None = None) -> None:
         if not isinstance(node, Node):
@@ -59,23 +59,27 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
 
     @property
     def shape(self) -> Shape:
+        """The number of voxels along each axis."""
         return self._node.shape
 
     @property
     def dtype(self) -> DType:
-        """Always in native byte order."""
+        """The type of its values, always in native byte order."""
         return self._node.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of voxels."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
+        """The bytes that its voxels would take in memory."""
         return self.size * self.dtype.itemsize
 
     @property
@@ -90,22 +94,25 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
 
     @property
     def spacing(self) -> tuple[float, ...]:
-        """From one voxel to the next along each axis, in `units`; 1 where it is not known."""
+        """The distance from one voxel to the next along each axis, in `units`; 1 where it is not known."""
         return calibration_of(self).spacing
 
     @property
     def units(self) -> tuple[str | None, ...]:
-        """For each axis a name such as "micrometer", or None. All lengths have the same one."""
+        """The unit of each axis, such as "micrometer", or None. All lengths have the same one."""
         return calibration_of(self).units
 
     @property
     def origin(self) -> tuple[float, ...]:
-        """Where the centre of the first voxel lies, in `units`."""
+        """The position of the centre of the first voxel, in `units`."""
         return calibration_of(self).origin
 
     @property
     def directions(self) -> tuple[int, ...]:
-        """For each axis 1, or -1 if positions fall: voxel `i` lies at `origin + direction * spacing * i`."""
+        """The direction of each axis: 1, or -1 if positions fall as the index rises.
+
+        Voxel `i` lies at `origin + direction * spacing * i`.
+        """
         return tuple(axis.direction for axis in calibration_of(self).axes)
 
     @property
@@ -118,8 +125,11 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
 
     @property
     def holds(self) -> Holds:
-        """What its values are: "grey", which may be averaged, "labels", which may not, or None if that is
-        not known, and for a mask. Operators say it of their results, and `open` and `asvolume` take it."""
+        """What its values are: "grey", which may be averaged, or "labels", which may not.
+
+        It is None if that is not known, and for a mask. Operators set it for their results, and `open` and
+        `asvolume` take it as an argument.
+        """
         return None if self.dtype == bool else calibration_of(self).holds
 
     @functools.cached_property
@@ -151,7 +161,7 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         return self[index] if index else self
 
     def astype(self, dtype: DTypeLike) -> "Volume":
-        """As in NumPy, but floats beyond an integer's range saturate and NaN becomes 0."""
+        """Convert the values lazily, as in NumPy. Floats beyond an integer's range saturate; NaN gives 0."""
         dtype = np.dtype(dtype).newbyteorder("=")
         node = pointwise("astype", functools.partial(cast, dtype=dtype), dtype, [self._node])
         node = node.made_by("astype", x=self._node)
@@ -280,7 +290,7 @@ class Volume(NDArrayOperatorsMixin, ReductionMethods):
         return marked(result, "grey") if isinstance(result, Volume) and kinds == {"grey"} else result
 
     def to_dask_array(self) -> Any:
-        """`data`, by the name that `dask.array.asarray` looks for."""
+        """Return `data`. This is the name that `dask.array.asarray` looks for."""
         return self.data
 
     def _through(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> "Volume":
@@ -303,7 +313,7 @@ def is_dask_array(x: object) -> bool:
 
 
 def _dask_array_type() -> Any:
-    """Nobody can hold a dask array before dask.array is imported."""
+    """Return dask's array class, or an empty tuple while dask.array is not imported and none can exist."""
     return getattr(sys.modules.get("dask.array"), "Array", ())
 
 
@@ -313,7 +323,7 @@ def require_known_shape(x: Any, name: str) -> None:
 
 
 def as_array(x: Any, name: str = "x") -> Any:
-    """`x` as one of the four kinds that volmorph works on: NumPy, CuPy, dask or `Volume`."""
+    """Return `x` as one of the four kinds that volmorph works on: NumPy, CuPy, dask or `Volume`."""
     if type(x) is np.ndarray or isinstance(x, Volume) or is_dask_array(x):
         return x
     if is_zarr_array(x):
@@ -343,7 +353,7 @@ def is_volume(x: Any) -> bool:
 
 
 def wrapped(x: Any, name: str) -> Volume:
-    """Any array or reader as a `Volume`, with what it says of its axes. No voxel is read."""
+    """Return any array or reader as a `Volume`, with what it says of its axes. No voxel is read."""
     if is_data_array(x):
         # Asking for the data of an unchunked array in a file would load it.
         is_in_file = x.chunks is None and not getattr(x, "_in_memory", True)
@@ -365,6 +375,7 @@ def wrapped(x: Any, name: str) -> Volume:
 
 
 def node_of(x: Any) -> Node:
+    """Return the node that gives the voxels of any array."""
     x = as_array(x)
     if is_dask_array(x):
         return Foreign.of(x)
@@ -375,14 +386,14 @@ def node_of(x: Any) -> Node:
 
 
 def calibration_of(x: Any) -> Calibration:
-    """The calibration of any array. One that says nothing of its axes is plain, however it is sliced."""
+    """Return the calibration of any array. One that says nothing of its axes is plain, even if sliced."""
     if not isinstance(x, Volume):
         return Calibration.plain(len(x.shape))
     return x._calibration or Calibration.plain(x.ndim).holding(False, x._is_grey)
 
 
 def marked(x: Volume, holds: Holds) -> Volume:
-    """The same voxels, known to be of this kind. A mask is never grey."""
+    """Return the same voxels, marked as grey values, as labels or as neither. A mask is never grey."""
     is_labels, is_grey = holds == "labels", holds == "grey" and x.dtype != bool
     if x._calibration or is_labels:
         return Volume(x._node, calibration_of(x).holding(is_labels, is_grey))
@@ -392,7 +403,7 @@ def marked(x: Volume, holds: Holds) -> Volume:
 
 
 def as_stated(node: Node, stated: Calibration | None) -> Volume:
-    """A volume with what its file or its array states, which may be no more than that it is grey."""
+    """Return a volume with what its file or its array states, which may be only that it is grey."""
     is_just_grey = stated and stated.is_grey and stated.is_plain and not stated.channels
     return marked(Volume(node), "grey") if is_just_grey else Volume(node, stated)
 
@@ -403,7 +414,7 @@ def facts_of(volume: Volume) -> dict[str, str]:
 
 
 def shared_calibration(inputs: Sequence[Any], shape: Shape, is_strict: bool = False) -> Calibration | None:
-    """The calibration for a result of this shape, from those of the inputs that are volumes.
+    """Return the calibration for a result of this shape, from those of the inputs that are volumes.
 
     Its channels have no display windows, since the result's values may mean anything.
     """

@@ -29,7 +29,7 @@ def is_chunked_data_array(x: Any) -> bool:
 
 
 def calibration_from(array: Any) -> Calibration | None:
-    """None if the array says nothing of its axes."""
+    """Read the calibration of a `DataArray`. Return None if it says nothing of its axes."""
     names = [None if re.fullmatch(r"dim_\d+", str(dim)) else dim for dim in array.dims]
     axes, sides = [], {}
     for dim, axis in zip(array.dims, Calibration.stated(names).axes, strict=True):
@@ -48,7 +48,7 @@ def calibration_from(array: Any) -> Calibration | None:
 
 
 def _channels(array: Any, names: tuple[str, ...]) -> Channels:
-    """The names may also be the text of the dimension's own coordinate."""
+    """Read the channels' records. Their names may also be the text of the dimension's own coordinate."""
     dims = tuple(dim for dim, name in zip(array.dims, names, strict=True) if name == CHANNEL)
 
     def column(*keys: Any) -> list[Any]:
@@ -65,6 +65,7 @@ def _channels(array: Any, names: tuple[str, ...]) -> Channels:
 
 
 def data_array(data: Any, calibration: Calibration) -> Any:
+    """Return a `DataArray` of the data, with the calibration as its dimensions and coordinates."""
     try:
         import xarray
     except ImportError:
@@ -86,7 +87,7 @@ def data_array(data: Any, calibration: Calibration) -> Any:
 
 
 def _measured(axis: Axis, coordinate: Any) -> Axis:
-    """The axis with the scale of a coordinate. Its unit is still the word that the array has."""
+    """Return the axis with the scale of a coordinate. Its unit is still the word that the array has."""
     positions, unit = (
         np.asarray(coordinate.values),
         coordinate.attrs.get("units", coordinate.attrs.get("unit")),
@@ -106,7 +107,7 @@ def _measured(axis: Axis, coordinate: Any) -> Axis:
 
 
 def _step(positions: NDArray[Any], stated: Any) -> float | None:
-    """The step with the fewest digits that gives these positions, or None if they are uneven.
+    """Return the step with the fewest digits that gives these positions, or None if they are uneven.
 
     The `stated` one, which may be from before the array was sliced, counts only if it gives them too.
     """

@@ -21,7 +21,10 @@ def check_holds(holds: Any) -> Holds:
 
 
 def after_ufunc(ufunc: np.ufunc, operands: Sequence[tuple[DType, Holds]], dtype: DType) -> Holds:
-    """Ids survive a product with a mask, and a choice among ids. `operands` are all but the numbers."""
+    """Return what a ufunc's result holds, given the dtype and the kind of each operand that is an array.
+
+    Ids survive a product with a mask, and a choice among ids.
+    """
     kinds = [holds for own, holds in operands if own.kind != "b"]
     if "labels" not in kinds:
         return "grey" if "grey" in kinds else None

@@ -43,7 +43,7 @@ IMPLEMENTED: dict[Callable[..., Any], str] = {
 
 
 def implementation(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Left to itself, NumPy would load a terabyte without a word, so any other function is refused."""
+    """Return volmorph's version of a NumPy function. Others are refused, as they would load the volume."""
     if function not in IMPLEMENTED:
         raise TypeError(
             f"numpy.{function.__name__} would load the whole volume; use the dask array volume.data, and "

@@ -20,7 +20,7 @@ from volmorph.volume.pairing import shared_channels
 from volmorph.warning import printable_errors, warn
 
 _MOST_USUAL_CHANNELS = 8
-"""More are likely slices, which tifffile calls channels unless it is told the axes."""
+"""More channels than this are likely slices, which tifffile calls channels unless it is told the axes."""
 
 
 def open(
@@ -158,7 +158,7 @@ def asvolume(
 
 
 def _holding(volume: Volume, given: Any) -> Volume:
-    """The volume with a user's word on its values, which joins its lineage as the channels do."""
+    """Mark the volume with a user's `holds`, which joins its lineage as the channels do."""
     if (holds := check_holds(given)) is None or holds == volume.holds or volume.dtype == bool:
         return volume
     node = volume._node.made_by("holds", x=volume._node, holds=holds)
@@ -166,7 +166,7 @@ def _holding(volume: Volume, given: Any) -> Volume:
 
 
 def _described(volume: Volume, given: Any) -> Volume:
-    """The volume with a user's channels. They join its lineage, so that other names make another output."""
+    """Give the volume a user's channels. They join its lineage, so that other names make another output."""
     if given is None:
         return volume
     calibration, node = calibration_of(volume), volume._node
@@ -204,7 +204,10 @@ def _calibrated(volume: Volume, like: Any, axes: Any, spacing: Any, units: Any, 
 
 
 def _starting_with(old: Calibration, new: Calibration) -> Calibration:
-    """Other voxels of the same scene start where the old did, whereas a corrected spacing moves an origin."""
+    """Return the `new` calibration with the `old` origin, for other voxels of the same scene.
+
+    Only a corrected spacing moves an origin.
+    """
 
     def kept(a: Axis, b: Axis) -> Axis:
         if a.is_batch != b.is_batch or (a.is_batch and a.name != b.name):

@@ -13,7 +13,8 @@ _RELABEL = "to pair their voxels as they are, use volmorph.asvolume(one, like=ot
 
 
 def paired(known: Sequence[tuple[Calibration, Shape]], ndim: int, is_strict: bool) -> Calibration | None:
-    """That of the volume with the most axes, and then a scale. A conflict is an error if `is_strict`."""
+    """Choose the calibration of a result: that of the volume with the most axes, and of those one with a
+    scale. A conflict between the volumes is an error if `is_strict`, and else a warning."""
     if not (known := [(each, lengths) for each, lengths in known if len(lengths) <= ndim]):
         return None
 
@@ -43,7 +44,7 @@ def shared_channels(calibrations: Sequence[Calibration], result: Calibration) ->
 
 
 def _require_lined_up(own: Calibration, shape: Shape, other: Calibration) -> None:
-    """Formats order their axes differently, and equal lengths would hide that."""
+    """Refuse axes that are in another order. Formats differ in that, and equal lengths would hide it."""
     if set(own.names) <= set(other.names) and len(own.spatial) == len(other.spatial):
         facing = other.names[len(other.names) - len(shape) :]
         if any(a != b and n > 1 for a, b, n in zip(own.names, facing, shape, strict=True)):
@@ -75,7 +76,7 @@ def _warn_if_unlike(own: Calibration, shape: Shape, best: Calibration) -> None:
 
 
 def _require_alike(own: Calibration, shape: Shape, best: Calibration) -> None:
-    """What either leaves unsaid is no conflict, and nor is an origin: crops of one volume may be paired."""
+    """Refuse other names, spacings or directions. Origins may differ, so that crops can be paired."""
     facing = [(a, b) for a, b, n in zip(own.axes[::-1], best.axes[::-1], shape[::-1], strict=False) if n > 1]
     renamed = any(a.name != b.name and not any(x.name.startswith("dim_") for x in (a, b)) for a, b in facing)
     if renamed and not _is_unnamed(own) and not _is_unnamed(best):

@@ -18,6 +18,7 @@ _PERSISTED: weakref.WeakSet[Source] = weakref.WeakSet()
 
 
 def persisted(node: Node, chunks: Shape) -> Node:
+    """Compute a node into scratch, and return one that reads it from there."""
     if isinstance(node, Stored) and node.source in _PERSISTED:
         return node
     folder = scratch_folder()

@@ -21,7 +21,7 @@ def same_voxels(node: Node, stored: Source, layout: Layout) -> Passes[bool]:
 
 
 def _same(a: Block, b: Block) -> bool:
-    """Floats are compared by their bits, except that NaN has many."""
+    """Tell whether two blocks are equal. Floats are compared by their bits, but all NaNs are equal."""
     if a.dtype.kind != "f":
         return not (a != b).any()
     return not ((a.view(f"u{a.itemsize}") != b.view(f"u{b.itemsize}")) & ((a == a) | (b == b))).any()

@@ -23,11 +23,13 @@ _PLAIN = {"ext2", "ext3", "ext4", "xfs", "tmpfs", "vfat", "exfat", "apfs", "hfs"
 
 @dataclass(frozen=True)
 class DiskUse:
+    """The space that one output, or the scratch, will take on a disk."""
+
     what: str
     folder: Place
     """Where it is built. What an earlier run has left there is either used or removed."""
     size: int
-    """Bytes before compression."""
+    """The bytes before compression."""
     is_exact: bool = False
     """Whether all of them are written as they are."""
     is_chunked: bool = True
@@ -81,7 +83,7 @@ def _existing(path: Path) -> Path:
 
 
 def _bytes_in(folders: Iterable[Path]) -> int:
-    """The space that their files take up, which for a sparse file is less than its size."""
+    """Return the space that the folders' files take up, which for a sparse file is less than its size."""
     total, distinct = 0, set(folders)
     for folder in (folder for folder in distinct if distinct.isdisjoint(folder.parents)):
         for parent, _, names in os.walk(folder):

@@ -43,6 +43,8 @@ _PACKAGES = ("numpy", "numba", "dask", "zarr", "tensorstore")
 
 
 class Job:
+    """Outputs that are computed in one run and published together."""
+
     def __init__(self, outputs: Sequence[Output], overwrite: bool, recipe: Any = None) -> None:
         self.targets = [target_for(output) for output in outputs]
         inputs = {source.place for output in outputs for source in _sources(output.node)}
@@ -78,6 +80,7 @@ class Job:
         return quoting_enough(dry_run)
 
     def perform(self) -> None:
+        """Compute and publish the outputs that are not current."""
         with contextlib.closing(self._inputs):
             for source in _sources(bundle([target.output.node for target in self.targets])):
                 self._inputs.check(source)
@@ -123,8 +126,11 @@ class Job:
         return [target for target in self.targets if not target.was_current]
 
     def _key(self, target: Target[Any]) -> str | None:
-        """Arrays in memory alone are not worth reading twice in order to tell them from others, unless
-        they are a recipe's, and so small."""
+        """Return an output's key, or None if it is made only from arrays in memory.
+
+        Those are not worth reading twice in order to tell them from others, unless they are a recipe's, and
+        so small.
+        """
         node = target.output.node
         return key_of(node, target.form(), self._inputs) if _sources(node) or node.label is not None else None
 
@@ -238,7 +244,7 @@ def _for_each(
     keepers: dict[Node, Callable[[Node], Node]],
     side_results: Sequence[SideResult] = (),
 ) -> Passes[list[T]]:
-    """The passes of all targets at once, each from its node as soon as nothing in that is deferred."""
+    """Run the passes of all targets together, each from its node as soon as nothing in that is deferred."""
     works: list[tuple[Node, Any]] = [(each.output.node, functools.partial(passes, each)) for each in targets]
     works += [(side.node, functools.partial(side.passes, run=run)) for side in side_results if targets]
     unsaved = [node for node, _ in works]
@@ -269,7 +275,7 @@ def _disk_use_of(target: Target[Any]) -> DiskUse:
 
 
 def _share_stored(targets: Targets) -> float:
-    """How much of its fullest input is not empty space."""
+    """Return the share of the job's fullest input that is not empty space."""
     leaves = (step for step in in_order(*(target.output.node for target in targets)) if not step.inputs)
     volumes = (leaf for leaf in leaves if math.prod(leaf.shape) > 1)
     listed = (leaf.source.inventory() if isinstance(leaf, Stored) else None for leaf in volumes)
@@ -277,7 +283,7 @@ def _share_stored(targets: Targets) -> float:
 
 
 def _homes(first: Place) -> tuple[Place, Place]:
-    """The folders of a job's stores and of its records. They are one unless scratch is set."""
+    """Return the folders of a job's stores and of its records. They are one unless scratch is set."""
     name, workspace = digest(str(first))[:16], workspace_of(first)
     return scratch_folder(workspace, name), workspace / f"{SCRATCH}{name}"
 

@@ -34,6 +34,8 @@ _REDONE = "if {} turns out to hold labels, its coarser levels are made again, by
 
 
 class LevelStore(Store):
+    """The store of one level of an image."""
+
     def __init__(
         self,
         pyramid: Pyramid,
@@ -42,7 +44,7 @@ class LevelStore(Store):
         number: int,
         method: str | None = None,
     ) -> None:
-        """A plan has no writer, and the first level no method."""
+        """`writer` is None in a plan, and `method` is None for the first level."""
         level = pyramid.levels[number]
         super().__init__(Layout(level.shape, dtype, level.chunks, level.shards))
         self._writer, self._number, self._method = writer, number, method
@@ -131,10 +133,11 @@ def _taken(grid: Regridding, source: Shape, window: Window, _: Window, block: Bl
 
 
 def method_for(node: Node, pyramid: Pyramid, note: str | None = None) -> Passes[str]:
-    """Means, if along every axis most voxels that are not zero are followed by another such value.
+    """Tell grey values from labels, and return how their levels are made: "mean" or "mode".
 
-    Labels are constant over their objects, so that takes objects less than two voxels across. They are
-    whole numbers too, even in floats, which is how Fiji stores more than 65,535 of them.
+    They are grey if along every axis most voxels that are not zero are followed by another such value. Labels
+    are constant over their objects, so that would take objects less than two voxels across. Labels are whole
+    numbers too, even in floats, which is how Fiji stores more than 65,535 of them.
     """
     long = tuple(k for k in space_axes(pyramid.calibration) if node.shape[k] > 1)
     # Without coarser levels, only the mark of a label image depends on it.
@@ -159,7 +162,10 @@ def method_for(node: Node, pyramid: Pyramid, note: str | None = None) -> Passes[
 
 
 def _count(long: Shape, block: Block) -> Block:
-    """Along the `long` axes, the last voxel is halo or the end of the volume, and only a neighbour."""
+    """Count a block's fractions, its voxels that are not zero, and its changes along the `long` axes.
+
+    Along those, the last voxel is halo or the end of the volume, and counts only as a neighbour.
+    """
     block = to_host(block)
 
     def shifted(axis: int | None) -> Block:

@@ -11,7 +11,10 @@ from volmorph.graph.passes.work import Passes
 
 
 class SideResult:
-    """It shares the job's steps, so a global one that no output keeps is not computed a second time."""
+    """A value that a job's run fetches besides its outputs, such as the slices for a preview.
+
+    It shares the job's steps, so a global one that no output keeps is not computed a second time.
+    """
 
     def __init__(self, node: Node, fetch: Callable[..., Passes[Any]]) -> None:
         """`node` is a `bundle`, and `fetch` a generator from a run and its inputs to the value."""

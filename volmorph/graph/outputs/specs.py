@@ -57,6 +57,8 @@ class LabelImage(Image):
 
 @dataclass(frozen=True)
 class Tiff:
+    """A TIFF file."""
+
     path: StrPath
     node: Node
     stack: Stack
@@ -69,6 +71,8 @@ class Slices(Tiff):
 
 @dataclass(frozen=True)
 class Table:
+    """A CSV or Parquet file."""
+
     path: StrPath
     node: Node
     """A `bundle` of what `make` takes."""
@@ -79,15 +83,15 @@ class Table:
     has_sidecar: bool = True
     """Whether its provenance lies beside it. If not, it is never found to be up to date."""
     guard: Callable[[str | None], None] | None = None
-    """A table that is only kept for a later run has one, and replaces any other without `overwrite`. It gets
-    the key before any work, and may refuse it."""
+    """A check that gets the key before any work, and may refuse it. Only a table that is kept for a later run
+    has one, and it replaces any other without `overwrite`."""
 
 
 Output = Array | Image | Tiff | Table
 
 
 def transposed(node: Node, order: Shape) -> Node:
-    """A volume with its axes in the order that a format wants."""
+    """Return a node with its axes in the order that a format wants."""
     if list(order) == sorted(order):
         return node
     view = Stencil(

@@ -79,18 +79,18 @@ class Target(ABC, Generic[K]):
 
     @abstractmethod
     def form(self) -> Any:
-        """All that decides the result besides the node, as plain data for its key."""
+        """Return all that decides the result besides the node, as plain data for its key."""
 
     def channels(self) -> Channels:
-        """The records that it stores. They decide no voxel, so they are in its provenance, not its key."""
+        """Return the channels that it stores. They decide no voxel, so they are in no key."""
         return ()
 
     def provenance(self) -> Provenance:
-        """That of what is published; empty if there is none."""
+        """Read the provenance of what is published. It is empty if there is none."""
         return self.kind.provenance(self.place)
 
     def made(self, run: Run) -> Provenance:
-        """Its new provenance. Nothing in it depends on how the run went, so equal work gives equal bytes."""
+        """Return its new provenance. How the run went is no part of it, so equal work gives equal bytes."""
         steps = self.output, *in_order(self.output.node)
         finds = sorted({name for step in steps for name in getattr(step, "finds", ())})
         found = {step: plain(run.found[step]) for step in finds if step in run.found}
@@ -118,7 +118,7 @@ class Target(ABC, Generic[K]):
         """Once it is open, check what an earlier run has built, and get ready to build the rest."""
 
     def keeper(self, run: Run) -> Callable[[Node], Node] | None:
-        """If later passes can read the output while it is unpublished: from its node to its store."""
+        """Return a function from its node to its store, if later passes can read that while unpublished."""
         return None
 
     @abstractmethod
@@ -136,7 +136,7 @@ class Target(ABC, Generic[K]):
 class _ZarrTarget(Target[K]):
     @abstractmethod
     def _store(self) -> Store:
-        """That of the full-size voxels."""
+        """Return the store of the full-size voxels."""
 
     def _sink(self, node: Node, run: Run) -> Write:
         if self not in run.once:
@@ -152,7 +152,7 @@ class _ZarrTarget(Target[K]):
 
 
 class ArrayTarget(_ZarrTarget[Array]):
-    """It is sealed as soon as it is written, so that later passes can read it."""
+    """A plain zarr array. It is sealed as soon as it is written, so that later passes can read it."""
 
     kind = ARRAY
     writer: ZarrWriter | None = None
@@ -222,6 +222,8 @@ class _ArrayStore(Store):
 
 
 class ImageTarget(_ZarrTarget[Image]):
+    """An OME-Zarr image with its pyramid."""
+
     kind = IMAGE
     _writer: ImageWriter | None = None
 
@@ -234,7 +236,10 @@ class ImageTarget(_ZarrTarget[Image]):
         return stored_channels(self.output.pyramid.calibration)
 
     def is_current(self) -> bool:
-        """Grey values have the key of unknown ones, for which the voxels may have chosen the mode."""
+        """Tell whether it is up to date. Levels that were made by the mode do not serve grey values.
+
+        The key alone does not tell, as grey values have the key of unknown ones.
+        """
         if not super().is_current():
             return False
         return self.output.known_method != "mean" or multiscales_of(self.place)[0].get("type") == "mean"
@@ -291,7 +296,7 @@ class ImageTarget(_ZarrTarget[Image]):
 
 
 class LabelImageTarget(ImageTarget):
-    """It is published like any image, and then listed. A run that finds it current lists it if need be."""
+    """Labels in an image. They are published like an image, and listed even if they are found current."""
 
     output: LabelImage
 
@@ -326,6 +331,8 @@ class LabelImageTarget(ImageTarget):
 
 
 class TiffTarget(Target[Tiff]):
+    """A TIFF file."""
+
     kind = TIFF
     _writer: TiffWriter | None = None
 
@@ -365,6 +372,8 @@ class TiffTarget(Target[Tiff]):
 
 
 class SlicesTarget(Target[Slices]):
+    """A folder with a TIFF file for each slice."""
+
     kind = slices.SLICES
     _writer: SliceWriter | None = None
 
@@ -402,11 +411,11 @@ class SlicesTarget(Target[Slices]):
 
 
 class TableTarget(Target[Table]):
-    """It is written to a draft as soon as its passes are done, and published by `finish`."""
+    """A table. It is written to a draft as soon as its passes are done, and published by `finish`."""
 
     kind = TABLE
     rows = 0
-    """How many this job has written."""
+    """The number of rows that this job has written."""
 
     def __init__(self, output: Table) -> None:
         super().__init__(output)

@@ -22,11 +22,11 @@ from volmorph.windows import Shape, Window
 
 @dataclass(eq=False)
 class TiffWrite(Sink[None]):
-    """It takes blocks of whole rows."""
+    """A sink that writes blocks of whole rows into TIFF pages."""
 
     row: Shape
     writer: TiffWriter | SliceWriter | None
-    """A plan has none."""
+    """The writer, or None in a plan."""
     is_kept: bool
     """Whether the unfinished file is kept for the next run."""
 
@@ -39,8 +39,11 @@ class TiffWrite(Sink[None]):
         return math.prod(self.shape) * self.dtype.itemsize
 
     def prepare(self, run: Run) -> None:
-        """What must be computed goes through scratch if a cluster does it, if such blocks would be mostly
-        halo, or if the file is not kept."""
+        """Choose the blocks, and whether what must be computed goes through scratch first.
+
+        It does if a cluster computes it, if blocks of whole rows would be mostly halo, or if the file is not
+        kept.
+        """
         (node,) = self.inputs
         self.dtype, self.grid = node.dtype, Grid.REQUIRED
         self.workers = None if isinstance(run.workers, Threads) else Threads(local_threads())
@@ -71,7 +74,7 @@ class TiffWrite(Sink[None]):
         return Deliver(self.writer.write)
 
     def confirmed(self, entries: Iterable[Entry], workers: Workers) -> Iterable[Entry]:
-        """A result holds the checksums of the block's rows in each page."""
+        """Return the entries whose rows are sound. Each holds the checksums of its rows in each page."""
         assert self.writer is not None
         return confirmed(list(entries), self.writer.checked, workers, self.dtype.itemsize)
 
