@@ -48,10 +48,11 @@ def repaired(
     ids, mask = labels.view(f"u{labels.itemsize}"), np.ones(labels.shape, bool) if mask is None else mask
     theirs = {direction: _labels_of(face) for direction, (_, face) in ring.items()}
     giving, receiving = _improvements(ring, theirs, faces, connectivity)
-    changing = np.union1d(giving, receiving)
-    chosen = np.union1d(changing, ids[_beside(_among(ids, changing) & mask, connectivity) & mask])
-    is_chosen = _among(ids, chosen) & mask
-    if np.count_nonzero(is_chosen) > _MOST_OF_BLOCK * np.count_nonzero(mask):
+    chosen, most = np.union1d(giving, receiving), _MOST_OF_BLOCK * np.count_nonzero(mask)
+    if np.count_nonzero(is_chosen := _among(ids, chosen) & mask) > most:
+        return None
+    chosen = np.union1d(chosen, ids[_beside(is_chosen, connectivity) & mask])
+    if np.count_nonzero(is_chosen := _among(ids, chosen) & mask) > most:
         return None
 
     entries = [(w, face, np.isin(theirs[direction], chosen)) for direction, (w, face) in ring.items()]
