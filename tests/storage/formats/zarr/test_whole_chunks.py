@@ -7,6 +7,8 @@ import pytest
 import tensorstore as ts
 import zarr
 from hypothesis import given
+from numcodecs import Blosc
+from scipy import ndimage
 
 import volmorph
 from tests.cases import assert_same, choose, generators, random_values
@@ -42,6 +44,19 @@ def test_noise_is_stored_as_it_is_and_anything_else_is_compressed(tmp_path, deco
     assert_same(np.asarray(volmorph.save(x, tmp_path / "x.zarr", chunks=CHUNKS)), x)
     half, noise = ((tmp_path / f"x.zarr/c/0/0/{k}").stat().st_size for k in range(2))
     assert (half < 0.6 * noise, noise, decoded.call_count) == (True, 16 + 2 * 64**3 + 4, 1 * 2 * 2)
+
+
+@pytest.mark.parametrize(("kind", "is_shuffled"), [("distances", False), ("a ramp", True)])
+def test_bytes_are_shuffled_only_where_that_makes_a_chunk_smaller(tmp_path, kind, is_shuffled):
+    x = np.arange(64**3, dtype="f4").reshape(CHUNKS)
+    if kind == "distances":
+        x = ndimage.distance_transform_edt(np.random.default_rng(0).random(CHUNKS) < 0.99).astype("f4")
+    path = tmp_path / "x.zarr"
+    assert_same(np.asarray(volmorph.save(x, path, chunks=CHUNKS)), x)
+    assert_same(zarr.open_array(path)[:], x)
+    assert_same(ts.open({"driver": "zarr3", "kvstore": f"file://{path}"}).result().read().result(), x)
+    other = Blosc("lz4", 5, Blosc.NOSHUFFLE if is_shuffled else Blosc.SHUFFLE).encode(x)
+    assert (path / "c/0/0/0").stat().st_size < 0.9 * len(other)
 
 
 @pytest.mark.parametrize("damage", ["a bit", "cut short", "empty", "another size"])

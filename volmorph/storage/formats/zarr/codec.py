@@ -63,22 +63,34 @@ def decode_into(data: bytes, out: NDArray[Any]) -> bool:
 
 
 def _chunk(voxels: NDArray[Any], shape: Shape, blosc: dict[str, Any], has_crc: bool) -> list[bytes]:
-    from numcodecs import Blosc
-
     bits: Any = voxels.view(f"u{voxels.itemsize}")
     if bits.shape != shape:
         padded = np.zeros(shape, bits.dtype)
         padded[whole(bits.shape)] = bits
         bits = padded
     flat = np.ascontiguousarray(bits, bits.dtype.newbyteorder("<")).reshape(-1)
-    codec = Blosc(blosc["cname"], blosc["clevel"], SHUFFLES[blosc["shuffle"]])
-    if flat.nbytes >= LARGE_CHUNK:
-        # Compressing noise is slow and gains nothing, so a sample decides. Blosc's header notes the choice.
-        sample = flat[: len(flat) // _RUN * _RUN].reshape(-1, _RUN)[::_EVERY].copy()
-        if len(codec.encode(sample)) > _INCOMPRESSIBLE * sample.nbytes:
-            codec = Blosc(blosc["cname"], 0, Blosc.NOSHUFFLE)
-    data = codec.encode(flat)
+    data = _codec_for(flat, blosc).encode(flat)
     return _with_crc(data) if has_crc else [data]
+
+
+def _codec_for(flat: NDArray[Any], blosc: dict[str, Any]) -> Any:
+    """Choose by a sample how to compress a large chunk. Blosc's header notes the choice for any reader.
+
+    Shuffling bytes suits smooth values, but doubles the time and the size for a few values that recur, such
+    as distances. Compressing noise is slow and gains nothing.
+    """
+    from numcodecs import Blosc
+
+    stated = Blosc(blosc["cname"], blosc["clevel"], SHUFFLES[blosc["shuffle"]])
+    if flat.nbytes < LARGE_CHUNK:
+        return stated
+    sample = flat[: len(flat) // _RUN * _RUN].reshape(-1, _RUN)[::_EVERY].copy()
+    codec, size = stated, len(stated.encode(sample))
+    if flat.itemsize > 1:
+        unshuffled = Blosc(blosc["cname"], blosc["clevel"], Blosc.NOSHUFFLE)
+        if (other := len(unshuffled.encode(sample))) < size:
+            codec, size = unshuffled, other
+    return Blosc(blosc["cname"], 0, Blosc.NOSHUFFLE) if size > _INCOMPRESSIBLE * sample.nbytes else codec
 
 
 def _with_crc(data: bytes) -> list[bytes]:
