@@ -10,7 +10,7 @@ import numpy as np
 import volmorph
 from benchmarks.data import CPU_SHAPE, GPU_SHAPE, modules, porous, winding
 from benchmarks.measure import Race, copy_of, host, optional, report
-from volmorph.graph.passes.rounds import Versions
+from volmorph.graph.passes.rounds.until_stable import Versions
 from volmorph.ops.paths.geodesic import Paths
 
 GEODESIC, PERCOLATION = "geodesic distance in the porous mask", "keep what connects two sides"

@@ -15,7 +15,7 @@ import volmorph
 from benchmarks.data import SMALL
 from benchmarks.measure import report
 from benchmarks.objects import grains
-from volmorph.graph.passes import tree_stitch
+from volmorph.graph.passes.stitches import tree_stitch
 
 BLOCK = (32,) * 3 if SMALL else (256,) * 3
 GRIDS = [(2, 2, 2), (2, 4, 4)] if SMALL else [(4, 8, 8), (8, 8, 16)]

@@ -12,7 +12,7 @@ from benchmarks.jobs import CHUNKS, in_new_process
 from benchmarks.measure import Race, copy_of, duration, host, optional, report
 
 _COUNTED = """
-from volmorph.graph.passes.face_rounds.state import State
+from volmorph.graph.passes.rounds.faces.state import State
 
 chosen, next_round = [], State.next_round
 State.next_round = lambda state: chosen.append(next_round(state)) or chosen[-1]

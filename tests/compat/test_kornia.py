@@ -17,7 +17,7 @@ import volmorph
 from tests.cases import assert_every_way, assert_same, by_windows, choose, stored, volume_of
 from volmorph.calibration import Calibration
 from volmorph.compat import kornia as ours
-from volmorph.graph.passes import rounds
+from volmorph.graph.passes.rounds import until_stable as rounds
 
 LOCAL = ["dilation", "erosion", "opening", "closing", "gradient", "top_hat", "bottom_hat"]
 MODES = {"constant": "constant", "reflect": "mirror", "replicate": "nearest", "circular": "wrap"}

@@ -19,8 +19,8 @@ from tests import recipes
 from tests.budgets import enough_for, quoted, tracing_tasks
 from tests.cases import assert_same
 from volmorph.graph.planning.budget import BASE
+from volmorph.graph.planning.overheads import ALLOWANCE
 from volmorph.graph.planning.refusals import OverBudget
-from volmorph.graph.planning.tables import ALLOWANCE
 from volmorph.ops import catalogue
 from volmorph.ops.core import roles
 from volmorph.ops.core.examples import sample

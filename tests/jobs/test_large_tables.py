@@ -12,8 +12,8 @@ import volmorph
 from tests import damage
 from tests.ops.measure.test_table import assert_alike
 from volmorph.graph.outputs import targets
-from volmorph.graph.passes import keyed, partitions
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.tables import keyed, partitions
 from volmorph.graph.resume import segments
 from volmorph.storage.formats import tables
 

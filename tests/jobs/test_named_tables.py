@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 import volmorph
 from tests.cases import assert_same
 from volmorph.cli.app import app
-from volmorph.graph.passes import keyed
+from volmorph.graph.passes.tables import keyed
 from volmorph.ops.label_volumes import lookups
 from volmorph.volume import calibration_of
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.rounds import until_stable
+from volmorph.graph.passes.rounds.until_stable import until_stable
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, DType

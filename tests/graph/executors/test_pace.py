@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
+from volmorph.graph.executors.checklist import Checklist
 from volmorph.graph.executors.pace import HELD_BYTES, Pace, compact_order
-from volmorph.graph.executors.tally import Tally
 from volmorph.windows import tiles
 
 
@@ -51,16 +51,16 @@ def test_large_results_make_short_runs():
 
 
 def test_a_block_that_is_run_twice_counts_once():
-    tally = Tally([0, 1, 2], has_sums=True)
-    assert tally.take(3) == [0, 1, 2]
-    assert [tally.takes_result(n) for n in (0, 1, 1)] == [True, True, False]
-    assert [tally.holds([0, 1]), tally.holds([1, 2])] == [True, False]
-    tally.hand_back([0, 1, 2])
-    assert list(tally.waiting) == [2]
-    tally.let_go([0, 1])
-    assert tally.take(3) == [0, 1, 2]
+    checklist = Checklist([0, 1, 2], has_sums=True)
+    assert checklist.take(3) == [0, 1, 2]
+    assert [checklist.takes_result(n) for n in (0, 1, 1)] == [True, True, False]
+    assert [checklist.holds([0, 1]), checklist.holds([1, 2])] == [True, False]
+    checklist.hand_back([0, 1, 2])
+    assert list(checklist.waiting) == [2]
+    checklist.let_go([0, 1])
+    assert checklist.take(3) == [0, 1, 2]
     sums = [0, 0], [0, 1], [1, 2], [2]
-    assert [tally.takes_sum(numbers) for numbers in sums] == [False, True, False, True]
-    assert not tally.is_complete
-    assert tally.takes_result(2)
-    assert tally.is_complete
+    assert [checklist.takes_sum(numbers) for numbers in sums] == [False, True, False, True]
+    assert not checklist.is_complete
+    assert checklist.takes_result(2)
+    assert checklist.is_complete

@@ -12,7 +12,7 @@ import pytest
 
 import volmorph
 from tests.cases import assert_same, stored, volume_of
-from volmorph.graph.passes.stitch import Stitch, stitched
+from volmorph.graph.passes.stitches.stitch import Stitch, stitched
 from volmorph.graph.reporting.progress import observed_by
 from volmorph.ops.core.dispatch import run_global
 from volmorph.volume import node_of

@@ -11,7 +11,7 @@ import volmorph
 from tests import damage, recipes
 from tests.cases import assert_same
 from tests.jobs import test_resume
-from volmorph.graph.passes.face_rounds import state, visits
+from volmorph.graph.passes.rounds.faces import state, visits
 from volmorph.ops.segmentation import watershed
 
 blocks = test_resume.blocks
@@ -102,7 +102,7 @@ def test_a_cluster_gives_the_same_voxels(client, small_blocks, tmp_path):
 
 _KILL = """
 import itertools, os
-from volmorph.graph.passes.face_rounds import state
+from volmorph.graph.passes.rounds.faces import state
 state.HELD, counter, add = 0, itertools.count(1), state.State.add
 def adding(self, *arguments):
     add(self, *arguments)

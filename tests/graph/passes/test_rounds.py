@@ -10,7 +10,7 @@ import volmorph
 from tests.cases import assert_same, volume_of
 from tests.jobs import test_resume
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.rounds import until_stable
+from volmorph.graph.passes.rounds.until_stable import until_stable
 from volmorph.graph.reporting.progress import observed_by
 from volmorph.ops.core.dispatch import run_global
 from volmorph.windows import Reach

@@ -19,7 +19,7 @@ import volmorph
 from tests import damage
 from tests.cases import assert_same, choose, generators, stored, volume_of
 from tests.ops import layouts
-from volmorph.graph.passes import dissection, tree_stitch
+from volmorph.graph.passes.stitches import dissection, tree_stitch
 from volmorph.graph.resume.parcels import DamagedParcel
 from volmorph.ops.labels import select_by_id
 from volmorph.ops.labels.numbering import Numbering
@@ -270,7 +270,7 @@ def test_scratch_under_a_url(spilling, tmp_path):
 @pytest.mark.parametrize("is_shared", [True, False])
 def test_on_a_cluster(client, spilling, tmp_path, scratch, monkeypatch, is_shared):
     if not is_shared:
-        monkeypatch.setattr(tree_stitch, "shares_scratch", lambda run: False)
+        monkeypatch.setattr("volmorph.graph.passes.run.Run.shares_scratch", lambda run: False)
     monkeypatch.setattr(tree_stitch, "MERGED", 20_000)
     source = stored(X, CHUNKS, tmp_path / "x")
     with (

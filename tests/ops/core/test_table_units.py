@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 import volmorph
-from volmorph.graph.passes import keyed
+from volmorph.graph.passes.tables import keyed
 from volmorph.ops.core.table_units import LENGTH, ColumnNames, Labelling, length
 
 LABELS = np.arange(1, 2 * 4 * 30 * 40 + 1, dtype="u2").reshape(2, 4, 30, 40)

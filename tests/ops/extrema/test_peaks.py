@@ -13,7 +13,7 @@ import volmorph
 from tests.cases import assert_same, choose, generators, random_chunks, random_shape, stored, volume_of
 from tests.ops.extrema.extrema_oracles import peaks
 from tests.ops.extrema.test_plateaus import terraces
-from volmorph.graph.passes import keyed
+from volmorph.graph.passes.tables import keyed
 from volmorph.ops.extrema import ties
 from volmorph.ops.extrema.peaks import find_peaks
 

@@ -7,7 +7,7 @@ import volmorph
 from tests import cases
 from tests.ops.measure import contacts_oracles as oracles
 from tests.ops.measure.tallied import assert_alike, assert_every_way, random_geometry, random_shape
-from volmorph.graph.passes import keyed
+from volmorph.graph.passes.tables import keyed
 from volmorph.kernels.measure.cpu import profile as cpu
 from volmorph.kernels.measure.cuda import profile as cuda
 from volmorph.ops.measure.profile import profile

@@ -15,7 +15,7 @@ import volmorph
 from tests import cases
 from tests.ops.measure.table_oracles import shape_of
 from tests.ops.measure.test_table import assert_alike, blobs, every_way, random_labels
-from volmorph.graph.passes import keyed
+from volmorph.graph.passes.tables import keyed
 from volmorph.kernels.measure import feret
 from volmorph.ops.measure.table import measure
 from volmorph.storage.formats.zarr.reader import ZarrSource

@@ -17,8 +17,8 @@ from skimage.measure import regionprops_table
 import volmorph
 from tests import cases
 from tests.cases import assert_same
-from volmorph.graph.passes import keyed
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.tables import keyed
 from volmorph.ops.measure.table import measure
 from volmorph.storage.formats.zarr.reader import ZarrSource
 

@@ -22,7 +22,7 @@ from tests.cases import assert_same, choose, generators, volume_of
 from tests.jobs import test_resume
 from tests.ops.paths import paths_oracles as oracle
 from volmorph import geodesic_distance
-from volmorph.graph.passes import shells
+from volmorph.graph.passes.rounds import shells
 from volmorph.kernels.geodesic.cpu import buckets
 
 blocks = test_resume.blocks

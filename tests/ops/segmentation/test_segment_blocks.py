@@ -21,7 +21,7 @@ from tests.cases import assert_same, volume_of
 from tests.ops.segmentation.segment_blocks_oracles import by_definition, in_order
 from volmorph import segment_blocks
 from volmorph.calibration import Calibration
-from volmorph.graph.passes import tree_stitch
+from volmorph.graph.passes.stitches import tree_stitch
 from volmorph.ops.segmentation import segmenting
 from volmorph.volume import calibration_of, node_of
 

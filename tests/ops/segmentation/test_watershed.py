@@ -7,7 +7,7 @@ from skimage import segmentation
 import volmorph
 from tests.cases import DTYPES, assert_same, choose, generators, random_axes, random_chunks, stored, volume_of
 from tests.ops.segmentation.watershed_oracles import by_definition, by_itk, split
-from volmorph.graph.passes.face_rounds import rounds, state
+from volmorph.graph.passes.rounds.faces import rounds, state
 from volmorph.graph.planning.block_shape import plan_whole
 from volmorph.kernels.watershed import basins, repairs
 from volmorph.kernels.watershed.cpu import ranks

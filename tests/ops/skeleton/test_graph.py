@@ -13,7 +13,7 @@ from tests.jobs import test_resume
 from tests.ops.skeleton import skeleton_oracles as oracle
 from tests.ops.skeleton.test_thinning import blobs, comb, in_blocks_of, random_case
 from volmorph import skeleton_graph, skeletonize
-from volmorph.graph.passes import keyed
+from volmorph.graph.passes.tables import keyed
 from volmorph.ops.measure import in_parts
 from volmorph.ops.skeleton import graph
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.graph.dask_arrays.lifetimes import Lease, TaskScratch
+from volmorph.graph.dask_arrays.lifetimes import ResultLease, TaskScratch
 from volmorph.graph.nodes.nodes import Foreign
 from volmorph.graph.passes.write import chunks_of_copy, in_whole_files
 from volmorph.kernels.core.blocks import Block, DType
@@ -46,7 +46,7 @@ class Copy:
 @dataclass(frozen=True)
 class _Started:
     writer: ZarrWriter
-    lease: Lease | None
+    lease: ResultLease | None
 
 
 @dataclass(frozen=True)

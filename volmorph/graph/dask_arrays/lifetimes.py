@@ -36,15 +36,15 @@ class TaskScratch:
     def new_folder(self) -> Place:
         return self.prefix.parent / f"{self.prefix.name}{secrets.token_hex(8)}"
 
-    def tie(self, folder: Place) -> "Lease | None":
+    def tie(self, folder: Place) -> "ResultLease | None":
         """Remove the folder once dask lets go of the calling task's result, which must hold the lease."""
         if not inside_task():
-            return Lease(folder, self.builder)
+            return ResultLease(folder, self.builder)
         _remove_when_released(folder)
         return None
 
 
-class Lease:
+class ResultLease:
     """Removes a folder when a local scheduler, which runs in the process `owner`, drops it."""
 
     def __init__(self, folder: Place, owner: int) -> None:
@@ -53,7 +53,7 @@ class Lease:
             weakref.finalize(self, remove_tree, folder)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Lease, (self.folder, self.owner)
+        return ResultLease, (self.folder, self.owner)
 
 
 def _remove_when_released(folder: Place) -> None:

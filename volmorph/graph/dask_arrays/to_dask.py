@@ -11,7 +11,7 @@ import numpy as np
 
 from volmorph import config
 from volmorph.graph.dask_arrays.copies import Copy, copy_tasks
-from volmorph.graph.dask_arrays.lifetimes import Lease, TaskScratch
+from volmorph.graph.dask_arrays.lifetimes import ResultLease, TaskScratch
 from volmorph.graph.executors.workers import Cluster, Workers, inside_task
 from volmorph.graph.nodes.evaluate import Chain
 from volmorph.graph.nodes.nodes import Foreign, Node, Stored, flat_state, in_order, rewrite
@@ -85,7 +85,7 @@ def _slices_in(node: Node, grid: Shape, budget: int) -> dict[Stored, Shape]:
 class _Blocks:
     """Computes any chunk of the array. It also keeps alive the scratch that its chain reads."""
 
-    lease: Lease | None = None
+    lease: ResultLease | None = None
     copies: Sequence[Copy | None] = ()
 
     def __init__(self, node: Node, grid: Shape, chunks: tuple[Shape, ...], budget: int) -> None:

@@ -18,9 +18,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from volmorph.graph.executors import on_worker
+from volmorph.graph.executors.checklist import Checklist
 from volmorph.graph.executors.on_worker import Instructions, Key, Order, Report, Sum
 from volmorph.graph.executors.pace import HELD_BYTES, Pace, compact_order
-from volmorph.graph.executors.tally import Tally
 from volmorph.graph.executors.tree_reduce import FAN_IN, Tree
 from volmorph.windows import Window
 
@@ -74,7 +74,7 @@ class Dispatch:
         self._at_once = instructions.terms.at_once
         self._pace = Pace(dask.utils.parse_timedelta(dask.config.get("distributed.adaptive.target-duration")))
         self._addresses: set[str] = set()
-        self._tally = Tally(compact_order(windows), self._has_sums)
+        self._checklist = Checklist(compact_order(windows), self._has_sums)
         self._awaited: set[_Awaited] = set()
         self._runs = 0
         """How many of those are runs that are not given up."""
@@ -144,7 +144,7 @@ class Dispatch:
         try:
             await asyncio.gather(self._post(), self._count_threads())
             self._start(self._watch())
-            while not (self._is_over or self._tally.is_complete):
+            while not (self._is_over or self._checklist.is_complete):
                 self._submit()
                 if self._batch and (time.monotonic() > self._batch_due or not self._has_runs_to_come):
                     self._close_batch()
@@ -183,17 +183,17 @@ class Dispatch:
 
     @property
     def _has_runs_to_come(self) -> bool:
-        return bool(self._runs or self._tally.waiting)
+        return bool(self._runs or self._checklist.waiting)
 
     def _submit(self) -> None:
         """Submit runs, several at a time, unless the caller is far behind with the results."""
-        tally, pace = self._tally, self._pace
+        checklist, pace = self._checklist, self._pace
         room = pace.ahead - self._runs
-        if room < min(pace.ahead // 8, len(tally.waiting)) or self._is_full:
+        if room < min(pace.ahead // 8, len(checklist.waiting)) or self._is_full:
             return
         runs, orders = list[list[int]](), list[Order]()
-        while tally.waiting and len(orders) < room:
-            if numbers := tally.take(pace.length(len(tally.waiting))):
+        while checklist.waiting and len(orders) < room:
+            if numbers := checklist.take(pace.length(len(checklist.waiting))):
                 blocks = pickle.dumps((numbers, [self._windows[number] for number in numbers]))
                 runs.append(numbers)
                 key = self._name, next(self._serial)
@@ -227,7 +227,7 @@ class Dispatch:
         if self._is_over:
             return
         if isinstance(found, Sum):
-            if self._tally.takes_sum(found.numbers):
+            if self._checklist.takes_sum(found.numbers):
                 self._arrivals.put(([], found))
         elif found.count and not (awaited.is_given_up and self._writes):
             self._accept(awaited, found)
@@ -237,8 +237,8 @@ class Dispatch:
         done = run.numbers[: report.count]
         self._pace.note(report.count, report.seconds, report.size)
         self._bytes_in += report.size
-        self._arrivals.put(([n if self._tally.takes_result(n) else None for n in done], report))
-        if run.held is not None and self._tally.holds(done):
+        self._arrivals.put(([n if self._checklist.takes_result(n) else None for n in done], report))
+        if run.held is not None and self._checklist.holds(done):
             if not self._batch:
                 self._batch_due = time.monotonic() + _BATCH_SECONDS
             self._tree.add(run.held)
@@ -252,10 +252,10 @@ class Dispatch:
             return
         awaited.is_given_up = True
         if awaited.key is None:
-            self._tally.let_go(awaited.numbers)
+            self._checklist.let_go(awaited.numbers)
         else:
             self._runs -= 1
-            self._tally.hand_back(awaited.numbers)
+            self._checklist.hand_back(awaited.numbers)
 
     def _merge(self, parts: Sequence[Any]) -> Any:
         number = next(self._serial)
@@ -277,7 +277,7 @@ class Dispatch:
                 return
             if (await self._client.nthreads(asynchronous=True)).keys() != self._addresses:
                 await self._count_threads()
-            if not self._tally.waiting and time.monotonic() > self._last_news + self._pace.patience:
+            if not self._checklist.waiting and time.monotonic() > self._last_news + self._pace.patience:
                 await self._overtake()
                 self._last_news = time.monotonic()
             self._changed.set()

@@ -12,7 +12,7 @@ from typing import Any
 
 from volmorph import config
 from volmorph.graph.executors.preflight import check_reach, check_workers
-from volmorph.graph.executors.workers import Workers, current_workers
+from volmorph.graph.executors.workers import Threads, Workers, current_workers
 from volmorph.graph.nodes.nodes import Foreign, Node, Stored, in_order
 from volmorph.graph.planning.budget import Budget
 from volmorph.graph.reporting.pass_report import PassReport
@@ -96,6 +96,15 @@ class Run:
             check_reach(self.workers, [self.scratch / _PROBE], SCRATCH_FOLDER)
         finally:
             remove(self.scratch, [_PROBE])
+
+    def shares_scratch(self) -> bool:
+        """Whether the workers can write to scratch. If not, a sink sends its summaries to the client."""
+        try:
+            if not isinstance(self.workers, Threads):
+                self.check_scratch()
+        except (OSError, ValueError):
+            return False
+        return True
 
     def _require_usable_scratch(self) -> None:
         try:

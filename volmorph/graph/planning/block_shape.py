@@ -10,7 +10,7 @@ from volmorph.graph.nodes.evaluate import hashable, schedule
 from volmorph.graph.nodes.grid import block_count
 from volmorph.graph.nodes.nodes import Node, Stored, in_order
 from volmorph.graph.nodes.roots import Roots
-from volmorph.graph.planning.tables import ALLOWANCE, table_bytes
+from volmorph.graph.planning.overheads import ALLOWANCE, table_bytes
 from volmorph.windows import Shape, Window, ceil_div, shape_of, size_of, whole, with_entry
 
 _TASK_OVERHEAD = 2**21

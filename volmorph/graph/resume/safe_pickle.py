@@ -12,13 +12,13 @@ _ARRAYS = {"dtype", "ndarray", "_reconstruct", "scalar", "_frombuffer"}
 _RECORDS = (
     "volmorph.kernels.",
     "volmorph.ops.",
-    "volmorph.graph.passes.face_rounds",
+    "volmorph.graph.passes.rounds.faces",
     "volmorph.graph.passes.ledger",
-    "volmorph.graph.passes.rounds",
-    "volmorph.graph.passes.keyed",
+    "volmorph.graph.passes.rounds.until_stable",
+    "volmorph.graph.passes.tables.keyed",
     "volmorph.graph.resume.segments",
     "volmorph.graph.resume.parcels",
-    "volmorph.graph.passes.tree_stitch",
+    "volmorph.graph.passes.stitches.tree_stitch",
 )
 
 

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey, Spilled
 from volmorph.graph.passes.summaries import Reduction
+from volmorph.graph.passes.tables.keyed import KeyedReduction, ReduceByKey, Spilled
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import BOOL, Block, DType, Indices, array_module, contiguous, on_gpu

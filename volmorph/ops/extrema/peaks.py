@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from volmorph.graph.passes.keyed import Spilled
+from volmorph.graph.passes.tables.keyed import Spilled
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.extrema.peaks import Runs

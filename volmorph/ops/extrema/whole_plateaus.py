@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.tree_stitch import Values
+from volmorph.graph.passes.stitches.tree_stitch import Values
 from volmorph.kernels.core.blocks import BOOL, Block, array_module
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.extrema.plateaus import CANDIDATE, CODE, LEAKS, STANDS_OUT, having, plateau_codes

@@ -5,9 +5,9 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from volmorph.graph.passes.dissection import Dissection, Tier
-from volmorph.graph.passes.stitch import require_unchanged
-from volmorph.graph.passes.tree_stitch import Constants, Solved, Values
+from volmorph.graph.passes.stitches.dissection import Dissection, Tier
+from volmorph.graph.passes.stitches.stitch import require_unchanged
+from volmorph.graph.passes.stitches.tree_stitch import Constants, Solved, Values
 from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.blocks import Block, crop
 from volmorph.kernels.core.connectivity import Connectivity

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from volmorph.graph.nodes.nodes import Node
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.tree_stitch import stitched_in_tree
+from volmorph.graph.passes.stitches.tree_stitch import stitched_in_tree
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, DType, empty_like
 from volmorph.kernels.core.connectivity import Connectivity

@@ -12,8 +12,8 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from volmorph.graph.nodes.grid import block_index, blocks_per_axis
-from volmorph.graph.passes.dissection import Dissection, Tier, Tree
-from volmorph.graph.passes.tree_stitch import TreeStitch
+from volmorph.graph.passes.stitches.dissection import Dissection, Hierarchy, Tier
+from volmorph.graph.passes.stitches.tree_stitch import TreeStitch
 from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.labels.components import Components, packed
@@ -61,7 +61,7 @@ class Memo(NamedTuple):
 class Merged(NamedTuple):
     """The components of all blocks, once they have been joined into objects. Lists have an entry a brick."""
 
-    tree: Tree
+    tree: Hierarchy
     memos: list[Parcel]
     notes: list[Parcel]
     """Each holds a list of the notes of the brick's blocks."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from volmorph.graph.passes.dissection import Dissection, Tier
-from volmorph.graph.passes.stitch import require_unchanged
-from volmorph.graph.passes.tree_stitch import Constants, Solved
+from volmorph.graph.passes.stitches.dissection import Dissection, Tier
+from volmorph.graph.passes.stitches.stitch import require_unchanged
+from volmorph.graph.passes.stitches.tree_stitch import Constants, Solved
 from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import Block

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from volmorph.graph.passes.dissection import Dissection, Tier
-from volmorph.graph.passes.stitch import require_unchanged
-from volmorph.graph.passes.survey import one_voxel
-from volmorph.graph.passes.tree_stitch import (
+from volmorph.graph.passes.stitches.dissection import Dissection, Tier
+from volmorph.graph.passes.stitches.stitch import require_unchanged
+from volmorph.graph.passes.stitches.tree_stitch import (
     Constants,
     Solved,
     TreeStitch,
     Values,
     stitched_in_tree,
 )
+from volmorph.graph.passes.survey import one_voxel
 from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import Block, DType, empty_like

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
 
-from volmorph.graph.passes.keyed import Spilled
+from volmorph.graph.passes.tables.keyed import Spilled
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.batch import Batch
 from volmorph.kernels.core.blocks import DType

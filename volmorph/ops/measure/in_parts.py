@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-from volmorph.graph.passes.keyed import Spilled
+from volmorph.graph.passes.tables.keyed import Spilled
 from volmorph.storage.formats.tables import Columns, InParts
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey
+from volmorph.graph.passes.tables.keyed import KeyedReduction, ReduceByKey
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import DType
 from volmorph.kernels.measure.objects import Request, constant_table, object_table, object_tables

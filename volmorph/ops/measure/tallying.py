@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey, Spilled
+from volmorph.graph.passes.tables.keyed import KeyedReduction, ReduceByKey, Spilled
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.resume.segments import size_of_table
 from volmorph.kernels.core.batch import Batch

@@ -15,10 +15,10 @@ import numpy as np
 
 from volmorph.graph.nodes.nodes import Applied, Node
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.rounds import NeverStable, until_stable
+from volmorph.graph.passes.rounds.until_stable import NeverStable, until_stable
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.stitches.tree_stitch import stitched_in_tree
 from volmorph.graph.passes.summaries import Reduce, Reduction
-from volmorph.graph.passes.tree_stitch import stitched_in_tree
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.passes.write import stage
 from volmorph.kernels.core.blocks import (

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from volmorph.graph.nodes.nodes import Node
+from volmorph.graph.passes.rounds.shells import Spreading, spread
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.shells import Spreading, spread
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import BOOL, Block, DType, Indices, array_module, contiguous, empty_like
 from volmorph.kernels.core.pointwise import apply_ufunc

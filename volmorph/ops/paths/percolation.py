@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from volmorph.graph.passes.stitches.tree_stitch import Values
 from volmorph.graph.passes.survey import one_voxel
-from volmorph.graph.passes.tree_stitch import Values
 from volmorph.kernels.core.blocks import BOOL, Block, array_module
 from volmorph.kernels.labels.components import Side
 from volmorph.ops.core import gives, takes

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from volmorph.graph.passes.dissection import Dissection, Rank, Tier
+from volmorph.graph.passes.stitches.dissection import Dissection, Rank, Tier
 from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.blocks import backend_named, index_dtype, strides_of
 from volmorph.kernels.reconstruction.seed_and_mask import Edges

@@ -13,17 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from volmorph.graph.nodes.nodes import Node
-from volmorph.graph.passes.dissection import Dissection, Tier
 from volmorph.graph.passes.run import Run
-from volmorph.graph.passes.stitch import require_unchanged
-from volmorph.graph.passes.survey import Later, one_voxel
-from volmorph.graph.passes.tree_stitch import (
+from volmorph.graph.passes.stitches.dissection import Dissection, Tier
+from volmorph.graph.passes.stitches.stitch import require_unchanged
+from volmorph.graph.passes.stitches.tree_stitch import (
     Constants,
     Solved,
     TreeStitch,
     Values,
     stitched_in_tree,
 )
+from volmorph.graph.passes.survey import Later, one_voxel
 from volmorph.graph.passes.work import Passes
 from volmorph.graph.resume.parcels import Parcel
 from volmorph.kernels.core.blocks import Block, DType, crop, empty_like, on_gpu, strides_of

@@ -23,8 +23,8 @@ import numpy as np
 
 from volmorph.graph.nodes.grid import blocks_meeting
 from volmorph.graph.nodes.nodes import Setting
-from volmorph.graph.passes.stitch import Finished
-from volmorph.graph.passes.tree_stitch import Fill
+from volmorph.graph.passes.stitches.stitch import Finished
+from volmorph.graph.passes.stitches.tree_stitch import Fill
 from volmorph.kernels.core.blocks import Block
 from volmorph.kernels.core.devices import to_device
 from volmorph.kernels.labels.run_length import Array, Runs, overlaps

@@ -14,7 +14,7 @@ from volmorph.graph.nodes.nodes import InMemory, Node, Sliced
 from volmorph.graph.passes.deferred import Deferred
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Grid
-from volmorph.graph.passes.tree_stitch import Answers, TreeSurvey
+from volmorph.graph.passes.stitches.tree_stitch import Answers, TreeSurvey
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import DType, on_gpu
 from volmorph.kernels.core.devices import to_gpu, to_host

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from volmorph.graph.executors.waves import in_waves
 from volmorph.graph.executors.workers import Workers
 from volmorph.graph.nodes.grid import block_count
-from volmorph.graph.passes.keyed import shares_scratch
-from volmorph.graph.passes.partitions import in_waves
 from volmorph.graph.passes.repeats import without_repeats
 from volmorph.graph.passes.run import Run, scratch_folder
 from volmorph.graph.passes.sinks import Consumer, Sink, roots_of
@@ -94,7 +93,7 @@ class WindowCache:
         if self.folder is None and not self.is_copy and not (is_job and math.prod(shape) > _MOST_KEPT):
             self.folder = scratch_folder()
             self._lease = Lease(self.folder)
-        kept = [self.folder] if self.folder and shares_scratch(replace(run, scratch=self.folder)) else []
+        kept = [self.folder] if self.folder and replace(run, scratch=self.folder).shares_scratch() else []
         if kept and not (is_job and run.tags):
             return kept
         run.check_scratch()

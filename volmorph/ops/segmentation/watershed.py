@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
 
-from volmorph.graph.passes.face_rounds.rounds import in_face_rounds
-from volmorph.graph.passes.face_rounds.visits import FaceProblem, Offer
+from volmorph.graph.passes.rounds.faces.rounds import in_face_rounds
+from volmorph.graph.passes.rounds.faces.visits import FaceProblem, Offer
 from volmorph.kernels.core.blocks import BOOL, Block, DType, empty_like
 from volmorph.kernels.core.connectivity import Connectivity
 from volmorph.kernels.watershed.basins import Terrain, offer

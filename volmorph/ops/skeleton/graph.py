@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Generic, NamedTuple, TypeVar
 
 from volmorph.graph.nodes.nodes import Applied, is_zero
 from volmorph.graph.nodes.stencil import Stencil, several
-from volmorph.graph.passes.keyed import KeyedReduction, ReduceByKey
+from volmorph.graph.passes.tables.keyed import KeyedReduction, ReduceByKey
 from volmorph.graph.passes.work import Passes, together
 from volmorph.kernels.core.blocks import BOOL, index_dtype, on_gpu
 from volmorph.kernels.measure.tallies import keys_of

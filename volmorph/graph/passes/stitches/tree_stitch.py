@@ -15,15 +15,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.graph.executors.waves import in_waves
 from volmorph.graph.executors.workers import Workers
 from volmorph.graph.nodes.grid import block_index, block_number, blocks_per_axis
 from volmorph.graph.nodes.nodes import Node
-from volmorph.graph.passes.dissection import WORK, Dissection, Tier
-from volmorph.graph.passes.keyed import shares_scratch
-from volmorph.graph.passes.partitions import in_waves
 from volmorph.graph.passes.run import SCRATCH_FOLDER, Run, scratch_folder
 from volmorph.graph.passes.sinks import Consumer
-from volmorph.graph.passes.stitch import Finished, TwoPasses, require_unchanged, sink_options
+from volmorph.graph.passes.stitches.dissection import WORK, Dissection, Tier
+from volmorph.graph.passes.stitches.stitch import Finished, TwoPasses, require_unchanged, sink_options
 from volmorph.graph.passes.summaries import Reader
 from volmorph.graph.passes.survey import Later, one_voxel
 from volmorph.graph.passes.work import Passes
@@ -205,7 +204,7 @@ class TreeSurvey(Reader[tuple[Shape, Sequence[Any]]]):
         self._block, self._workers, self._held = block, run.workers, min(HELD, run.budget.room // 8)
         self._most = min(MERGED, run.budget.room // (16 * run.budget.threads))
         is_tiny = _MOST_A_VOXEL * math.prod(self.shape) <= self._held
-        self._folder = run.scratch / name if not is_tiny and shares_scratch(run) else None
+        self._folder = run.scratch / name if not is_tiny and run.shares_scratch() else None
         self._codes = np.full(blocks_per_axis(self.shape, block), _SUMMARISED, np.uint8)
         self._summaries: dict[int, Summarised] = {}
         self._constants, self._are_blank = Constants([], []), dict[bytes, bool]()

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 
-class Tally:
+class Checklist:
     """Knows blocks by their numbers. One is done when the client has its result, and its summary if any."""
 
     def __init__(self, order: Sequence[int], has_sums: bool) -> None:

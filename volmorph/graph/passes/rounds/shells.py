@@ -22,10 +22,10 @@ import numpy as np
 from volmorph.graph.nodes.grid import block_index, block_number, blocks_per_axis
 from volmorph.graph.nodes.nodes import Applied, Need, Node, Setting, Stored, chunks_of
 from volmorph.graph.nodes.stencil import Stencil
-from volmorph.graph.passes.rounds import Versions, take_best
+from volmorph.graph.passes.rounds.until_stable import Versions, take_best
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Sink, plan_for
-from volmorph.graph.passes.stitch import Finished, TwoPasses
+from volmorph.graph.passes.stitches.stitch import Finished, TwoPasses
 from volmorph.graph.passes.stores import store_of
 from volmorph.graph.passes.survey import Survey
 from volmorph.graph.passes.work import Passes, together

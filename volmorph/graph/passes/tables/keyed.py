@@ -12,12 +12,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from volmorph.graph.executors.tree_reduce import FAN_IN, Combine, Tree
+from volmorph.graph.executors.waves import in_waves
 from volmorph.graph.executors.workers import Threads, Workers, local_threads
 from volmorph.graph.nodes.nodes import Node
-from volmorph.graph.passes.partitions import Merger, in_waves, merged
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer
 from volmorph.graph.passes.summaries import Reader, Reduction
+from volmorph.graph.passes.tables.partitions import Merger, merged
 from volmorph.graph.resume.records import Entry, Records
 from volmorph.graph.resume.segments import Keys, Segment, is_sound, size_of_table
 from volmorph.kernels.core.blocks import Block
@@ -90,7 +91,7 @@ class ReduceByKey(Reader[T | Spilled[T]]):
         size = max(run.budget.block // PARTITIONS_IN_A_TASK, LEAST_PARTITION)
         self._merger = Merger(self.reduction.combine, self.reduction.keys, run.scratch / name, size)
         self._tree = Tree(functools.partial(_combined, self._merger))
-        self._is_shared = shares_scratch(run)
+        self._is_shared = run.shares_scratch()
         self._mergers = (
             run.workers if self._is_shared else Threads(local_threads()).at_most(run.budget.threads)
         )
@@ -169,13 +170,3 @@ def _combined(merger: Merger[Any], parts: Sequence[Partial]) -> Partial:
     if table is not None and size_of_table(table) > merger.size // FAN_IN:
         return Partial(None, [*segments, merger.write(table)])
     return Partial(table, segments)
-
-
-def shares_scratch(run: Run) -> bool:
-    """If the workers cannot write there, they send each block's table, and the client does the rest."""
-    try:
-        if not isinstance(run.workers, Threads):
-            run.check_scratch()
-    except (OSError, ValueError):
-        return False
-    return True

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from volmorph.graph.executors.waves import in_waves
 from volmorph.graph.nodes.constants import EmptySpace
 from volmorph.graph.nodes.grid import block_index, blocks_per_axis
 from volmorph.graph.nodes.nodes import Node, is_zero
-from volmorph.graph.passes.face_rounds.board import Board, opposite
-from volmorph.graph.passes.face_rounds.visits import FaceProblem, Offer, Visit, Visited
-from volmorph.graph.passes.keyed import shares_scratch
-from volmorph.graph.passes.partitions import in_waves
+from volmorph.graph.passes.rounds.faces.board import Board, opposite
+from volmorph.graph.passes.rounds.faces.visits import FaceProblem, Offer, Visit, Visited
 from volmorph.graph.passes.run import Run
+from volmorph.graph.passes.stitches.tree_stitch import HELD
 from volmorph.graph.passes.stores import note_made, stores_in
-from volmorph.graph.passes.tree_stitch import HELD
 from volmorph.graph.resume.parcels import Depot
 from volmorph.storage.files.places import files, remove
 from volmorph.windows import Shape, Window, coarser
@@ -40,7 +39,7 @@ class State:
                 is_void[coarser(region, board.block)] = is_zero(value)
         self._is_void, blocks = is_void, np.argwhere(~is_void).tolist()
         small = min(HELD, run.budget.room // 8) // max(len(blocks) * (len(board.directions) + 1), 1)
-        self.depot = Depot(folder if shares_scratch(run) else None, small)
+        self.depot = Depot(folder if run.shares_scratch() else None, small)
         self.most_bytes = run.budget.room // run.budget.threads // problem.face_bytes
         self.visits = self._earlier()
         self._unvisited = dict.fromkeys(

@@ -11,7 +11,7 @@ import numpy as np
 
 from volmorph.graph.nodes.grid import block_index, blocks_meeting, whole_blocks
 from volmorph.graph.nodes.nodes import Node, Setting
-from volmorph.graph.passes.face_rounds.board import Board, layer
+from volmorph.graph.passes.rounds.faces.board import Board, layer
 from volmorph.graph.resume.parcels import Depot, Parcel
 from volmorph.kernels.core.blocks import Block, DType, host_block, on_gpu
 from volmorph.kernels.core.devices import to_device, to_host

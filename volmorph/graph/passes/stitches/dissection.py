@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from volmorph.graph.executors.waves import in_waves
 from volmorph.graph.executors.workers import Workers
-from volmorph.graph.passes.partitions import in_waves
 from volmorph.graph.resume.parcels import Depot, Parcel
 from volmorph.windows import Shape, Window, ceil_div, corner_of, whole, with_entry
 
@@ -42,7 +42,7 @@ class Tier(NamedTuple):
     boxes: list[Box]
 
 
-class Tree(NamedTuple):
+class Hierarchy(NamedTuple):
     tiers: list[Tier]
     root: Parcel
 
@@ -103,7 +103,7 @@ class Dissection:
 
     def up(
         self, merge: Callable[..., tuple[Any, Any]], tier: Tier, parcels: Sequence[Parcel], rank: Rank
-    ) -> Tree:
+    ) -> Hierarchy:
         """Merge the values of a tier's boxes into one, by ``value, memo = merge(window, values)``."""
         tiers = []
         while len(parcels) > 1:
@@ -111,17 +111,19 @@ class Dissection:
             tier = self.grouped(corners, parcels, tier.cell, rank)
             tier, parcels = self._merged(merge, tier, [box.window for box in tier.boxes], parcels)
             tiers.append(tier)
-        return Tree(tiers, parcels[0])
+        return Hierarchy(tiers, parcels[0])
 
-    def up_again(self, merge: Callable[..., tuple[Any, Any]], tree: Tree, parcels: Sequence[Parcel]) -> Tree:
+    def up_again(
+        self, merge: Callable[..., tuple[Any, Any]], tree: Hierarchy, parcels: Sequence[Parcel]
+    ) -> Hierarchy:
         """Merge other values through the same boxes, by ``value, new_memo = merge(memo, values)``."""
         tiers = []
         for earlier in tree.tiers:
             tier, parcels = self._merged(merge, earlier, [box.memo for box in earlier.boxes], parcels)
             tiers.append(tier)
-        return Tree(tiers, parcels[0])
+        return Hierarchy(tiers, parcels[0])
 
-    def down(self, split: Callable[[Any, Any], Sequence[Any]], tree: Tree, top: Parcel) -> list[Parcel]:
+    def down(self, split: Callable[[Any, Any], Sequence[Any]], tree: Hierarchy, top: Parcel) -> list[Parcel]:
         """From a value for the root to one for each leaf, by ``values = split(memo, value)``."""
         parcels = [top]
         for tier in reversed(tree.tiers):

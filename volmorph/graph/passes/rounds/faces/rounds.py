@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from volmorph.graph.nodes.nodes import Node, bundle
-from volmorph.graph.passes.face_rounds.board import Board, opposite
-from volmorph.graph.passes.face_rounds.state import State
-from volmorph.graph.passes.face_rounds.visits import FaceProblem, Visit, Visited, Visiting
 from volmorph.graph.passes.loop import filled
+from volmorph.graph.passes.rounds.faces.board import Board, opposite
+from volmorph.graph.passes.rounds.faces.state import State
+from volmorph.graph.passes.rounds.faces.visits import FaceProblem, Visit, Visited, Visiting
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Consumer, plan_for, roots_of
 from volmorph.graph.passes.stores import store_of

@@ -15,12 +15,13 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from volmorph.graph.executors.tree_reduce import Combine
+from volmorph.graph.executors.waves import in_waves
 from volmorph.graph.executors.workers import Workers
 from volmorph.graph.memory.malloc import return_free_memory
 from volmorph.graph.reporting.progress import start_pass
 from volmorph.graph.resume.segments import Keys, Segment, packed, read_segment, rows_of, write_segment
 from volmorph.storage.files.places import Place, remove
-from volmorph.windows import Window, ceil_div
+from volmorph.windows import ceil_div
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -88,28 +89,6 @@ def merged(
         remove(merger.folder, [segment.name for segment in _flat(sequences)])
 
 
-def in_waves(
-    task: Callable[[T], R],
-    items: Iterable[T],
-    workers: Workers,
-    wave: int,
-    title: str = "volmorph",
-    writes: bool = True,
-) -> Iterator[R]:
-    """Yield a task's result for each item, in order. Only a `wave` of them is sent or held at a time."""
-    waiting, results = iter(items), dict[int, R]()
-    while some := list(itertools.islice(waiting, wave)):
-        workers.run(
-            functools.partial(_on_item, task, some),
-            [(slice(k, k + 1),) for k in range(len(some))],
-            lambda window, result: results.__setitem__(window[0].start, result),
-            title=title,
-            writes=writes,
-        )
-        for k in range(len(some)):
-            yield results.pop(k)
-
-
 class _Cuts:
     """The partitions of some segments, in order. The key at which one starts is in it, so none is empty."""
 
@@ -174,7 +153,3 @@ def _shown(title: str, partitions: Iterable[Partition], total: int) -> Iterator[
 
 def _flat(sequences: Iterable[list[Segment]]) -> list[Segment]:
     return [segment for sequence in sequences for segment in sequence]
-
-
-def _on_item(task: Callable[[T], R], items: Sequence[T], window: Window) -> R:
-    return task(items[window[0].start])

@@ -1,0 +1,1 @@
+"""Operators that visit blocks again and again, until none can change."""
