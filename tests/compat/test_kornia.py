@@ -17,7 +17,7 @@ import volmorph
 from tests.cases import assert_every_way, assert_same, by_windows, choose, stored, volume_of
 from volmorph.calibration import Calibration
 from volmorph.compat import kornia as ours
-from volmorph.graph.passes.rounds import until_stable as rounds
+from volmorph.graph.passes.rounds import until_stable
 
 LOCAL = ["dilation", "erosion", "opening", "closing", "gradient", "top_hat", "bottom_hat"]
 MODES = {"constant": "constant", "reflect": "mirror", "replicate": "nearest", "circular": "wrap"}
@@ -237,7 +237,7 @@ def test_a_one_way_kernel_crosses_many_blocks(tmp_path, monkeypatch):
     inputs = [volmorph.save(x, tmp_path / f"{k}.zarr", (1, 1, 4, 8)) for k, x in enumerate((seed, mask))]
     with (
         volmorph.config.set(block_memory=1500),
-        mock.patch.object(rounds, "stage", wraps=rounds.stage) as staged,
+        mock.patch.object(until_stable, "stage", wraps=until_stable.stage) as staged,
     ):
         saved = volmorph.save(ours.reconstruction(*inputs, np.array([[0, 0, 1]])), tmp_path / "out.zarr")
     assert_same(np.asarray(saved), mask * (np.arange(32) >= 5))
