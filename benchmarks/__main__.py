@@ -26,7 +26,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("words", nargs="*", help="run only rows whose name holds one of these")
     parser.add_argument("--device", choices=["cpu", "cuda"], help="by default both, where there is a GPU")
-    parser.add_argument("--folder", help="where whole jobs write; they need 25 GB")
+    parser.add_argument("--folder", help="where whole jobs write; they need 50 GB")
     options = parser.parse_args()
 
     def wanted(name):
