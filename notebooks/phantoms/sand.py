@@ -100,8 +100,11 @@ def pack(sand: Sand, side: int) -> Bed:
             cuts[a][pair] = cuts[a][pair]._replace(disc=disc)
             cuts[b][pair] = cuts[b][pair]._replace(disc=disc - apart[pair])
             contacts.append(Contact(a, b, repeats[pair], centres[a] + disc, cuts[a][pair].normal))
-    parts = zip(centres, faces, reaches, cuts, strict=True)
-    return Bed([_drawn(*shape, list(own.values()), sand.sharpness) for *shape, own in parts], contacts)
+    grains = [
+        _drawn(centres[k], faces[k], reaches[k], [*own.values()], sand.sharpness)
+        for k, own in enumerate(cuts)
+    ]
+    return Bed(grains, contacts)
 
 
 def near(points: Array, others: Array, limit: float) -> tuple[Array, Array]:
