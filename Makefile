@@ -9,27 +9,31 @@ READY := .venv/.installed-$(subst $(comma),-,$(EXTRAS))
 WEED ?= $(or $(shell command -v weed),.venv/seaweedfs/bin/weed)
 # CuPy for the pretend devices. It lies apart, so that the other tests run without it.
 CUPY := .venv/cupy/.installed
+PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
 PRETEND := PYTHONPATH="$(CURDIR)/tests/pretend/on"
 
-.PHONY: demo test test-cupy test-faults test-slow gpu-check budgets lint docs bench
+.PHONY: demo test test-wide test-cupy test-faults test-slow gpu-check budgets lint docs bench
 
 demo: .venv/.installed-base
 	$(BIN)/volmorph demo --overwrite
 
 test: $(READY)
 	$(BIN)/python -m compileall -q volmorph
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal
+	$(PYTEST) -m "not wide and not slow and not faults"
+
+test-wide: $(READY)
+	$(PYTEST) -m "wide and not slow and not faults"
 
 test-cupy: $(READY) $(CUPY)
-	$(PRETEND) $(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "gpu and not slow and not faults"
-	$(BIN)/pytest -q -n auto --maxprocesses 8 -m slow -k registers tests/kernels/core/test_nvrtc.py
+	$(PRETEND) $(PYTEST) -m "gpu and not slow and not faults"
+	$(PYTEST) -m slow -k registers tests/kernels/core/test_nvrtc.py
 
 test-faults: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist worksteal -m "faults and not slow" tests/faults
+	$(PYTEST) -m "faults and not slow" tests/faults
 
 test-slow: $(READY) $(WEED) $(CUPY)
-	VOLMORPH_WEED=$(abspath $(WEED)) $(BIN)/pytest -q -m slow
-	VOLMORPH_EXAMPLES=300 $(BIN)/pytest -q -n auto --maxprocesses 8 -m "hypothesis and not slow"
+	VOLMORPH_WEED=$(abspath $(WEED)) $(PYTEST) --maxprocesses 2 -m slow
+	VOLMORPH_EXAMPLES=300 $(PYTEST) -m "hypothesis and not slow"
 
 # For CUDA 12: make gpu-check CUDA=cuda12. ARGS go to the command, as in ARGS="tests --minutes 9".
 gpu-check: .venv/.installed-test-bench-$(CUDA)

@@ -48,7 +48,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """Deselect the tests of devices that are not there, so that a skip still means something."""
+    """Mark tests by their fixtures, and deselect those of absent devices, so that a skip means something."""
     has_gpu = uses_gpu("auto")
     is_pretend = has_gpu and hasattr(gpu().xp, "is_pretend")
     kept, dropped = [], []
@@ -56,6 +56,8 @@ def pytest_collection_modifyitems(config, items):
         fixtures, needs_card = getattr(item, "fixturenames", ()), item.get_closest_marker("card")
         if needs_card or "cupy" in fixtures:
             item.add_marker(pytest.mark.gpu)
+        if _is_wide(item, fixtures):
+            item.add_marker(pytest.mark.wide)
         if is_pretend:
             can_run = not needs_card
         else:
@@ -63,6 +65,13 @@ def pytest_collection_modifyitems(config, items):
         (kept if can_run else dropped).append(item)
     config.hook.pytest_deselected(items=dropped)
     items[:] = kept
+
+
+def _is_wide(item, fixtures):
+    """Tests on a cluster or the harness. The catalogue's stay quick, as they try every operator's CUDA."""
+    backend = getattr(item, "callspec", None) and item.callspec.params.get("backend")
+    on_harness = "harness" in fixtures or backend == "harness"
+    return "cluster" in fixtures or (on_harness and item.path.name != "test_catalogue.py")
 
 
 def pytest_collection_finish():

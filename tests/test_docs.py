@@ -36,6 +36,7 @@ def demo(tmp_path_factory):
 
 
 @pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
+@pytest.mark.wide
 def test_examples_run(page, demo, tmp_path, monkeypatch):
     """The blocks of a page run in order, and `job.yaml` is the last recipe that it has shown."""
     monkeypatch.chdir(tmp_path)

@@ -5,6 +5,8 @@ import pytest
 
 from tests.notebooks import FOLDER, execute, run_notebook, shown
 
+pytestmark = pytest.mark.wide
+
 # A study's own test runs its notebook.
 STUDIES = {path.stem.removeprefix("test_") for path in Path(__file__).with_name("studies").glob("test_*.py")}
 

@@ -17,6 +17,8 @@ from tests.cli import test_commands
 from volmorph.storage.formats.zarr.chunk_files import ChunkFiles
 from volmorph.storage.formats.zarr.reader import ZarrSource
 
+pytestmark = pytest.mark.wide
+
 command, X = test_commands.command, test_commands.X
 ARRAYS = {
     "y.zarr": ({"chunks": 4}, "y.zarr/", "c/"),

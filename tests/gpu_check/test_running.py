@@ -11,7 +11,7 @@ from gpu_check import parts
 from gpu_check.parts import Job
 from gpu_check.running import Runner
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="gpu-check runs on Linux")
+pytestmark = [pytest.mark.wide, pytest.mark.skipif(sys.platform != "linux", reason="gpu-check runs on Linux")]
 
 HEAD = """
 import os, subprocess, sys, time, pytest

@@ -25,6 +25,8 @@ from volmorph.ops import catalogue
 from volmorph.ops.core import roles
 from volmorph.ops.core.examples import sample
 
+pytestmark = pytest.mark.wide
+
 CASES = cases()
 each_case = pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 SLICES = (2000, 4096, 4096), (1, 4096, 4096)

@@ -26,6 +26,8 @@ from volmorph.storage.files.places import files, place_of, put, read
 from volmorph.storage.formats.tiff.pages import Pages
 from volmorph.storage.publish.folder import FolderPublisher
 
+pytestmark = pytest.mark.wide
+
 home = test_resume.home
 GREY = recipes.scan((32, 16, 16))
 ERODED = ndimage.grey_erosion(GREY, 3)

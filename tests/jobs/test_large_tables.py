@@ -11,11 +11,14 @@ import pytest
 import volmorph
 from tests import damage
 from tests.ops.measure.test_table import assert_alike
+from volmorph.graph.executors import waves
 from volmorph.graph.outputs import targets
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.tables import keyed, partitions
 from volmorph.graph.resume import segments
 from volmorph.storage.formats import tables
+
+pytestmark = pytest.mark.wide
 
 SHAPE, SIZE = (8, 16, 24), 2**15
 
@@ -157,8 +160,8 @@ def test_damaged_segments_are_refused_during_a_run_and_redone_by_the_next(tmp_pa
 
 
 def test_tasks_may_run_twice(tmp_path, monkeypatch):
-    study, once = Study(tmp_path), partitions._on_item
-    monkeypatch.setattr(partitions, "_on_item", lambda *args: (once(*args), once(*args))[0])
+    study, once = Study(tmp_path), waves._on_item
+    monkeypatch.setattr(waves, "_on_item", lambda *args: (once(*args), once(*args))[0])
     take = keyed._Summarise.take
     monkeypatch.setattr(keyed._Summarise, "take", lambda *args: (take(*args), take(*args))[1])
     study.check()

@@ -78,6 +78,7 @@ def test_a_report_tells_of_failure_and_replaces_nothing_else(job):
 
 
 @pytest.mark.parametrize("op", catalogue.steps(gives.Voxels))
+@pytest.mark.wide
 def test_every_operator_is_a_step_that_plans_and_resumes(tmp_path, no_compute, op):
     operator = catalogue.steps()[op]
     arguments = examples.arguments_of(operator, operator.examples[0], examples.sample((6, 9, 10)))

@@ -26,6 +26,8 @@ from volmorph.storage.files.places import files, place_of
 from volmorph.storage.formats.zarr.store import PlaceStore
 from volmorph.storage.publish import folder as publish
 
+pytestmark = pytest.mark.wide
+
 GREY = recipes.scan((30, 40, 44))
 EXPECTED = recipes.by_scipy(GREY)[1]
 

@@ -26,10 +26,9 @@ def test_it_is_a_schema_that_describes_the_arguments():
 def test_the_recipes_of_the_manual_fit():
     pages = [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]
     blocks = [block for page in pages for block in re.findall(r"(?s)```ya?ml\n(.*?)```", page.read_text())]
-    # A page may teach a recipe in parts, of which the first lacks its outputs.
-    recipes = [
-        {"outputs": {"x": "x.zarr"}} | data for data in map(yaml.safe_load, blocks) if "inputs" in data
-    ]
+    # A page may teach a recipe in parts. The first has the inputs, and may lack the outputs.
+    firsts = [block for block in blocks if re.search("(?m)^inputs:", block)]
+    recipes = [{"outputs": {"x": "x.zarr"}} | yaml.safe_load(block) for block in firsts]
     recipes += [yaml.safe_load(file.read_text()) for file in (ROOT / "notebooks").glob("*.yaml")]
     assert len(recipes) > 5
     for recipe in [*recipes, yaml.safe_load((ROOT / "tests/releases/study.yaml").read_text())]:

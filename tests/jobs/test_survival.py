@@ -13,6 +13,8 @@ import pytest
 from tests import recipes
 from tests.recipes import bytes_in, finish
 
+pytestmark = pytest.mark.wide
+
 GREY = recipes.scan((48, 64, 64))
 
 # Sends a signal at the nth block, counted over all passes.

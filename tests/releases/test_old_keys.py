@@ -19,6 +19,8 @@ from volmorph.storage.files.places import place_of
 from volmorph.storage.formats.tables import TABLE
 from volmorph.storage.formats.tiff.writer import TIFF
 
+pytestmark = pytest.mark.wide
+
 RELEASE = Path(__file__).parent / "0.1.0"
 METADATA = ("zarr.json", ".zattrs", ".provenance.json")
 

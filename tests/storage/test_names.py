@@ -20,7 +20,10 @@ from tests import cases
 from volmorph.cli.report import save_preview
 from volmorph.storage.publish.destination import check_file_path, workspace_of
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid many of these names")
+pytestmark = [
+    pytest.mark.wide,
+    pytest.mark.skipif(sys.platform != "linux", reason="other systems forbid many of these names"),
+]
 
 X = (np.random.default_rng(0).random((4, 6, 8)) > 0.7).astype("u1")
 LABELS, COUNT = ndimage.label(X)

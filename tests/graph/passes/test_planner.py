@@ -121,6 +121,7 @@ def test_joining_never_breaks_the_budget(tmp_path):
         (None, (GREY > 28000) * np.uint8(7), mode_of_cells, 2),
     ],
 )
+@pytest.mark.wide
 def test_levels_are_made_from_the_block_in_hand(backend, tmp_path, labels, x, halve, passes):
     x = x[:37, :45, :]
     source = volmorph.save(x, tmp_path / "x.zarr", chunks=4)

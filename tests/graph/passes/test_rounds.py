@@ -15,6 +15,8 @@ from volmorph.graph.reporting.progress import observed_by
 from volmorph.ops.core.dispatch import run_global
 from volmorph.windows import Reach
 
+pytestmark = pytest.mark.wide
+
 FAR = 10**6
 blocks = test_resume.blocks
 

@@ -25,6 +25,8 @@ from volmorph.ops.labels import select_by_id
 from volmorph.ops.labels.numbering import Numbering
 from volmorph.windows import tiles, whole
 
+pytestmark = pytest.mark.wide
+
 X = np.random.default_rng(0).random((12, 15, 16)) < 0.3
 CHUNKS, (LABELS, COUNT) = (4, 5, 4), ndimage.label(X)
 

@@ -76,6 +76,7 @@ def test_a_default_is_as_good_as_no_argument(x):
 
 @pytest.mark.parametrize("name", catalogue.steps(gives.Voxels))
 @pytest.mark.filterwarnings("ignore:the Laplacian")
+@pytest.mark.wide
 def test_every_operator_has_a_key_that_follows_each_input(name, tmp_path):
     declared = DECLARED[name]
     given = examples.arguments_of(declared, declared.examples[0], examples.sample((5, 8, 9)))

@@ -12,6 +12,8 @@ import pytest
 from volmorph.cli.doctor import checks
 from volmorph.kernels.core.cpu import jit, overrides
 
+pytestmark = pytest.mark.wide
+
 SLOW = pytest.mark.slow
 
 FROM_THE_CACHE = """

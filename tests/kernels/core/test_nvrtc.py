@@ -24,6 +24,8 @@ from volmorph.kernels.morphology.cuda import arg_extremum, box, chords
 from volmorph.kernels.morphology.cuda.heights import ROWS, SPAN
 from volmorph.kernels.reconstruction.cuda import convert, reconstruct
 
+pytestmark = pytest.mark.wide
+
 DTYPES = [np.dtype(code) for code in ("u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8")]
 UNSIGNED = [dtype for dtype in DTYPES if dtype.kind == "u"]
 ON_VALUES = [extremum_type(dtype, maximum) for dtype in DTYPES for maximum in (False, True)]

@@ -17,6 +17,8 @@ from volmorph.graph.passes.tables import keyed
 from volmorph.ops.extrema import ties
 from volmorph.ops.extrema.peaks import find_peaks
 
+pytestmark = pytest.mark.filterwarnings("ignore:exclude_border leaves nothing")
+
 
 @pytest.fixture(autouse=True)
 def _small_blocks(tmp_path, monkeypatch):

@@ -54,6 +54,7 @@ def test_equals_the_definition_whole_and_in_blocks(backend, rng):
     assert_same(found, expected)
 
 
+@pytest.mark.wide
 @given(rng=generators)
 def test_many_blocks_equal_the_whole(rng):
     shape = tuple(rng.integers(12, 30, 3).tolist())

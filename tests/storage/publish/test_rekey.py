@@ -22,6 +22,8 @@ from volmorph.storage.formats.zarr.listing import fingerprint
 from volmorph.storage.publish import working_beside
 from volmorph.volume import node_of
 
+pytestmark = pytest.mark.wide
+
 home = test_resume.home
 RELEASED = Path(__file__).parents[2] / "releases/0.1.0/out"
 VOXELS = np.random.default_rng(0).integers(1, 999, (9, 10, 12), "u2")
