@@ -15,8 +15,13 @@ steps:                                  # a step's input is the step before, unl
   insides: {op: binary_erosion, structure: "ball:2"}
   flat: {op: flatten_radial, input: smooth, mask: insides, axis: z, degree: 2, method: divide, everywhere: true}
 
-  # Now one threshold fits the whole sample. Grains that touch are cut apart at their necks.
-  solid: {op: binarize, threshold: otsu, mask: field}
+  # An edge lies halfway between pure grain and pure pore, so choose the threshold away from the edges.
+  near: {op: binary_dilation, input: rough, structure: "ball:2"}
+  pure: {op: calculate, expression: field and (insides or not near)}
+  halfway: {op: threshold_isodata, input: flat, mask: pure}
+  solid: {op: binarize, input: flat, threshold: halfway, mask: field}
+
+  # Grains that touch are cut apart at their necks.
   labels: {op: split_objects, h: 1}
 
   grains: {op: measure, input: labels, shape: true, named_columns: true}
