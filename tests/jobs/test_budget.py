@@ -18,6 +18,7 @@ from benchmarks.declared import Case, cases
 from tests import recipes
 from tests.budgets import enough_for, quoted, tracing_tasks
 from tests.cases import assert_same
+from volmorph.graph.passes import one_block
 from volmorph.graph.planning.budget import BASE
 from volmorph.graph.planning.overheads import ALLOWANCE
 from volmorph.graph.planning.refusals import OverBudget
@@ -62,6 +63,11 @@ def traced(case, x, folder, convert=lambda volume: volume):
         volmorph.run(case.recipe(inputs, folder / "compiling"))
         with tracing_tasks() as seen:
             volmorph.run(case.recipe(inputs, folder / "traced"))
+        if over(seen):
+            # The tracer counts all threads, an idle cluster's too. A task's own peak is the same each time.
+            with tracing_tasks() as again:
+                volmorph.run(case.recipe(inputs, folder / "again"))
+            seen = [min(pair) for pair in zip(seen, again, strict=True)]
     assert seen
     return seen
 
@@ -72,6 +78,12 @@ def over(seen, allowed=FOR_OBJECTS):
 
 def test_every_operator_has_a_case():
     assert {case.operator.name for case in CASES.values()} == {*catalogue.steps()} - {"distance_transform_bf"}
+
+
+def test_a_task_that_allocates_too_much_is_noticed(tmp_path, monkeypatch):
+    real = one_block.return_free_memory
+    monkeypatch.setattr(one_block, "return_free_memory", lambda: (bytes(2**25), real()))
+    assert over(traced(CASES["multi_threshold_otsu"], sample(SHAPE), tmp_path))
 
 
 def test_the_tracer_sees_what_numba_allocates():
