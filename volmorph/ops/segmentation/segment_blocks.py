@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from volmorph.calibration import CHANNEL, SAMPLE, Calibration
-from volmorph.graph.nodes.nodes import InMemory, Node, Sliced
+from volmorph.graph.nodes.nodes import InMemory, Node, Sliced, chunks_of
 from volmorph.graph.passes.deferred import Deferred
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.sinks import Grid
@@ -247,8 +247,7 @@ def _solved(
             f"dtype={dtype} holds labels up to {largest_label(dtype):,}, but there are {answers.objects:,} "
             f"objects; use dtype={dtype_for(answers.objects)}"
         )
-    chunks = next((volume.chunks for volume in volumes if volume.chunks), None)
-    return Painted(shape, dtype, chunks, (), joining, block, answers, cache)
+    return Painted(shape, dtype, chunks_of(volumes), (), joining, block, answers, cache)
 
 
 def _split(node: Node, axis: int | None) -> list[Node]:
