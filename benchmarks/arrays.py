@@ -6,8 +6,10 @@ import dask.array as da
 import numpy as np
 
 import volmorph
-from benchmarks.data import CPU_SHAPE, cells
-from benchmarks.measure import Race, copy_of
+from benchmarks.data import CPU_SHAPE, GPU_SHAPE, cells
+from benchmarks.measure import Race, copy_of, host
+
+EVERYDAY = "pad, clip, round, where, flip and stack"
 
 
 def everyday_steps(x):
@@ -17,15 +19,21 @@ def everyday_steps(x):
     return np.stack([np.flip(x, 0), x])
 
 
+def race(shape, on_gpu, function, target):
+    """Both results end in the host's memory."""
+    x = cells(shape, on_gpu)
+    volume, lazy = volmorph.asvolume(x), da.from_array(x, 128, name=False)
+
+    def peer():
+        return host(function(lazy).compute(scheduler="sync"))
+
+    return Race(lambda: np.asarray(function(volume)), peer, "dask", target, copy_of(x))
+
+
 def cpu():
-    def race(function, target):
-        x = cells(CPU_SHAPE)
-        volume, lazy = volmorph.asvolume(x), da.from_array(x, 128, name=False)
+    yield EVERYDAY, partial(race, CPU_SHAPE, False, everyday_steps, 1)
+    yield "isin, 1,000 ids", partial(race, CPU_SHAPE, False, lambda x: np.isin(x, np.arange(0, 4000, 4)), 1)
 
-        def peer():
-            return function(lazy).compute(scheduler="sync")
 
-        return Race(lambda: np.asarray(function(volume)), peer, "dask", target, copy_of(x))
-
-    yield "pad, clip, round, where, flip and stack", partial(race, everyday_steps, 1)
-    yield "isin, 1,000 ids", partial(race, lambda x: np.isin(x, np.arange(0, 4000, 4)), 1)
+def gpu():
+    yield EVERYDAY, partial(race, GPU_SHAPE, True, everyday_steps, 1)

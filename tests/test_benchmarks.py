@@ -1,10 +1,18 @@
 """The benchmarks reach below the public names, so a change there can break them unseen."""
 
+import importlib
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from benchmarks import FAMILIES
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_has_rows_for_both_devices(name):
+    assert {"cpu", "gpu"} <= {*vars(importlib.import_module(f"benchmarks.{name}"))}
 
 
 @pytest.mark.slow
