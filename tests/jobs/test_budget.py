@@ -23,7 +23,7 @@ from volmorph.graph.planning.budget import BASE
 from volmorph.graph.planning.overheads import ALLOWANCE
 from volmorph.graph.planning.refusals import OverBudget
 from volmorph.ops import catalogue
-from volmorph.ops.core import roles
+from volmorph.ops.core import gives, roles
 from volmorph.ops.core.examples import sample
 
 pytestmark = pytest.mark.wide
@@ -54,11 +54,11 @@ def one_step(path, step, suffix=".zarr", **layout):
     return {"inputs": {"scan": str(path)}, "steps": {"result": step}, "outputs": outputs}
 
 
-def traced(case, x, folder, convert=lambda volume: volume):
+def traced(case, x, folder, convert=lambda name, volume: volume):
     """The peak and the plan of each task. There is no cache, as that has its own part of a budget."""
     inputs = {name: folder / f"{name}.zarr" for name in case.volumes(x)}
     for name, volume in case.volumes(x).items():
-        volmorph.save(convert(volume), inputs[name], chunks=32)
+        volmorph.save(convert(name, volume), inputs[name], chunks=32)
     with volmorph.config.set(block_memory="16MiB", chunk_cache=1), dask.config.set(num_workers=1):
         volmorph.run(case.recipe(inputs, folder / "compiling"))
         with tracing_tasks() as seen:
@@ -110,8 +110,9 @@ def test_hard_data_allocates_no_more_than_planned(case, kind, tmp_path):
     if kind == "checkerboard":
         x = (np.indices(SHAPE).sum(0) % 2 * 60000 + x // 16).astype(np.uint16)
 
-    def widened(volume):
-        is_ids = volume.dtype.kind == "u" and volume.max() < 16
+    def widened(name, volume):
+        holds_labels = case.operator.having(roles.Input)[name].holds is gives.LABELS
+        is_ids = holds_labels or (volume.dtype.kind == "u" and volume.max() < 16)
         return volume.astype(np.int64 if is_ids else np.float64) if "float64" in kind else volume
 
     assert not over(traced(case, x, tmp_path, widened))
