@@ -83,12 +83,12 @@ def study(folder, gib):
     ]
     errors = grains.errors(*grains.beside(known, *tables))
     detail = f"{len(known.grains):,} grains and {len(known.contacts):,} contacts were built"
-    wrong = {what: int((~(errors[what] <= limit)).sum()) for what, limit in grains.TOLERANCES.items()}
-    report(f"{name}, rows that differ", sum(wrong.values()), 0, detail, True, "")
+    wrong = sum(int((~(errors[what] <= limit)).sum()) for what, limit in grains.TOLERANCES.items())
+    report(f"{name}, rows that differ", wrong, 0, detail, True, "")
     for what, each in errors.items():
         print(f"    error in {what}: median {each.median():.2g}, largest {each.max():.2g}")
-    if any(wrong[what] or errors[what].median() > limit / 5 for what, limit in grains.TOLERANCES.items()):
-        raise SystemExit(f"grains: the tables differ from the construction: {wrong}")
+    if beyond := grains.beyond_tolerance(errors):
+        raise SystemExit(f"grains: the tables differ from the construction in {', '.join(beyond)}")
     shutil.rmtree(folder)
     return first + second, peak
 

@@ -123,6 +123,15 @@ def errors(grains: pd.DataFrame, contacts: pd.DataFrame) -> dict[str, pd.Series]
     }
 
 
+def beyond_tolerance(errors: Mapping[str, pd.Series]) -> list[str]:
+    """The errors that pass their tolerance in one row, or a fifth of it in the median."""
+    return [
+        name
+        for name, limit in TOLERANCES.items()
+        if not ((errors[name] <= limit).all() and errors[name].median() <= limit / 5)
+    ]
+
+
 def _copies(bed: Bed, depth: int) -> pd.DataFrame:
     """The grains of the repeated bed that lie whole within the scan, and the slices that each spans."""
     spans = np.array([(grain.corner[0], grain.corner[0] + len(grain.bits)) for grain in bed.grains])

@@ -19,10 +19,7 @@ def test_the_recipe_finds_what_was_made(tmp_path):
     assert len(grains) == len(known.grains) > 150
     assert len(contacts) == len(known.contacts) > 300
 
-    errors = phantom.errors(grains, contacts)
-    for name, limit in phantom.TOLERANCES.items():
-        assert (errors[name] <= limit).all(), name
-        assert errors[name].median() <= limit / 5, name
+    assert not phantom.beyond_tolerance(phantom.errors(grains, contacts))
     assert grains.groupby("sample").sphericity.median().sort_values().index.tolist() == [
         "crushed",
         "river",
@@ -41,3 +38,4 @@ def test_the_recipe_finds_what_was_made(tmp_path):
     errors = phantom.errors(*phantom.beside(known, *lacking))
     assert errors["volume (%)"].isna().any()
     assert errors["place of a contact (µm)"].isna().any()
+    assert {"volume (%)", "place of a contact (µm)"} <= {*phantom.beyond_tolerance(errors)}
