@@ -14,7 +14,7 @@ from tests import cases
 from tests.cases import assert_same, choose, generators
 from volmorph.graph.executors.workers import Threads
 from volmorph.graph.nodes.nodes import Stored
-from volmorph.graph.planning.block_shape import Plan, default_chunks, plan_blocks
+from volmorph.graph.planning.block_shape import Plan, default_chunks, estimate, plan_blocks
 from volmorph.graph.planning.budget import Budget
 from volmorph.volume import node_of
 from volmorph.windows import size_of
@@ -113,3 +113,9 @@ def test_large_tasks_run_on_fewer_threads(monkeypatch):
     monkeypatch.setattr("volmorph.graph.executors.workers.memory_limit", lambda: 16 * 2**30)
     plans = [Plan((1,), (1,), size * 2**27, 99, 1) for size in (1, 8, 99)]
     assert [Budget.of(Threads(16), None).at_once(plan) for plan in plans] == [16, 3, 1]
+
+
+@pytest.mark.parametrize(("side", "unit"), [(40, 16), (64, 64), (128, 64)])
+def test_a_window_of_a_small_volume_is_priced_with_a_halo_on_both_sides(side, unit):
+    eroded = volmorph.grey_erosion(volmorph.asvolume(np.zeros((side,) * 3, np.uint8)), size=17)
+    assert estimate(node_of(eroded), (16,) * 3, (unit,) * 3).widest == (8 + 16 + 8) ** 3

@@ -143,7 +143,7 @@ def total_work(node: Node, plan: Plan) -> float:
 
 
 def estimate(node: Node, block: Shape, unit: Shape) -> Cost:
-    """The cost of the block that starts on the grid of `unit`, nearest to the middle, in the worst case."""
+    """The cost of the block nearest to the middle, on the grid of `unit`, in the worst case."""
     return max((_cost(node, block, unit, case) for case in _cases(node)), key=lambda cost: cost.memory)
 
 
@@ -222,8 +222,15 @@ def default_chunks(shape: Shape, itemsize: int) -> Shape:
 
 
 def _middle(shape: Shape, block: Shape, unit: Shape) -> Window:
-    starts = [(n - b) // 2 // u * u for n, b, u in zip(shape, block, unit, strict=True)]
-    return tuple(slice(s, s + b) for s, b in zip(starts, block, strict=True))
+    return tuple(slice(s, s + b) for s, b in zip(map(_middle_start, shape, block, unit), block, strict=True))
+
+
+def _middle_start(total: int, length: int, unit: int) -> int:
+    """A window at the edge has only half a halo, so it does not stand for any that lie between others."""
+    centred = (total - length) // 2
+    if centred < unit and total > 2 * length:
+        return max(centred // length, 1) * length
+    return centred // unit * unit
 
 
 def _tasks_for(threads: int) -> int:
