@@ -73,8 +73,10 @@ class _Plateaus(Selection):
         rejected = leaking
         if sides := [side for side in outer_sides(window, self.shape) if side[0] in self.border_axes]:
             rejected = leaking | components.on_sides(sides)
-        weights = xp.maximum(components.marked(standing), _REJECTED * components.marked(rejected))
-        return components, weights, [standing, leaking]
+        # Every other voxel may be a component, so one table is narrowed before the next is made.
+        rejections = xp.multiply(components.marked(rejected), _REJECTED, dtype=np.uint8, casting="unsafe")
+        weights = components.marked(standing)
+        return components, xp.maximum(weights, rejections, out=weights), [standing, leaking]
 
     def keeps(self, weights: Block) -> Block:
         kept: Block = weights < _REJECTED if self.keeps_lone else weights == _EXTREME

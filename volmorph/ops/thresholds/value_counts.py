@@ -137,7 +137,8 @@ class ValueCounts:
     def key_counts(self, bins: KeyBins, least: Any = None, assumed: Any = NotKnown) -> Passes[Counts]:
         """For wider data, return the counts of `counting.key_counts`, of which some must be above zero."""
         count = functools.partial(counting.key_counts, bins, least=least)
-        copies = 0 if least is None else 2 * least.itemsize
+        # A mask is copied to bool, and again where it is broadcast.
+        copies = (0 if least is None else 2 * least.itemsize) + 2 * len(self.inputs[1:])
         reduction = Reduction("counting", count, counting.total, extra_bytes=copies, assumed=assumed)
         counts = yield from self.ask(reduction)
         if not counts.any():
