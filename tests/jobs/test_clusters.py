@@ -301,7 +301,10 @@ def s3(tmp_path, monkeypatch):
         system = s3fs.S3FileSystem(use_listings_cache=False)
         wait_for(lambda: socket.create_connection(("127.0.0.1", ports["s3.port"])).close() is None)
         wait_for(lambda: system.exists("scans") or system.mkdir("scans"))
-        system.pipe_file("scans/ready", b"1")
+        # A new server holds its second write for about as long as s3fs waits. That request is then sent
+        # again, and its first copy may land much later, so it must not be one of a test's.
+        for _ in range(3):
+            system.pipe_file("scans/ready", b"1")
         yield system
     s3fs.S3FileSystem.clear_instance_cache()
 
