@@ -82,7 +82,7 @@ class Graph:
         )
         steps, voxels = [step for step in (np.argwhere(box) - 1).tolist() if any(step)], set(voxels_of(x))
         self.near = {v: {tuple(map(int.__add__, v, step)) for step in steps} & voxels for v in voxels}
-        self.ids = ndimage.label(self.mask([v for v in voxels if len(self.near[v]) > 2], x.shape), box)[0]
+        self.ids = ndimage.label(self.mask(filter(self.is_fork, voxels), x.shape), box)[0]
         forks = self.ids.copy()
         for voxel, others in self.near.items():
             if len(others) == 2 and len(found := {forks[other] for other in others}) == 1:
@@ -91,6 +91,10 @@ class Graph:
             [voxels_of(labels == k + 1) for k in range(labels.max(initial=0))]
             for labels in (self.ids, ndimage.label(x & (self.ids == 0), box)[0])
         )
+
+    def is_fork(self, voxel):
+        others = self.near[voxel]
+        return len(others) > 2 or any(self.near[other] & others for other in others)
 
     @staticmethod
     def mask(voxels, shape):

@@ -111,13 +111,22 @@ def test_the_device_and_wide_ids_do_not_show(backend, monkeypatch):
 @given(rng=generators)
 def test_the_tables_have_the_euler_number_of_the_mask(rng):
     mask = blobs(rng, (16, 18, 20))
-    junctions, branches = skeleton_graph(skeleton := skeletonize(mask, prune=choose(rng, [0, 3])))
+    skeleton = skeletonize(mask, prune=choose(rng, [0, 3]))
+    if rng.random() < 0.5:
+        skeleton = mask = rng.random(mask.shape) < 0.08
+    junctions, branches = skeleton_graph(skeleton)
     ends = pd.concat([branches.start_junction, branches.end_junction])
     is_ring = (branches.free_ends == 0) & (branches.start_junction == 0)
     assert junctions.degree.tolist() == np.bincount(ends, minlength=len(junctions) + 1)[1:].tolist()
     assert junctions.voxels.sum() + branches.voxels.sum() == skeleton.sum()
     euler = junctions.euler_number.sum() + (branches.free_ends[~is_ring] - 1).sum()
     assert euler == measure.euler_number(mask, 3)
+
+
+def test_three_voxels_that_all_touch_are_no_loop(backend):
+    junctions, branches = skeleton_graph(backend.put(drawn("##.....#", "#...####")))
+    assert junctions[["voxels", "degree", "euler_number"]].to_numpy().tolist() == [[3, 0, 1], [3, 1, 1]]
+    assert branches[["free_ends", "voxels"]].to_numpy().tolist() == [[1, 2]]
 
 
 def test_points_lines_rings_and_lassos():

@@ -31,7 +31,10 @@ class SkeletonKernels(Protocol):
         `tips` the other free ends. The length of a step is `steps[4 * abs(dz) + 2 * abs(dy) + abs(dx)]`."""
 
     def find_forks(self, voxels: Block, grid: Grid, forks: Block) -> None:
-        """Add to `forks` the voxels with three or more neighbours."""
+        """Add to `forks` the voxels with three or more neighbours, and those with two that touch.
+
+        Three voxels that all touch enclose nothing, so as a branch they would be a false loop.
+        """
 
     def link(self, voxels: Block, grid: Grid, ids: Block, codes: Block, first: Block, second: Block) -> None:
         """Describe each voxel of a skeleton, given the `ids` of its forks' junctions.

@@ -93,9 +93,9 @@ def skeleton_graph(
     """List the junctions and the branches of a 2-D or 3-D skeleton, as two tables.
 
     Voxels that touch at a corner are neighbours. A junction is a connected set of voxels that each have three
-    or more neighbours, with every voxel whose only two neighbours both lie in it. Branches are the connected
-    sets of the other voxels. A branch's ends are the junctions' voxels that it touches, or where it touches
-    none, its own last voxel: a *free end*.
+    or more neighbours, or two that touch, with every voxel whose only two neighbours both lie in it. Branches
+    are the connected sets of the other voxels. A branch's ends are the junctions' voxels that it touches, or
+    where it touches none, its own last voxel: a *free end*.
 
     The tables are computed at the call, on lazy input block by block. To write tables that are too large for
     memory to files, make ``STEP.junctions`` and ``STEP.branches`` outputs of a recipe for `run`. SciPy and

@@ -72,7 +72,7 @@ def _find_forks(voxels: Block, grid: Grid, forks: Block, start: int, stop: int) 
         while word:
             voxel = 64 * at + np.intp(trailing_zeros(word))
             word &= word - _ONE
-            if _count(_neighbours(voxels, voxel, grid)) > 2:
+            if _is_fork(_neighbours(voxels, voxel, grid)):
                 _set(forks, voxel)
 
 
@@ -120,6 +120,14 @@ def _neighbours(voxels: Block, voxel: int, grid: Grid) -> int:
                 three = np.intp(low >> shift | high << _ONE << (np.uint64(63) - shift)) & 7
                 found |= three << (CENTRE - 1 + 9 * dz + 3 * dy)
     return int(found) & ~(1 << CENTRE)
+
+
+@inlined
+def _is_fork(ways: int) -> bool:
+    if _count(ways) != 2:
+        return _count(ways) > 2
+    one, other = np.intp(trailing_zeros(ways)), np.intp(trailing_zeros(ways & ways - 1))
+    return bool(max(other // 9 - one // 9, abs(other // 3 % 3 - one // 3 % 3), abs(other % 3 - one % 3)) < 2)
 
 
 @inlined

@@ -69,13 +69,20 @@ __global__ void __launch_bounds__(THREADS) find_spurs(const uint64* __restrict__
         }
 }
 
+__device__ __forceinline__ bool is_fork(uint32 ways) {
+    if (__popc(ways) != 2) return __popc(ways) > 2;
+    const int one = __ffs(ways) - 1, other = __ffs(ways & (ways - 1)) - 1;
+    const int dy = other / 3 % 3 - one / 3 % 3, dx = other % 3 - one % 3;
+    return other / 9 - one / 9 < 2 && dy * dy < 2 && dx * dx < 2;
+}
+
 template <bool FLAT>
 __global__ void __launch_bounds__(THREADS) find_forks(const uint64* __restrict__ voxels, uint64* forks, const Grid grid) {
     for (int64 at = grid.first + thread_in_grid(); at < grid.stop(); at += threads_in_grid()) {
         uint64 found = 0;
         for (uint64 word = voxels[at]; word; word &= word - 1) {
             const int bit = __ffsll(word) - 1;
-            found |= uint64(__popc(neighbours<FLAT>(voxels, 64 * at + bit, grid)) > 2) << bit;
+            found |= uint64(is_fork(neighbours<FLAT>(voxels, 64 * at + bit, grid))) << bit;
         }
         if (found) forks[at] |= found;
     }
