@@ -84,7 +84,7 @@ def test_the_gpu_is_budgeted_too(harness, terabyte, monkeypatch, tmp_path):
             inside.discard(threading.get_ident())
 
     monkeypatch.setattr("volmorph.graph.nodes.evaluate.evaluate", counted)
-    with volmorph.config.set(gpu_memory="180kB"), dask.config.set(num_workers=8):
+    with volmorph.config.set(gpu_memory="290kB"), dask.config.set(num_workers=8):
         saved = volmorph.save(volmorph.grey_erosion(stored(x, (16, 16, 16)), 9), tmp_path / "y")
     assert (len(most) >= 16, max(most)) == (True, 2)
     assert_same(np.asarray(saved), ndimage.grey_erosion(x, 9))
