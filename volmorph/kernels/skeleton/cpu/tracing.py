@@ -125,7 +125,7 @@ def _neighbours(voxels: Block, voxel: int, grid: Grid) -> int:
 @inlined
 def _is_fork(ways: int) -> bool:
     if _count(ways) != 2:
-        return _count(ways) > 2
+        return bool(_count(ways) > 2)
     one, other = np.intp(trailing_zeros(ways)), np.intp(trailing_zeros(ways & ways - 1))
     return bool(max(other // 9 - one // 9, abs(other // 3 % 3 - one // 3 % 3), abs(other % 3 - one % 3)) < 2)
 
