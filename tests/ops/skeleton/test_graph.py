@@ -111,9 +111,12 @@ def test_the_device_and_wide_ids_do_not_show(backend, monkeypatch):
 @given(rng=generators)
 def test_the_tables_have_the_euler_number_of_the_mask(rng):
     mask = blobs(rng, (16, 18, 20))
-    skeleton = skeletonize(mask, prune=choose(rng, [0, 3]))
-    if rng.random() < 0.5:
-        skeleton = mask = rng.random(mask.shape) < 0.08
+    assert_euler_number(skeletonize(mask, prune=choose(rng, [0, 3])), mask)
+    specks = rng.random(mask.shape) < 0.08
+    assert_euler_number(specks, specks)
+
+
+def assert_euler_number(skeleton, mask):
     junctions, branches = skeleton_graph(skeleton)
     ends = pd.concat([branches.start_junction, branches.end_junction])
     is_ring = (branches.free_ends == 0) & (branches.start_junction == 0)
