@@ -343,7 +343,7 @@ def test_measure_resumes(command, monkeypatch):
     labels = ndimage.label(X > 50000)[0]
     cases.stored(labels, (4, 4, 4), "labels.zarr")
     with monkeypatch.context() as patch:
-        patch.setattr("volmorph.graph.outputs.targets.write_table", lambda *_: Path("no/such").touch())
+        patch.setattr("volmorph.graph.outputs.targets.table.write_table", lambda *_: Path("no/such").touch())
         assert command("measure labels.zarr t.csv")[0] == 1
     assert command("measure labels.zarr t.csv --report r.json")[0] == 0
     (measuring,) = json.loads(Path("r.json").read_text())["passes"]

@@ -13,7 +13,7 @@ import pytest
 import volmorph
 from tests import recipes
 from volmorph.graph.outputs import disk_space
-from volmorph.graph.outputs.targets import TiffTarget
+from volmorph.graph.outputs.targets.tiff import TiffTarget
 
 GREY = np.random.default_rng(0).integers(0, 999, (16, 64, 64), "u2")
 

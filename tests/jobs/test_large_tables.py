@@ -12,7 +12,7 @@ import volmorph
 from tests import damage
 from tests.ops.measure.test_table import assert_alike
 from volmorph.graph.executors import waves
-from volmorph.graph.outputs import targets
+from volmorph.graph.outputs.targets import table as table_target
 from volmorph.graph.passes.run import Run
 from volmorph.graph.passes.tables import keyed, partitions
 from volmorph.graph.resume import segments
@@ -134,7 +134,7 @@ def stop_before_writing(study, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(targets, "write_table", stop)
+        patch.setattr(table_target, "write_table", stop)
         with pytest.raises(KeyboardInterrupt):
             volmorph.run(study.recipe)
 
@@ -150,9 +150,9 @@ def test_a_run_that_was_stopped_in_the_merge_reads_no_block_again(tmp_path, monk
 
 @pytest.mark.parametrize("harm", [Path.unlink, damage.flip, damage.halve])
 def test_damaged_segments_are_refused_during_a_run_and_redone_by_the_next(tmp_path, monkeypatch, harm):
-    study, write = Study(tmp_path), targets.write_table
+    study, write = Study(tmp_path), table_target.write_table
     with monkeypatch.context() as patch:
-        patch.setattr(targets, "write_table", lambda *args: (harm(study.segments()[0]), write(*args)))
+        patch.setattr(table_target, "write_table", lambda *args: (harm(study.segments()[0]), write(*args)))
         with pytest.raises(OSError, match=r"deleted or damaged.*run again"):
             volmorph.run(study.recipe)
     assert not study.path.exists()

@@ -33,7 +33,7 @@ from volmorph.cli.terminal import note, say, take_over_output
 from volmorph.cli.verify import verify
 from volmorph.graph.outputs.job import Job
 from volmorph.graph.outputs.specs import Output
-from volmorph.graph.outputs.targets import TableTarget
+from volmorph.graph.outputs.targets.table import TableTarget
 from volmorph.jobs import batch
 from volmorph.jobs.document import Document
 from volmorph.jobs.one_run import perform

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from volmorph.graph.outputs.job import Job
-from volmorph.graph.outputs.targets import TableTarget
+from volmorph.graph.outputs.targets.table import TableTarget
 from volmorph.graph.passes.run import Run
 from volmorph.graph.resume.inputs import SourceChanged
 from volmorph.jobs.cropping import Box, read_box

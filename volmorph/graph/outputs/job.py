@@ -17,7 +17,8 @@ from volmorph.graph.nodes.nodes import Foreign, Node, Stored, bundle, in_order
 from volmorph.graph.outputs.disk_space import DiskUse, check_disks
 from volmorph.graph.outputs.side_results import SideResult
 from volmorph.graph.outputs.specs import Image, Output, Table, Tiff
-from volmorph.graph.outputs.targets import Provenance, Target, target_for
+from volmorph.graph.outputs.targets import target_for
+from volmorph.graph.outputs.targets.base import Provenance, Target
 from volmorph.graph.passes.deferred import Resolver
 from volmorph.graph.passes.loop import complete
 from volmorph.graph.passes.run import Run, new_run, scratch_folder, workers_for
