@@ -1,13 +1,11 @@
 """Clusters on 127.0.0.1, the examples in the docs, and an S3 server."""
 
 import contextlib
-import json
 import os
 import pickle
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -19,6 +17,7 @@ import pytest
 from distributed import LocalCluster
 
 import volmorph
+from benchmarks.s3_server import seaweedfs, weed
 from tests import recipes
 from tests.recipes import finish
 from volmorph.cli.clusters import cluster_for
@@ -227,12 +226,6 @@ def test_the_slurm_example_scales_from_zero(job, monkeypatch):
     assert recipes.report_in(job.parent / "report.json")["threads"] in (2, 4)
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [server.getsockname()[1] for server in sockets]
-
-
 @contextlib.contextmanager
 def serving(commands, folder, env):
     with (folder / "servers.log").open("a") as log:
@@ -259,54 +252,12 @@ def wait_for(condition):
 
 
 @pytest.fixture
-def s3(tmp_path, monkeypatch):
-    """SeaweedFS with a bucket named scans. Nothing but its explicit endpoint is ever asked."""
-    import s3fs
-
-    weed = (
-        os.environ.get("VOLMORPH_WEED") or shutil.which("weed") or pytest.skip("SeaweedFS is not installed")
-    )
-    names = [f"{part}.port{grpc}" for part in ("s3", "master", "volume", "filer") for grpc in ("", ".grpc")]
-    ports = dict(zip(names, free_ports(len(names)), strict=True))
-    for name in [
-        name for name in os.environ if name.startswith(("AWS_", "FSSPEC_")) or name.lower().endswith("_proxy")
-    ]:
-        monkeypatch.delenv(name)
-    settings = {
-        "ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
-        "ACCESS_KEY_ID": "dummy",
-        "SECRET_ACCESS_KEY": "dummy",
-        "DEFAULT_REGION": "us-east-1",
-        "EC2_METADATA_DISABLED": "true",
-        "CONFIG_FILE": os.devnull,
-        "SHARED_CREDENTIALS_FILE": os.devnull,
-    }
-    for name, value in settings.items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    identity = {
-        "name": "test",
-        "credentials": [{"accessKey": "dummy", "secretKey": "dummy"}],
-        "actions": ["Admin"],
-    }
-    (tmp_path / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    (tmp_path / "weed").mkdir()
-    flags = "-ip=127.0.0.1 -ip.bind=127.0.0.1 -s3 -s3.ip.bind=127.0.0.1 -s3.port.iceberg=0"
-    flags += (
-        " -master.telemetry=false -dir=weed -s3.config=s3.json -volume.max=32 -master.volumeSizeLimitMB=64"
-    )
-    s3fs.S3FileSystem.clear_instance_cache()
-    with serving(
-        [[weed, "server", *flags.split(), *(f"-{k}={v}" for k, v in ports.items())]], tmp_path, os.environ
-    ):
-        system = s3fs.S3FileSystem(use_listings_cache=False)
-        wait_for(lambda: socket.create_connection(("127.0.0.1", ports["s3.port"])).close() is None)
-        wait_for(lambda: system.exists("scans") or system.mkdir("scans"))
-        # A new server holds its second write for about as long as s3fs waits. That request is then sent
-        # again, and its first copy may land much later, so it must not be one of a test's.
-        for _ in range(3):
-            system.pipe_file("scans/ready", b"1")
+def s3(tmp_path):
+    """SeaweedFS with a bucket named scans."""
+    if weed() is None:
+        pytest.skip("SeaweedFS is not installed")
+    with seaweedfs(tmp_path) as system:
         yield system
-    s3fs.S3FileSystem.clear_instance_cache()
 
 
 @pytest.mark.slow
