@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import volmorph
-from benchmarks.data import CPU_SHAPE, GPU_SHAPE, cells, grey, modules, noise
+from benchmarks.data import CPU_SHAPE, GPU_SHAPE, cells, grey, modules, noise, porous
 from benchmarks.jobs import in_new_process
 from benchmarks.measure import Race, copy_of, duration, host, optional, report, serial_diplib
 from volmorph.ops.measure.table import measure
@@ -123,6 +123,43 @@ def against_cucim():
     return Race(partial(measure, labels, values), peer, "cuCIM", None, copy_of(labels), agree)
 
 
+def points_in_cells(gpu=False):
+    """100,000 points. The peer measures the cells too, since the table of `count_points` does."""
+    labels = cells(GPU_SHAPE if gpu else CPU_SHAPE, gpu)
+    points = np.random.default_rng(0).integers(0, labels.shape, (100_000, 3))
+    if gpu:
+        names = ["label", "num_pixels", "bbox", "centroid"]
+        measured = partial(optional("cucim.skimage.measure", "regionprops_table"), labels, None, names)
+    else:
+        measured = partial(optional("cc3d", "statistics"), labels, no_slice_conversion=True)
+    xp = modules(gpu)[0]
+
+    def peer():
+        measured()
+        return host(xp.bincount(labels[tuple(xp.asarray(points).T)], minlength=int(labels.max()) + 1))
+
+    def agree(ours, theirs):
+        return np.array_equal(ours.points, theirs[ours.label])
+
+    ours = partial(volmorph.count_points, labels, points)
+    return Race(ours, peer, "cuCIM" if gpu else "cc3d", None, copy_of(labels), agree)
+
+
+def sizes_against_histogram(gpu=False):
+    """The peer is told the range of the sizes, which `size_distribution` finds for itself."""
+    sizes = volmorph.distance_transform_edt(porous(GPU_SHAPE if gpu else CPU_SHAPE, gpu), dtype=np.float32)
+    xp, bins = modules(gpu)[0], int(sizes.max()) + 1
+
+    def peer():
+        return host(xp.histogram(sizes[sizes > 0], bins, (0, bins))[0])
+
+    def agree(ours, theirs):
+        return np.array_equal(ours.voxels, theirs)
+
+    ours = partial(volmorph.size_distribution, sizes, 1)
+    return Race(ours, peer, "CuPy" if gpu else "NumPy", None, copy_of(sizes), agree)
+
+
 def numbered_copies(tile, copies):
     """A dask array of so many copies of some labels along each axis, each with ids of its own."""
 
@@ -177,11 +214,15 @@ def cpu():
     yield "measure, int32 grains", against_cc3d
     yield "measure, int32 grains, uint16 intensity", against_diplib
     yield "surface areas and moments of cells", shapes_against_diplib
+    yield "count points in cells", points_in_cells
+    yield "size distribution, float32", sizes_against_histogram
 
 
 def gpu():
     yield "measure, int32 grains, uint16 intensity", against_cucim
     yield "moments of cells", moments_against_cucim
+    yield "count points in cells", partial(points_in_cells, True)
+    yield "size distribution, float32", partial(sizes_against_histogram, True)
 
 
 JOBS = {
