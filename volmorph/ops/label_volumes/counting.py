@@ -35,7 +35,7 @@ def _in_parts(
     x, _ = check_ids(labels)
     points, names = OnAxes.of(points)
     names = names or Calibration.plain(x.ndim).names
-    voxels, counts = np.unique(_voxels(points, names, x.shape), axis=0, return_counts=True)
+    voxels, counts = _distinct(_voxels(points, names, x.shape))
     marks = _Marks(voxels, counts.astype(np.min_scalar_type(counts.max(initial=0))))
     stencil = Stencil(
         "marking points",
@@ -147,6 +147,13 @@ def _voxels(points: Any, names: Sequence[str], shape: Shape) -> Array:
             "find the points in a volume of that shape, and give indices, not positions"
         )
     return nearest.astype(np.int64)
+
+
+def _distinct(rows: Array) -> tuple[Array, Array]:
+    """Return the distinct rows in C order, and how often each occurs. `np.unique` is much slower on rows."""
+    rows = rows[np.lexsort(rows.T[::-1])]
+    heads = np.flatnonzero(np.diff(rows, axis=0, prepend=-1).any(axis=1))
+    return rows[heads], np.diff(heads, append=len(rows))
 
 
 def _table_places(table: Any, names: Sequence[str]) -> Array:

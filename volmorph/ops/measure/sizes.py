@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from volmorph.graph.nodes.stencil import Stencil
 from volmorph.graph.passes.work import Passes
 from volmorph.kernels.core.blocks import Block, array_module
-from volmorph.kernels.core.pointwise import cast
+from volmorph.kernels.core.pointwise import apply_ufunc
 from volmorph.ops.core import gives, roles, takes
 from volmorph.ops.core.arguments import check_input, real_number
 from volmorph.ops.core.declaration import operator, operator_of
@@ -101,10 +101,12 @@ def size_distribution(
 
 def _bins(width: float, sizes: Block) -> Block:
     """Number each voxel's bin from 1. The background is 0."""
-    xp, values = array_module(sizes), cast(sizes, np.dtype(np.float64))
-    with np.errstate(over="ignore", invalid="ignore"):
-        numbers = xp.minimum(xp.floor(values * (_NUDGE / width)) + 1, _TOO_LARGE) * (values > 0)
-    bins: Block = xp.where(values >= 0, numbers, _INVALID).astype(_BIN)
+    xp, zero = array_module(sizes), sizes.dtype.type(0)
+    widths = apply_ufunc(np.multiply, sizes, np.float64(_NUDGE / width))
+    with np.errstate(invalid="ignore"):
+        bins: Block = widths.clip(0, MOST_BINS, out=widths).astype(_BIN)
+    bins += apply_ufunc(np.greater, sizes, zero)
+    xp.copyto(bins, _INVALID, where=~apply_ufunc(np.greater_equal, sizes, zero))
     return bins
 
 
