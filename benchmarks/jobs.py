@@ -141,12 +141,15 @@ def against_dask_image(folder, gpu):
 
 @contextlib.contextmanager
 def unchecked():
-    """Without checksums of what is written, and without inventories and manifests of what is read."""
+    """Without checksums of what is written, and without inventories and manifests of what is read.
+
+    The stand-ins are plain functions, since a `Mock` records each call, and that would be timed too.
+    """
     with (
-        mock.patch("volmorph.storage.formats.zarr.chunk_files.ChunkFiles.checksum", return_value=0),
+        mock.patch("volmorph.storage.formats.zarr.chunk_files.ChunkFiles.checksum", lambda *_: 0),
         mock.patch("volmorph.storage.formats.tiff.writer.crc32c", len),
-        mock.patch("volmorph.storage.base.inventory.Watch.offer", return_value=None),
-        mock.patch("volmorph.storage.base.manifest.Manifest.found_in", return_value=None),
+        mock.patch("volmorph.storage.base.inventory.Watch.offer", lambda *_: None),
+        mock.patch("volmorph.storage.base.manifest.Manifest.found_in", lambda *_: None),
     ):
         yield
 
