@@ -4,6 +4,7 @@ import numpy as np
 import ome_zarr.io
 import ome_zarr.reader
 import pandas as pd
+import pytest
 import zarr
 from ome_zarr_models.v05 import Image, ImageLabel
 from scipy.spatial import KDTree
@@ -11,6 +12,8 @@ from scipy.spatial import KDTree
 import volmorph
 from notebooks.phantoms import cells
 from tests.notebooks import run_notebook
+
+pytestmark = pytest.mark.wide
 
 
 def test_the_recipe_finds_what_was_made(tmp_path):

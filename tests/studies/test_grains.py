@@ -2,10 +2,13 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import volmorph
 from notebooks.phantoms import grains as phantom
 from tests.notebooks import run_notebook
+
+pytestmark = pytest.mark.wide
 
 
 def test_the_recipe_finds_what_was_made(tmp_path):

@@ -7,6 +7,8 @@ import pytest
 from notebooks.phantoms import pores
 from tests.notebooks import run_notebook
 
+pytestmark = pytest.mark.wide
+
 
 def test_the_recipe_finds_what_was_made(tmp_path):
     run_notebook("pores", tmp_path)

@@ -8,6 +8,8 @@ import volmorph
 from notebooks.phantoms import vessels
 from tests.notebooks import run_notebook
 
+pytestmark = pytest.mark.wide
+
 
 def test_the_recipe_and_the_segmenter_find_what_was_made(tmp_path):
     run_notebook("vessels", tmp_path)

@@ -24,6 +24,8 @@ from volmorph.graph.executors.workers import Cluster, task_name
 from volmorph.volume import node_of
 from volmorph.windows import tiles
 
+pytestmark = pytest.mark.wide
+
 SHARED = types.SimpleNamespace()
 
 

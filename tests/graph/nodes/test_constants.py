@@ -21,6 +21,8 @@ from volmorph.storage.base.sightings import sighted
 from volmorph.volume import node_of
 from volmorph.windows import coarser, contains, size_of, tiles
 
+pytestmark = pytest.mark.wide
+
 SHAPE, CHUNKS = (48, 40, 48), (8, 8, 8)
 OBJECT = np.s_[16:28, 8:20, 24:32]
 
@@ -74,7 +76,6 @@ def test_what_a_stencil_says_of_a_constant_is_what_scipy_computes(rng):
         assert node.constant(window, [x[0, 0]]) == (values[0] if len(values) == 1 else None)
 
 
-@pytest.mark.wide
 @given(rng=generators)
 def test_random_chains_on_sparse_stores_equal_scipy(rng, tmp_path_factory):
     folder, shape, fill = tmp_path_factory.mktemp("sparse"), (70, 61), choose(rng, [0, 0, 5])
@@ -97,7 +98,6 @@ def test_random_chains_on_sparse_stores_equal_scipy(rng, tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", declared.cases().values(), ids=declared.cases())
-@pytest.mark.wide
 def test_every_operator_gives_the_same_as_if_nothing_were_skipped(case, tmp_path):
     volumes, results = case.volumes(one_object()), []
     for way in ("absent", "stored", "computed"):

@@ -16,6 +16,8 @@ from tests.distances import passes_of
 from volmorph.graph.nodes.nodes import Stored
 from volmorph.kernels.resample.cells import mean_of_cells, mode_of_cells
 
+pytestmark = pytest.mark.wide
+
 GREY = recipes.scan((40, 48, 56))
 TO_A_TABLE = """\
 inputs: {scan: scan.zarr}
@@ -121,7 +123,6 @@ def test_joining_never_breaks_the_budget(tmp_path):
         (None, (GREY > 28000) * np.uint8(7), mode_of_cells, 2),
     ],
 )
-@pytest.mark.wide
 def test_levels_are_made_from_the_block_in_hand(backend, tmp_path, labels, x, halve, passes):
     x = x[:37, :45, :]
     source = volmorph.save(x, tmp_path / "x.zarr", chunks=4)

@@ -20,6 +20,8 @@ from volmorph.kernels.distance.cuda import trace
 from volmorph.kernels.distance.metric import Kind, Metric
 from volmorph.ops.distance.passes import carry_stencil, field_stencil
 
+pytestmark = pytest.mark.wide
+
 THIRD = 1 / 3
 
 

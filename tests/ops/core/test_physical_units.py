@@ -13,6 +13,8 @@ from tests.cases import assert_same
 from volmorph.ops import catalogue
 from volmorph.ops.core import examples, gives, roles
 
+pytestmark = pytest.mark.wide
+
 SPACING = (2, 0.5, 0.5)
 GREY = ndimage.gaussian_filter(np.random.default_rng(0).normal(128, 400, (9, 24, 26)), (1, 3, 3)).astype("u2")
 MASK = np.median(GREY) < GREY

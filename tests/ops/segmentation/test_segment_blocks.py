@@ -25,6 +25,8 @@ from volmorph.graph.passes.stitches import tree_stitch
 from volmorph.ops.segmentation import segmenting
 from volmorph.volume import calibration_of, node_of
 
+pytestmark = pytest.mark.wide
+
 
 def voronoi(shape, count, seed=0):
     seeds = np.zeros(shape, np.uint32)
