@@ -145,11 +145,15 @@ def unchecked():
 
     The stand-ins are plain functions, since a `Mock` records each call, and that would be timed too.
     """
+
+    def giving(value):
+        return lambda *_: value
+
     with (
-        mock.patch("volmorph.storage.formats.zarr.chunk_files.ChunkFiles.checksum", lambda *_: 0),
+        mock.patch("volmorph.storage.formats.zarr.chunk_files.ChunkFiles.checksum", giving(0)),
         mock.patch("volmorph.storage.formats.tiff.writer.crc32c", len),
-        mock.patch("volmorph.storage.base.inventory.Watch.offer", lambda *_: None),
-        mock.patch("volmorph.storage.base.manifest.Manifest.found_in", lambda *_: None),
+        mock.patch("volmorph.storage.base.inventory.Watch.offer", giving(None)),
+        mock.patch("volmorph.storage.base.manifest.Manifest.found_in", giving(None)),
     ):
         yield
 
